@@ -1,0 +1,9 @@
+"""The errors and warnings that kernwright raises on purpose."""
+
+
+class InputError(ValueError):
+    """A table, an option or a file cannot be used. The message names the cause and what to do."""
+
+
+class KernwrightWarning(UserWarning):
+    """The answer stands, but something changed it or puts it in doubt."""
