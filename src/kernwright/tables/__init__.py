@@ -1,0 +1,20 @@
+"""From a file or a frame to typed columns to arrays, and the fitted schema that repeats the trip."""
+
+from kernwright.tables.atomic import atomic_write
+from kernwright.tables.columns import Feature
+from kernwright.tables.giveaways import giveaway_columns
+from kernwright.tables.labels import labels_from_json, labels_to_json
+from kernwright.tables.limits import MAX_CLASSES
+from kernwright.tables.schema import Schema
+from kernwright.tables.targets import infer_task
+
+__all__ = [
+    "MAX_CLASSES",
+    "Feature",
+    "Schema",
+    "atomic_write",
+    "giveaway_columns",
+    "infer_task",
+    "labels_from_json",
+    "labels_to_json",
+]

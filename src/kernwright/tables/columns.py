@@ -1,0 +1,211 @@
+"""The kinds of fitted column. Each turns its cells into features, and features back into cells."""
+
+import re
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from kernwright.tables.cells import MISSING_WORDS
+from kernwright.tables.frames import Values
+from kernwright.tables.levels import UNSEEN, Label, LevelIndex, distinct, label_key
+from kernwright.tables.parsing import Style
+
+_WORD = re.compile(r"\w+")
+_DAY = 86_400_000_000  # In microseconds.
+_YEAR = 365.2425  # In days.
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One encoded column.
+
+    Attributes
+    ----------
+    name, column
+        Its own name, and that of the user's column it came from.
+    levels
+        0 for a number, else the count of categories.
+    role
+        "value", "trend" (a date's or the time column's), "cycle" (a date's) or "text".
+    unit
+        "days" for a date's trend.
+    """
+
+    name: str
+    column: str
+    levels: int = 0
+    role: str = "value"
+    unit: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """A column that gives no feature, and the base of those that do.
+
+    `kind` and `note` tell the user what was done. A column with a `style` is parsed as that before
+    `encode` sees it; one without gets the cells as they came.
+    """
+
+    tag: ClassVar[str] = "unused"
+    name: str
+    kind: str
+    note: str = ""
+    style: Style | None = None
+
+    def features(self) -> list[Feature]:
+        return []
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        """One array per feature."""
+        return []
+
+    def decode(self, block: np.ndarray) -> Values:
+        """The cells that this column's features, (n, features), stand for."""
+        return np.full(len(block), np.nan)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {key: list(item) if isinstance(item, tuple) else item for key, item in vars(self).items()}
+        fields.pop("_index", None)
+        return fields | {"tag": self.tag, "style": self.style and asdict(self.style)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberColumn(Column):
+    """A number, a boolean, a duration in seconds or a time of day in hours."""
+
+    tag: ClassVar[str] = "number"
+    role: str = "value"
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.name, self.name, role=self.role)]
+
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values]
+
+    def decode(self, block: np.ndarray) -> Values:
+        values = block[:, 0]
+        if self.kind == "boolean":
+            return pd.arrays.BooleanArray(values >= 0.5, np.isnan(values))
+        if self.kind == "duration":
+            return pd.to_timedelta(values, unit="s")
+        if self.kind == "clock":
+            return pd.to_datetime(np.round(values * 3600), unit="s").time
+        return values
+
+
+def days_since_1970(stamps: np.ndarray) -> np.ndarray:
+    """Dates as days, NaN where missing."""
+    return np.where(np.isnat(stamps), np.nan, stamps.view(np.int64) / _DAY)
+
+
+def cycle(part: str, stamps: np.ndarray) -> np.ndarray:
+    """One cyclic part of some dates, NaN where missing."""
+    days, within = np.divmod(stamps.view(np.int64), _DAY)
+    if part == "hour":
+        values = within / (_DAY / 24)
+    elif part == "weekday":
+        values = (days + 3) % 7  # 1970 began on a Thursday, and Monday is 0.
+    elif part == "day of month":
+        values = days - stamps.astype("M8[M]").astype("M8[D]").view(np.int64) + 1
+    else:
+        values = {"year sin": np.sin, "year cos": np.cos}[part](2 * np.pi * (days % _YEAR) / _YEAR)
+    return np.where(np.isnat(stamps), np.nan, values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DateColumn(Column):
+    """A date, as a trend and the cycles that the training rows could show."""
+
+    tag: ClassVar[str] = "date"
+    cycles: tuple[str, ...] = ()
+
+    def features(self) -> list[Feature]:
+        cycles = [Feature(f"{self.name} ({part})", self.name, role="cycle") for part in self.cycles]
+        return [Feature(self.name, self.name, role="trend", unit="days"), *cycles]
+
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return [days_since_1970(values), *(cycle(part, values) for part in self.cycles)]
+
+    def decode(self, block: np.ndarray) -> Values:
+        # A float of days is good to about a microsecond, so milliseconds come back exactly.
+        dates = pd.DatetimeIndex(np.round(block[:, 0] * (_DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
+        return dates.tz_localize("UTC") if self.style and self.style.unit else dates
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryColumn(Column):
+    """A category as codes, or an ordered one as a number, its rank."""
+
+    tag: ClassVar[str] = "category"
+    labels: tuple[Label, ...]
+    ordered: bool = False
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.labels)
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.name, self.name, levels=0 if self.ordered else len(self.labels))]
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        codes = self._index.codes(self.name, values)
+        return [np.where(codes == UNSEEN, np.nan, codes) if self.ordered else codes]
+
+    def decode(self, block: np.ndarray) -> Values:
+        codes = np.round(block[:, 0])
+        if self.ordered:
+            codes = codes.clip(0, len(self.labels) - 1)
+        known = [self.labels[int(code)] if 0 <= code < len(self.labels) else None for code in codes.tolist()]
+        return pd.Series(known, dtype=object).infer_objects().array
+
+
+def words_of(label: Label) -> list[str]:
+    """The folded words of a text."""
+    return _WORD.findall(label_key(label))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextColumn(Column):
+    """Free text, as its count of words and whether it has each of its commonest words."""
+
+    tag: ClassVar[str] = "text"
+    words: tuple[str, ...] = ()
+
+    def features(self) -> list[Feature]:
+        parts = ["words", *(f'has "{word}"' for word in self.words)]
+        return [Feature(f"{self.name} ({part})", self.name, role="text") for part in parts]
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        codes, cells = distinct(self.name, values)
+        slots = {word: slot for slot, word in enumerate(self.words, 1)}
+        table = np.zeros((len(slots) + 1, len(cells) + 1), np.float32)
+        table[:, -1] = np.nan
+        for position, cell in enumerate(cells):
+            key = label_key(cell)
+            if key in MISSING_WORDS:
+                table[:, position] = np.nan
+                continue
+            words = _WORD.findall(key)
+            table[0, position] = len(words)
+            for word in slots.keys() & words:
+                table[slots[word], position] = 1
+        return list(table[:, codes])
+
+    def decode(self, block: np.ndarray) -> Values:
+        """The text itself is not kept, so this gives those of its words that are."""
+        words = np.array(self.words, dtype=object)
+        texts = [None if np.isnan(row[0]) else " ".join([*words[row[1:] >= 0.5], "…"]) for row in block]
+        return np.array(texts, dtype=object)
+
+
+_CLASSES = {kind.tag: kind for kind in (Column, NumberColumn, DateColumn, CategoryColumn, TextColumn)}
+
+
+def column_from_json(record: dict[str, Any]) -> Column:
+    """Rebuild what `Column.to_json` wrote."""
+    fields = {key: tuple(item) if isinstance(item, list) else item for key, item in record.items()}
+    kind, style = _CLASSES[fields.pop("tag")], fields.pop("style")
+    return kind(**fields, style=style and Style(**style))

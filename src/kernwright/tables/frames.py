@@ -1,0 +1,188 @@
+"""Taking columns out of whatever table the user passes: pandas, polars, NumPy or lists."""
+
+import datetime
+import decimal
+import numbers
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kernwright.errors import InputError
+from kernwright.tables.cells import Parsed
+from kernwright.tables.limits import MAX_COLUMNS
+from kernwright.tables.names import quote
+from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style, check_unit, parse_columns
+
+Values = Any  # One column: a NumPy array or a pandas extension array.
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
+_SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
+
+
+class CellTypeError(InputError, TypeError):
+    """A cell holds a container or another object. scikit-learn expects a TypeError here."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table's column names and its data, which is a pandas frame or a 2-D array."""
+
+    names: tuple[str, ...]
+    data: pd.DataFrame | np.ndarray
+
+    @property
+    def named(self) -> bool:
+        return isinstance(self.data, pd.DataFrame)
+
+    @property
+    def styles(self) -> str:
+        """What `read_table` noted about how the file was written, as JSON."""
+        return self.data.attrs.get(STYLES_ATTRIBUTE, "{}") if isinstance(self.data, pd.DataFrame) else "{}"
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def columns(self) -> list[Values]:
+        """Every column, without a copy."""
+        if isinstance(self.data, np.ndarray):
+            return list(self.data.T)
+        return [_values(series) for _, series in self.data.items()]
+
+
+def _values(series: pd.Series) -> Values:
+    return series.values if isinstance(series.dtype, np.dtype) else series.array
+
+
+def as_frame(X: Any) -> Frame:
+    """Check that `X` is a table. Arrays are refused in scikit-learn's words, which its checks match."""
+    if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame):
+        names = tuple(map(str, X.columns.tolist()))
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise InputError(f"Several columns are named {quote(repeated)}. Give each its own name.")
+    else:
+        X = _as_array(X)
+        names = tuple(f"x{position}" for position in range(X.shape[1]))
+    if not names:
+        raise InputError(f"Found array with 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    return Frame(names, X)
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if hasattr(X, "tocsr"):
+        raise CellTypeError("Sparse data was passed, but dense data is required. Use X.toarray().")
+    if isinstance(X, np.ma.MaskedArray):
+        return _as_array(pd.DataFrame(X).to_numpy())
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise InputError("The rows of X have different lengths.") from error
+    if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
+        array = np.asarray(X, dtype=object)
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected 2D array, got {array.ndim}D array instead. Reshape your data to (rows, columns): "
+            "array.reshape(-1, 1) for a single feature, or array.reshape(1, -1) for a single sample."
+        )
+    return array
+
+
+def as_text(name: str, values: Values) -> pa.Array:
+    """Write a column's cells as text, with null for the missing."""
+    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.infer_dtype(values) == "string":
+        cells = pa.array(values, from_pandas=True)
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        return cells.cast(pa.large_string())
+    objects = np.asarray(values, dtype=object)
+    texts = [
+        None if gap else cell_text(name, cell) for cell, gap in zip(objects, pd.isna(objects), strict=True)
+    ]
+    return pa.array(texts, pa.large_string())
+
+
+def cell_text(name: str, cell: object) -> str:
+    """Write one cell as text, a whole number without its point."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 1e16:
+        return str(int(cell))
+    if isinstance(cell, (*_SCALARS, pd.Interval, pd.Period)) or type(cell).__str__ is not object.__str__:
+        return str(cell)
+    raise CellTypeError(
+        f"Column {quote(name)} holds a {type(cell).__name__}, but each cell of the argument must be "
+        "a string, a date or a number. Flatten the column or ignore it."
+    )
+
+
+def _native(name: str, values: Values) -> Parsed | None:
+    """A column whose type already says what it holds; None for text and mixed objects."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype):
+        return None
+    if isinstance(dtype, pd.PeriodDtype):
+        return _native(name, values.to_timestamp())
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: column {quote(name)}.")
+    if dtype.kind in "fiub":
+        plain = values if isinstance(values, np.ndarray) else values.to_numpy(np.float64, na_value=np.nan)
+        return Parsed("boolean" if dtype.kind == "b" else "number", plain)
+    if dtype.kind == "M":
+        index = pd.DatetimeIndex(values)
+        naive = index if index.tz is None else index.tz_convert(None)
+        return Parsed("date", naive.to_numpy().astype("M8[us]"), unit="" if index.tz is None else "UTC")
+    if dtype.kind == "m":
+        return Parsed("duration", pd.TimedeltaIndex(values).total_seconds().to_numpy())
+    held = pd.api.types.infer_dtype(values)
+    if held in (*_NUMERIC_OBJECTS, "boolean"):
+        objects = np.asarray(values, dtype=object)
+        plain = np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+        return Parsed("boolean" if held == "boolean" else "number", plain)
+    return _native(name, pd.to_timedelta(values).array) if held == "timedelta" else None
+
+
+def read_values(
+    columns: Mapping[str, Values], styles: Mapping[str, Style], context: Context
+) -> dict[str, Parsed]:
+    """Read columns of any type as numbers or dates; those that hold words are left out of the result.
+
+    A column named in `styles` must read as that kind.
+    """
+    found, texts = {}, {}
+    for name, values in columns.items():
+        parsed, style = _native(name, values), styles.get(name)
+        if parsed is not None and (style is None or _agrees(parsed.kind, style.kind)):
+            if style is not None:
+                check_unit(name, parsed, style)
+            found[name] = parsed
+        elif style is not None and style.kind == "duration":
+            found[name] = _durations(name, values)
+        else:
+            texts[name] = as_text(name, values)
+    return found | parse_columns(texts, styles, context) if texts else found
+
+
+def _agrees(kind: str, expected: str) -> bool:
+    return kind == expected or {kind, expected} == {"number", "boolean"}
+
+
+def _durations(name: str, values: Values) -> Parsed:
+    cells = as_text(name, values).to_pandas()
+    spans = pd.to_timedelta(cells, errors="coerce")
+    # pandas would take a bare number as nanoseconds.
+    wrong = cells.notna() & (spans.isna() | pd.to_numeric(cells, errors="coerce").notna())
+    if wrong.any():
+        raise InputError(
+            f"Column {quote(name)} should hold a duration such as '2 days 03:00:00', "
+            f"but has {quote(cells[wrong].iloc[0])}."
+        )
+    return Parsed("duration", spans.dt.total_seconds().to_numpy())

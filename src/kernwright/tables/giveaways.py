@@ -1,0 +1,66 @@
+"""Finding columns that give the target away."""
+
+import numpy as np
+import pandas as pd
+
+from kernwright.tables.names import quote
+from kernwright.tables.schema import Schema
+
+_MOST_ROWS = 2_000
+_LEAST_ROWS = 30
+_SUSPICIOUS = {"regression": 0.995, "classification": 0.99}
+
+
+def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: str) -> list[str]:
+    """Warn of each column that alone all but determines the target.
+
+    With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) /
+    (how much any two rows' do). It estimates the share of the target that the best function of that
+    feature explains, and a category with a level per row cannot inflate it. A number is measured by
+    its rank, so that one outlier decides nothing. O(d m log m) on a sample of m ≤ 2,000 rows.
+
+    Parameters
+    ----------
+    values : (n, len(schema.features)), from `schema.encode`
+    y : (n,) or (n, t) numbers for "regression"; (n,) labels or codes for "classification"
+    """
+    if len(values) < _LEAST_ROWS or task not in _SUSPICIOUS:
+        return []
+    # The shuffle matters even without sampling: in a table sorted by target, ties would look perfect.
+    rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_ROWS), replace=False)
+    sample = np.ascontiguousarray(values[rows].T)
+    order = np.argsort(sample, axis=1, kind="stable")
+    scores = np.zeros(len(sample))
+    for target in np.asarray(y)[rows].reshape(len(rows), -1).T:
+        scores = np.maximum(scores, _explained(schema, sample, order, target, task))
+    suspects = (
+        f.column for f, score in zip(schema.features, scores, strict=True) if score >= _SUSPICIOUS[task]
+    )
+    return [
+        f"Column {quote(name)} alone predicts the target almost perfectly. If it is not known at the time "
+        "of prediction, the scores are too good: leave it out with --ignore (ignore= in Python)."
+        for name in dict.fromkeys(suspects)
+    ]
+
+
+def _explained(schema: Schema, sample: np.ndarray, order: np.ndarray, y: np.ndarray, task: str) -> np.ndarray:
+    codes = pd.factorize(y)[0]
+    counts = np.bincount(codes + 1)
+    # A handful of odd rows can sit at one end of some column by chance.
+    if len(y) - counts.max() < 10:
+        return np.zeros(len(sample))
+    ordered = np.take_along_axis(sample, order, axis=1)
+    is_category = np.array([feature.levels > 0 for feature in schema.features], dtype=bool)
+    tied = (ordered[:, 1:] == ordered[:, :-1]) | np.isnan(ordered[:, :-1])
+    pairs = tied | ~is_category[:, None]
+    if task == "regression":
+        ranks = pd.Series(y, dtype=np.float64).rank().to_numpy()
+        differences, typical, expected = np.diff(ranks[order], axis=1) ** 2, 2 * ranks.var(), 0.0
+    else:
+        differences = np.diff(codes[order], axis=1) != 0
+        typical = 1 - ((counts / len(y)) ** 2).sum()
+        # Even a perfect number changes class between neighbours once per class.
+        expected = min(np.count_nonzero(counts) - 1, len(y) / 10)
+    total = (differences * pairs).sum(axis=1) - np.where(is_category, 0, expected)
+    compared = pairs.sum(axis=1)
+    return np.where(compared >= len(y) / 2, 1 - total / np.maximum(compared, 1) / typical, 0.0)
