@@ -5,6 +5,7 @@ from kernwright.tables.columns import Feature
 from kernwright.tables.giveaways import giveaway_columns
 from kernwright.tables.labels import labels_from_json, labels_to_json
 from kernwright.tables.limits import MAX_CLASSES
+from kernwright.tables.reading import read_table
 from kernwright.tables.schema import Schema
 from kernwright.tables.targets import infer_task
 
@@ -17,4 +18,5 @@ __all__ = [
     "infer_task",
     "labels_from_json",
     "labels_to_json",
+    "read_table",
 ]

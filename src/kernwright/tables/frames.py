@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from kernwright.errors import InputError
-from kernwright.tables.cells import Parsed
+from kernwright.tables.cells import Parsed, tidy_values
+from kernwright.tables.dates import parse_clock
 from kernwright.tables.limits import MAX_COLUMNS
 from kernwright.tables.names import quote
 from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style, check_unit, parse_columns
@@ -50,10 +51,11 @@ class Frame:
         """Every column, without a copy."""
         if isinstance(self.data, np.ndarray):
             return list(self.data.T)
-        return [_values(series) for _, series in self.data.items()]
+        return [column_values(series) for _, series in self.data.items()]
 
 
-def _values(series: pd.Series) -> Values:
+def column_values(series: pd.Series) -> Values:
+    """A column's cells, without a copy."""
     return series.values if isinstance(series.dtype, np.dtype) else series.array
 
 
@@ -164,6 +166,8 @@ def read_values(
             if style is not None:
                 check_unit(name, parsed, style)
             found[name] = parsed
+        elif parsed is not None and parsed.kind == "duration" and style and style.kind == "clock":
+            found[name] = Parsed("clock", parsed.values / 3600)
         elif style is not None and style.kind == "duration":
             found[name] = _durations(name, values)
         else:
@@ -176,7 +180,11 @@ def _agrees(kind: str, expected: str) -> bool:
 
 
 def _durations(name: str, values: Values) -> Parsed:
-    cells = as_text(name, values).to_pandas()
+    texts = tidy_values(as_text(name, values))
+    # read_table gives times of day as durations, so 13:30 must read as one here.
+    if not len((clock := parse_clock(texts)).strays):
+        return Parsed("duration", np.round(clock.values * 3600, 3))
+    cells = texts.to_pandas()
     spans = pd.to_timedelta(cells, errors="coerce")
     # pandas would take a bare number as nanoseconds.
     wrong = cells.notna() & (spans.isna() | pd.to_numeric(cells, errors="coerce").notna())

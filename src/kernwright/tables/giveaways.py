@@ -12,7 +12,7 @@ _SUSPICIOUS = {"regression": 0.995, "classification": 0.99}
 
 
 def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: str) -> list[str]:
-    """Warn of each column that alone all but determines the target.
+    """Warn of each column that alone all but determines the target, or often equals it.
 
     With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) /
     (how much any two rows' do). It estimates the share of the target that the best function of that
@@ -30,17 +30,25 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
     rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_ROWS), replace=False)
     sample = np.ascontiguousarray(values[rows].T)
     order = np.argsort(sample, axis=1, kind="stable")
-    scores = np.zeros(len(sample))
+    findings: dict[str, str] = {}
     for target in np.asarray(y)[rows].reshape(len(rows), -1).T:
-        scores = np.maximum(scores, _explained(schema, sample, order, target, task))
-    suspects = (
-        f.column for f, score in zip(schema.features, scores, strict=True) if score >= _SUSPICIOUS[task]
-    )
+        scores = _explained(schema, sample, order, target, task)
+        for feature, column, score in zip(schema.features, sample, scores, strict=True):
+            if score >= _SUSPICIOUS[task]:
+                findings[feature.column] = "alone predicts the target almost perfectly"
+            elif task == "regression" and not feature.levels and (share := _copied_share(column, target)):
+                findings.setdefault(feature.column, f"equals the target in {share:.0%} of rows")
     return [
-        f"Column {quote(name)} alone predicts the target almost perfectly. If it is not known at the time "
-        "of prediction, the scores are too good: leave it out with --ignore (ignore= in Python)."
-        for name in dict.fromkeys(suspects)
+        f"Column {quote(name)} {finding}. If it is not known at the time of prediction, the scores are "
+        "too good: leave it out with --ignore (ignore= in Python)."
+        for name, finding in findings.items()
     ]
+
+
+def _copied_share(column: np.ndarray, y: np.ndarray) -> float:
+    """The share of rows where a column equals the target, as a part of a sum does; 0 if it may be chance."""
+    same = column == y
+    return float(same.mean()) if same.mean() >= 0.1 and len(np.unique(column[same])) >= 50 else 0.0
 
 
 def _explained(schema: Schema, sample: np.ndarray, order: np.ndarray, y: np.ndarray, task: str) -> np.ndarray:

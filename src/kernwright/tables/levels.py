@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.tables.cells import MISSING_WORDS
-from kernwright.tables.frames import CellTypeError, Values, cell_text
+from kernwright.tables.frames import CellTypeError, Values, cell_text, column_values
 from kernwright.tables.names import fold, quote
 
 Label = str | int | float | bool
@@ -59,6 +59,17 @@ def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | 
         cell = cells[position]
         best.setdefault(keys[position], cell.strip() if isinstance(cell, str) else cell)
     return [None if key in gaps else best[key] for key in keys]
+
+
+def tidy_labels(column: pd.Series) -> pd.Series:
+    """Give each label of a text column its commonest spelling."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    codes, cells = distinct(str(column.name), column_values(column))
+    labels = merge_spellings(cells, np.bincount(codes[codes >= 0], minlength=len(cells)))
+    return pd.Series(
+        np.array([*labels, None], dtype=object)[codes], column.index, name=column.name
+    ).infer_objects()
 
 
 def count_levels(name: str, values: Values) -> tuple[Counter[Label], int]:

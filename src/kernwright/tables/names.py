@@ -53,14 +53,12 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]
     return found
 
 
-def suggest(name: str, present: Sequence[str]) -> str:
-    """One sentence that offers the nearest name, or lists the names when none is near."""
+def nearest(name: str, present: Sequence[str]) -> str | None:
+    """The name that a misspelt or shortened one most likely means."""
     keys = {name_key(other): other for other in present}
     key = name_key(name)
     near = difflib.get_close_matches(key, keys, n=1) or [other for other in keys if key and key in other]
-    if near:
-        return f"Did you mean {quote(keys[near[0]], 120)}?"
-    return f"The table has {listing(present)}."
+    return keys[near[0]] if near else None
 
 
 def listing(names: Sequence[object], most: int = 8) -> str:
@@ -73,5 +71,7 @@ def find_column(name: str, present: Sequence[str], purpose: str) -> int:
     """Give the position of the column that the option `purpose` names, or refuse with a suggestion."""
     found = match_names([name], present)
     if not found:
-        raise InputError(f"There is no column {quote(name)} for {purpose}. {suggest(name, present)}")
+        near = nearest(name, present)
+        hint = f"Did you mean {quote(near, 120)}?" if near else f"The table has {listing(present)}."
+        raise InputError(f"There is no column {quote(name)} for {purpose}. {hint}")
     return found[name]

@@ -43,6 +43,7 @@ class Context:
     separator: str = ""
     decimal: str | None = None
     dayfirst: bool | None = None
+    optional: frozenset[str] = frozenset()  # Columns that stay text rather than raise or warn.
 
     def chosen(self, kind: str) -> str:
         """The convention that the user asked for, if any."""
@@ -66,8 +67,11 @@ def parse_columns(
         if parsed is not None:
             found[name] = parsed
     shown = {convention for parsed in found.values() for convention in parsed.shown}
-    for name, parsed in found.items():
+    for name, parsed in list(found.items()):
         cells, style = texts[name], styles.get(name)
+        if name in context.optional and (len(parsed.strays) or _is_unsettled(parsed, shown, context)):
+            del found[name]
+            continue
         if parsed.doubt is not None:
             convention = _settle(name, cells, parsed, shown, style, context)
             found[name] = parsed = _PARSERS[parsed.kind](cells, convention)
@@ -147,6 +151,12 @@ def _strays_are_slips(cells: pa.Array, parsed: Parsed) -> bool:
     varied = len(np.unique(good[:10_000])) > min(12, len(good) / 2)
     few_words = len(cells.take(parsed.strays).unique()) <= 3
     return varied and strays <= len(good) * (1 if few_words and len(good) > 12 else 0.1)
+
+
+def _is_unsettled(parsed: Parsed, shown: set[str], context: Context) -> bool:
+    if parsed.doubt is None or context.chosen(parsed.kind):
+        return False
+    return len(shown & _CONVENTIONS[parsed.kind]) != 1
 
 
 def _settle(

@@ -13,7 +13,7 @@ from kernwright.errors import InputError
 from kernwright.tables.columns import Column, Feature, column_from_json, days_since_1970
 from kernwright.tables.frames import Frame, Values, as_frame, read_values
 from kernwright.tables.inference import infer_values, infer_words
-from kernwright.tables.names import find_column, listing, match_names, name_order, quote, suggest
+from kernwright.tables.names import find_column, listing, match_names, name_order, nearest, quote
 from kernwright.tables.parsing import Context, Style
 
 Selection = str | int | Iterable[str | int] | None
@@ -91,10 +91,10 @@ class Schema:
         """The encoded columns, sorted by the name of the column that they came from."""
         return tuple(feature for column in self._used for feature in column.features())
 
-    def styles_in(self, names: Sequence[str]) -> dict[str, Style]:
-        """How to parse those of a new table's columns that the model uses as numbers or dates."""
-        positions = self._locate(self._used, names, by_name=self.named)
-        return {names[positions[column.name]]: column.style for column in self._used if column.style}
+    def styles_in(self, names: Sequence[str]) -> dict[str, Style | None]:
+        """Those of a new table's columns that are used, each with its style, or None for labels and text."""
+        positions = self._locate(self._used, names, named=True)
+        return {names[positions[column.name]]: column.style for column in self._used}
 
     def encode(self, X: Any) -> np.ndarray:
         """Turn a table into float64 features, (n, len(features)).
@@ -167,8 +167,9 @@ class Schema:
             raise InputError(f"The stored description of the columns is damaged: {error}") from error
         return schema
 
-    def _locate(self, wanted: Sequence[Column], names: Sequence[str], *, by_name: bool) -> dict[str, int]:
-        if not by_name:
+    def _locate(self, wanted: Sequence[Column], names: Sequence[str], *, named: bool) -> dict[str, int]:
+        # A model fitted on an array calls its columns x0, x1…, and a frame may use those names.
+        if not (named and (self.named or set(self.columns) <= set(names))):
             if len(names) != len(self.columns):
                 raise InputError(
                     f"X has {len(names)} features, but kernwright is expecting {len(self.columns)} "
@@ -177,18 +178,16 @@ class Schema:
             return {name: position for position, name in enumerate(self.columns)}
         positions = match_names(self.columns, names)
         if absent := [column.name for column in wanted if column.name not in positions]:
-            spare = [name for position, name in enumerate(names) if position not in set(positions.values())]
-            hint = suggest(absent[0], spare) if spare else ""
+            taken = set(positions.values())
+            near = nearest(absent[0], [name for position, name in enumerate(names) if position not in taken])
+            hint = f"Is it the one called {quote(near)}?" if near else f"It has {listing(names)}."
             noun = "column" if len(absent) == 1 else "columns"
-            hint = hint if hint.startswith("Did") else suggest("", names)
             raise InputError(f"The model needs the {noun} {listing(absent)}, which the table lacks. {hint}")
         return positions
 
     def _read(self, frame: Frame, wanted: Sequence[Column]) -> dict[str, Values]:
         """The wanted columns' cells, parsed where they have a style."""
-        # A model fitted on an array calls its columns x0, x1…, and a frame may use those names.
-        by_name = frame.named and (self.named or set(self.columns) <= set(frame.names))
-        positions, everything = self._locate(wanted, frame.names, by_name=by_name), frame.columns()
+        positions, everything = self._locate(wanted, frame.names, named=frame.named), frame.columns()
         cells = {column.name: everything[positions[column.name]] for column in wanted}
         styles = {column.name: column.style for column in wanted if column.style}
         parsed = read_values({name: cells[name] for name in styles}, styles, Context())

@@ -1,0 +1,162 @@
+"""Reading CSV, TSV and space-aligned text into columns of text."""
+
+import csv
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from kernwright.errors import InputError, KernwrightWarning
+from kernwright.tables.cells import buffers
+from kernwright.tables.layout import HEAD_ROWS, Page, check_width, find_header, is_remark, make_page
+from kernwright.tables.limits import MAX_CELL_BYTES
+from kernwright.tables.names import quote
+
+Record = tuple[int, list[str]]  # The line that a row starts on, and its cells.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_QUOTED = re.compile(r'(?:^|(?<=[,;|\s]))"(?:[^"]|"")*"')
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*(?=[\r\n])')
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_SAMPLE_CHARACTERS = 200_000
+_BATCH_CELLS = 1_000_000
+
+
+def read_delimited(text: str, separator: str | None) -> Page:
+    """Split text into a header and columns. A space as the separator means any run of blanks."""
+    if hint := _EXCEL_HINT.match(text):
+        text, separator = text[hint.end() :], separator or hint[1]
+    separator = separator or _separator(text)
+    head = list(islice(_records(text, separator), HEAD_ROWS))
+    check_width(max((len(cells) for _, cells in head), default=0))
+    at = find_header([cells for _, cells in head])
+    header = head[at][1]
+    start = head[at + 1][0] if at + 1 < len(head) else None
+    width = len(header)
+    if start is None:
+        columns, lines = [pa.array([], pa.large_string())] * width, []
+    elif columns := _split_quickly(text, separator, start, width):
+        return make_page(header, [c.to_pandas() for c in columns], _finder(text, separator, start), separator)
+    else:
+        columns, lines = _split_carefully(text, separator, start, width)
+    return make_page(header, [c.to_pandas() for c in columns], lambda row: f"line {lines[row]}", separator)
+
+
+def _separator(text: str) -> str:
+    import clevercsv  # It takes a third of a second to import, and only files need it.
+
+    # What is quoted, and how far columns are padded, says nothing of the separator.
+    sample = re.sub(r" [ \t]+", " ", _QUOTED.sub("q", text[:_SAMPLE_CHARACTERS]))
+    lines = [line.strip(" ") for line in sample.splitlines() if line.strip()]
+    lines = lines[: max(2, min(60, 40_000 // max(map(len, lines[:60]), default=1)))]
+    sample = re.sub(r"[^,;|\s\d.]+", "a", "\n".join(lines))
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS)) if sample else None
+    if dialect is None and sample:
+        raise InputError("Its separator is unclear. Name it with --separator (separator= in Python).")
+    return (dialect and dialect.delimiter) or ","
+
+
+def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[Record]:
+    lines = (match[0] for match in _LINE.finditer(text))
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "limit" not in str(error):
+            raise InputError(f"A quote opened on line {line} is not closed properly.") from error
+        raise InputError(
+            f"A cell on line {line} is longer than the limit of {MAX_CELL_BYTES:,} bytes, "
+            "or a quote there is never closed."
+        ) from error
+
+
+def _split_quickly(text: str, separator: str, start: int, width: int) -> list[pa.Array]:
+    """Split a regular table with Arrow. Anything irregular gives no columns, for a closer look."""
+    has_quotes = '"' in text
+    if separator == " " or not separator.isascii() or (has_quotes and f'{separator} "' in text):
+        return []
+    offset = next(islice(_LINE.finditer(text), start - 1, None)).start()
+    data = pa.py_buffer(text.encode())[len(text[:offset].encode()) :]
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return []
+    columns = [column.combine_chunks() for column in table.columns]
+    # A line break inside a cell may be a quote that was never closed, swallowing the rows after it.
+    if has_quotes and any(((raw := buffers(c)[1]) == 10).any() or (raw == 13).any() for c in columns):
+        return []
+    return columns
+
+
+def _finder(text: str, separator: str, start: int) -> Callable[[int], str]:
+    """Name a row's line. Lines are counted only when a message needs one, and only that far."""
+    rows = (line for line, cells in _records(text, separator) if line >= start and cells)
+    lines: list[int] = []
+
+    def place(row: int) -> str:
+        lines.extend(islice(rows, max(0, row + 1 - len(lines))))
+        return f"line {lines[row]}"
+
+    return place
+
+
+def _rows(text: str, separator: str, start: int, width: int) -> Iterator[Record]:
+    """The data rows, each `width` cells long. Notes below the table are skipped; a ragged row is refused."""
+    notes: list[Record] = []
+    spans_lines = False
+    for line, cells in _records(text, separator):
+        if line < start or not "".join(cells).strip() or (width > 1 and is_remark(cells)):
+            continue
+        if len(cells) == 1 < width and len(notes) < 20:
+            notes.append((line, cells))
+            continue
+        if notes or len(cells) < width or "".join(cells[width:]).strip():
+            raise _ragged(notes[0] if notes else (line, cells), separator, width)
+        spans_lines = spans_lines or any(mark in "".join(cells) for mark in "\r\n")
+        yield line, cells[:width]
+    if spans_lines or any("\n" in cells[0] or "\r" in cells[0] for _, cells in notes):
+        for _ in _records(re.sub(r'" +(?=[\r\n]|$)', '"', text), separator, strict=True):
+            pass
+    if notes:
+        message = f"Skipped the text below the table, from line {notes[0][0]}: {quote(notes[0][1][0])}."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+
+
+def _ragged(record: Record, separator: str, width: int) -> InputError:
+    line, cells = record
+    return InputError(
+        f"Line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'} when split at "
+        f"{_SEPARATORS.get(separator, repr(separator))}, but the header has {width}: "
+        f"{quote(separator.join(cells))}. Correct the line, or name the right separator with --separator."
+    )
+
+
+def _split_carefully(text: str, separator: str, start: int, width: int) -> tuple[list[pa.Array], list[int]]:
+    rows = _rows(text, separator, start, width)
+    lines: list[int] = []
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    while batch := list(islice(rows, _BATCH_CELLS // width)):
+        lines += [line for line, _ in batch]
+        grid = np.array([cells for _, cells in batch], dtype=object)
+        for column, cells in zip(chunks, grid.T, strict=True):
+            column.append(pa.array(cells, pa.large_string(), mask=cells == ""))
+    return [pa.chunked_array(column, pa.large_string()).combine_chunks() for column in chunks], lines

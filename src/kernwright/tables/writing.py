@@ -1,0 +1,45 @@
+"""Writing CSV in which text stays text when a spreadsheet opens it."""
+
+import csv
+import re
+from typing import IO
+
+import pandas as pd
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+][$€£]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s?[%€]?\s*")
+_BATCH_ROWS = 50_000
+
+
+def as_inert_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run. Negative numbers stay numbers."""
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+class _UnixLines:
+    """The csv module quotes a carriage return only if its line ending has one, so end lines afterwards."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, line: str) -> int:
+        return self._stream.write(line[:-2] + "\n")
+
+
+def write_csv(frame: pd.DataFrame, stream: IO[str]) -> None:
+    """Write a frame without its index, floats in full and missing cells empty."""
+    writer = csv.writer(_UnixLines(stream), lineterminator="\r\n")
+    writer.writerow([as_inert_text(str(name)) for name in frame.columns])
+    for start in range(0, len(frame), _BATCH_ROWS):
+        batch = frame.iloc[start : start + _BATCH_ROWS]
+        writer.writerows(zip(*(_cells(column) for _, column in batch.items()), strict=True))
+
+
+def _cells(column: pd.Series) -> list[object]:
+    if column.dtype.kind == "M" or column.dtype == "float32":
+        cells = column.astype(str).where(column.notna(), "")
+    else:
+        cells = column.astype(object).where(column.notna(), "")
+    return cells.tolist() if column.dtype.kind in "fiubM" else [*map(as_inert_text, cells)]
