@@ -1,0 +1,107 @@
+"""Classification."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.inputs import Targets, target_frame
+from kernwright.kernels.data import Data
+from kernwright.model import Model
+from kernwright.tables import MAX_CLASSES
+
+
+class KernelClassifier(ClassifierMixin, KernelEstimator):
+    """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the settings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> KernelClassifier(kernel="rbf").fit(X, y).predict(X[[0, 60, 120]]).tolist()
+    [0, 1, 2]
+    """
+
+    _saved_as = "classifier"
+
+    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
+        frame, flat = target_frame(y)
+        if frame.shape[1] != 1:
+            raise InputError(
+                f"A classifier takes one target: y should be a 1d array, not {frame.shape[1]} columns."
+            )
+        if not flat:
+            message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n,)."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        column = frame.iloc[:, 0]
+        classes = _classes_in(column) if fitted is None else np.asarray(fitted.classes)
+        codes = pd.Index(classes, tupleize_cols=False).get_indexer(pd.Index(column, tupleize_cols=False))
+        if len(new := np.flatnonzero((codes < 0) & column.notna().to_numpy())):
+            raise InputError(
+                f"Row {new[0] + 1:,} has the class {column.iloc[new[0]]!r}, which the model never saw. "
+                f"It knows {classes[:10].tolist()}{' and more' if len(classes) > 10 else ''}."
+            )
+        return Targets(codes.astype(np.int64), (str(column.name),), classes=classes)
+
+    def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        weight = rows.weights()
+        accuracy = float(weight @ (raw.argmax(1) == rows.labels).double() / weight.sum())
+        return {"log_loss": self._model.loss.error(raw, rows.y, weight), "accuracy": accuracy}
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return np.asarray(self._model.classes)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The raw prediction: a logit per class, (n, classes), or for two classes the second's log odds, (n,)."""
+        raw = self._raw(X).numpy()
+        return raw[:, 1] - raw[:, 0] if raw.shape[1] == 2 else raw
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, (n, classes)."""
+        return self._model.loss.link(self._raw(X)).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        return self.classes_[self._raw(X).argmax(1).numpy()]
+
+    def expected_error(self) -> str:
+        """One plain sentence on the error to expect, from the query rows."""
+        fused, training = self._model.ledger[-1], self._model.training
+        loss = f"a log loss of {fused.error:.3g}"
+        if training is None:
+            return f"On rows it never saw, the model has {loss}."
+        rows = training.data.take(training.held_out.rows)
+        accuracy = self._measures(training.held_out.raw, rows)["accuracy"]
+        return (
+            f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} of the time "
+            f"(always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."
+        )
+
+
+def _classes_in(column: pd.Series) -> np.ndarray:
+    found = pd.Series(np.asarray(column.dropna().unique()))
+    if found.dtype.kind == "c":
+        raise InputError(f"Complex data not supported in the target {column.name!r}.")
+    if found.dtype.kind == "f" and np.isinf(found).any():
+        raise InputError(f"The target {column.name!r} holds infinity, which is not a class.")
+    if found.dtype.kind == "f" and (found % 1).any() and len(found) > max(2, min(20, len(column) / 2)):
+        raise InputError(
+            f"Unknown label type: the target {column.name!r} is continuous. Use a regressor for it."
+        )
+    if len(found) > MAX_CLASSES:
+        raise InputError(
+            f"The target {column.name!r} has {len(found):,} classes; the limit is {MAX_CLASSES:,}."
+        )
+    found = found.infer_objects()
+    try:
+        return found.sort_values().to_numpy()
+    except TypeError:  # Labels of several types have no order of their own.
+        return found.sort_values(key=lambda labels: labels.map(repr)).to_numpy()

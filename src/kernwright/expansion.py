@@ -1,0 +1,123 @@
+"""The fitted function f(x) = c + Σ_j a_j k(x, z_j), in the forms that solvers return."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.kernels.base import TILE, Kernel, spans
+from kernwright.kernels.radial import squared_distances
+from kernwright.runtime.records import record
+from kernwright.trees.forest import Forest
+
+_ROWS_AT_ONCE = 2048
+_BLENDED = 3  # Cells that share a row's prediction.
+_SHARPNESS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A function from encoded rows (n, d) to outputs (n, t), in float64 so that a row's batch cannot matter."""
+
+    intercept: Tensor  # (t,)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        out = self.intercept.repeat(len(x), 1)
+        for rows in spans(len(x), _ROWS_AT_ONCE):
+            out[rows] += self._sum(x[rows])
+        return out
+
+    def _sum(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # Without the caches.
+
+
+@record("kernel_expansion")
+@dataclass(frozen=True, eq=False)
+class KernelExpansion(Expansion):
+    """One term per center. Centers are training rows, or points that moved freely in the embedding."""
+
+    kernel: Kernel
+    centers: Tensor  # (m, d) encoded rows, or (m, e) embedded points if `free`
+    dual_coef: Tensor  # (m, t)
+    rows: Tensor | None = None  # (m,) each center's position in the training rows, if it is not simply 0..m
+    free: bool = False
+
+    @cached_property
+    def embedded(self) -> Tensor:
+        """The centers as the kernel compares them, (m, e)."""
+        return self.centers if self.free else self.kernel.embed_all(self.centers)
+
+    @cached_property
+    def _bound(self) -> Callable[[Tensor], Tensor]:
+        return self.kernel.bind(self.embedded, self.dual_coef)
+
+    def _sum(self, x: Tensor) -> Tensor:
+        return self._bound(self.kernel.embed_all(x))
+
+
+@record("cell_expansion")
+@dataclass(frozen=True, eq=False)
+class CellExpansion(Expansion):
+    """Overlapping local expansions. A row blends the cells whose centroids are nearest to it."""
+
+    kernel: Kernel
+    centers: Tensor  # (m, d) encoded training rows
+    centroids: Tensor  # (k, e)
+    members: Tensor  # (s,) positions in `centers`, cell after cell
+    bounds: Tensor  # (k + 1,) where each cell's run of `members` starts
+    dual_coef: Tensor  # (s, t)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        out = self.intercept.repeat(len(x), 1)
+        for run, rows, share in self.visits(x):
+            cell = self.kernel.bind(
+                self.kernel.embed_all(self.centers[self.members[run]]), self.dual_coef[run]
+            )
+            for part in spans(len(rows), _ROWS_AT_ONCE):
+                out.index_add_(0, rows[part], share[part, None] * cell(self.kernel.embed_all(x[rows[part]])))
+        return out
+
+    def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """For each cell in use: its run of `members`, the positions of the rows routed to it, their shares."""
+        routes = [self._route(x[rows]) for rows in spans(len(x), max(64, 8 * TILE // len(self.centroids)))]
+        if not routes:
+            return
+        cells, shares = (torch.cat(parts) for parts in zip(*routes, strict=True))
+        order = cells.ravel().argsort(stable=True)
+        used, counts = cells.ravel()[order].unique_consecutive(return_counts=True)
+        for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):
+            yield (
+                slice(*self.bounds[cell : cell + 2].tolist()),
+                picks // cells.shape[1],
+                shares.ravel()[picks],
+            )
+
+    def _route(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's cells, and its shares in them."""
+        distances = squared_distances(self.kernel.embed_all(x), self.centroids).clamp_(min=1e-30)
+        near, cells = distances.topk(min(_BLENDED + 1, len(self.centroids)), largest=False)
+        pull = (near[:, :1] / near) ** _SHARPNESS
+        if cells.shape[1] > _BLENDED:
+            # A share reaches 0 just as the next centroid takes its place, so the blend has no jumps.
+            pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
+        return cells, pull / pull.sum(1, keepdim=True)
+
+
+@record("tree_expansion")
+@dataclass(frozen=True, eq=False)
+class TreeExpansion(Expansion):
+    """A booster's own output: a center per leaf, whose kernel is 1 inside the leaf and 0 outside."""
+
+    forest: Forest
+
+    def _sum(self, x: Tensor) -> Tensor:
+        value, output = self.forest.value, self.forest.output
+        # A leaf's place in the flattened values is its index plus its tree's offset.
+        terms = value.ravel().take(self.forest.leaves(x.numpy()) + np.arange(len(value)) * value.shape[1])
+        return torch.from_numpy(terms) @ torch.eye(len(self.intercept), dtype=torch.float64)[output]

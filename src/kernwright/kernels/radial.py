@@ -1,0 +1,80 @@
+"""Kernels of the form exp(-|z - z'|^p), with their gradient written by hand."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import threshold_
+
+from kernwright.kernels.base import Kernel
+
+# Rounding leaves equal rows a squared distance near these, and a fractional power would magnify it.
+_ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
+_FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of the products.
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """|a_i - b_j|², (n, m), by one matrix product. Rows should be centred; the result may dip below 0."""
+    norms = torch.linalg.vector_norm(b, dim=1).square()
+    return torch.addmm(norms, a, b.T, alpha=-2).add_(
+        torch.linalg.vector_norm(a, dim=1, keepdim=True).square()
+    )
+
+
+class _Decay(torch.autograd.Function):
+    """exp(-d^h) of the squared distances d. Autograd would keep, and pass over, twice as many blocks."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, h: Tensor) -> Tensor:
+        origin = b.mean(0)  # A local batch lies far from 0, where its small distances would cancel.
+        left, right = a - origin, b - origin
+        d = squared_distances(left, right)
+        if a is b:
+            d.fill_diagonal_(0)
+        log_d = d.clamp_(min=_ZERO[d.dtype] ** 2).log()
+        r = (log_d * h).exp_().clamp_(max=_FAR)
+        k = r.neg().exp_()
+        ctx.save_for_backward(left, right, h, d, log_d, r.mul_(k))
+        return k
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:  # type: ignore[override]
+        a, b, h, d, log_d, slope = ctx.saved_tensors
+        w = grad * slope
+        grad_h = -torch.dot(w.ravel(), log_d.ravel()).to(h.dtype) if ctx.needs_input_grad[2] else None
+        # With p < 2 the slope at distance 0 is unbounded, so it is capped.
+        w.div_(d.clamp(min=1e-5 if d.dtype == torch.float32 else 1e-10))
+        factor = 2 * float(h)
+        grad_a = (
+            torch.addmm(w.sum(1)[:, None] * a, w, b, beta=-factor, alpha=factor)
+            if ctx.needs_input_grad[0]
+            else None
+        )
+        grad_b = (
+            torch.addmm(w.sum(0)[:, None] * b, w.T, a, beta=-factor, alpha=factor)
+            if ctx.needs_input_grad[1]
+            else None
+        )
+        return grad_a, grad_b, grad_h
+
+
+class Radial(Kernel):
+    """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives the embedding z and p."""
+
+    single_precision = True
+
+    def exponent(self) -> Tensor:
+        """p."""
+        raise NotImplementedError
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        half = self.exponent() / 2
+        if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
+            return _Decay.apply(a, b, half)
+        h = float(half)
+        d = threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
+        r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log_().mul_(h).exp_()
+        return r.clamp_(max=_FAR).neg_().exp_()
+
+    def diagonal(self, z: Tensor) -> Tensor:
+        return z.new_ones(len(z))

@@ -1,0 +1,73 @@
+"""The fitted model as a plain record: all that prediction, evidence and saving work from."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.kernels.base import spans
+from kernwright.kernels.data import Data
+from kernwright.losses import Loss
+from kernwright.runtime.records import record
+from kernwright.runtime.threads import run_tasks
+from kernwright.selection.fitting import HeldOut, Machine
+from kernwright.selection.ledger import Entry
+from kernwright.selection.level_means import LevelMeans
+from kernwright.tables import Schema
+
+_THREADED_FROM = 256
+_CELLS_AT_ONCE = 1 << 22
+
+
+@record("training")
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that a model was fitted on, in the order in which its machines hold them."""
+
+    data: Data  # The schema's features, then the level means.
+    positions: Tensor  # (n,) in the table that was given to `fit`
+    labels: np.ndarray  # (n,) that table's index
+    held_out: HeldOut
+
+
+@record("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    """link(Σ_m weight_m × calibration_m(f_m(x))), with the account of how it was made."""
+
+    schema: Schema
+    level_means: LevelMeans
+    machines: tuple[Machine, ...]
+    loss: Loss
+    baseline: Tensor  # (t,) the raw prediction that ignores the columns
+    ledger: tuple[Entry, ...]
+    target_names: tuple[str, ...]
+    flat: bool  # Whether the target came as one column, (n,), and predictions go back so.
+    classes: np.ndarray | None
+    training: Training | None
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
+
+    def encode(self, X: Any) -> Tensor:
+        """A user's table as the machines take it, (n, d)."""
+        return self.level_means(torch.from_numpy(self.schema.encode(X)))
+
+    def raw(self, x: Tensor, threads: int | None = None) -> Tensor:
+        """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded."""
+        out = torch.zeros(len(x), len(self.baseline), dtype=torch.float64)
+
+        def fill(rows: slice) -> None:
+            for machine in self.machines:
+                out[rows].add_(machine.calibration(machine.solution.expansion(x[rows])), alpha=machine.weight)
+
+        if len(x) < _THREADED_FROM:
+            fill(slice(None))
+            return out
+        threads = threads or torch.get_num_threads()
+        step = min(-(-len(x) // threads), _CELLS_AT_ONCE // (16 + out.shape[1]))
+        run_tasks([partial(fill, rows) for rows in spans(len(x), step)], threads=threads)
+        return out

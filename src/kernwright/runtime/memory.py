@@ -1,0 +1,39 @@
+"""The memory budget of a fit."""
+
+import re
+from pathlib import Path
+
+import psutil
+
+from kernwright.errors import InputError
+
+_UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+# psutil reports the host's memory, even inside a container: these hold the limit under cgroups 2 and 1.
+_CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_SHARE_OF_FREE = 0.8
+
+
+def budget(max_memory: float | str) -> int:
+    """Bytes that a fit may allocate, from "auto", a number of bytes, or a size such as "2GB"."""
+    if max_memory == "auto":
+        return int(_SHARE_OF_FREE * _free())
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?)\s*([kmgt]i?)?b?", str(max_memory).strip().lower())
+    if not match or float(match[1]) == 0:
+        raise InputError(
+            f"max_memory must be 'auto', a number of bytes or a size such as '2GB', not {max_memory!r}."
+        )
+    return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def _free() -> int:
+    limits = (path.read_text().strip() for path in _CGROUP_LIMITS if path.exists())
+    held = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(int(text) - held for text in limits if text.isdigit())])
+
+
+def size_text(n_bytes: float) -> str:
+    """A size as people write it, such as "1.5 GB"."""
+    unit, scale = next(
+        ((u, s) for u, s in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if n_bytes >= s), ("kB", 1e3)
+    )
+    return f"{n_bytes / scale:,.1f} {unit}"

@@ -1,0 +1,72 @@
+"""Run numeric work on threads of our own, so that the caller's settings are never touched."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
+
+import joblib
+import torch
+
+from kernwright.errors import InputError
+
+T = TypeVar("T")
+
+_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+_setting = threading.Lock()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads to use: PyTorch's own setting for None, and scikit-learn's meaning for negatives."""
+    if n_jobs is None:
+        return torch.get_num_threads()
+    if not isinstance(n_jobs, int) or n_jobs == 0:
+        raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+    return n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs)
+
+
+def checkpoint() -> None:
+    """Stop here if the caller was interrupted or a sibling task failed. Long loops call this."""
+    if any(stop.is_set() for stop in _stops.get()):
+        raise CancelledError
+
+
+def _adopt(threads: int) -> None:
+    # Denormals slow a factorization severalfold. The flag is per thread, and OpenMP's threads inherit it.
+    torch.set_flush_denormal(True)
+    with _setting:
+        # The count belongs to this thread, but PyTorch also keeps it as the default for new threads.
+        # A throwaway thread puts that default back.
+        default = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        restorer = threading.Thread(target=torch.set_num_threads, args=(default,))
+        restorer.start()
+        restorer.join()
+
+
+def run_tasks(
+    tasks: Sequence[Callable[[], T]], *, threads: int | None = None, width: int | None = None
+) -> list[T]:
+    """Run `tasks`, at most `width` at a time, sharing `threads` equally; return their results in order.
+
+    Small matrices gain little from several threads, so independent work is faster side by side.
+    """
+    threads = threads or torch.get_num_threads()
+    workers = max(1, min(len(tasks), threads, width or threads))
+    stop = threading.Event()
+
+    def guarded(task: Callable[[], T]) -> T:
+        _stops.set((*_stops.get(), stop))
+        checkpoint()
+        return task()
+
+    pool = ThreadPoolExecutor(workers, "kernwright", initializer=_adopt, initargs=(threads // workers,))
+    try:
+        futures = [pool.submit(copy_context().run, guarded, task) for task in tasks]
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Learning kernels on support rows, and crediting them on query rows."""

@@ -1,0 +1,181 @@
+"""Learning a kernel's parameters and its ridge on support rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.runtime.adam import Adam
+from kernwright.runtime.threads import checkpoint
+from kernwright.solvers.conjugate_gradient import ConjugateGradient
+
+_LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
+_POOL_CELLS = 20_000_000  # Embedded values kept for finding a row's neighbours.
+_TIME_BLOCKS = 24
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and on how much to learn. The cost does not grow with the table."""
+
+    steps: int = 100
+    batch: int = 512
+    rate: float = 0.1
+    likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
+
+    def continued(self) -> "Schedule":
+        """A short, gentle schedule for a kernel that has been learned on most of the rows already."""
+        return replace(self, steps=self.steps // 3, rate=0.4 * self.rate)
+
+
+def learn(
+    kernel: Kernel, data: Data, alpha: float | None, schedule: Schedule, *, start: float | None = None
+) -> float:
+    """Train the prepared `kernel` in place, and return the ridge: `alpha`, or a learned one if it is None.
+
+    Each step predicts every row of a batch from the others (leaving out its whole group or period, if it
+    has one) and descends on that loss: the rule of support and query, applied to every row. Batches are
+    in turn random and one row's nearest neighbours, which shows the kernel the table's true density.
+    `start` is a ridge to go on from.
+    """
+    parameters = [p for p in kernel.parameters() if p.requires_grad]
+    if alpha is not None and not parameters:
+        return alpha
+    first = kernel.embed_all(data.x[:256])
+    pool = data.sample(min(100_000, max(4_000, _POOL_CELLS // max(1, first.shape[1]))))
+    with torch.no_grad():
+        diagonal = float(kernel.diagonal(first).mean()) or 1.0
+    mean_weight = float(data.weights().mean())
+    floor = _LOWEST_RIDGE * diagonal
+    given = start if alpha is None else alpha
+    above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
+    log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
+    objective = _Objective(pool, schedule.likelihood)
+    optimizer = Adam([*parameters, log_ridge, objective.log_sharpness], betas=(0.8, 0.95))
+    dtype = torch.float32 if kernel.single_precision else torch.float64
+    with torch.enable_grad():
+        for step, rows in enumerate(_batches(kernel, pool, schedule)):
+            checkpoint()
+            z = kernel.embed(pool.x[rows])
+            z = z.to(dtype) if z.is_floating_point() else z
+            gram, ridge = kernel(z, z), log_ridge.exp() + floor
+            slope = objective.slope(gram.detach(), float(ridge.detach()), rows)
+            if slope is None:
+                raise InputError(
+                    f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
+                    "semi-definite. Check its formula, or its parameters against the size of the numbers."
+                )
+            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + kernel.penalty() / len(data)
+            outputs = [
+                (out, grad)
+                for out, grad in ((gram, slope), (rest, torch.ones_like(rest)))
+                if out.requires_grad
+            ]
+            torch.autograd.backward([out for out, _ in outputs], [grad for _, grad in outputs])
+            optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
+    return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
+
+
+def ridge_on_held_out(kernel: Kernel, kept: Data, held: Data) -> float:
+    """The ridge that best predicts `held` from `kept`, for a kernel whose leave-one-out loss would lie."""
+    best = (math.inf, 1.0)
+    for ridge in (30.0, 8.0, 2.0, 0.5, 0.12, 0.03):
+        alpha = ridge * float(kept.weights().mean())
+        fitted = ConjugateGradient(tol=1e-2).solve(kernel, kept, alpha).expansion
+        error = float(held.weights() @ ((fitted(held.x) - held.y) / kept.spread()).square().sum(1))
+        if error >= best[0]:
+            break
+        best = (error, alpha)
+    return best[1]
+
+
+def _batches(kernel: Kernel, pool: Data, schedule: Schedule) -> Iterator[Tensor]:
+    generator, n = pool.generator(), len(pool)
+    local = kernel.spatial and n > schedule.batch
+    refresh = 10 if n <= 10_000 else 30
+    for step in range(schedule.steps if n > 2 else 0):
+        if not (local and step % 2):
+            yield torch.randperm(n, generator=generator)[: schedule.batch]
+            continue
+        if step % refresh == 1:
+            z = kernel.embed_all(pool.x, torch.float32)
+            norms = z.sub_(z.mean(0)).square().sum(1)
+        anchor = z[int(torch.randint(n, (), generator=generator))]
+        yield torch.addmv(norms, z, anchor, alpha=-2).topk(schedule.batch, largest=False).indices
+
+
+class _Objective:
+    """A batch's loss, differentiated by hand through the solve: one inverse and one product a step."""
+
+    def __init__(self, pool: Data, likelihood: float) -> None:
+        self.y = (pool.y - pool.mean()) / pool.spread()
+        self.one_hot = None if pool.labels is None else pool.y
+        self.weight = pool.weights() / pool.weights().mean()
+        self.blocks = pool.parts(_TIME_BLOCKS) if pool.times is not None else pool.groups
+        self.likelihood = likelihood
+        self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
+        self.averages: dict[str, float] = {}
+
+    def slope(self, gram: Tensor, ridge: float, rows: Tensor) -> Tensor | None:
+        """The derivative of the batch's mean loss in its Gram matrix, or None if that cannot be inverted."""
+        weight, y = self.weight[rows].to(gram.dtype), self.y[rows].to(gram.dtype)
+        inverse = _invert(gram, ridge / weight)
+        if inverse is None:
+            return None
+        coef = inverse @ y
+        slope = torch.zeros_like(gram)
+        if self.likelihood < 1:
+            self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / len(y)), rows)
+        if self.likelihood:
+            amplitude = self._average("amplitude", (coef * y).mean())
+            half = self.likelihood / 2 / len(y)
+            slope.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
+        return slope
+
+    def _add_left_out(
+        self, slope: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
+    ) -> None:
+        # With P the inverse and B its entries within each block, the left-out residuals are r = B⁻¹ P y.
+        # For u = B⁻¹ ∂loss/∂guess, the derivative in the Gram matrix is P u (P y)ᵀ - P (u rᵀ in the blocks) P.
+        if self.blocks is None:
+            diagonal = inverse.diagonal()[:, None]
+            residual = coef / diagonal
+            u = self._miss(y, residual, share, rows) / diagonal
+            inner = inverse * (u * residual).sum(1)
+        else:
+            together = self.blocks[rows, None] == self.blocks[rows]
+            factors = torch.linalg.lu_factor(inverse * together)
+            residual = torch.linalg.lu_solve(*factors, coef)
+            u = torch.linalg.lu_solve(*factors, self._miss(y, residual, share, rows))
+            inner = inverse @ (u @ residual.T).mul_(together)
+        slope.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
+
+    def _miss(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
+        """The derivative of the task's own loss in the left-out guesses."""
+        if self.one_hot is None:
+            # Half the log of the mean squared error, so that the prior weighs the same at any noise level.
+            return residual * (-share[:, None] / self._average("error", residual.square().mean()))
+        logits = (y - residual) * self.log_sharpness.exp()
+        miss = (logits.softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
+        self.log_sharpness.grad = (miss * logits).sum().float()
+        return miss * self.log_sharpness.exp()
+
+    def _average(self, name: str, value: Tensor) -> float:
+        self.averages[name] = 0.85 * self.averages.get(name, float(value)) + 0.15 * float(value)
+        return self.averages[name] + 1e-12
+
+
+def _invert(gram: Tensor, ridge: Tensor) -> Tensor | None:
+    # Jitter here only blurs one step's gradient; the ridge of the final solve is never raised unreported.
+    for jitter in (0, 1e-4, 1e-3, 1e-2):
+        system = gram.clone()
+        system.diagonal().mul_(1 + jitter).add_(ridge)
+        factor, failed = torch.linalg.cholesky_ex(system.T)
+        if not failed:
+            return torch.cholesky_inverse(factor).T
+    return None

@@ -1,0 +1,72 @@
+"""What every solver takes and returns."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kernwright.expansion import Expansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.runtime.records import record
+from kernwright.runtime.settings import Settings
+
+SOLVERS: dict[str, type["Solver"]] = {}
+
+
+@record("solution")
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A solver's answer."""
+
+    expansion: Expansion
+    status: str = "converged"
+    residual: float = 0.0  # The largest over the targets, relative to the target's norm.
+    iterations: int = 0
+    added_ridge: float = 0.0  # Beyond the `alpha` that was asked for.
+    linked: bool = False  # Whether the outputs are on the link's scale (logits), not the targets' own.
+    warning: str = ""  # What the user should know, and what to do about it.
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a problem, for estimating its memory before anything is allocated."""
+
+    rows: int
+    width: int  # Of an embedded row.
+    targets: int
+
+    def embedded_bytes(self) -> int:
+        """The embedded rows in float64, and a few working copies of the targets."""
+        return 8 * self.rows * (self.width + 8 * self.targets)
+
+
+class Solver(Settings):
+    """Turns a prepared kernel and labelled rows into an expansion."""
+
+    name: ClassVar[str] = "solver"
+    #: Whether `solve` uses `alpha`. If not, none is learned for it.
+    penalized: ClassVar[bool] = True
+    #: Whether `solve_nested` costs little more than one `solve`.
+    nests: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if name is not None:
+            cls.name = name
+            SOLVERS[name] = cls
+
+    def check(self, kernel: Kernel) -> None:
+        """Refuse, with an InputError, bad parameters or a kernel that lacks what this solver needs."""
+
+    def memory(self, shape: Shape) -> int:
+        """The most bytes that `solve` allocates."""
+        raise NotImplementedError
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        """Minimize Σ_i w_i |y_i - f(x_i)|² + alpha |f|², with the intercept at the targets' mean."""
+        raise NotImplementedError
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        """The solutions on the first `n_support` rows and on all of them. A solver may share the work."""
+        return self.solve(kernel, data.take(slice(n_support)), alpha), self.solve(kernel, data, alpha)

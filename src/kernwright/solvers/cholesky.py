@@ -1,0 +1,67 @@
+"""The exact solve."""
+
+import torch
+from torch import Tensor
+
+from kernwright.expansion import KernelExpansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.factor import solve_exactly
+
+
+def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Several problems on leading runs of the rows, side by side as columns.
+
+    Returns each run's intercept, the centred targets (n, t × runs), and the mask of each column's run.
+    """
+    intercepts = [data.take(slice(size)).mean() for size in sizes]
+    within = torch.arange(len(data))[:, None] < torch.tensor(sizes).repeat_interleave(data.y.shape[1])
+    return intercepts, torch.cat([data.y - intercept for intercept in intercepts], 1) * within, within
+
+
+class Cholesky(Solver, name="cholesky"):
+    """Solves (K + alpha W⁻¹) C = Y - mean exactly, W being the row weights. alpha is not scaled by n.
+
+    O(n³) time, and 2n² bytes in float32 or 4n² where float64 is needed.
+
+    Parameters
+    ----------
+    tol : float
+        The relative residual, measured in float64, at which refinement stops.
+    """
+
+    nests = True
+
+    def __init__(self, *, tol: float = 1e-6) -> None:
+        self.tol = tol
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_positive("tol")
+
+    def memory(self, shape: Shape) -> int:
+        return 4 * shape.rows * (shape.rows + min(shape.rows, 2048)) + shape.embedded_bytes()
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self._solve(kernel, data, alpha, (len(data),))[0]
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
+        return support, whole
+
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+        intercepts, rhs, within = nested_targets(data, sizes)
+        found = solve_exactly(kernel, kernel.embed_all(data.x), alpha / data.weights(), rhs, within, self.tol)
+        return [
+            Solution(
+                KernelExpansion(intercept, kernel, data.x[:size], coef[:size].contiguous()),
+                status="ridge added" if found.added_ridge else "converged",
+                residual=found.residual,
+                iterations=found.refinements,
+                added_ridge=found.added_ridge,
+                warning=found.warning(),
+            )
+            for size, intercept, coef in zip(sizes, intercepts, found.coef.chunk(len(sizes), 1), strict=True)
+        ]

@@ -1,0 +1,73 @@
+"""The exact solution by iteration, without ever holding the Gram matrix."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kernwright.expansion import KernelExpansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.runtime.threads import checkpoint
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.factor import relative_size
+
+Operator = Callable[[Tensor], Tensor]
+
+
+def conjugate_gradients(
+    product: Operator, precondition: Operator, rhs: Tensor, tol: float, max_iter: int
+) -> tuple[Tensor, float, int]:
+    """Solve product(x) = rhs for all columns at once. Returns x, the worst relative residual, and the steps."""
+    scale = rhs.abs().amax(0).clamp(min=1e-300)
+    rhs = rhs / scale
+    x, residual, direction = torch.zeros_like(rhs), rhs.clone(), torch.zeros_like(rhs)
+    last, steps = torch.ones_like(scale), 0
+    while (size := relative_size(residual, rhs)) > tol and steps < max_iter:
+        checkpoint()
+        guess = precondition(residual)
+        agreement = (residual * guess).sum(0)
+        direction = guess + direction * (agreement / last)
+        image = product(direction)
+        step = agreement / (direction * image).sum(0).clamp(min=1e-300)
+        x.addcmul_(direction, step)
+        residual.addcmul_(image, step, value=-1)
+        last, steps = agreement.clamp(min=1e-300), steps + 1
+    return x * scale, size, steps
+
+
+class ConjugateGradient(Solver, name="cg"):
+    """Solves the same system as `Cholesky`, by products with the kernel. O(n²) time a step, O(n) memory.
+
+    Parameters
+    ----------
+    tol : float
+        The relative residual to reach.
+    max_iter : int
+    """
+
+    def __init__(self, *, tol: float = 1e-4, max_iter: int = 500) -> None:
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_positive("tol")
+        self.require_count("max_iter")
+
+    def memory(self, shape: Shape) -> int:
+        return shape.embedded_bytes()
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        gram, ridge = kernel.product(kernel.embed_all(data.x)), (alpha / data.weights())[:, None]
+        coef, residual, steps = conjugate_gradients(
+            lambda v: gram(v).addcmul_(ridge, v),
+            lambda v: v / (1 + ridge),
+            data.y - data.mean(),
+            self.tol,
+            self.max_iter,
+        )
+        expansion = KernelExpansion(data.mean(), kernel, data.x, coef)
+        if residual <= self.tol:
+            return Solution(expansion, residual=residual, iterations=steps)
+        advice = f"CG stopped after {steps} steps at residual {residual:.1e} (tol={self.tol:g}). Raise max_iter or alpha."
+        return Solution(expansion, "stopped early", residual, steps, warning=advice)

@@ -1,0 +1,120 @@
+"""A Cholesky factor built straight from the kernel, and the exact solve that uses it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.linalg import cholesky_ex, solve_triangular
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel, spans
+
+_DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
+_USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
+
+
+@dataclass(frozen=True)
+class Factor:
+    """L with L Lᵀ = K + diag(ridge), as panels of columns from the diagonal down: half the square matrix."""
+
+    panels: list[tuple[slice, Tensor]]
+
+    @classmethod
+    def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
+        """Compute each panel of K and factor it where it lies. None if rounding made K indefinite."""
+        panels: list[tuple[slice, Tensor]] = []
+        for columns in spans(len(z), 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512):
+            width = columns.stop - columns.start
+            panel = kernel.block(z[columns.start :], z[columns], dtype)
+            panel.diagonal().add_(ridge[columns])
+            for earlier, done in panels:
+                below = done[columns.start - earlier.start :]
+                panel.addmm_(below, below[:width].T, alpha=-1)
+            corner, failed = cholesky_ex(panel[:width])
+            if failed:
+                return None
+            panel[:width] = corner
+            panel[width:] = solve_triangular(corner, panel[width:].T, upper=False).T
+            panels.append((columns, panel))
+        return cls(panels)
+
+    def solve(self, rhs: Tensor, within: Tensor | None = None) -> Tensor:
+        """(K + diag(ridge))⁻¹ rhs.
+
+        `within` (n, t) marks for each column a run of leading rows. That column is solved on those rows
+        alone and is 0 below them, since a leading block of L is the factor of the leading block of K.
+        """
+        size = rhs.abs().amax(0).clamp(min=1e-300)  # float32 has too little range for arbitrary units.
+        v = (rhs / size).to(self.panels[0][1].dtype)
+        for columns, panel in self.panels:
+            width = panel.shape[1]
+            v[columns] = solve_triangular(panel[:width], v[columns], upper=False)
+            v[columns.stop :].addmm_(panel[width:], v[columns], alpha=-1)
+        if within is not None:
+            v *= within
+        for columns, panel in reversed(self.panels):
+            width = panel.shape[1]
+            rest = torch.addmm(v[columns], panel[width:].T, v[columns.stop :], alpha=-1)
+            v[columns] = solve_triangular(panel[:width].T, rest, upper=True)
+        return v * size
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The outcome of `solve_exactly`."""
+
+    coef: Tensor
+    residual: float
+    refinements: int = 0
+    added_ridge: float = 0.0
+
+    def warning(self) -> str:
+        """What to tell the user, if anything."""
+        if not self.added_ridge:
+            return ""
+        return (
+            f"The Gram matrix was singular, so {self.added_ridge:.2g} was added to alpha. "
+            "Raise alpha, or check for repeated rows and that the kernel is positive semi-definite."
+        )
+
+
+def relative_size(residual: Tensor, rhs: Tensor) -> float:
+    """The largest of the columns' relative residuals, since an average would hide a bad one."""
+    size = rhs.abs().amax(0).clamp(min=1e-300)
+    return float(((residual / size).norm(dim=0) / (rhs / size).norm(dim=0).clamp(min=1)).max())
+
+
+def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor, tol: float) -> Exact:
+    """Solve (K + diag(ridge)) coef = rhs by the cheapest factor that holds the answer.
+
+    In turn: float32, refined against float64 residuals; float64; float64 with a growing added ridge.
+    """
+    product = kernel.product(z)
+
+    def attempt(dtype: torch.dtype, added: float) -> Exact | None:
+        factor = Factor.build(kernel, z, ridge + added, dtype)
+        if factor is None:
+            return None
+        coef, residual, last = torch.zeros_like(rhs), rhs, 1.0
+        for step in range(12):
+            coef += factor.solve(residual, within)
+            residual = (rhs - product(coef) - (ridge + added)[:, None] * coef) * within
+            size = relative_size(residual, rhs)
+            stalled = not size < last / 4
+            if size <= tol or (stalled and dtype == torch.float64 and size <= _USABLE):
+                return Exact(coef, size, step, added)
+            if stalled:
+                break
+            last = size
+        return None
+
+    if len(z) > _DOUBLE_UP_TO and (found := attempt(torch.float32, 0.0)):
+        return found
+    diagonal = float(kernel.diagonal(z[:1000]).abs().mean()) or 1.0
+    for added in (0.0, *(diagonal * 100.0**k for k in range(-5, 0))):
+        if found := attempt(torch.float64, added):
+            return found
+    raise InputError(
+        f"The {kernel.name} kernel's Gram matrix cannot be factored, even with {added:.2g} added to alpha. "
+        "A kernel must be finite, symmetric and positive semi-definite."
+    )

@@ -1,0 +1,137 @@
+"""Trees as plain arrays, and the walk that finds each row's leaves."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernwright.runtime.records import record
+from kernwright.trees.bins import Bins
+from kernwright.trees.worker import MISSING_BIN
+
+MAX_LEAVES = 64
+_GROUP = 512  # Trees that share a lookup table.
+_TILE = 1 << 17  # Table entries read at once: they stay in the cache.
+
+
+@record("forest")
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """T trees of at most L leaves. A child c >= 0 is a node, and c < 0 is the leaf ~c."""
+
+    bins: Bins
+    feature: np.ndarray  # (T, L - 1), -1 for padding
+    children: np.ndarray  # (T, L - 1, 2) left and right; a node comes before its children
+    goes_left: np.ndarray  # (T, L - 1, 32) a bit for each of the 256 bins
+    value: np.ndarray  # (T, L)
+    output: np.ndarray  # (T,) the raw score that each tree adds to
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def take(self, trees: np.ndarray | slice) -> "Forest":
+        """The forest of the chosen trees alone."""
+        fields = ("feature", "children", "goes_left", "value", "output")
+        return replace(self, **{name: getattr(self, name)[trees] for name in fields})
+
+    def leaves(self, x: np.ndarray) -> np.ndarray:
+        """The leaf of each row in each tree, (n, T) uint8.
+
+        Every split rules out the leaves on the side that a row does not take, and one leaf survives.
+        Per feature and bin the survivors are a bit mask known in advance, so a walk is an AND of table
+        rows with no branching (after QuickScorer; Lucchese et al. 2015).
+        """
+        bins = self.bins(x)
+        leaves = np.empty((len(x), len(self)), np.uint8)
+        for trees, used, row_of, table in self._tables:
+            step = max(1, _TILE // (len(used) * table.shape[1]))
+            slots = np.arange(len(used))
+            for start in range(0, len(x), step):
+                rows = slice(start, start + step)
+                alive = np.bitwise_and.reduce(table[row_of[slots, bins[rows, used]].T], axis=0)
+                leaves[rows, trees] = np.bitwise_count(~alive & (alive - 1))
+        return leaves
+
+    @cached_property
+    def _tables(self) -> list[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        groups = [slice(start, start + _GROUP) for start in range(0, len(self), _GROUP)]
+        return [(trees, *self.take(trees)._table()) for trees in groups]
+
+    def _leaves_under(self) -> np.ndarray:
+        """For each node, the bit masks of the leaves under its two children: (T, L - 1, 2)."""
+        under = np.zeros(self.children.shape, np.min_scalar_type(2 ** self.value.shape[1] - 1))
+        trees = np.arange(len(self))[:, None]
+        for node in reversed(range(under.shape[1])):
+            child = self.children[:, node]
+            leaf = under.dtype.type(1) << (~child).clip(0).astype(under.dtype)
+            under[:, node] = np.where(
+                child < 0, leaf, np.bitwise_or.reduce(under[trees, child.clip(0)], axis=2)
+            )
+        return under
+
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The features in use, each one's table row for each bin, and the table of surviving leaves."""
+        under = self._leaves_under()
+        used = np.union1d(self.feature[self.feature >= 0], [0]).astype(int)
+        row_of = np.zeros((len(used), 256), np.intp)
+        parts, n_rows = [], 0
+        for slot, feature in enumerate(used):
+            trees, nodes = np.nonzero(self.feature == feature)
+            left = np.unpackbits(self.goes_left[trees, nodes], axis=1).view(bool)
+            # Neighbouring bins that no split tells apart share a row.
+            new = np.r_[True, (left[:, 1:] != left[:, :-1]).any(0)]
+            ruled_out = np.where(left[:, new], under[trees, nodes, 1:], under[trees, nodes, :1])
+            part = np.zeros((len(self), new.sum()), under.dtype)
+            if len(trees):
+                owners, starts = np.unique(trees, return_index=True)
+                part[owners] = np.bitwise_or.reduceat(ruled_out, starts)
+            row_of[slot] = n_rows + new.cumsum() - 1
+            parts.append(~part.T)
+            n_rows += part.shape[1]
+        return used, row_of, np.ascontiguousarray(np.concatenate(parts))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_tables"}
+
+
+def parse(models: list[str], bins: Bins, width: int) -> Forest:
+    """Read LightGBM's text models, one per target or one for all classes, in the order of their rounds."""
+    trees = []
+    for first_output, text in enumerate(models):
+        head, *blocks = text[: text.index("end of trees")].split("\nTree=")
+        per_round = int(_fields(head)["num_tree_per_iteration"])
+        trees += [(i // per_round, first_output + i % per_round, _fields(b)) for i, b in enumerate(blocks)]
+    trees.sort(key=lambda tree: tree[:2])
+    feature = np.full((len(trees), width - 1), -1, np.int32)
+    children = np.full((len(trees), width - 1, 2), -1, np.int8)
+    goes_left = np.zeros((len(trees), width - 1, 32), np.uint8)
+    value = np.zeros((len(trees), width))
+    for t, (_, _, tree) in enumerate(trees):
+        n = int(tree["num_leaves"]) - 1
+        value[t, : n + 1] = tree["leaf_value"].split()
+        if n:
+            feature[t, :n] = tree["split_feature"].split()
+            children[t, :n, 0] = tree["left_child"].split()
+            children[t, :n, 1] = tree["right_child"].split()
+            goes_left[t, :n] = np.packbits(_sides(tree), axis=1)
+    return Forest(bins, feature, children, goes_left, value, np.array([tree[1] for tree in trees], np.int32))
+
+
+def _fields(block: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition("=") for line in block.splitlines())}
+
+
+def _sides(tree: dict[str, str]) -> np.ndarray:
+    """Whether each bin goes left at each node: (nodes, 256)."""
+    threshold = np.array(tree["threshold"].split(), float)
+    # LightGBM's tree.h: bit 0 marks a categorical split, bit 1 sends gaps left, bits 2-3 are 2 if it saw gaps.
+    kind = np.array(tree["decision_type"].split(), int)
+    left = np.arange(256) <= threshold[:, None]
+    left[:, MISSING_BIN] = np.where(kind >> 2 == 2, kind & 2, left[:, 0])
+    if int(tree["num_cat"]):
+        bounds = np.array(tree["cat_boundaries"].split(), int)
+        words = np.array(tree["cat_threshold"].split(), "<u4")
+        for node in np.flatnonzero(kind & 1):
+            own = words[bounds[int(threshold[node])] : bounds[int(threshold[node]) + 1]]
+            left[node] = np.unpackbits(own.view(np.uint8), count=256, bitorder="little")
+    return left
