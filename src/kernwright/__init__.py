@@ -14,6 +14,9 @@ _HOMES = {
     "KernelClassifier": "estimators",
     "KernelRegressor": "estimators",
     "KernwrightWarning": "errors",
+    "KernelSurvival": "estimators.survival",
+    "audit": "estimators.audit",
+    "compare": "estimators.compare",
     "load": "estimators",
     "read_table": "tables",
 }

@@ -3,8 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from kernwright.errors import InputError, KernwrightWarning
+from kernwright.estimators.compression import CompressionMixin
+from kernwright.estimators.evidence import EvidenceMixin
 from kernwright.estimators.inputs import Targets, provenance_of, read_rows, require_rows, ridge_of, weights_of
 from kernwright.evidence.importance import column_importances
 from kernwright.kernels.data import Data
@@ -24,14 +27,14 @@ from kernwright.losses import loss_for
 from kernwright.model import Model, Training
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection import fitting, folds, ledger
+from kernwright.selection import fitting, folds, kernel_fusion, ledger
 from kernwright.selection.plan import make_plan
 from kernwright.storage import read_model, write_model
 
 _ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
 
 
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters
@@ -42,6 +45,10 @@ class KernelEstimator(BaseEstimator):
         The ridge, not scaled by the number of rows. "auto" learns one per kernel on the support rows.
     cv : "auto", int, splitter, or pairs of index arrays
         The support and query rows. "auto" holds out a fifth, or each fifth in turn on a small table.
+    fusion : "machines" or "kernels"
+        Weigh each kernel's own machine, or solve once on a weighted sum of the kernels.
+    criterion : "query" or "sure"
+        What chooses the weights of `fusion="kernels"`. SURE over-credits a kernel built from the labels.
     scale : "auto" or bool
         False gives the numbers to the plain kernels as they are, not standardized.
     categorical, ignore : column names or positions
@@ -67,6 +74,8 @@ class KernelEstimator(BaseEstimator):
         solver: Any = "auto",
         alpha: float | str = "auto",
         cv: Any = "auto",
+        fusion: str = "machines",
+        criterion: str = "query",
         scale: bool | str = "auto",
         categorical: Any = None,
         ignore: Any = None,
@@ -81,6 +90,8 @@ class KernelEstimator(BaseEstimator):
         self.solver = solver
         self.alpha = alpha
         self.cv = cv
+        self.fusion = fusion
+        self.criterion = criterion
         self.scale = scale
         self.categorical = categorical
         self.ignore = ignore
@@ -110,6 +121,18 @@ class KernelEstimator(BaseEstimator):
         """The task's own figures for `evaluate`."""
         raise NotImplementedError
 
+    def _procedure(self) -> Callable[..., fitting.Fit]:
+        """The function that fits, called as `fitting.fit` is."""
+        match self.fusion, self.criterion:
+            case "machines", "query":
+                return fitting.fit
+            case "kernels", "query" | "sure":
+                return partial(kernel_fusion.fit, criterion=self.criterion)
+        raise InputError(
+            "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
+            f"not {self.fusion!r} with {self.criterion!r}."
+        )
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn kernels on support rows, weigh them on query rows, and solve them on every row.
 
@@ -122,13 +145,13 @@ class KernelEstimator(BaseEstimator):
             ridge_of(self.alpha),
             memory.budget(self.max_memory),
         )
-        targets = self._targets(y)
+        procedure, targets = self._procedure(), self._targets(y)
         table = read_rows(X, targets, sample_weight, groups, self.get_params(deep=False))
         data, loss = table.data, loss_for(table.data)
-        plan = make_plan(self.kernel, self.solver, data, budget)
         splits = folds.make_folds(data, self.cv)
+        plan = make_plan(self.kernel, self.solver, data, splits[0], budget)
         with _progress(self.verbose):
-            [fit] = run_tasks([lambda: fitting.fit(data, plan, splits, loss, alpha)], threads=threads)
+            [fit] = run_tasks([lambda: procedure(data, plan, splits, loss, alpha)], threads=threads)
         order = fit.order.numpy()
         cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
         self.model_ = Model(

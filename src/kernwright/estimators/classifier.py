@@ -11,13 +11,14 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.evidence import SetMixin
 from kernwright.estimators.inputs import Targets, target_frame
 from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.tables import MAX_CLASSES
 
 
-class KernelClassifier(ClassifierMixin, KernelEstimator):
+class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
     """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the settings.
 
     Examples

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.evidence import IntervalMixin
 from kernwright.estimators.inputs import Targets, target_frame
 from kernwright.kernels.data import Data
 from kernwright.model import Model
 
 
-class KernelRegressor(RegressorMixin, KernelEstimator):
+class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
     """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the settings.
 
     Examples

@@ -8,6 +8,7 @@ from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.metric import Metric
 from kernwright.kernels.rbf import RBF
 from kernwright.kernels.split import Split
+from kernwright.kernels.yat import Yat
 
 __all__ = [
     "ARD",
@@ -18,4 +19,5 @@ __all__ = [
     "Leaf",
     "Metric",
     "Split",
+    "Yat",
 ]

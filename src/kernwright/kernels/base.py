@@ -78,6 +78,10 @@ class Kernel(Settings, nn.Module):
         """About how many float64 values an embedded row takes, for planning memory before `prepare`."""
         return sum(min(feature.levels, MAX_LEVELS) or 1 for feature in features)
 
+    def remark(self) -> str:
+        """What the ledger should say about the learned kernel, such as the period that it found."""
+        return ""
+
     def trial(self) -> "tuple[Kernel, Tensor, Tensor] | None":
         """For a kernel that can memorize its labels: a copy built on fewer of the support rows.
 

@@ -209,7 +209,10 @@ def _credit(
         )
 
     lines = zip(machines, fusion.weights.tolist(), inside, members, strict=True)
-    ledger = [entry(name, solver.name, weight, *raws) for (name, solver, _), weight, *raws in lines]  # type: ignore[arg-type]
+    ledger = [
+        replace(entry(name, solver.name, weight, on_support, on_query), note=tried[-1].kernel.remark())
+        for (name, solver, tried), weight, on_support, on_query in lines
+    ]
     return fusion, (*ledger, entry(FUSED, "", 1.0, fusion.mix(inside), fused)), members, fused
 
 

@@ -26,6 +26,7 @@ class Entry:
     weight: float
     solver: str
     error: float
+    note: str = ""
 
 
 def score(loss: Loss, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
@@ -48,4 +49,4 @@ def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """The ledger as users see it, indexed by kernel."""
     frame = pd.DataFrame(map(asdict, entries)).set_index("kernel")
     frame.insert(3, "gap", frame["support"] - frame["query"])
-    return frame
+    return frame if frame["note"].any() else frame.drop(columns="note")

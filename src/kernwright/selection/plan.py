@@ -9,7 +9,9 @@ from kernwright.errors import InputError
 from kernwright.kernels import Kernel, Leaf, Metric, Split
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.data import Data
+from kernwright.selection.folds import Fold
 from kernwright.selection.learning import Schedule
+from kernwright.selection.periods import seasonal_kernel
 from kernwright.solvers import Boosting, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
 
@@ -38,11 +40,11 @@ class Plan:
     width: int  # How many members the memory lets run side by side.
 
 
-def make_plan(kernel: Any, solver: Any, data: Data, budget: int) -> Plan:
+def make_plan(kernel: Any, solver: Any, data: Data, fold: Fold, budget: int) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
     asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
     if _is_auto(kernel):
-        candidates = _default_members(data, asked)
+        candidates = _default_members(data, fold, asked)
     else:
         listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
         if not listed:
@@ -85,11 +87,15 @@ def _is_auto(option: Any) -> bool:
     return option in ("auto", ["auto"]) if isinstance(option, str | list) else False
 
 
-def _default_members(data: Data, asked: Solver | None) -> list[tuple[Kernel, dict[str, Solver | None]]]:
+def _default_members(
+    data: Data, fold: Fold, asked: Solver | None
+) -> list[tuple[Kernel, dict[str, Solver | None]]]:
     """The kernels of `kernel="auto"`, less those that the table's shape or the asked solver rules out."""
     members: list[tuple[Kernel, dict[str, Solver | None]]] = [(Metric(), {"metric": asked})]
     if Split().width(data.features) <= _WIDEST_SPLIT:
         members.append((Split(), {"split": asked}))
+    if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
+        members.append((seasonal, {seasonal.name: asked}))
     if data.y.shape[1] <= _MOST_BOOSTED_TARGETS:
         members += _default_trees(data, asked)
     return [member for member in members if asked is None or auto.suits(asked, member[0])] or members

@@ -1,0 +1,5 @@
+"""Distilling a fitted model into learned centers."""
+
+
+class CompressionMixin:
+    """`compress` and `centers_`."""
