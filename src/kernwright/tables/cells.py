@@ -6,8 +6,10 @@ study each shape once in Python and convert all its cells together in NumPy.
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ MISSING_WORDS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "
 _MISSING_AMONG_VALUES = MISSING_WORDS | {"none", "missing", "n.a.", ".", "-", "--", "–", "—"}
 _ZERO, _NINE = ord("0"), ord("9")
 _LONGEST_VALUE = 400
+_ROWS_FOR_THREADS = 50_000
 
 
 @dataclass
@@ -62,6 +65,14 @@ class Shape:
         return total
 
 
+def map_columns(work: Callable[[Any], Any], columns: Iterable[Any], *, rows: int) -> list[Any]:
+    """Apply `work` to each column, on as many threads as Arrow uses if the columns are long."""
+    if rows < _ROWS_FOR_THREADS:
+        return [*map(work, columns)]
+    with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
+        return list(pool.map(work, columns))
+
+
 def buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """View a large-string array as its offsets and its bytes, without a copy."""
     _, offsets, data = cells.buffers()
@@ -79,6 +90,15 @@ def present(cells: pa.Array) -> np.ndarray:
     return cells.is_valid().to_numpy(zero_copy_only=False)
 
 
+def try_cast(cells: pa.Array, kind: pa.DataType) -> np.ndarray | None:
+    """Convert cells as Arrow does, or give None unless every one converts."""
+    try:
+        cells[:64].cast(kind)  # A cast that fails costs a whole pass, so try a few cells first.
+        return cells.cast(kind).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
 def tidy_values(cells: pa.Array) -> pa.Array:
     """Trim cells that should be numbers or dates, narrow full-width forms, and null the gaps."""
     if buffers(cells)[1].max(initial=0) > 127:
@@ -86,6 +106,8 @@ def tidy_values(cells: pa.Array) -> pa.Array:
         narrow = [unicodedata.normalize("NFKC", cell) for cell in cells.filter(wide).to_pylist()]
         cells = pc.replace_with_mask(cells, wide, pa.array(narrow, pa.large_string()))
     cells = pc.utf8_trim_whitespace(cells)
+    if np.diff(buffers(cells)[0]).min(initial=_LONGEST_VALUE) > max(map(len, _MISSING_AMONG_VALUES)):
+        return cells
     gaps = pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_AMONG_VALUES, pa.large_string()))
     return pc.if_else(gaps, None, cells) if gaps.true_count else cells
 
@@ -93,10 +115,11 @@ def tidy_values(cells: pa.Array) -> pa.Array:
 def shapes(cells: pa.Array) -> Iterator[Shape]:
     """Group cells by pattern: a zero that starts a run of digits stays 0, any other digit becomes 9."""
     offsets, data = buffers(cells)
-    digit = (data >= _ZERO) & (data <= _NINE)
+    digit = data - _ZERO < 10  # Bytes below zero wrap around.
     follows_digit = np.concatenate([[False], digit])
     follows_digit[offsets] = False
-    masked = np.where(digit & (follows_digit[:-1] | (data != _ZERO)), np.uint8(_NINE), data)
+    digit &= follows_digit[:-1] | (data != _ZERO)
+    masked = np.maximum(data, digit.view(np.uint8) * _NINE)
     rows = np.flatnonzero(present(cells))
     patterns = from_buffers(offsets, masked).dictionary_encode()
     codes = patterns.indices.to_numpy()[rows]

@@ -206,6 +206,8 @@ _CLASSES = {kind.tag: kind for kind in (Column, NumberColumn, DateColumn, Catego
 
 def column_from_json(record: dict[str, Any]) -> Column:
     """Rebuild what `Column.to_json` wrote."""
-    fields = {key: tuple(item) if isinstance(item, list) else item for key, item in record.items()}
+    fields: dict[str, Any] = {
+        key: tuple(item) if isinstance(item, list) else item for key, item in record.items()
+    }
     kind, style = _CLASSES[fields.pop("tag")], fields.pop("style")
     return kind(**fields, style=style and Style(**style))

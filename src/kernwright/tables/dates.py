@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from kernwright.tables.cells import Parsed, Shape, present, shapes, tidy_values
+from kernwright.tables.cells import Parsed, Shape, present, shapes, tidy_values, try_cast
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -39,6 +39,8 @@ def parse_dates(cells: pa.Array, convention: str = "") -> Parsed:
 
     Times that carry an offset are moved to UTC, and the column's unit is then "UTC".
     """
+    if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
+        return Parsed("date", stamps)  # ISO 8601 without a zone, which Arrow reads ten times faster.
     cells = tidy_values(cells)
     forms = [(shape, match) for shape in shapes(cells) if (match := _match(shape.text))]
     shown, two_way = _order_evidence(forms)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.tables.cells import buffers
+from kernwright.tables.cells import buffers, map_columns
 from kernwright.tables.layout import HEAD_ROWS, Page, check_width, find_header, is_remark, make_page
 from kernwright.tables.limits import MAX_CELL_BYTES
 from kernwright.tables.names import quote
@@ -25,10 +25,12 @@ _SAMPLE_CHARACTERS = 200_000
 _BATCH_CELLS = 1_000_000
 
 
-def read_delimited(text: str, separator: str | None) -> Page:
-    """Split text into a header and columns. A space as the separator means any run of blanks."""
+def read_delimited(text: str, data: bytes, separator: str | None) -> Page:
+    """Split text, decoded from `data`, into a header and columns. The separator " " means any blanks."""
+    # ASCII is its own UTF-8, which saves Arrow a copy of the whole file.
+    utf8 = data if text.isascii() and len(data) == len(text) else text.encode()
     if hint := _EXCEL_HINT.match(text):
-        text, separator = text[hint.end() :], separator or hint[1]
+        text, utf8, separator = text[hint.end() :], utf8[len(hint[0].encode()) :], separator or hint[1]
     separator = separator or _separator(text)
     head = list(islice(_records(text, separator), HEAD_ROWS))
     check_width(max((len(cells) for _, cells in head), default=0))
@@ -37,11 +39,10 @@ def read_delimited(text: str, separator: str | None) -> Page:
     start = head[at + 1][0] if at + 1 < len(head) else None
     width = len(header)
     if start is None:
-        columns, lines = [pa.array([], pa.large_string())] * width, []
-    elif columns := _split_quickly(text, separator, start, width):
+        raise InputError("It has no data rows.")
+    if columns := _split_quickly(text, utf8, separator, start, width):
         return make_page(header, [c.to_pandas() for c in columns], _finder(text, separator, start), separator)
-    else:
-        columns, lines = _split_carefully(text, separator, start, width)
+    columns, lines = _split_carefully(text, separator, start, width)
     return make_page(header, [c.to_pandas() for c in columns], lambda row: f"line {lines[row]}", separator)
 
 
@@ -78,13 +79,13 @@ def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[Rec
         ) from error
 
 
-def _split_quickly(text: str, separator: str, start: int, width: int) -> list[pa.Array]:
+def _split_quickly(text: str, utf8: bytes, separator: str, start: int, width: int) -> list[pa.Array]:
     """Split a regular table with Arrow. Anything irregular gives no columns, for a closer look."""
     has_quotes = '"' in text
     if separator == " " or not separator.isascii() or (has_quotes and f'{separator} "' in text):
         return []
     offset = next(islice(_LINE.finditer(text), start - 1, None)).start()
-    data = pa.py_buffer(text.encode())[len(text[:offset].encode()) :]
+    data = pa.py_buffer(utf8)[len(text[:offset].encode()) :]
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
@@ -100,11 +101,16 @@ def _split_quickly(text: str, separator: str, start: int, width: int) -> list[pa
         )
     except pa.ArrowInvalid:
         return []
-    columns = [column.combine_chunks() for column in table.columns]
+    columns = map_columns(pa.ChunkedArray.combine_chunks, table.columns, rows=len(table))
     # A line break inside a cell may be a quote that was never closed, swallowing the rows after it.
-    if has_quotes and any(((raw := buffers(c)[1]) == 10).any() or (raw == 13).any() for c in columns):
+    if has_quotes and any(map(_has_line_break, columns)):
         return []
     return columns
+
+
+def _has_line_break(cells: pa.Array) -> bool:
+    data = buffers(cells)[1]
+    return bool(data.min(initial=255) <= ord("\r") and ((data == ord("\n")) | (data == ord("\r"))).any())
 
 
 def _finder(text: str, separator: str, start: int) -> Callable[[int], str]:

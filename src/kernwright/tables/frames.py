@@ -51,6 +51,10 @@ class Frame:
         """Every column, without a copy."""
         if isinstance(self.data, np.ndarray):
             return list(self.data.T)
+        # Making a Series of each column would take most of a one-row prediction's time, so use
+        # pandas' own iterator over the arrays for as long as it has one.
+        if arrays := getattr(self.data, "_iter_column_arrays", None):
+            return list(arrays())
         return [column_values(series) for _, series in self.data.items()]
 
 
@@ -101,7 +105,8 @@ def as_text(name: str, values: Values) -> pa.Array:
     """Write a column's cells as text, with null for the missing."""
     if isinstance(values.dtype, pd.StringDtype) or pd.api.types.infer_dtype(values) == "string":
         cells = pa.array(values, from_pandas=True)
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        if isinstance(cells, pa.ChunkedArray):
+            cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         return cells.cast(pa.large_string())
     objects = np.asarray(values, dtype=object)
     texts = [

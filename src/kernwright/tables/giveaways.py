@@ -68,7 +68,7 @@ def _explained(schema: Schema, sample: np.ndarray, order: np.ndarray, y: np.ndar
         differences = np.diff(codes[order], axis=1) != 0
         typical = 1 - ((counts / len(y)) ** 2).sum()
         # Even a perfect number changes class between neighbours once per class.
-        expected = min(np.count_nonzero(counts) - 1, len(y) / 10)
+        expected = min(float(np.count_nonzero(counts)) - 1, len(y) / 10)
     total = (differences * pairs).sum(axis=1) - np.where(is_category, 0, expected)
     compared = pairs.sum(axis=1)
     return np.where(compared >= len(y) / 2, 1 - total / np.maximum(compared, 1) / typical, 0.0)

@@ -121,3 +121,15 @@ class LevelIndex:
             )
         codes, cells = distinct(name, values)
         return np.array([*map(self.code, cells), np.nan])[codes]
+
+
+def match_labels(column: pd.Series, classes: np.ndarray) -> pd.Series:
+    """Turn a file's cells into the classes that they spell. A gap becomes None; any other cell stays."""
+    name, known = str(column.name), classes.tolist()
+    index = LevelIndex([as_label(name, label) for label in known])
+    codes, cells = distinct(name, column_values(column))
+    labels = np.full(len(cells) + 1, None, dtype=object)
+    for position, cell in enumerate(cells):
+        if not np.isnan(code := index.code(cell)):
+            labels[position] = cell if code == UNSEEN else known[int(code)]
+    return pd.Series(labels[codes], column.index, dtype=object, name=column.name)

@@ -8,7 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernwright.tables.cells import Parsed, Shape, buffers, from_buffers, present, shapes, tidy_values
+from kernwright.tables.cells import (
+    Parsed,
+    Shape,
+    buffers,
+    from_buffers,
+    present,
+    shapes,
+    tidy_values,
+    try_cast,
+)
 
 _CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫฿]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|BRL|SEK|NOK|DKK|PLN|kr|zł"
 _MEASURE = (
@@ -57,42 +66,50 @@ class _Form:
 
 def parse_numbers(cells: pa.Array, convention: str = "") -> Parsed:
     """Read a column as numbers. `convention` is the decimal mark for cells such as ``1,234``."""
-    plain = _parse_plain(cells)
-    if plain is None:
-        cells = tidy_values(cells)
-        plain = _parse_plain(cells)
-    if plain is not None and (plain.doubt is None or convention != ","):
-        return plain
-    return _parse_written(cells, convention)
+    if quick := _parse_quickly(cells, convention):
+        return quick
+    cells = tidy_values(cells)
+    return _parse_quickly(cells, convention) or _parse_written(cells, convention)
 
 
 def has_codes(cells: pa.Array) -> bool:
     """Whether whole numbers are really codes, which a leading zero or twenty digits gives away."""
     offsets, data = buffers(cells)
-    lengths = np.diff(offsets)
-    long = np.flatnonzero(lengths > 2)
-    suspects = long[(data[offsets[long]] == ord("0")) | (lengths[long] > 19)]
-    suspects = suspects[data[offsets[suspects] + 1] != ord(".")]
-    if not len(suspects):
+    if _has(data[:4096], ".") or _has(data[:4096], ",") or not len(data):
         return False
-    if pc.match_substring_regex(cells, "[.,]").true_count:
+    lengths, first = np.diff(offsets), data.take(offsets[:-1], mode="clip")
+    suspects = np.flatnonzero(((first == ord("0")) & (lengths > 2)) | (lengths > 19))
+    if not len(suspects) or _has(data, ".") or _has(data, ","):
         return False
     return pc.match_substring_regex(cells.take(suspects), r"^(0[\dxX]\w+|\d{20,})$").true_count > 0
 
 
-def _cast(cells: pa.Array, kind: pa.DataType) -> np.ndarray | None:
-    try:
-        cells[:64].cast(kind)  # A cast that fails costs a whole pass, so try a few cells first.
-        return cells.cast(kind).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
+def _has(data: np.ndarray, character: str) -> bool:
+    return bool((data == ord(character)).any())
+
+
+def _parse_quickly(cells: pa.Array, convention: str) -> Parsed | None:
+    """Read ungrouped numbers with either decimal mark by a single cast, if that is all there is."""
+    offsets, data = buffers(cells)
+    if not _has(data[:4096], ","):
+        plain = _parse_plain(cells)
+        return plain if plain and (plain.doubt is None or convention != ",") else None
+    if _has(data, "."):
         return None
+    pointed = from_buffers(offsets, data + (data == ord(",")).view(np.uint8) * (ord(".") - ord(",")))
+    plain = _parse_plain(pc.if_else(cells.is_valid(), pointed, None) if cells.null_count else pointed)
+    return (
+        Parsed("number", plain.values, shown=frozenset(","), convention=",")
+        if plain and plain.shown
+        else None
+    )
 
 
 def _parse_plain(cells: pa.Array) -> Parsed | None:
-    """The fast path, for numbers as programs write them."""
-    if (whole := _cast(cells, pa.int64())) is not None:
+    """Read numbers as programs write them."""
+    if (whole := try_cast(cells, pa.int64())) is not None:
         return Parsed("number", whole)
-    if (values := _cast(cells, pa.float64())) is None:
+    if (values := try_cast(cells, pa.float64())) is None:
         return None
     for part in (cells[:256], cells):
         two_way = pc.match_substring_regex(part, _TWO_WAY_POINT)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.tables.cells import Parsed, present, tidy_values
+from kernwright.tables.cells import Parsed, map_columns, present, tidy_values
 from kernwright.tables.dates import parse_clock, parse_dates
 from kernwright.tables.names import quote
 from kernwright.tables.numbers import has_codes, parse_numbers
@@ -61,11 +61,12 @@ def parse_columns(
     that reads two ways follows its own column, then the user's option, then the other columns, then
     the column's style in training. If none of them tells, it is refused.
     """
-    found = {}
-    for name, cells in texts.items():
-        parsed = _PARSERS[styles[name].kind](cells, "") if name in styles else _guess(cells)
-        if parsed is not None:
-            found[name] = parsed
+
+    def read(name: str) -> Parsed | None:
+        return _PARSERS[styles[name].kind](texts[name], "") if name in styles else _guess(texts[name])
+
+    results = map_columns(read, texts, rows=max(map(len, texts.values()), default=0))
+    found = {name: parsed for name, parsed in zip(texts, results, strict=True) if parsed is not None}
     shown = {convention for parsed in found.values() for convention in parsed.shown}
     for name, parsed in list(found.items()):
         cells, style = texts[name], styles.get(name)

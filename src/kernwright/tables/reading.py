@@ -98,7 +98,7 @@ def _read_format(data: bytes, sheet: str | int | None, separator: str | None) ->
     if data.startswith(PARQUET_MAGIC) and b"\0" in data[:200]:
         return read_parquet(data)
     text = decode(data)
-    return read_json(text) if JSON_START.match(text) else read_delimited(text, separator)
+    return read_json(text) if JSON_START.match(text) else read_delimited(text, data, separator)
 
 
 def _check_cell_lengths(page: Page) -> None:

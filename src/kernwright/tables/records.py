@@ -38,7 +38,7 @@ def read_parquet(data: bytes) -> Page:
 
 def read_json(text: str) -> Page:
     """Read a JSON object per row, one after another or in an array. Nested keys are joined by dots."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     names: dict[str, None] = {}
     for value in _values(text):
         for record in value if isinstance(value, list) else [value]:

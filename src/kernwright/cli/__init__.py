@@ -1,0 +1,8 @@
+"""The command line: a file per command, thin over the public API.
+
+Commands import pandas and PyTorch inside their functions, so that `--help` answers at once.
+"""
+
+from kernwright.cli.app import main
+
+__all__ = ["main"]

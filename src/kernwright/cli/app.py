@@ -1,0 +1,76 @@
+"""The list of commands, and what becomes of their errors."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from kernwright import __version__
+from kernwright.cli import demo, evaluate, fit, predict
+from kernwright.cli.terminal import complain, reporting
+from kernwright.errors import InputError
+
+# Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
+_UsageError: Any = typer.BadParameter.__base__
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(demo.demo)
+app.command()(fit.fit)
+app.command()(predict.predict)
+app.command()(evaluate.evaluate)
+
+
+@app.callback(invoke_without_command=True)
+def _kernwright(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Learned-kernel machines for tables: accurate without tuning, scored on rows they never saw."""
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"kernwright {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0, 2 for a user's mistake, 1 if the system fails, 130 for Ctrl-C."""
+    try:
+        with _orderly_termination(), reporting():
+            status = typer.main.get_command(app).main(arguments, "kernwright", standalone_mode=False)
+            sys.stdout.flush()
+    except _UsageError as error:
+        complain(f"{error.format_message()} See --help.")
+        return 2
+    except InputError as error:
+        complain(str(error))
+        return 2
+    except BrokenPipeError:
+        # The reader has had enough. Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        return 1
+    except MemoryError:
+        complain("Out of memory. Use fewer rows, or lower --max-memory.")
+        return 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    return status or 0
+
+
+@contextmanager
+def _orderly_termination() -> Iterator[None]:
+    """Unwind on SIGTERM as on Ctrl-C, so that half-written files are removed and workers stopped."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

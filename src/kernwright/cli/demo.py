@@ -1,0 +1,34 @@
+"""`kernwright demo`: the main job, on a table that scikit-learn ships."""
+
+from kernwright.cli.fit import train
+from kernwright.cli.summary import print_summary, summarize
+from kernwright.cli.terminal import collecting_warnings, number, print_table, say
+
+_SHOWN = 5
+
+
+def demo() -> None:
+    """Fit a model on a small built-in table, then predict rows that it never saw."""
+    from sklearn.datasets import load_diabetes
+    from sklearn.model_selection import train_test_split
+
+    from kernwright.cli.training import Training
+
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    X_train, X_new, y_train, y_new = train_test_split(
+        X, y.rename("progression"), test_size=0.2, random_state=0
+    )
+    say(f"Diabetes: how far the disease moves in a year, for {len(X)} patients. {len(X_new)} are set aside.")
+    with collecting_warnings():
+        model = train(Training(X_train, y_train, "regression"))
+    print_summary(summarize(model, len(X_train)))
+    predicted = model.predict(X_new)
+    rows = [
+        [row, f"{guess:.0f}", f"{truth:.0f}"]
+        for row, guess, truth in zip(X_new.index + 1, predicted, y_new, strict=True)
+    ]
+    header = ["patient", "predicted", "actual"]
+    print_table("Some of the patients set aside", header, rows[:_SHOWN], numeric=header)
+    say(f"On all {len(X_new)} the error (RMSE) is {number(float(((y_new - predicted) ** 2).mean() ** 0.5))}.")
+    say()
+    say("On your own table: kernwright fit TABLE --target COLUMN --out model.kw")

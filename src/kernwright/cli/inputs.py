@@ -1,0 +1,104 @@
+"""Reading a command's table: its columns by name, its target, and its rows for a fitted model."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernwright.cli.options import split_commas
+from kernwright.errors import InputError, KernwrightWarning
+from kernwright.tables import Schema
+from kernwright.tables.layout import Page
+from kernwright.tables.names import find_column, match_names, quote
+from kernwright.tables.parsing import Style
+from kernwright.tables.reading import read_page, type_page, type_page_like
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class InputTable:
+    """A table that has been found in its file but not yet typed, and the options that settle its typing."""
+
+    page: Page
+    decimal: str | None
+    dayfirst: bool | None
+
+    @classmethod
+    def read(
+        cls, source: str, sheet: str | None, separator: str | None, decimal: str | None, dayfirst: bool | None
+    ) -> "InputTable":
+        """Read a file with the four reading options."""
+        separator = _SEPARATOR_NAMES.get(separator or "", separator)
+        return cls(read_page(source, sheet=sheet, separator=separator), decimal, dayfirst)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.page.frame.columns)
+
+    def column(self, name: str | None, option: str) -> str | None:
+        """The table's own spelling of the column that an option names, if it was given."""
+        return None if name is None else self.names[find_column(name, self.names, option)]
+
+    def columns(self, values: Sequence[str] | None, option: str) -> list[str]:
+        """The same for a repeatable, comma-separated option."""
+        whole = [value for value in values or () if match_names([value], self.names)]
+        found = (self.names[find_column(name, self.names, option)] for name in split_commas(values, whole))
+        return list(dict.fromkeys(found))
+
+    def typed(
+        self, *, text: Collection[str] = (), optional: Collection[str] = (), numbers: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """Type the columns for fitting. `text` stay as written, and so do `optional` ones that are unclear."""
+        styles = dict.fromkeys(numbers, Style("number"))
+        frame = type_page(
+            self.page,
+            decimal=self.decimal,
+            dayfirst=self.dayfirst,
+            text=text,
+            styles=styles,
+            optional=optional,
+        )
+        self._refuse_infinity(frame, [name for name in self.names if name not in optional])
+        return frame
+
+    def typed_like(
+        self, schema: Schema, *, text: Collection[str] = (), numbers: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """Type the columns as a model read them in training."""
+        frame = type_page_like(
+            self.page, schema, decimal=self.decimal, dayfirst=self.dayfirst, text=text, numbers=numbers
+        )
+        self._refuse_infinity(frame, [*schema.styles_in(self.names), *numbers])
+        return frame
+
+    def with_target(self, frame: pd.DataFrame, targets: Sequence[str]) -> pd.DataFrame:
+        """Skip and count the rows without a target. The others keep their index."""
+        gaps = frame[list(targets)].isna().any(axis=1).to_numpy()
+        if gaps.all():
+            raise InputError(f"No row has a value for the target {' and '.join(map(quote, targets))}.")
+        if not gaps.any():
+            return frame
+        count, first = int(gaps.sum()), self.page.place(int(gaps.argmax()))
+        message = f"Skipped {count:,} {'row' if count == 1 else 'rows'} without a target, first on {first}."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        return frame[~gaps]
+
+    def require(self, column: pd.Series, good: pd.Series, what: str) -> pd.Series:
+        """Refuse a column, naming the line, unless every row is `good`."""
+        if not good.all():
+            row = int(column.index[~good.to_numpy()][0])
+            place, cell = self.page.place(row), self.page.frame[column.name].iloc[row]
+            found = "is empty" if pd.isna(cell) else f"has {quote(cell)}"
+            raise InputError(f"Column {quote(column.name)} needs {what} in every row, but {place} {found}.")
+        return column
+
+    def _refuse_infinity(self, frame: pd.DataFrame, names: Sequence[str]) -> None:
+        for name in names:
+            if frame[name].dtype.kind == "f" and (infinite := np.isinf(frame[name])).any():
+                raise InputError(
+                    f"Column {quote(name)} holds infinity on {self.page.place(int(infinite.idxmax()))}. "
+                    "Replace it with a finite number, or leave the cell empty."
+                )

@@ -1,0 +1,158 @@
+"""Printing. Results go to standard output; progress, warnings and errors go to standard error.
+
+Everything passes through `plain`, so a name from a user's file is never taken as markup or as a
+control code.
+"""
+
+import json
+import logging
+import math
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.status import Status
+from rich.table import Table
+from rich.text import Text
+
+from kernwright.errors import KernwrightWarning
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNLIMITED_WIDTH = 400
+
+
+def spell_controls(text: str) -> str:
+    """Spell out the characters that would move the cursor, restyle or reorder a terminal's text."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that Rich prints as it is, in characters that the terminal can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(spell_controls(str(text)).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    # A file or a pipe has no width, so nothing is folded to fit one.
+    return Console(file=stream, highlight=False, width=None if stream.isatty() else _UNLIMITED_WIDTH)
+
+
+def say(text: object = "", style: str = "") -> None:
+    """Print a line of the result."""
+    _console().print(plain(text, style), soft_wrap=True)
+
+
+def remark(text: str, style: str = "dim") -> None:
+    """Print a line of progress."""
+    _console(stderr=True).print(plain(text, style), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    """Print an error, on one line."""
+    remark("Error: " + re.sub(r"\s*\n\s*", " ", message), "bold red")
+
+
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: Iterable[str] = ()
+) -> None:
+    """Print a titled table, with the columns named in `numeric` aligned to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    right = set(numeric)
+    for name in header:
+        table.add_column(plain(name), justify="right" if name in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    say()
+    say(title, "bold")
+    _console().print(table)
+
+
+def number(value: Any, form: str = "") -> str:
+    """Show a number in a given format, or else to four significant digits. A missing one is blank."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if not isinstance(value, int | float):
+        return str(value)
+    return format(value, form or (",.0f" if 1000 <= abs(value) < 1e15 else ".4g"))
+
+
+def print_json(record: dict[str, Any]) -> None:
+    """Print strict JSON, with null for what is not a finite number."""
+    print(json.dumps(_strict(record), indent=2, allow_nan=False, default=str))
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class _Progress(logging.Handler):
+    status: Status | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.status is not None and record.levelno < logging.WARNING:
+            self.status.update(plain(record.getMessage()))
+        else:
+            remark(record.getMessage())
+
+
+_PROGRESS = _Progress()
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """On a terminal, show the progress of a long step on one line, beside a spinner."""
+    console = _console(stderr=True)
+    if not console.is_interactive:
+        yield
+        return
+    with console.status("Working", spinner="line") as status:
+        _PROGRESS.status = status
+        try:
+            yield
+        finally:
+            _PROGRESS.status = None
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the library's progress and warnings as lines on standard error."""
+    logger = logging.getLogger("kernwright")
+    level = logger.level
+    logger.addHandler(_PROGRESS)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: remark(f"Warning: {message}", "yellow")
+            yield
+    finally:
+        logger.removeHandler(_PROGRESS)
+        logger.setLevel(level)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Show each distinct warning once, and collect it for the JSON output."""
+    messages: list[str] = []
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def collect(message: Warning | str, *where: Any, **options: Any) -> None:
+            if str(message) not in messages:
+                messages.append(str(message))
+                show(message, *where, **options)
+
+        warnings.simplefilter("always", KernwrightWarning)
+        warnings.showwarning = collect
+        yield messages
