@@ -29,7 +29,8 @@ class Feature:
     levels
         0 for a number, else the count of categories.
     role
-        "value", "trend" (a date's or the time column's), "cycle" (a date's) or "text".
+        "value", "trend" (a date's or the time column's), "cycle" (a date's), "text", or "special"
+        (1 where a number column holds one of its special codes, and else 0).
     unit
         "days" for a date's trend.
     """
@@ -74,19 +75,31 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class NumberColumn(Column):
-    """A number, a boolean, a duration in seconds or a time of day in hours."""
+    """A number, a boolean, a duration in seconds or a time of day in hours.
+
+    A row that holds one of the `special` codes has no number, and a 1 in that code's indicator. A last
+    indicator marks the rows that are really missing.
+    """
 
     tag: ClassVar[str] = "number"
     role: str = "value"
+    special: tuple[float, ...] = ()
 
     def features(self) -> list[Feature]:
-        return [Feature(self.name, self.name, role=self.role)]
+        states = [*(f"is {code:.15g}" for code in self.special), "is missing"] if self.special else []
+        flags = [Feature(f"{self.name} ({state})", self.name, role="special") for state in states]
+        return [Feature(self.name, self.name, role=self.role), *flags]
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return [values]
+        if not self.special:
+            return [values]
+        flags = [values == code for code in self.special]
+        return [np.where(np.any(flags, axis=0), np.nan, values), *flags, np.isnan(values)]
 
     def decode(self, block: np.ndarray) -> Values:
         values = block[:, 0]
+        for position, code in enumerate(self.special, 1):
+            values = np.where(block[:, position] >= 0.5, code, values)
         if self.kind == "boolean":
             return pd.arrays.BooleanArray(values >= 0.5, np.isnan(values))
         if self.kind == "duration":

@@ -141,7 +141,9 @@ def _native(name: str, values: Values) -> Parsed | None:
     if dtype.kind == "c":
         raise InputError(f"Complex data not supported: column {quote(name)}.")
     if dtype.kind in "fiub":
-        plain = values if isinstance(values, np.ndarray) else values.to_numpy(np.float64, na_value=np.nan)
+        # A float32 keeps its type, or a special code such as -99.9 would no longer equal it.
+        wide = np.float32 if dtype == "Float32" else np.float64
+        plain = values if isinstance(values, np.ndarray) else values.to_numpy(wide, na_value=np.nan)
         return Parsed("boolean" if dtype.kind == "b" else "number", plain)
     if dtype.kind == "M":
         index = pd.DatetimeIndex(values)

@@ -60,6 +60,14 @@ def infer_values(name: str, values: Values, parsed: Parsed, style: Style, *, is_
     return NumberColumn(name=name, kind=parsed.kind, note=note, style=style, role=role)
 
 
+def infer_special(name: str, parsed: Parsed, style: Style, codes: tuple[float, ...]) -> Column:
+    """Fit a column of numbers in which the `codes` stand for something else."""
+    counts = ", ".join(f"{code:.15g} in {(parsed.values == code).sum():,}" for code in codes)
+    missing = np.isnan(parsed.values).sum()
+    note = _join(f"special codes: {counts} rows", f"{missing:,} missing" if missing else "")
+    return NumberColumn(name=name, kind="number", note=note, style=style, special=codes)
+
+
 def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
     """Fit a column of labels or text. If `categorical`, the user has said that it is a category."""
     levels, merged = count_levels(name, values)

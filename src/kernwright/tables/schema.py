@@ -1,22 +1,31 @@
 """The fitted record of a table's columns: the one way from a user's table to numbers, and back."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernwright.errors import InputError
-from kernwright.tables.columns import Column, Feature, column_from_json, days_since_1970
+from kernwright.tables.columns import (
+    CategoryColumn,
+    Column,
+    Feature,
+    NumberColumn,
+    column_from_json,
+    days_since_1970,
+)
 from kernwright.tables.frames import Frame, Values, as_frame, read_values
-from kernwright.tables.inference import infer_values, infer_words
-from kernwright.tables.names import find_column, listing, match_names, name_order, nearest, quote
+from kernwright.tables.inference import infer_special, infer_values, infer_words
+from kernwright.tables.names import listing, match_names, name_order, nearest, quote
+from kernwright.tables.options import Selection, by_column, select, select_one, special_codes
 from kernwright.tables.parsing import Context, Style
 
-Selection = str | int | Iterable[str | int] | None
 _BLOCK_CELLS = 2**17  # Rows are filled a megabyte at a time, so that the strided writes stay in cache.
 
 
@@ -39,7 +48,14 @@ class Schema:
 
     @classmethod
     def infer(
-        cls, X: Any, *, categorical: Selection = None, ignore: Selection = None, time: str | int | None = None
+        cls,
+        X: Any,
+        *,
+        categorical: Selection = None,
+        ignore: Selection = None,
+        time: str | int | None = None,
+        special_values: Mapping[Any, Any] | None = None,
+        exposure: str | int | None = None,
     ) -> "Schema":
         """Learn the columns of a frame, an array or a list of rows. Options take names or positions."""
         frame = as_frame(X)
@@ -48,12 +64,18 @@ class Schema:
             raise InputError(
                 f"Found array with 0 sample(s) (shape={shape}) while a minimum of 1 is required."
             )
-        categories, ignored = _select(frame, categorical, "categorical"), _select(frame, ignore, "ignore")
-        time_name = next(iter(_select(frame, time, "time")), None)
+        names = frame.names
+        categories, ignored = select(names, categorical, "categorical"), select(names, ignore, "ignore")
+        time_name, exposure_name = select_one(names, time, "time"), select_one(names, exposure, "exposure")
+        special = special_codes(names, special_values)
+        roles = {"time": [time_name], "exposure": [exposure_name], "special_values": list(special)}
+        _check_roles({**roles, "categorical": categories, "ignore": ignored})
+        numbers = [name for name in names if name in special or name == exposure_name]
         cells = dict(zip(frame.names, frame.columns(), strict=True))
         as_given = categories | ignored | {name for name in cells if isinstance(cells[name], pd.Categorical)}
-        candidates = {name: cells[name] for name in cells if name not in as_given or name == time_name}
-        parsed = read_values(candidates, {}, Context())
+        as_given -= {time_name, *numbers}
+        candidates = {name: cells[name] for name in cells if name not in as_given}
+        parsed = read_values(candidates, dict.fromkeys(numbers, Style("number")), Context())
         if time_name is not None and time_name not in parsed:
             raise InputError(f"The time column {quote(time_name)} must hold dates or numbers.")
         written = json.loads(frame.styles)
@@ -63,13 +85,15 @@ class Schema:
             if found := parsed.get(name):
                 unit, convention = written.get(name, (found.unit, found.convention))
                 style = Style(found.kind, found.unit or unit, convention)
-            if name in ignored:
+            if name == exposure_name:
+                column = Column(name=name, kind="exposure", note="multiplies the prediction", style=style)
+            elif name in ignored:
                 column = Column(name=name, kind="ignored", note="left out, as asked", style=style)
-            elif found and style and name not in categories:
+            elif found and style and name in special:
+                column = infer_special(name, found, style, special[name])
+            elif found and style:
                 _refuse_infinity(name, found.values)
                 column = infer_values(name, values, found, style, is_time=name == time_name)
-            elif name == time_name:
-                raise InputError(f"The column {quote(name)} cannot be both the time and a category.")
             else:
                 column = infer_words(name, values, categorical=name in categories)
             columns.append(column)
@@ -91,10 +115,40 @@ class Schema:
         """The encoded columns, sorted by the name of the column that they came from."""
         return tuple(feature for column in self._used for feature in column.features())
 
+    @cached_property
+    def exposure_column(self) -> str | None:
+        """The name of the column that `exposure` reads, if there is one."""
+        return next((column.name for column in self.fitted if column.kind == "exposure"), None)
+
+    def directions(self, monotone: Mapping[Any, Any] | None) -> tuple[int, ...]:
+        """For each feature, 1 if predictions may only rise with it, -1 if only fall, and else 0.
+
+        Only a column's number is held, never its special codes.
+        """
+        signs = {}
+        for name, sign in by_column(self.columns, monotone, "monotone", "{'age': 1, 'debt': -1}").items():
+            if not isinstance(sign, Real) or sign not in (-1, 0, 1):
+                raise InputError(
+                    f"monotone takes 1 (rising), -1 (falling) or 0, but {quote(name)} has {quote(sign)}."
+                )
+            column = self._column(name)
+            ranked = isinstance(column, CategoryColumn) and column.ordered
+            # A prediction is flat in a column that never varied, which is monotone both ways.
+            if sign and not (
+                ranked or isinstance(column, NumberColumn) or column.kind in ("constant", "empty")
+            ):
+                raise InputError(
+                    f"monotone needs a column of numbers, but {quote(name)} is not used as one "
+                    f"({column.kind}: {column.note})."
+                )
+            signs[name] = int(float(sign))
+        return tuple(0 if it.role == "special" else signs.get(it.column, 0) for it in self.features)
+
     def styles_in(self, names: Sequence[str]) -> dict[str, Style | None]:
         """Those of a new table's columns that are used, each with its style, or None for labels and text."""
-        positions = self._locate(self._used, names, named=True)
-        return {names[positions[column.name]]: column.style for column in self._used}
+        needed = [column for column in self.fitted if column.features() or column.kind == "exposure"]
+        positions = self._locate(needed, names, named=True)
+        return {names[positions[column.name]]: column.style for column in needed}
 
     def encode(self, X: Any) -> np.ndarray:
         """Turn a table into float64 features, (n, len(features)).
@@ -137,7 +191,7 @@ class Schema:
         """The time column as floats that order the rows (days, for dates), or None without one."""
         if self.time is None:
             return None
-        values = self._read(as_frame(X), [self.fitted[self.columns.index(self.time)]])[self.time]
+        values = self._read(as_frame(X), [self._column(self.time)])[self.time]
         times = days_since_1970(values) if values.dtype.kind == "M" else values.astype(np.float64)
         if len(gaps := np.flatnonzero(~np.isfinite(times))):
             raise InputError(
@@ -145,6 +199,20 @@ class Schema:
                 f"{gaps[0] + 1:,}, so they cannot be put in order. Fill them in or remove them."
             )
         return times
+
+    def exposure(self, X: Any) -> np.ndarray | None:
+        """The exposure column as positive floats, (n,), or None without one."""
+        if (name := self.exposure_column) is None:
+            return None
+        values = self._read(as_frame(X), [self._column(name)])[name].astype(np.float64)
+        if len(bad := np.flatnonzero(~(np.isfinite(values) & (values > 0)))):
+            held = "no value" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
+            others = f", and {len(bad) - 1:,} more rows are wrong too" if len(bad) > 1 else ""
+            raise InputError(
+                f"The exposure column {quote(name)} must be finite and above 0, but row {bad[0] + 1:,} has "
+                f"{held}{others}. Correct or remove such rows."
+            )
+        return values
 
     def to_json(self) -> dict[str, Any]:
         """The schema as strict JSON."""
@@ -166,6 +234,9 @@ class Schema:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The stored description of the columns is damaged: {error}") from error
         return schema
+
+    def _column(self, name: str) -> Column:
+        return self.fitted[self.columns.index(name)]
 
     def _locate(self, wanted: Sequence[Column], names: Sequence[str], *, named: bool) -> dict[str, int]:
         # A model fitted on an array calls its columns x0, x1…, and a frame may use those names.
@@ -194,26 +265,12 @@ class Schema:
         return cells | {name: found.values for name, found in parsed.items()}
 
 
-def _select(frame: Frame, selection: Selection, purpose: str) -> set[str]:
-    """The names that an option picks. A whole number is a column's name if one has it, else a position."""
-    if selection is None:
-        return set()
-    items = (
-        list(selection) if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]
-    )
-    picked = set()
-    for item in items:
-        if isinstance(item, bool | np.bool_):
-            raise InputError(f"{purpose} takes column names or positions, not a mask of booleans.")
-        if isinstance(item, int | np.integer) and str(item) not in frame.names:
-            if not -len(frame.names) <= item < len(frame.names):
-                raise InputError(
-                    f"{purpose} names position {item}, but there are {len(frame.names)} columns."
-                )
-            picked.add(frame.names[item])
-        else:
-            picked.add(frame.names[find_column(str(item), frame.names, purpose)])
-    return picked
+def _check_roles(roles: dict[str, Collection[str | None]]) -> None:
+    """Refuse a column that is asked to be two things. Any may also be left out of the features."""
+    for (first, some), (second, others) in combinations(roles.items(), 2):
+        both = sorted(name for name in some if name is not None and name in others)
+        if both and second != "ignore":
+            raise InputError(f"The column {quote(both[0])} cannot be in both {first} and {second}.")
 
 
 def _refuse_infinity(name: str, values: np.ndarray) -> None:
