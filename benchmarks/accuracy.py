@@ -1,0 +1,99 @@
+"""The default model on the 39-table suite, against CatBoost and tuned LightGBM.
+
+    python benchmarks/accuracy.py --data FOLDER                    # the peers' errors from baselines.json
+    python benchmarks/accuracy.py --data FOLDER --permutation 1    # other rows; CatBoost is rerun and timed
+    python benchmarks/accuracy.py --data FOLDER --noise            # targets of pure noise
+
+Times are wall time from the frame to the predictions, for both sides on the same threads.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import peers
+import protocol
+import torch
+from protocol import Split
+
+NOISE_EVERY = 5  # Every fifth table of the suite lends its columns to a shuffled target.
+
+
+def ours(table: Split, keep_at: Path | None = None) -> dict[str, float]:
+    """The default model's test error, what its ledger expected, and its cost."""
+    model = table.estimator()
+    with protocol.measured() as cost:
+        predicted = table.predict(model.fit(table.X, table.y))
+    if keep_at:
+        model.save(keep_at)
+    ledger = model.ledger_
+    expected = {"expected": ledger.loc["fused", "error"], "best_query": ledger["query"].max()}
+    return {"error": table.error(predicted), **expected, **cost}
+
+
+def noise(table: Split) -> dict[str, float]:
+    """With every target shuffled: the best query score, and the test error over a constant prediction's."""
+    rng = np.random.default_rng(0)
+    table = replace(table, y=rng.permutation(table.y), y_test=rng.permutation(table.y_test))
+    constant = table.y.mean() if table.task == "regression" else np.bincount(table.y) / len(table.y)
+    figures = ours(table)
+    trivial = table.error(np.broadcast_to(constant, (len(table.y_test), *np.shape(constant))))
+    return {"best_query": figures["best_query"], "ratio": figures["error"] / trivial}
+
+
+def compare(folder: Path, name: str, permutation: int, rerun: list[str]) -> dict[str, float]:
+    """One table's line of figures."""
+    table, threads = protocol.split(folder, name, permutation), torch.get_num_threads()
+    once = partial(protocol.once, f"accuracy-{permutation}")
+    line = once(name, partial(ours, table, protocol.model_path(name, permutation)))
+    errors = protocol.baselines(folder)[name] if permutation == 0 else {}
+    if "catboost" in rerun:
+        peer = once(f"{name} catboost", partial(peers.catboost, table, threads))
+        errors["catboost"], line["time ÷ CatBoost"] = peer["error"], line["seconds"] / peer["seconds"]
+    if "lightgbm" in rerun:
+        search = partial(peers.apart, peers.lightgbm, table, peers.random_settings(20), threads)
+        errors["lightgbm_tuned"] = once(f"{name} lightgbm", search)["error"]
+    for key, label in (("catboost", "÷ CatBoost"), ("lightgbm_tuned", "÷ tuned LightGBM")):
+        if key in errors:
+            line[label] = line["error"] / errors[key]
+    line["ledger ÷ test"] = line.pop("expected") / line["error"]
+    return line
+
+
+def summarize(lines: pd.DataFrame) -> None:
+    print(lines.drop(columns="best_query").to_string(float_format="{:.4g}".format))
+    for label in lines.columns.intersection(["÷ CatBoost", "÷ tuned LightGBM"]):
+        ratios = lines[label]
+        print(
+            f"Error {label}: median {ratios.median():.3f}, {(ratios < 1).sum()} wins of {len(ratios)}, "
+            f"worst {ratios.max():.3f} ({ratios.idxmax()})"
+        )
+    if "time ÷ CatBoost" in lines:
+        print(f"Time ÷ CatBoost, geometric mean: {np.exp(np.log(lines['time ÷ CatBoost']).mean()):.2f}")
+    print(f"The ledger's error ÷ the test error, median: {lines['ledger ÷ test'].median():.3f}")
+    print(f"Peak memory: {lines['peak_gb'].max():.2f} GB; threads: {torch.get_num_threads()}")
+
+
+def main() -> None:
+    parser = protocol.parser(__doc__)
+    parser.add_argument("--permutation", type=int, default=0)
+    parser.add_argument("--rerun", nargs="+", choices=["catboost", "lightgbm"], help="peers to run now")
+    parser.add_argument("--noise", action="store_true")
+    given = parser.parse_args()
+    suite = list(protocol.baselines(given.data))
+    if given.noise:
+        lines = {
+            name: protocol.once("noise", name, partial(noise, protocol.split(given.data, name)))
+            for name in given.tables or suite[::NOISE_EVERY]
+        }
+        print(pd.DataFrame(lines).T.to_string(float_format="{:.4f}".format))
+        return
+    rerun = given.rerun or (["catboost"] if given.permutation else [])
+    lines = {name: compare(given.data, name, given.permutation, rerun) for name in given.tables or suite}
+    summarize(pd.DataFrame(lines).T)
+
+
+if __name__ == "__main__":
+    main()
