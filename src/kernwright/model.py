@@ -1,7 +1,7 @@
 """The fitted model as a plain record: all that prediction, evidence and saving work from."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,13 @@ class Training:
     positions: Tensor  # (n,) in the table that was given to `fit`
     labels: np.ndarray  # (n,) that table's index
     held_out: HeldOut
+    table_rows: int = 0  # Of that table, with the rows that were skipped; 0 if unknown.
+    n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
+
+    @cached_property
+    def solved(self) -> Data:
+        """The rows that the machines were solved on."""
+        return self.data.take(slice(self.n_solved)) if self.n_solved else self.data
 
 
 @record("model")
@@ -51,6 +58,8 @@ class Model:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
+    # What the evidence package cannot derive from `training`: there is none, or other rows calibrated the model.
+    summaries: dict[str, Any] = field(default_factory=dict)
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
