@@ -3,14 +3,20 @@
 from kernwright.solvers.base import Solution, Solver
 from kernwright.solvers.boosting import Boosting
 from kernwright.solvers.cells import Cells
+from kernwright.solvers.centers import Centers
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.nystrom import Nystrom
+from kernwright.solvers.random_features import RandomFeatures
 
 __all__ = [
     "Boosting",
     "Cells",
+    "Centers",
     "Cholesky",
     "ConjugateGradient",
+    "Nystrom",
+    "RandomFeatures",
     "Solution",
     "Solver",
 ]

@@ -1,0 +1,133 @@
+"""A few centers, moved freely by descent."""
+
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.losses import loss_for
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.descent import RATES, Descent, Objective
+
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = (
+    2500,
+    15,
+    600,
+)  # Without `max_epochs`: these steps, within these epochs.
+_LARGE_BATCHES_FROM = 20_000
+
+
+class Centers(Solver, name="centers"):
+    """f(x) = c + Σ_u a_u k(x, w_u), with m centers w that Adam moves along with a and c.
+
+    It descends on the task's own loss, and uses no `alpha`. A tenth of its rows (a fifth of a small table)
+    choose the rate and the stopping epoch, and join the others for a last, short stage. Parameters of the
+    kernel that are learned go on moving. O(n m) time an epoch.
+
+    Parameters
+    ----------
+    n_centers : int
+        m.
+    learning_rate : float, optional
+        Left out, the best of 0.01, 0.03 and 0.1. A rate that blows up is lowered.
+    max_epochs : int, optional
+        Left out, 2,500 steps' worth, but from 15 to 600.
+    batch_size : int, optional
+        Left out, 256, or 512 from 20,000 rows.
+    """
+
+    penalized = False
+    nests = True
+
+    def __init__(
+        self,
+        n_centers: int = 256,
+        *,
+        learning_rate: float | None = None,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        self.n_centers = n_centers
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_count("n_centers")
+        if self.learning_rate is not None:
+            self.require_positive("learning_rate")
+        for name in ("max_epochs", "batch_size"):
+            if getattr(self, name) is not None:
+                self.require_count(name)
+        if kernel.grows_trees or not kernel.spatial:
+            raise InputError(
+                f"The centers solver needs gradients in the rows, which the {kernel.name} kernel lacks. "
+                "Use solver='nystrom' for it, or compress the fitted model."
+            )
+
+    def memory(self, shape: Shape) -> int:
+        m, batch = min(self.n_centers, shape.rows), self._batch(shape.rows)
+        states = 24 * m * (shape.width + shape.targets)  # Of three rates, with their averages and moments.
+        start = 4 * min(shape.rows, max(2048, 32 * m)) * shape.width + 2048 * m + 3 * shape.width**2
+        return shape.embedded_bytes() + 8 * (states + start + 8 * batch * (m + 12 * shape.width))
+
+    def _batch(self, n: int) -> int:
+        return min(n, self.batch_size or (512 if n >= _LARGE_BATCHES_FROM else 256))
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self.minimize(kernel, data, *_task(data, len(data)))[0]
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        support, whole = self.minimize(kernel, data, *_task(data, n_support), sizes=(n_support, len(data)))
+        return support, whole
+
+    def minimize(
+        self,
+        kernel: Kernel,
+        data: Data,
+        objective: Objective,
+        baseline: Tensor,
+        unit: Tensor,
+        *,
+        sizes: tuple[int, ...] = (),
+    ) -> list[Solution]:
+        """Descend on any `objective`, with raw predictions around `baseline` of size `unit`, both (t,).
+
+        There is a solution on each leading run of rows in `sizes`, by default one on all. They share the
+        search, which sees the first run alone.
+        """
+        sizes = sizes or (len(data),)
+        descent = Descent(
+            kernel,
+            data,
+            objective,
+            baseline,
+            unit,
+            n_centers=self.n_centers,
+            batch_size=self._batch(sizes[0]),
+            n_seen=sizes[0],
+        )
+        epoch = descent.steps_per_epoch(len(descent.kept))
+        epochs = self.max_epochs or min(max(_FEWEST_EPOCHS, _STEPS // epoch), _MOST_EPOCHS)
+        found = descent.search(RATES if self.learning_rate is None else (self.learning_rate,), epochs * epoch)
+        best = -(-found.steps // epoch)
+        status = f"rate {found.rate:.2g}, " + (
+            f"still improving after {epochs} epochs" if found.exhausted else f"best at epoch {best}"
+        )
+        residual = found.loss / (descent.loss(descent.start, descent.held) or 1.0)
+        banks = (descent.bank(descent.settle(found, size), size) for size in sizes)
+        return [Solution(bank, status, residual, best, linked=True) for bank in banks]
+
+
+def _task(data: Data, n_seen: int) -> tuple[Objective, Tensor, Tensor]:
+    """The table's own loss, and the origin and size of its raw predictions, from the first `n_seen` rows."""
+    seen = data.take(slice(n_seen))
+    loss, weight = loss_for(seen), data.weights() / seen.weights().mean()
+
+    def objective(raw: Tensor, rows: Tensor) -> Tensor:
+        return weight[rows] @ loss.pointwise(raw, data.y[rows]) / len(rows)
+
+    unit = seen.spread() if data.labels is None else data.y.new_full(data.y.shape[1:], 3.0)
+    return objective, loss.baseline(seen), unit

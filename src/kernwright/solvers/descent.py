@@ -1,0 +1,235 @@
+"""Moving a bank of centers by Adam on minibatches, for any differentiable loss."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.data import Data
+from kernwright.runtime.adam import Adam
+from kernwright.runtime.threads import checkpoint
+from kernwright.solvers.bank import Bank, locate
+from kernwright.solvers.kmeans import kmeans
+
+#: The mean loss of raw predictions (b, t), in float64, for the rows at some positions (b,).
+Objective = Callable[[Tensor, Tensor], Tensor]
+
+RATES = (0.01, 0.03, 0.1)
+MOST_VALIDATION_ROWS = 10_000
+_RACE = 0.05  # The share of the steps for which every rate is tried.
+_SETTLING = 0.25  # The last stage's length, as a share of the steps that led to the best epoch.
+_PATIENCE = 10  # Checks without a better validation loss, at least, before stopping.
+_LOWEST_RATE = 1e-5
+
+
+def weighted_sum(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> Tensor:
+    """K(z, centers) @ coef, by the kernel's own `weighted_sum` if it has one."""
+    own = getattr(kernel, "weighted_sum", None)
+    return own(z, centers, coef) if own else kernel(z, centers).to(coef.dtype) @ coef
+
+
+@dataclass
+class State:
+    """What descent moves. Each part is held in a unit that makes one learning rate suit them all."""
+
+    kernel: Kernel
+    centers: Tensor  # (m, e) in units of `stride`
+    coef: Tensor  # (m, t) in units of `gain`
+    intercept: Tensor  # (t,)
+    stride: Tensor  # (e,)
+    gain: Tensor  # (m, 1)
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return (
+            weighted_sum(self.kernel, z, self.centers * self.stride, self.coef * self.gain) + self.intercept
+        )
+
+    def moving(self) -> list[Tensor]:
+        """The bank's parameters, then those of the kernel that are learned."""
+        learned = [p for p in self.kernel.parameters() if p.requires_grad]
+        return [self.centers, self.coef, self.intercept, *learned]
+
+    def copy(self) -> "State":
+        """A state that shares nothing that moves."""
+        centers, coef, intercept, *learned = self.moving()
+        kernel = copy.deepcopy(self.kernel) if learned else self.kernel
+        parts = (part.detach().clone().requires_grad_() for part in (centers, coef, intercept))
+        return replace(self, kernel=kernel, **dict(zip(("centers", "coef", "intercept"), parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where descent stopped."""
+
+    state: State
+    loss: float  # On the validation rows, before the last stage took them in.
+    rate: float
+    steps: int
+    exhausted: bool = False  # Whether the steps ran out while that loss was still falling.
+
+
+class Descent:
+    """The problem of fitting raw = baseline + unit × bank(x) to `data`, judged by `objective`.
+
+    Only `data`'s first `n_seen` rows (all, by default) shape the start and `search`. Its targets serve
+    only to balance the validation rows, so the outputs may have any meaning: `baseline` and `unit`, both
+    (t,), give their origin and typical size. The kernel's learned parameters go on moving, in a copy.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        data: Data,
+        objective: Objective,
+        baseline: Tensor,
+        unit: Tensor,
+        *,
+        n_centers: int,
+        batch_size: int,
+        n_seen: int | None = None,
+    ) -> None:
+        self.data, self.objective, self.baseline, self.unit = data, objective, baseline, unit
+        self.batch_size, self.generator = batch_size, data.generator()
+        seen = data.take(slice(n_seen))
+        part = seen.parts(max(5 if len(seen) < 2000 else 10, len(seen) // MOST_VALIDATION_ROWS))
+        held = (part == part.max()) & (part != part.min())
+        self.kept = (~held).nonzero()[:, 0]
+        self.held = held.nonzero()[:, 0] if held.any() else self.kept
+        self.start = self._start(kernel, n_centers)
+        self.dtype = self.start.centers.dtype
+        self.embedded = None if self.start.moving()[3:] else kernel.embed_all(data.x, self.dtype)
+
+    @torch.no_grad()
+    def _start(self, kernel: Kernel, n_centers: int) -> State:
+        """Centers from k-means, and small random coefficients."""
+        order = self.kept[torch.randperm(len(self.kept), generator=self.generator)]
+        z = kernel.embed_all(self.data.x[order[: max(2048, 32 * n_centers)]])
+        spread = z.std(0, correction=0)
+        stride = torch.where(spread > 0, spread, spread.mean()).clamp(min=1e-12)
+        centers = kmeans(z, n_centers, self.generator, rounds=8)
+        # Repeated rows can leave k-means short of centroids. The jitter parts the copies, and keeps any
+        # center from being a training row.
+        centers = centers[torch.arange(min(n_centers, len(z))) % len(centers)]
+        centers += 0.05 * stride * torch.randn(centers.shape, generator=self.generator, dtype=z.dtype)
+        # A center among outliers can have Yat values thousands of times the others', and would blow up.
+        sizes = kernel.block(z[:1024], centers).square().mean(0).sqrt()
+        if not sizes.isfinite().all():
+            raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
+        gain = 1 / sizes.clamp(min=float(sizes.median()) or 1.0)[:, None] / len(centers) ** 0.5
+        coef = 0.01 * torch.randn(len(centers), len(self.unit), generator=self.generator, dtype=z.dtype)
+        dtype = torch.float32 if _single_suffices(kernel, z[:256], centers, coef * gain) else torch.float64
+        parts = (centers / stride, torch.zeros_like(coef), torch.zeros_like(self.unit), stride, gain)
+        return State(kernel, *(part.to(dtype) for part in parts)).copy()
+
+    def _raw(self, state: State, rows: Tensor) -> Tensor:
+        if self.embedded is None:
+            z = state.kernel.embed(self.data.x.index_select(0, rows)).to(self.dtype)
+        else:
+            z = self.embedded.index_select(0, rows)
+        return torch.addcmul(self.baseline, state(z), self.unit)
+
+    @torch.no_grad()
+    def loss(self, state: State, rows: Tensor) -> float:
+        """The objective on some rows; infinite if it is not a number."""
+        raw = torch.cat([self._raw(state, rows[part]) for part in spans(len(rows), self.batch_size)])
+        loss = float(self.objective(raw, rows))
+        return loss if math.isfinite(loss) else math.inf
+
+    def batches(self, rows: Tensor) -> Iterator[Tensor]:
+        """Minibatches of `rows` without end, shuffled anew in each epoch."""
+        while True:
+            shuffled = rows[torch.randperm(len(rows), generator=self.generator)]
+            yield from shuffled.tensor_split(self.steps_per_epoch(len(rows)))
+
+    def steps_per_epoch(self, n: int) -> int:
+        """The number of minibatches that `n` rows make."""
+        return -(-n // self.batch_size)
+
+    def step(self, state: State, optimizer: Adam, rows: Tensor, rate: float) -> None:
+        """One update of `state`, on one minibatch."""
+        checkpoint()
+        with torch.enable_grad():
+            self.objective(self._raw(state, rows), rows).backward()
+        optimizer.step(rate)
+
+    def search(self, rates: tuple[float, ...], steps: int) -> Outcome:
+        """Race the `rates`, then follow the best for up to `steps` steps, while validation improves."""
+        runs = [_Run(self, rate, steps) for rate in rates]
+        for run in runs[: len(runs) * (len(runs) > 1)]:
+            run.advance(max(1, round(_RACE * steps)))
+        run = min(runs, key=lambda run: run.best.loss)
+        run.advance(steps)
+        return replace(run.best, exhausted=run.best.steps >= 0.9 * steps)
+
+    def settle(self, found: Outcome, n_rows: int) -> State:
+        """A last stage on the first `n_rows` rows, validation rows too, in which the rate falls to 0."""
+        rows, state = torch.arange(n_rows), found.state.copy()
+        steps = max(self.steps_per_epoch(n_rows), round(_SETTLING * found.steps))
+        optimizer = Adam(state.moving())
+        for step, batch in zip(range(steps), self.batches(rows), strict=False):
+            self.step(state, optimizer, batch, found.rate * min((step + 1) / 20, 1 - step / steps))
+        probe = rows[torch.randperm(n_rows, generator=self.generator)[:MOST_VALIDATION_ROWS]]
+        return state if self.loss(state, probe) <= self.loss(found.state, probe) else found.state
+
+    def bank(self, state: State, n_rows: int) -> Bank:
+        """The expansion that `state` stands for, its centers located among the first `n_rows` rows."""
+        centers = (state.centers * state.stride).detach().double()
+        coef, intercept = ((part.detach() * self.unit) for part in (state.coef * state.gain, state.intercept))
+        places = locate(state.kernel, centers, self.data.take(slice(n_rows)))
+        return Bank(self.baseline + intercept, state.kernel, centers, coef, free=True, places=places)
+
+
+class _Run:
+    """Descent at one rate. A running average of the parameters is what gets validated, and kept if best.
+
+    When the loss blows up, the run goes back to its best state with a lower rate, so none can diverge.
+    """
+
+    def __init__(self, descent: Descent, rate: float, limit: int) -> None:
+        self.descent, self.rate, self.steps = descent, rate, 0
+        self.period = min(max(10, descent.steps_per_epoch(len(descent.kept))), 250, limit)
+        self.batches = descent.batches(descent.kept)
+        self.first_loss = descent.loss(descent.start, descent.held)
+        self.best = Outcome(descent.start, self.first_loss, rate, 0)
+        self._restart()
+
+    def _restart(self) -> None:
+        self.state, self.average = self.best.state.copy(), self.best.state.copy()
+        self.optimizer = Adam(self.state.moving())
+
+    def advance(self, until: int) -> None:
+        while self.steps < until and not self._stalled():
+            self._train(min(self.period, until - self.steps))
+            loss = self.descent.loss(self.average, self.descent.held)
+            if loss < self.best.loss:
+                self.best = Outcome(self.average.copy(), loss, self.rate, self.steps)
+            elif not loss <= self.first_loss + abs(self.first_loss):
+                self.rate /= 3
+                self._restart()
+
+    def _stalled(self) -> bool:
+        waited = self.steps - self.best.steps
+        return waited >= max(_PATIENCE * self.period, self.best.steps // 2) or self.rate < _LOWEST_RATE
+
+    def _train(self, count: int) -> None:
+        pairs = [(a.data, b.data) for a, b in zip(self.average.moving(), self.state.moving(), strict=True)]
+        for _ in range(count):
+            warmth = min(1, (self.optimizer.steps + 1) / 20)
+            self.descent.step(self.state, self.optimizer, next(self.batches), self.rate * warmth)
+            for average, current in pairs:
+                average.lerp_(current, max(0.01, 10 / (9 + self.optimizer.steps)))
+        self.steps += count
+
+
+def _single_suffices(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> bool:
+    """Whether the kernel takes float32, and these rows are small enough for it to hold the answer."""
+    if not (kernel.single_precision or hasattr(kernel, "weighted_sum")):
+        return False
+    exact = weighted_sum(kernel, z, centers, coef)
+    rough = weighted_sum(kernel, z.float(), centers.float(), coef.float())
+    return bool((rough - exact).norm() <= 1e-3 * exact.norm())

@@ -1,0 +1,62 @@
+"""The best expansion on a random sample of the rows."""
+
+import torch
+
+from kernwright.expansion import KernelExpansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.streaming import stream_ridge, streaming_bytes, whitener
+
+
+class Nystrom(Solver, name="nystrom"):
+    """Minimizes the exact solve's objective over expansions on m random rows, the landmarks.
+
+    It serves any kernel, and streams the rows: O(n m²) time, O(m²) memory.
+
+    Parameters
+    ----------
+    n_centers : int
+        m. With as many as there are rows, the answer is that of `Cholesky`.
+    """
+
+    nests = True
+
+    def __init__(self, n_centers: int = 1024) -> None:
+        self.n_centers = n_centers
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_count("n_centers")
+
+    def memory(self, shape: Shape) -> int:
+        return streaming_bytes(shape, min(shape.rows, self.n_centers))
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self._solve(kernel, data, alpha, (len(data),))[0]
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        if n_support < 2 * self.n_centers:  # The later rows would be missed as landmarks.
+            return super().solve_nested(kernel, data, alpha, n_support)
+        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
+        return support, whole
+
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+        rows = torch.randperm(sizes[0], generator=data.generator())[: self.n_centers].sort().values
+        centers = data.x[rows]
+        landmarks = kernel.embed_all(centers)
+        # Whitening each block, before its product with itself, keeps the condition number from being squared.
+        basis = whitener(kernel, landmarks)
+        readouts = stream_ridge(
+            lambda x: kernel.block(kernel.embed_all(x), landmarks) @ basis, basis.shape[1], data, alpha, sizes
+        )
+        return [
+            Solution(
+                KernelExpansion(found.intercept, kernel, centers, basis @ found.coef, rows),
+                status=f"{len(rows):,} landmarks of rank {basis.shape[1]:,}",
+                residual=found.residual,
+                iterations=1,
+            )
+            for found in readouts
+        ]

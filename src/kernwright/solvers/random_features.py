@@ -1,0 +1,79 @@
+"""Ridge regression on random features of the kernel."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.expansion import Expansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.kernels.waves import Waves, draw_waves, has_waves
+from kernwright.runtime.records import record
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.streaming import stream_ridge, streaming_bytes
+
+
+@record("feature_expansion")
+@dataclass(frozen=True, eq=False)
+class FeatureExpansion(Expansion):
+    """One term per random feature. It has no centers."""
+
+    kernel: Kernel
+    waves: Waves
+    coef: Tensor  # (m, t)
+
+    def _sum(self, x: Tensor) -> Tensor:
+        return self.waves(self.kernel.embed_all(x)) @ self.coef
+
+
+class RandomFeatures(Solver, name="random_features"):
+    """Replaces the kernel by the product of m random features, which equals it on average.
+
+    It serves the radial kernels, of any exponent, and Yat, and streams the rows: O(n m²) time, O(m²) memory.
+
+    Parameters
+    ----------
+    n_features : int
+        m.
+    """
+
+    nests = True
+
+    def __init__(self, n_features: int = 1024) -> None:
+        self.n_features = n_features
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_count("n_features")
+        if not has_waves(kernel):
+            raise InputError(
+                f"The random_features solver needs a radial kernel or Yat, and the {kernel.name} kernel is "
+                "neither. Use solver='nystrom' for it."
+            )
+
+    def memory(self, shape: Shape) -> int:
+        return streaming_bytes(shape, self.n_features)
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self._solve(kernel, data, alpha, (len(data),))[0]
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
+        return support, whole
+
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+        typical = kernel.embed_all(data.take(slice(sizes[0])).sample(1024).x)
+        waves = draw_waves(kernel, typical, self.n_features, data.generator())
+        return [
+            Solution(
+                FeatureExpansion(found.intercept, kernel, waves, found.coef),
+                status=f"{self.n_features:,} features",
+                residual=found.residual,
+                iterations=1,
+            )
+            for found in stream_ridge(
+                lambda x: waves(kernel.embed_all(x)), self.n_features, data, alpha, sizes
+            )
+        ]

@@ -1,0 +1,81 @@
+"""Ridge regression on features that are computed a block of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.data import Data
+from kernwright.solvers.base import Shape
+from kernwright.solvers.factor import relative_size
+
+_ROWS = 1024
+_PANEL = 256
+_NEGLIGIBLE = 1e-13  # Of the largest eigenvalue. Smaller ones are rounding.
+
+
+@dataclass(frozen=True)
+class Readout:
+    """The ridge solution on a leading run of rows."""
+
+    intercept: Tensor  # (t,)
+    coef: Tensor  # (m, t)
+    residual: float  # Of the normal equations.
+
+
+def streaming_bytes(shape: Shape, n_features: int) -> int:
+    """The square matrices and an eigensolver's workspace, a block of features, and the row weights."""
+    block = min(_ROWS, shape.rows) * (3 * n_features + shape.width + 2 * shape.targets)
+    return 8 * (6 * n_features**2 + block + 3 * n_features * shape.width + shape.rows * (2 + shape.targets))
+
+
+def whitener(kernel: Kernel, landmarks: Tensor) -> Tensor:
+    """T, (m, r), with Tᵀ K T = I on the embedded `landmarks`. Directions lost to rounding are left out."""
+    gram = kernel.block(landmarks, landmarks)
+    if not gram.isfinite().all():
+        raise InputError(
+            f"The {kernel.name} kernel is not finite on these rows. Check their size, or scale them."
+        )
+    size = gram.diagonal().clamp(min=1e-300).sqrt()[:, None]  # So that one long row cannot hide the others.
+    values, vectors = torch.linalg.eigh(gram.div_(size).div_(size.T))
+    kept = values > 10 * _NEGLIGIBLE * values[-1]
+    return vectors[:, kept].div_(values[kept].sqrt()).div_(size).mul_(size > 1e-100)
+
+
+def stream_ridge(
+    features: Callable[[Tensor], Tensor], count: int, data: Data, alpha: float, sizes: tuple[int, ...]
+) -> Iterator[Readout]:
+    """Minimize Σ_i w_i |y_i - mean - φ(x_i) C|² + alpha |C|² on the first `size` rows, for each rising size.
+
+    `features` maps encoded rows to (n, count). One pass serves all the sizes.
+    """
+    origin, root = data.take(slice(sizes[0])).mean(), data.weights().sqrt()[:, None]
+    gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
+    for start, size in zip((0, *sizes), sizes, strict=False):
+        for span in spans(size - start, _ROWS):
+            rows = slice(start + span.start, start + span.stop)
+            block = features(data.x[rows]).mul_(root[rows])
+            moments.addmm_(block.T, torch.cat([(data.y[rows] - origin) * root[rows], root[rows]], 1))
+            for panel in spans(count, _PANEL):  # The lower half is enough.
+                gram[panel, : panel.stop].addmm_(block[:, panel].T, block[:, : panel.stop])
+        intercept = data.take(slice(size)).mean()
+        yield Readout(
+            intercept, *_solve(gram, moments[:, :-1] - moments[:, -1:] * (intercept - origin), alpha)
+        )
+
+
+def _solve(lower: Tensor, rhs: Tensor, alpha: float) -> tuple[Tensor, float]:
+    """The solution and its residual. If alpha is too small to settle it, the solution of least norm."""
+    if not len(rhs):
+        return rhs, 0.0
+    system = lower.tril().add_(lower.tril(-1).T)
+    system.diagonal().add_(alpha)
+    factor, failed = torch.linalg.cholesky_ex(system)
+    if failed or alpha <= _NEGLIGIBLE * float(system.diagonal().max()):
+        coef = torch.linalg.pinv(system, rtol=_NEGLIGIBLE, hermitian=True) @ rhs
+    else:
+        coef = torch.cholesky_solve(rhs, factor)
+    return coef.contiguous(), relative_size(rhs - system @ coef, rhs)
