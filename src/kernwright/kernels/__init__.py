@@ -1,23 +1,38 @@
 """Kernels: which rows count as alike. A parameter given a value stays fixed; one left out is learned."""
 
 from kernwright.kernels.ard import ARD
+from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.columns import Columns
 from kernwright.kernels.data import Data
 from kernwright.kernels.laplace import Laplace
 from kernwright.kernels.leaf import Leaf
+from kernwright.kernels.linear import Linear
+from kernwright.kernels.matern import Matern
 from kernwright.kernels.metric import Metric
+from kernwright.kernels.product import Product
 from kernwright.kernels.rbf import RBF
+from kernwright.kernels.spectral import Spectral
 from kernwright.kernels.split import Split
+from kernwright.kernels.sums import Mixture, Sum
 from kernwright.kernels.yat import Yat
 
 __all__ = [
     "ARD",
     "RBF",
+    "Bank",
+    "Columns",
     "Data",
     "Kernel",
     "Laplace",
     "Leaf",
+    "Linear",
+    "Matern",
     "Metric",
+    "Mixture",
+    "Product",
+    "Spectral",
     "Split",
+    "Sum",
     "Yat",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from kernwright.errors import InputError
 from kernwright.kernels.data import Data
 from kernwright.kernels.dense import MAX_LEVELS, Dense
+from kernwright.kernels.labels import fingerprints, overlaps, watched
 from kernwright.runtime.settings import Settings
 from kernwright.runtime.threads import checkpoint
 from kernwright.tables import Feature
@@ -18,6 +20,7 @@ KERNELS: dict[str, type["Kernel"]] = {}
 
 TILE = 1 << 17  # Kernel values computed at once: the passes over them stay in the cache.
 _EMBEDDED_CELLS = 1 << 19
+_REMEMBERED_ROWS = 4096
 
 
 def spans(n: int, step: int) -> Iterator[slice]:
@@ -48,6 +51,8 @@ class Kernel(Settings, nn.Module):
     spatial: ClassVar[bool] = True
     #: Whether `prepare` grows trees. They are grown again on every row, so no solve is shared with the scoring.
     grows_trees: ClassVar[bool] = False
+    #: Hashes of the labelled rows that built the kernel, or of a sample of them. None if no label did.
+    built_on_: Tensor | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,6 +62,44 @@ class Kernel(Settings, nn.Module):
         if name is not None:
             cls.name = name
             KERNELS[name] = cls
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        if not isinstance(other, Kernel):
+            return NotImplemented
+        (left, u), (right, v) = _terms(self), _terms(other)
+        return _built("sum", [*left, *right], None if {*u, *v} == {1} else [*u, *v])
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            return _built("product", [self, other])
+        if not isinstance(other, Real):
+            return NotImplemented
+        if not 0 < other < math.inf:
+            raise InputError(f"A kernel can be multiplied only by a finite number above 0, not {other!r}.")
+        kernels, weights = _terms(self)
+        return _built("sum", kernels, [float(other) * weight for weight in weights])
+
+    __rmul__ = __mul__
+
+    def parts(self) -> "list[Kernel]":
+        """The kernels that a sum, a product or the like is made of."""
+        return []
+
+    def build(self, data: Data) -> None:
+        """`prepare`, and record the rows if it read their labels or left parameters to be learned on them."""
+        rows, reads = watched(data)
+        self.prepare(rows)
+        learns = any(parameter.requires_grad for parameter in self.parameters())
+        self.built_on_ = fingerprints(data.sample(_REMEMBERED_ROWS)) if reads or learns else None
+
+    def record_labels(self, data: Data) -> None:
+        """Note that a kernel which is built from labels has now been built on these rows."""
+        if self.built_on_ is not None:
+            self.built_on_ = fingerprints(data.sample(_REMEMBERED_ROWS))
+
+    def saw_labels(self, data: Data) -> bool:
+        """Whether labels of these rows built the kernel, so that a score on them would flatter it."""
+        return self.built_on_ is not None and overlaps(self.built_on_, fingerprints(data))
 
     def prepare(self, data: Data) -> None:
         """Fit the encoding to the support rows, and create the parameters."""
@@ -93,6 +136,7 @@ class Kernel(Settings, nn.Module):
         """The kernel to ship, given every row once the scoring is over: by default, this one."""
         return self
 
+    @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
         """k(z_i, z_i), (n,)."""
         return torch.cat([self(part, part).diagonal() for part in z.split(64)])
@@ -163,6 +207,20 @@ class Kernel(Settings, nn.Module):
             return out
 
         return apply
+
+
+def _built(name: str, *arguments: Any) -> Kernel:
+    """A composite, found by name because its module imports this one."""
+    return KERNELS[name](*arguments)
+
+
+def _terms(kernel: Kernel) -> tuple[list[Any], list[float]]:
+    """A kernel as the kernels and the weights of a sum."""
+    if type(kernel) is not KERNELS["sum"]:
+        return [kernel], [1.0]
+    params = kernel.get_params(deep=False)
+    kernels, weights = list(params["kernels"]), params["weights"]
+    return kernels, [1.0] * len(kernels) if weights is None else list(weights)
 
 
 def _tiles(n: int, m: int) -> Iterator[tuple[slice, slice]]:

@@ -1,0 +1,72 @@
+"""One kernel at many bandwidths."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.kernels.matern import matern, require_smoothness
+from kernwright.kernels.radial import squared_distances
+
+
+class Bank(Kernel, name="bank"):
+    """k = Σ_h w_h exp(-|x - x'|² / 2ℓ_h²), with w on the simplex and the bandwidths ℓ_h fixed.
+
+    Choosing among H bandwidths by a convex mixture costs about log H in error, so many are nearly free.
+
+    Parameters
+    ----------
+    n_banks : int
+        H, at most 256.
+    length_scales : sequence of float, optional
+        Each ℓ_h. Left out, they run evenly in log from 1/8 to 4 times the rows' distance from their mean.
+    weights : float or sequence of float, optional
+        They are divided by their sum, so one number makes them equal. Left out, they are learned.
+    nu : 0.5, 1.5, 2.5 or math.inf
+        Mix `Matern` kernels of this smoothness.
+    learn : bool
+        Take given `weights` only as the starting point.
+    """
+
+    def __init__(
+        self,
+        n_banks: int = 8,
+        *,
+        length_scales: Sequence[float] | None = None,
+        weights: float | Sequence[float] | None = None,
+        nu: float = math.inf,
+        learn: bool = False,
+    ) -> None:
+        super().__init__()
+        self.n_banks = n_banks
+        self.length_scales = length_scales
+        self.weights = weights
+        self.nu = nu
+        self.learn = learn
+
+    def prepare(self, data: Data) -> None:
+        self.require_count("n_banks", 1, 256)
+        require_smoothness("Bank", self.nu)
+        super().prepare(data)
+        reach = float(self.embed(data.sample(1000).x).var(0, correction=0).sum().sqrt()) or 1.0
+        count = len(self.length_scales) if hasattr(self.length_scales, "__len__") else self.n_banks  # type: ignore[arg-type]
+        ladder = torch.logspace(-3, 2, count, base=2, dtype=torch.float64) if count > 1 else torch.ones(1)
+        self.log_length_scales_ = self.positive("length_scales", reach * ladder).detach()
+        self.log_weights_ = self.positive("weights", torch.ones(len(ladder)))
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.dense_(x, centred=True)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        squared = squared_distances(a, b)
+        banks = zip(self.log_weights_.softmax(0), (-2 * self.log_length_scales_).exp(), strict=True)
+        return sum((w * matern(squared * scale, self.nu) for w, scale in banks), torch.zeros_like(squared))
+
+    def diagonal(self, z: Tensor) -> Tensor:
+        return z.new_ones(len(z))
+
+    def penalty(self) -> Tensor:
+        return 0.5 * ((self.log_weights_ - self.log_weights_.mean()) / 3).square().sum()

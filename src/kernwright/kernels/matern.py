@@ -1,0 +1,59 @@
+"""The Matérn kernels, between the Laplace and the Gaussian in smoothness."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.data import Data
+from kernwright.kernels.radial import squared_distances
+from kernwright.kernels.rbf import RBF
+
+_ZERO = 1e-11  # Rounding leaves equal rows a squared distance below this, where a root has no usable slope.
+_FAR = 60.0  # Stopping here keeps denormals out of the products.
+
+
+def require_smoothness(kind: str, nu: object) -> None:
+    """Refuse a ν that has no closed form here."""
+    if nu not in (0.5, 1.5, 2.5, math.inf):
+        raise InputError(f"{kind}'s nu must be 0.5, 1.5, 2.5 or math.inf, not {nu!r}.")
+
+
+def matern(squared: Tensor, nu: float) -> Tensor:
+    """The kernel's value at squared distances that are in units of the length scale."""
+    if nu == math.inf:
+        return (-0.5 * squared).clamp(-_FAR, 0).exp()
+    r = (2 * nu * squared.clamp(min=_ZERO)).sqrt().clamp(max=_FAR) * (squared > _ZERO)
+    polynomial = 1.0 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r.square() / 3
+    return polynomial * torch.exp(-r)
+
+
+class Matern(RBF, name="matern"):
+    """k = p(r) exp(-r) with r = √(2ν) |x - x'| / ℓ; p is 1, 1 + r or 1 + r + r²/3 for ν = 0.5, 1.5 or 2.5.
+
+    Parameters
+    ----------
+    length_scale : float, optional
+        ℓ. Left out, it is learned.
+    nu : 0.5, 1.5, 2.5 or math.inf
+        The smoothness ν. The ends are `Laplace` and `RBF`.
+    learn : bool
+        Take a given `length_scale` only as the starting point.
+    """
+
+    single_precision = False
+
+    def __init__(self, length_scale: float | None = None, *, nu: float = 1.5, learn: bool = False) -> None:
+        super().__init__(length_scale, learn=learn)
+        self.nu = nu
+
+    def prepare(self, data: Data) -> None:
+        require_smoothness("Matern", self.nu)
+        super().prepare(data)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.dense_(x, centred=True) / self.log_length_scale_.exp()
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return matern(squared_distances(a, b), self.nu)
