@@ -18,6 +18,7 @@ _HOMES = {
     "audit": "estimators.audit",
     "compare": "estimators.compare",
     "load": "estimators",
+    "playground": "report.playground",
     "read_table": "tables",
 }
 

@@ -1,0 +1,18 @@
+"""`kernwright playground`: a page for learning how kernel machines are fitted and scored."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kernwright as kw
+from kernwright.cli.outputs import check_output
+from kernwright.cli.terminal import say
+
+
+def playground(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("playground.html"),
+) -> None:
+    """Write an offline page on which to fit small kernel machines by hand."""
+    check_output(out)
+    say(f"Wrote {kw.playground(out)}. Open it in a browser.")

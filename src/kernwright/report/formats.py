@@ -1,0 +1,64 @@
+"""Numbers and cells as a reader would write them."""
+
+import math
+import re
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+BLANK = "–"
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """To `digits` significant digits, or to the unit if that is finer, with thousands marked."""
+    if value is None or math.isnan(value):
+        return BLANK
+    size = abs(value)
+    if size and not 1e-4 <= size < 1e15:
+        text = f"{value:.{digits}g}"
+    else:
+        places = max(0, digits - 1 - math.floor(math.log10(size))) if size else 0
+        text = f"{value + 0.0:,.{places}f}"
+    return text.replace("-", "−")
+
+
+def fixed(value: float | None, places: int = 3, *, sign: bool = False) -> str:
+    """To a number of decimal places, never as minus zero."""
+    if value is None or math.isnan(value):
+        return BLANK
+    return f"{value:{'+' if sign else ''}z,.{places}f}".replace("-", "−")
+
+
+def percent(value: float | None, places: int = 0, *, sign: bool = False) -> str:
+    """A share as a percentage."""
+    return BLANK if value is None or math.isnan(value) else fixed(100 * value, places, sign=sign) + "%"
+
+
+def count(value: float) -> str:
+    """A whole number."""
+    return f"{value:,.0f}"
+
+
+def cell(value: Any, limit: int = 40) -> str:
+    """A value of the user's table, cut to `limit` characters."""
+    if pd.isna(value) is True:
+        return BLANK
+    if isinstance(value, pd.Timestamp):
+        return value.strftime("%Y-%m-%d" if value == value.normalize() else "%Y-%m-%d %H:%M")
+    if isinstance(value, Real) and not isinstance(value, bool | np.bool_ | Integral):
+        # Four digits are a year as often as an amount, so marks start at five.
+        size = abs(float(value))
+        plain = f"{value:,.0f}" if 1e4 <= size < 1e15 else f"{value:z.{5 if size >= 1000 else 4}g}"
+        return plain.replace("-", "−")
+    return clip(str(value), limit)
+
+
+def clip(text: str, limit: int = 80) -> str:
+    """At most `limit` characters, with any that would reorder or break a page spelled out."""
+    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text[: limit + 1])
+    if len(text) <= limit:
+        return text
+    return text[: limit - 1] + "…"

@@ -1,0 +1,48 @@
+"""From a template and plain data to one HTML file that needs nothing else."""
+
+import os
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from kernwright import __version__
+from kernwright.report import formats
+from kernwright.tables import atomic_write
+
+
+def static(name: str) -> Markup:
+    """One of the package's own style sheets, scripts or data files."""
+    return Markup(files(__package__).joinpath("static", name).read_text("utf-8"))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"static": static, "version": __version__, "zip": zip}
+    environment.filters |= {
+        name: getattr(formats, name) for name in ("cell", "clip", "fixed", "number", "percent")
+    } | {"whole": formats.count}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment
+
+
+def render(template: str, **facts: Any) -> str:
+    """Fill in a template. Every value is escaped, except drawings."""
+    return _environment().get_template(template).render(facts)
+
+
+def write_page(path: str | os.PathLike[str], template: str, **facts: Any) -> Path:
+    """Write the page all at once, or not at all."""
+    with atomic_write(path) as temporary:
+        temporary.write_text(render(template, **facts), "utf-8")
+    return Path(path)
