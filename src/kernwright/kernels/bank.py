@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,12 +48,16 @@ class Bank(Kernel, name="bank"):
         self.nu = nu
         self.learn = learn
 
+    @property
+    def single_precision(self) -> bool:  # type: ignore[override]
+        return self.nu == math.inf  # A square root would magnify the rounding in small distances.
+
     def prepare(self, data: Data) -> None:
         self.require_count("n_banks", 1, 256)
         require_smoothness("Bank", self.nu)
         super().prepare(data)
         reach = float(self.embed(data.sample(1000).x).var(0, correction=0).sum().sqrt()) or 1.0
-        count = len(self.length_scales) if hasattr(self.length_scales, "__len__") else self.n_banks  # type: ignore[arg-type]
+        count = self.n_banks if self.length_scales is None else np.size(self.length_scales)
         ladder = torch.logspace(-3, 2, count, base=2, dtype=torch.float64) if count > 1 else torch.ones(1)
         self.log_length_scales_ = self.positive("length_scales", reach * ladder).detach()
         self.log_weights_ = self.positive("weights", torch.ones(len(ladder)))
@@ -62,8 +67,10 @@ class Bank(Kernel, name="bank"):
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         squared = squared_distances(a, b)
-        banks = zip(self.log_weights_.softmax(0), (-2 * self.log_length_scales_).exp(), strict=True)
-        return sum((w * matern(squared * scale, self.nu) for w, scale in banks), torch.zeros_like(squared))
+        out, weights = torch.zeros_like(squared), self.log_weights_.softmax(0).to(a.dtype)
+        for weight, length in zip(weights, self.log_length_scales_.exp().tolist(), strict=True):
+            out.addcmul_(matern(squared, self.nu, length), weight)
+        return out
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

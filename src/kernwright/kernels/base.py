@@ -49,7 +49,7 @@ class Kernel(Settings, nn.Module):
     single_precision: ClassVar[bool] = False
     #: Whether distance between embedded rows says how alike they are. Cells and local batches need it.
     spatial: ClassVar[bool] = True
-    #: Whether `prepare` grows trees. They are grown again on every row, so no solve is shared with the scoring.
+    #: Whether `prepare` grows trees. They are regrown on every row, so the scoring's solve is not reused.
     grows_trees: ClassVar[bool] = False
     #: Hashes of the labelled rows that built the kernel, or of a sample of them. None if no label did.
     built_on_: Tensor | None = None
@@ -116,6 +116,11 @@ class Kernel(Settings, nn.Module):
     def penalty(self) -> Tensor:
         """Minus the log prior of the parameters."""
         return torch.zeros(())
+
+    def count_parameters(self, z: Tensor) -> int:
+        """How many numbers the labels chose: those learned, and a tree kernel's leaves among the rows `z`."""
+        leaves = sum(len(tree.unique()) for tree in z.T) if self.grows_trees else 0
+        return leaves + sum(p.numel() for p in self.parameters() if p.requires_grad)
 
     def width(self, features: Sequence[Feature]) -> int:
         """About how many float64 values an embedded row takes, for planning memory before `prepare`."""

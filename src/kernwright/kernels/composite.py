@@ -65,7 +65,7 @@ class Composite(Kernel):
         self.probe_ = torch.zeros_like(x[:1])
         embedded = [part.embed_all(self.probe_) for part in parts]
         self.widths_ = [z.shape[1] for z in embedded]
-        # Leaf numbers travel as floats beside the other parts' embeddings, and are turned back for their part.
+        # Leaf numbers travel as floats beside the other embeddings, and are turned back for their part.
         self.types_ = [None if z.is_floating_point() else torch.zeros(1, dtype=z.dtype) for z in embedded]
 
     def _with(self, parts: list[Kernel]) -> Self:
@@ -105,6 +105,10 @@ class Composite(Kernel):
 
     def penalty(self) -> Tensor:
         return torch.stack([part.penalty().double() for part in self.parts()]).sum()
+
+    def count_parameters(self, z: Tensor) -> int:
+        own = sum(p.numel() for p in self.parameters(recurse=False) if p.requires_grad)
+        return own + sum(p.count_parameters(u) for p, u in zip(self.parts(), self._split(z), strict=True))
 
     def width(self, features: Sequence[Feature]) -> int:
         return sum(part.width(features) for part in self.parts())

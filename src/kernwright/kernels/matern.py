@@ -20,11 +20,11 @@ def require_smoothness(kind: str, nu: object) -> None:
         raise InputError(f"{kind}'s nu must be 0.5, 1.5, 2.5 or math.inf, not {nu!r}.")
 
 
-def matern(squared: Tensor, nu: float) -> Tensor:
-    """The kernel's value at squared distances that are in units of the length scale."""
+def matern(squared: Tensor, nu: float, length: float = 1.0) -> Tensor:
+    """The kernel's value at these squared distances."""
     if nu == math.inf:
-        return (-0.5 * squared).clamp(-_FAR, 0).exp()
-    r = (2 * nu * squared.clamp(min=_ZERO)).sqrt().clamp(max=_FAR) * (squared > _ZERO)
+        return (squared * (-0.5 / length**2)).clamp_(-_FAR, 0).exp_()
+    r = (2 * nu / length**2 * squared.clamp(min=_ZERO)).sqrt().clamp(max=_FAR) * (squared > _ZERO)
     polynomial = 1.0 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r.square() / 3
     return polynomial * torch.exp(-r)
 

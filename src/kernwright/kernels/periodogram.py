@@ -1,11 +1,12 @@
 """Finding the periods with which the targets repeat along a column, however unevenly it is sampled."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernwright.kernels.data import Data
+from kernwright.kernels.dense import Dense
 
 _ROWS = 4_000
 _COLUMNS = 40
@@ -16,6 +17,10 @@ _CYCLES_IN_ALL = 8_192  # Searched along a date, and shared among the other colu
 _OVERSAMPLING = 4
 _MOST_PEAKS = 8  # In one column.
 _LEAST_SHARE = 0.01  # Of the variance that the column's trend leaves.
+_MOST_COVARIATES = 128
+_HEAPED = (
+    0.15  # The height of a wave in how often a column's values occur, past which it is rounded to that step.
+)
 _FALSE_ALARMS = 1e-4  # The chance that white noise shows a period somewhere in the table.
 
 
@@ -36,7 +41,9 @@ class Series:
     span: float
     t: np.ndarray  # (n,) sorted
     y: np.ndarray  # (n, targets) standardized
+    others: np.ndarray  # (n, targets) the linear effect of the other columns on y
     highest: int  # The most cycles that the values can show.
+    dated: bool
 
     def trend(self) -> np.ndarray:
         """A cubic's basis, (n, 4)."""
@@ -70,6 +77,8 @@ def series_of(data: Data) -> list[Series]:
     order = np.random.default_rng(data.seed).permutation(len(data.features)).tolist()
     chosen = [j for role in ("trend", "value") for j in order if data.features[j].role == role]
     chosen = [j for j in chosen if not data.features[j].levels]
+    if not chosen:
+        return []
     rows = data.sample(min(_ROWS, max(500, 1_000_000 // max(1, data.x.shape[1]))))
     y = rows.y.numpy()
     if rows.labels is not None:
@@ -77,17 +86,35 @@ def series_of(data: Data) -> list[Series]:
     y = y[:, :_TARGETS] - y[0, :_TARGETS]
     y = (y - y.mean(0)) / np.where(y.std(0) > 0, y.std(0), 1)
     found: list[Series] = []
+    z, source, slopes = _linear_effects(rows, y)
+    explained = z @ slopes
     for j in chosen[: 4 * _COLUMNS]:
         dated = data.features[j].role == "trend"
         most = _CYCLES_IN_ALL if dated else max(128, _CYCLES_IN_ALL // 2 // len(chosen))
-        if series := _along(j, rows.x[:, j].numpy(), y, most):
+        others = explained - z[:, source == j] @ slopes[source == j]
+        if series := _along(j, rows.x[:, j].numpy(), y, others, most, dated):
             found.append(series)
         if len(found) == _COLUMNS:
             break
     return found
 
 
-def _along(feature: int, x: np.ndarray, y: np.ndarray, most: int) -> Series | None:
+def _linear_effects(rows: Data, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ridge regression of `y` on the most telling encoded columns: those, the feature of each, and the slopes."""
+    dense = Dense.fit(replace(rows, scale=True))
+    z, source = dense(rows.x).numpy(), dense.feature.numpy()
+    z = z - z.mean(0)
+    telling = np.square(z.T @ y).sum(1) / (np.square(z).sum(0) + 1e-12)
+    # A date's own cycles would take its season away.
+    ranked = [k for k in np.argsort(-telling) if rows.features[source[k]].role != "cycle"]
+    kept = ranked[: min(_MOST_COVARIATES, len(z) // 10)]
+    z = z[:, kept]
+    return z, source[kept], np.linalg.solve(z.T @ z + np.eye(len(kept)), z.T @ y)
+
+
+def _along(
+    feature: int, x: np.ndarray, y: np.ndarray, others: np.ndarray, most: int, dated: bool
+) -> Series | None:
     order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
     if len(order) < _FEWEST_VALUES:
         return None
@@ -99,14 +126,20 @@ def _along(feature: int, x: np.ndarray, y: np.ndarray, most: int) -> Series | No
     if distinct < _FEWEST_VALUES:
         return None
     span = float(x[-1] - x[0])
-    return Series(feature, span, (x - x[0]) / span, y[order], min(most, distinct // 2))
+    return Series(feature, span, (x - x[0]) / span, y[order], others[order], min(most, distinct // 2), dated)
 
 
 def find_periods(data: Data) -> list[Peak]:
     """The waves that neither noise nor a curve or a step explains, strongest first."""
     candidates = series_of(data)
     threshold = math.log(max(1, sum(series.highest for series in candidates)) * 2 / _FALSE_ALARMS)
-    peaks = [peak for series in candidates for peak in _peel(series, threshold)]
+    peaks = []
+    for series in candidates:
+        found = _peel(series, threshold)
+        # Other columns can drown a season. But they can also stand in for it, so they come out only now.
+        if not found and np.var(alone := series.y - series.others) < 0.8 * np.var(series.y):
+            found = _peel(replace(series, y=alone), threshold)
+        peaks += found
     return sorted(peaks, key=lambda peak: -peak.share)
 
 
@@ -156,7 +189,11 @@ def _peel(series: Series, threshold: float) -> list[Peak]:
         around = power[(away >= 1) & (away <= np.clip(frequency / 2, 2.5, 20))].mean()
         if share < least or share * len(rest) / 2 < threshold * max(np.mean(rest**2), around):
             break
-        if not peaks and not _repeats(series, frequency, wave, rest):
+        if not peaks and (
+            not _repeats(series, frequency, wave, rest)
+            or _heaped(series, frequency)
+            or _stairs(series, frequency, coef[-2:], float(np.mean(rest**2)) + share / 5)
+        ):
             break
         peaks.append(Peak(series.feature, frequency / series.span, share))
         basis, residual = wider, rest
@@ -183,16 +220,30 @@ def _sharpen(series: Series, basis: np.ndarray, frequency: float) -> float:
 
 
 def _repeats(series: Series, frequency: float, wave: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether the wave runs through the whole column, and is more than the treads of a staircase."""
+    """Whether the wave runs through the whole column."""
     cycles = np.bincount((series.t * frequency).astype(np.intp)) / len(series.t)
     if 1 / (cycles @ cycles) < _FEWEST_CYCLES - 0.5:
         return False
     thirds = zip(np.array_split(wave, 3), np.array_split(wave + rest, 3), strict=True)
-    if any(np.vdot(own, seen) < 0.3 * np.vdot(own, own) for own, seen in thirds):
+    return all(np.vdot(own, seen) >= 0.3 * np.vdot(own, own) for own, seen in thirds)
+
+
+def _heaped(series: Series, frequency: float) -> bool:
+    """Whether measurements were rounded to about this period, which makes any slow curve echo there."""
+    # Opening hours repeat with the very seasons that matter, and a slow wave is only the values' spread.
+    if series.dated or frequency < 12:
         return False
-    # Even steps are a slope plus a sawtooth, whose first wave is twice as steep and whose second is half as high.
-    slope = np.linalg.norm(_coefficients(series.trend()[:, :2], series.y)[1]) * 2
-    height, second = (
-        np.sqrt(2 * np.sum(w**2) / len(w)) for w in (wave, _fit(series.waves(2 * frequency), rest))
-    )
-    return bool(2 * np.pi * frequency * height > 3 * slope or second < 0.25 * height)
+    _, occurrence = series.power(np.ones((len(series.t), 1)))
+    nearby = occurrence[round(_OVERSAMPLING * (frequency - 2)) : round(_OVERSAMPLING * (frequency + 2)) + 1]
+    return bool(nearby.max() > max(12, _HEAPED**2 * len(series.t)))
+
+
+def _stairs(series: Series, frequency: float, coef: np.ndarray, error: float) -> bool:
+    """Whether one level per cycle errs by less than `error`. Even steps are a slope plus a sawtooth."""
+    cosine, sine = coef[:, np.argmax(np.square(coef).sum(0))]
+    for steepest in (0, 0.5):  # The steps lie where the wave rises fastest, or where it falls fastest.
+        tread = (series.t * frequency + math.atan2(cosine, sine) / (2 * np.pi) + steepest + 1).astype(np.intp)
+        counts = np.bincount(tread).clip(min=1)
+        if np.mean([(y - (np.bincount(tread, y) / counts)[tread]) ** 2 for y in series.y.T]) < error:
+            return True
+    return False
