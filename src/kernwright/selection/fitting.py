@@ -20,7 +20,7 @@ from kernwright.selection.ledger import FUSED, Entry, score
 from kernwright.selection.level_means import LevelMeans, with_level_means
 from kernwright.selection.plan import Member, Plan
 from kernwright.solvers.base import Solution, Solver
-from kernwright.trees.client import one_worker
+from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
@@ -93,6 +93,7 @@ class _Stage:
         return self.data.take(slice(self.n_support))
 
 
+@shared_workers()
 def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | None) -> Fit:
     """Fit the plan's machines. `alpha` is the ridge, or None to learn one for each kernel.
 
@@ -154,8 +155,7 @@ def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, f
 
 
 def _try_member(member: Member, stages: list[_Stage], alpha: float | None, single: bool) -> list[_Trial]:
-    with one_worker():
-        return [_try_fold(member, stage, alpha, single) for stage in stages]
+    return [_try_fold(member, stage, alpha, single) for stage in stages]
 
 
 def _try_fold(member: Member, stage: _Stage, alpha: float | None, single: bool) -> _Trial:

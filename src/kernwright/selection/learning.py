@@ -27,6 +27,8 @@ class Schedule:
     batch: int = 512
     rate: float = 0.1
     likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
+    rough: float = 0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
+    prior: float = 1.0  # How many times the kernel's penalty counts.
 
     def continued(self) -> "Schedule":
         """A short, gentle schedule for a kernel that has been learned on most of the rows already."""
@@ -57,6 +59,7 @@ def learn(
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
     objective = _Objective(pool, schedule.likelihood)
     optimizer = Adam([*parameters, log_ridge, objective.log_sharpness], betas=(0.8, 0.95))
+    pull = schedule.prior / len(data)
     dtype = torch.float32 if kernel.single_precision else torch.float64
     with torch.enable_grad():
         for step, rows in enumerate(_batches(kernel, pool, schedule)):
@@ -70,7 +73,7 @@ def learn(
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
                     "semi-definite. Check its formula, or its parameters against the size of the numbers."
                 )
-            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + kernel.penalty() / len(data)
+            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + kernel.penalty() * pull
             outputs = [
                 (out, grad)
                 for out, grad in ((gram, slope), (rest, torch.ones_like(rest)))
@@ -96,17 +99,17 @@ def ridge_on_held_out(kernel: Kernel, kept: Data, held: Data) -> float:
 
 def _batches(kernel: Kernel, pool: Data, schedule: Schedule) -> Iterator[Tensor]:
     generator, n = pool.generator(), len(pool)
-    local = kernel.spatial and n > schedule.batch
-    refresh = 10 if n <= 10_000 else 30
+    refresh, z = 10 if n <= 10_000 else 30, None
     for step in range(schedule.steps if n > 2 else 0):
-        if not (local and step % 2):
-            yield torch.randperm(n, generator=generator)[: schedule.batch]
+        size = schedule.batch // 2 if step < schedule.rough * schedule.steps else schedule.batch
+        if not (kernel.spatial and n > size and step % 2):
+            yield torch.randperm(n, generator=generator)[:size]
             continue
-        if step % refresh == 1:
+        if z is None or step % refresh == 1:
             z = kernel.embed_all(pool.x, torch.float32)
             norms = z.sub_(z.mean(0)).square().sum(1)
         anchor = z[int(torch.randint(n, (), generator=generator))]
-        yield torch.addmv(norms, z, anchor, alpha=-2).topk(schedule.batch, largest=False).indices
+        yield torch.addmv(norms, z, anchor, alpha=-2).topk(size, largest=False).indices
 
 
 class _Objective:

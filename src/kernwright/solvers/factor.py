@@ -34,7 +34,11 @@ class Factor:
             if failed:
                 return None
             panel[:width] = corner
-            panel[width:] = solve_triangular(corner, panel[width:].T, upper=False).T
+            if dtype == torch.float32:  # A product is thrice as fast, and the answer is checked anyway.
+                identity = torch.eye(width, dtype=dtype, device=z.device)
+                panel[width:] = panel[width:] @ solve_triangular(corner, identity, upper=False).T
+            else:
+                panel[width:] = solve_triangular(corner, panel[width:].T, upper=False).T
             panels.append((columns, panel))
         return cls(panels)
 

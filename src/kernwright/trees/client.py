@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -58,24 +59,38 @@ def _exchange(process: "subprocess.Popen[bytes]", request: dict[str, Any]) -> tu
     return text, fault
 
 
-_shared: ContextVar[_Worker | None] = ContextVar("tree_worker", default=None)
+_idle: ContextVar["deque[_Worker] | None"] = ContextVar("idle_tree_workers", default=None)
 
 
 @contextmanager
-def one_worker() -> Iterator[None]:
-    """Let the requests made inside, one at a time, share a worker, which saves its start-up."""
-    own = _Worker()
-    token = _shared.set(own)
+def shared_workers() -> Iterator[None]:
+    """Let the requests made inside reuse each other's workers, which saves their start-up."""
+    if _idle.get() is not None:
+        yield
+        return
+    idle: deque[_Worker] = deque()
+    token = _idle.set(idle)
     try:
         yield
     finally:
-        _shared.reset(token)
-        own.close()
+        _idle.reset(token)
+        for own in idle:
+            own.close()
 
 
 def ask(**request: Any) -> str:
     """Run `worker.grow` on these arguments in a worker process."""
-    if shared := _shared.get():
-        return shared.ask(request)
-    with one_worker():
-        return ask(**request)
+    if (idle := _idle.get()) is None:
+        with shared_workers():
+            return ask(**request)
+    try:
+        own = idle.pop()
+    except IndexError:
+        own = _Worker()
+    try:
+        text = own.ask(request)
+    except BaseException:
+        own.close()
+        raise
+    idle.append(own)
+    return text
