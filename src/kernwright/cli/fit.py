@@ -10,7 +10,7 @@ import kernwright as kw
 from kernwright.cli import options
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import print_summary, summarize
-from kernwright.cli.terminal import collecting_warnings, print_json, remark, say, working
+from kernwright.cli.terminal import collecting_warnings, print_json, say, working
 
 if TYPE_CHECKING:
     from kernwright.cli.training import Training
@@ -89,10 +89,9 @@ def fit(
 
 def train(training: "Training", **settings: Any) -> Any:
     """Fit the task's estimator."""
-    remark(training.describe())
     estimator = kw.KernelRegressor if training.task == "regression" else kw.KernelClassifier
     model = estimator(
         categorical=training.categorical, ignore=training.ignore, time=training.time, **settings
     )
-    with working():
+    with working(training.describe()):
         return model.fit(training.X, training.y, sample_weight=training.weights, groups=training.groups)

@@ -51,7 +51,7 @@ class InputTable:
     def typed(
         self, *, text: Collection[str] = (), optional: Collection[str] = (), numbers: Collection[str] = ()
     ) -> pd.DataFrame:
-        """Type the columns for fitting. `text` stay as written, and so do `optional` ones that are unclear."""
+        """Type the columns for fitting. `text` ones stay as written, as do unclear `optional` ones."""
         styles = dict.fromkeys(numbers, Style("number"))
         frame = type_page(
             self.page,
@@ -71,7 +71,7 @@ class InputTable:
         frame = type_page_like(
             self.page, schema, decimal=self.decimal, dayfirst=self.dayfirst, text=text, numbers=numbers
         )
-        self._refuse_infinity(frame, [*schema.styles_in(self.names), *numbers])
+        self._refuse_infinity(frame, [*schema.needed_in(self.names), *numbers])
         return frame
 
     def with_target(self, frame: pd.DataFrame, targets: Sequence[str]) -> pd.DataFrame:

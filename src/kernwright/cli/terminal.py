@@ -10,13 +10,12 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
@@ -98,31 +97,44 @@ def _strict(value: Any) -> Any:
 
 
 class _Progress(logging.Handler):
-    status: Status | None = None
+    """Prints log records, or hands them to the long step that is under way."""
+
+    step: Callable[[str], None] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.status is not None and record.levelno < logging.WARNING:
-            self.status.update(plain(record.getMessage()))
-        else:
-            remark(record.getMessage())
+        show = self.step if self.step and record.levelno < logging.WARNING else remark
+        show(record.getMessage())
 
 
 _PROGRESS = _Progress()
 
 
 @contextmanager
-def working() -> Iterator[None]:
-    """On a terminal, show the progress of a long step on one line, beside a spinner."""
+def working(heading: str = "") -> Iterator[None]:
+    """Show a long step's progress: beside a spinner on a terminal, and else each kind of stage once.
+
+    The heading waits for the first stage, so that a setting which is refused gets only its one line.
+    """
     console = _console(stderr=True)
-    if not console.is_interactive:
-        yield
-        return
-    with console.status("Working", spinner="line") as status:
-        _PROGRESS.status = status
+    status = console.status("Working", spinner="line")
+    seen: set[str] = set()
+
+    def step(message: str) -> None:
+        if heading and not seen:
+            remark(heading)
+        kind = re.sub(r"[\d,]+", "", message)
+        if console.is_interactive:
+            status.update(plain(message))
+        elif kind not in seen:
+            remark(message)
+        seen.add(kind)
+
+    with status if console.is_interactive else nullcontext():
+        _PROGRESS.step = step
         try:
             yield
         finally:
-            _PROGRESS.status = None
+            _PROGRESS.step = None
 
 
 @contextmanager

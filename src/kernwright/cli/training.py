@@ -108,8 +108,9 @@ def _checked_target(y: pd.Series, task: str) -> pd.Series:
     classes = y.nunique()
     if classes > MAX_CLASSES or (classes == len(y) > 20):
         raise InputError(
-            f"The target {quote(y.name)} has {classes:,} different values in {len(y):,} rows, too many for classes "
-            f"(the limit is {MAX_CLASSES:,}, and some must repeat). If they are amounts, pass --task regression."
+            f"The target {quote(y.name)} has {classes:,} different values in {len(y):,} rows, too many for "
+            f"classes (the limit is {MAX_CLASSES:,}, and some must repeat). If they are amounts, pass "
+            "--task regression."
         )
     if y.dtype.kind == "f" and (y == y.round()).all() and y.abs().max() < 2**53:
         return y.astype(np.int64)  # A gap had made whole numbers floats.

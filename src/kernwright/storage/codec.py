@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +19,7 @@ record("feature")(Feature)
 
 
 class Encoder:
-    """Turns objects into strict JSON, in which each non-primitive is `{tag: content}`, and collects arrays."""
+    """Turns objects into strict JSON, each non-primitive as `{tag: content}`, and collects their arrays."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -34,15 +35,17 @@ class Encoder:
                 return value
             case float():
                 return value if math.isfinite(value) else {"float": repr(value)}
-            case list():
+            case list() | range() | pd.Index():
                 return [self(item) for item in value]
             case tuple():
                 return {"tuple": self(list(value))}
             case dict() if all(isinstance(key, str) for key in value):
                 return {"dict": self._each(value)}
+            case dict():
+                return {"pairs": self([list(pair) for pair in value.items()])}
             case Tensor():
                 tag = "parameter" if isinstance(value, nn.Parameter) else "tensor"
-                return {tag: self._store(value.detach().numpy())}
+                return {tag: self._store(value.detach().cpu().numpy())}
             case np.ndarray():
                 return (
                     {"array": self._store(value)}
@@ -113,6 +116,8 @@ def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             return tuple(decode(content, arrays))
         case "dict":
             return each(content)
+        case "pairs":
+            return dict(decode(content, arrays))
         case "array":
             return arrays[content]
         case "tensor":

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from kernwright.errors import InputError
 from kernwright.model import Model
@@ -18,29 +19,38 @@ from kernwright.tables import atomic_write
 
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
+_HEADER = re.compile(r"version (?P<version>[1-9][0-9]{0,8})\b(?: sha256 (?P<sha256>\w+))?")
 # What Python, NumPy and PyTorch raise when the parts of a model do not fit together.
-_MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
+_MISFITS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 def write_model(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
-    """Save `model`, with the name and settings of its estimator. An existing file is replaced whole or not at all."""
+    """Save `model` and its estimator's name and settings. An old file is replaced whole or not at all."""
     encode = Encoder()
     document = {"estimator": estimator, "settings": encode(settings), "model": encode(model)}
     arrays = {
         **encode.arrays,
         _DOCUMENT: np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8),
     }
-    header = {"format": "kernwright", "version": str(FORMAT_VERSION), "sha256": checksum(arrays)}
+    # One entry, because safetensors writes several in a random order, and equal models should be equal files.
+    header = {"kernwright": f"version {FORMAT_VERSION} sha256 {checksum(arrays)}"}
+    # Unlike save_file, this makes no second temporary file, and a full disk stays an OSError.
     with atomic_write(path) as temporary:
-        try:
-            save_file(arrays, temporary, header)
-        except SafetensorError as fault:
-            raise OSError(f"Cannot write {path}: {fault}") from fault
+        temporary.write_bytes(save(arrays, header))
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]]:
     """What `write_model` saved."""
-    arrays = _read_arrays(Path(path))
+    arrays = _read_arrays(Path(path).expanduser())
     try:
         document = json.loads(arrays[_DOCUMENT].tobytes())
         model = decode(document["model"], arrays)
@@ -66,19 +76,20 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"There is no model file at {path}.")
     try:
         with safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            version = header.get("version", "")
-            if header.get("format") != "kernwright" or not version.isdecimal() or not int(version):
+            header = _HEADER.match((file.metadata() or {}).get("kernwright", ""))
+            if header is None:
                 raise InputError(f"{path} is not a kernwright model, or is damaged.")
-            if int(version) > FORMAT_VERSION:
+            if (version := int(header["version"])) > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
                     "reads. Upgrade kernwright."
                 )
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
-    except (SafetensorError, TypeError) as fault:
+    except OSError as fault:
+        raise InputError(f"Cannot open {path}: {fault}.") from fault
+    except (SafetensorError, TypeError, AttributeError) as fault:  # The last two: a type that NumPy lacks.
         raise InputError(f"{path} is damaged, or is not a kernwright model ({fault}).") from fault
-    if checksum(arrays) != header.get("sha256"):
+    if checksum(arrays) != header["sha256"]:
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
     return arrays
 

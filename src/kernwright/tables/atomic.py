@@ -17,7 +17,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     Whatever stops the block, an existing file stays whole. A symbolic link is followed, and a
     replaced file keeps its permissions.
     """
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
     if not target.parent.is_dir():

@@ -163,6 +163,10 @@ class CategoryColumn(Column):
     def features(self) -> list[Feature]:
         return [Feature(self.name, self.name, levels=0 if self.ordered else len(self.labels))]
 
+    def unseen(self, values: Values) -> np.ndarray:
+        """The rows that hold none of the labels, and no gap."""
+        return np.flatnonzero(self._index.codes(self.name, values) == UNSEEN)
+
     def encode(self, values: Values) -> list[np.ndarray]:
         codes = self._index.codes(self.name, values)
         return [np.where(codes == UNSEEN, np.nan, codes) if self.ordered else codes]

@@ -29,9 +29,16 @@ _DAYS = (
     rf"(?P<name>[a-z]{{3,9}})\.?[-\s](?P<day>\d\d?)(?:st|nd|rd|th)?(?:,\s?|[-\s]){_YEAR}",
     r"(?P<name>[a-z]{3,9})\.?[-\s](?P<year>9\d{3})",
 )
-_DATES = [re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s+){_CLOCK}{_ZONE})?", re.I | re.A) for day in _DAYS]
-_TIME_OF_DAY = re.compile(_CLOCK, re.I)
 _MICROSECONDS = 1_000_000
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    """Any script's spaces may stand in a date, such as the narrow one before PM, but only ASCII digits."""
+    return re.compile(pattern.replace(r"\d", "[0-9]"), re.IGNORECASE)
+
+
+_DATES = [_compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s+){_CLOCK}{_ZONE})?") for day in _DAYS]
+_TIME_OF_DAY = _compile(_CLOCK)
 
 
 def parse_dates(cells: pa.Array, convention: str = "") -> Parsed:

@@ -54,10 +54,13 @@ def _separator(text: str) -> str:
     lines = [line.strip(" ") for line in sample.splitlines() if line.strip()]
     lines = lines[: max(2, min(60, 40_000 // max(map(len, lines[:60]), default=1)))]
     sample = re.sub(r"[^,;|\s\d.]+", "a", "\n".join(lines))
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS)) if sample else None
-    if dialect is None and sample:
+    # A mark that only the header has separates nothing: the table has one column.
+    marks = [mark for mark in _SEPARATORS if any(mark in line for line in lines[1:])]
+    if not marks:
+        return ","
+    if (dialect := clevercsv.Detector().detect(sample, delimiters=marks)) is None:
         raise InputError("Its separator is unclear. Name it with --separator (separator= in Python).")
-    return (dialect and dialect.delimiter) or ","
+    return dialect.delimiter or ","
 
 
 def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[Record]:

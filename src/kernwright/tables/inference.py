@@ -91,7 +91,7 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
             return Column(name=name, kind="identifier", note="left out: nearly every row has its own value")
     labels = tuple(label for label, _ in levels.most_common())
     size = f"{len(labels):,} levels" if len(labels) > 1 else f"{quote(labels[0], 20)} or missing"
-    spellings = f"{merged:,} merged for differing only in case or spacing" if merged else ""
+    spellings = f"{merged:,} merged for differing only in case, spacing or a full stop" if merged else ""
     return CategoryColumn(name=name, kind="category", note=_join(size, spellings, gaps), labels=labels)
 
 

@@ -14,9 +14,11 @@ from kernwright.errors import InputError, KernwrightWarning
 from kernwright.tables.cells import MISSING_WORDS
 from kernwright.tables.limits import MAX_COLUMNS
 from kernwright.tables.names import fold, quote
+from kernwright.tables.numbers import UNIT
 
 HEAD_ROWS = 100
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?", re.IGNORECASE)
+_HAS_AMOUNT = re.compile(r"(?<![a-z^])\d", re.IGNORECASE)  # Unlike the 2 of m2 or s^2.
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|totale|totaal")
 
@@ -95,7 +97,7 @@ def _is_short_data(row: Sequence[str]) -> bool:
 def make_page(
     header: Sequence[str], columns: Sequence[pd.Series], place: Callable[[int], str], separator: str = ""
 ) -> Page:
-    """Name the columns, and drop empty rows, repeated headers, a totals row and unnamed empty columns."""
+    """Name the columns, and drop empty rows, repeated headers, units, totals and unnamed empty columns."""
     header = [*header, *[""] * (len(columns) - len(header))]
     titles = [" ".join(title.split()) for title in header]
     kept = [at for at, column in enumerate(columns) if titles[at] or not _blank(column).all()]
@@ -110,10 +112,14 @@ def make_page(
         logger.info(
             "Skipped empty or repeated header rows: %d, first on %s.", inside, place(int(dropped.argmax()))
         )
-    if len(rows) > 2 and _is_total(frame, rows[-1]):
+    if len(rows) > 1 and _is_total(frame, rows[-1]):
         message = f"Skipped {place(int(rows[-1]))}, which holds totals."
         warnings.warn(message, KernwrightWarning, stacklevel=2)
         rows = rows[:-1]
+    if len(rows) > 1 and _is_units(frame.take(rows[:20])):
+        message = f"Skipped {place(int(rows[0]))}, which holds units."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        rows = rows[1:]
     if len(rows) < len(frame):
         frame = frame.take(rows).reset_index(drop=True)
     return Page(frame, lambda row: place(int(rows[row])), separator)
@@ -149,6 +155,25 @@ def _rows_where(frame: pd.DataFrame, test: Callable[[int, pd.Series], np.ndarray
             break
         rows = rows[test(at, frame[name].take(rows) if at else frame[name])]
     return rows
+
+
+def _is_units(head: pd.DataFrame) -> bool:
+    """Whether the first row holds nothing but words that stand above columns of values."""
+    words = []
+    for first, *below in head.to_numpy(object).T:
+        if (word := _text(first)).strip("-–()[]") == "":
+            continue
+        values = [_VALUE.fullmatch(text) for text in map(_text, below) if text]
+        if _HAS_AMOUNT.search(word) or not values or not all(values):
+            return False
+        words.append(word)
+    # One strange word in an otherwise empty row is more likely a slip.
+    return len(words) > 1 or any(UNIT.fullmatch(word.strip("()[]")) for word in words)
+
+
+def _text(cell: object) -> str:
+    text = "" if pd.isna(cell) else str(cell).strip()
+    return "" if fold(text) in MISSING_WORDS else text
 
 
 def _is_total(frame: pd.DataFrame, row: int) -> bool:

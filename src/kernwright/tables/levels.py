@@ -39,8 +39,9 @@ def as_label(name: str, cell: object) -> Label:
 
 
 def label_key(label: Label) -> str:
-    """What two spellings of one label share."""
-    return fold(label if isinstance(label, str) else cell_text("", label))
+    """What two spellings of one label share. A closing full stop makes no new label."""
+    key = fold(label if isinstance(label, str) else cell_text("", label))
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalnum() else key
 
 
 def missing_words(keys: Iterable[str]) -> frozenset[str]:

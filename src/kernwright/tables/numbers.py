@@ -24,9 +24,11 @@ _MEASURE = (
     r"[%‰]|°[CF]?|[kmµ]?g|[kcmµn]?m|k?m²|m³|[mµ]?s|min|h|m?[lL]|[kM]?Hz|[kM]?Wh?|V|[kMGT]B|km/h|m/s|mph"
     r"|lbs?|oz|ft|mi|hp|kcal|(?:second|minute|hour|day|week|month|year)s?"
 )
+UNIT = re.compile(rf"{_CURRENCY}|{_MEASURE}", re.IGNORECASE)
+# Matched against shapes, whose digits are all 0 or 9.
 _NUMBER = re.compile(
     rf"""'?(?P<open>\()?(?P<sign>[-+−–])?\s?(?P<before>{_CURRENCY})?\s?(?P<late>[-−–(])?
-    (?P<digits>(?:\d|[.,](?=\d))(?:\d|[.,'’\s](?=\d))*\.?)(?P<exponent>[eE][-+]?\d+)?
+    (?P<digits>(?:[09]|[.,](?=[09]))(?:[09]|[.,'’\s](?=[09]))*\.?)(?P<exponent>[eE][-+]?[09]+)?
     (?P<trailing>[-)])?\s?(?P<after>{_CURRENCY}|(?<=\s)(?i:{_MEASURE})|{_MEASURE})?(?P<close>\))?""",
     re.VERBOSE,
 )

@@ -21,6 +21,7 @@ from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style
 from kernwright.tables.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
 from kernwright.tables.schema import Schema
 from kernwright.tables.sources import Source, decode, read_bytes, source_name
+from kernwright.tables.surprises import warn_of_surprises
 from kernwright.tables.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
 
 
@@ -123,13 +124,17 @@ def type_page_like(
 ) -> pd.DataFrame:
     """Type a page for a fitted model. Nothing is asked of the columns that it does not use."""
     names = list(page.frame.columns)
-    used = schema.styles_in(names)
-    styles = {name: style for name, style in used.items() if style} | dict.fromkeys(numbers, Style("number"))
+    used = schema.needed_in(names)
+    styles = {name: column.style for name, column in used.items() if column.style}
+    styles |= dict.fromkeys(numbers, Style("number"))
     as_written = {*text, *(name for name in used if name not in styles)}
     optional = set(names) - set(styles)
-    return type_page(
+    frame = type_page(
         page, decimal=decimal, dayfirst=dayfirst, text=as_written, styles=styles, optional=optional
     )
+    written = json.loads(frame.attrs.get(STYLES_ATTRIBUTE, "{}"))
+    warn_of_surprises(frame, used, {name: unit for name, (unit, _) in written.items()}, page.place)
+    return frame
 
 
 def type_page(

@@ -144,11 +144,11 @@ class Schema:
             signs[name] = int(float(sign))
         return tuple(0 if it.role == "special" else signs.get(it.column, 0) for it in self.features)
 
-    def styles_in(self, names: Sequence[str]) -> dict[str, Style | None]:
-        """Those of a new table's columns that are used, each with its style, or None for labels and text."""
+    def needed_in(self, names: Sequence[str]) -> dict[str, Column]:
+        """Those of a new table's columns that a prediction needs, each with what was fitted for it."""
         needed = [column for column in self.fitted if column.features() or column.kind == "exposure"]
         positions = self._locate(needed, names, named=True)
-        return {names[positions[column.name]]: column.style for column in needed}
+        return {names[positions[column.name]]: column for column in needed}
 
     def encode(self, X: Any) -> np.ndarray:
         """Turn a table into float64 features, (n, len(features)).

@@ -40,8 +40,13 @@ def read_workbook(data: bytes, sheet: str | int | None) -> Page:
     grid = np.array(rows[at + 1 :], dtype=object).reshape(-1, len(head[at]))
     grid[grid == ""] = None
     first = (chosen.start or (0, 0))[0] + at + 2
-    columns = [pd.Series(cells, dtype=object).infer_objects() for cells in grid.T]
+    columns = [pd.Series([*map(_as_shown, cells)], dtype=object).infer_objects() for cells in grid.T]
     return make_page(head[at], columns, lambda row: f"row {first + row} of sheet {quote(chosen.name)}")
+
+
+def _as_shown(cell: object) -> object:
+    """A workbook stores every number as a float, but shows 1001 and not 1001.0."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
 
 
 def _check_archive(data: bytes) -> None:
