@@ -1,43 +1,37 @@
 """Which columns the predictions depend on."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import torch
 
+from kernwright.evidence.cache import remembered
+from kernwright.evidence.outline import column_masks, probe, typical_rows
+from kernwright.kernels.base import spans
 from kernwright.model import Model
 
 _PROBES = 8_000  # Altered rows to predict, over all columns.
-_known: "WeakKeyDictionary[Model, np.ndarray]" = WeakKeyDictionary()
 
 
 def column_importances(model: Model) -> np.ndarray:
-    """Each input column's share of the movement in the raw prediction when a column is taken from another row.
+    """Each input column's share of the movement in the raw prediction when it is taken from another row.
 
     No label is used, so this says what the model relies on and not whether it is right to.
     """
-    if model not in _known:
-        _known[model] = _measure(model)
-    return _known[model].copy()
+    return _measure(model).copy()
 
 
+@remembered
 def _measure(model: Model) -> np.ndarray:
-    assert model.training is not None
-    data = model.training.data
-    columns = np.array([feature.column for feature in data.features])
-    used = list(dict.fromkeys(columns))
-    x = data.x[
-        torch.randperm(len(data), generator=data.generator())[: min(500, max(8, _PROBES // len(used)))]
-    ]
-    plain, moved = model.raw(x), dict.fromkeys(model.schema.columns, 0.0)
-    for start in range(0, len(used), 64):
-        names = used[start : start + 64]
-        altered = torch.cat(
-            [torch.where(torch.from_numpy(columns == name), x.roll(1, 0), x) for name in names]
-        )
-        change = (model.raw(altered).view(len(names), *plain.shape) - plain) / data.spread()
+    masks = column_masks(model)
+    x = typical_rows(model)[: min(500, max(8, _PROBES // len(masks)))]
+    plain, swapped = probe(model, x), torch.stack(list(masks.values()))[:, None]
+    # Several targets have units of their own, but logits share one.
+    unit = plain.std(0, correction=0).clamp(min=1e-300) if model.classes is None else 1.0
+    moved: list[float] = []
+    for part in spans(len(masks), 64):
+        change = (probe(model, torch.where(swapped[part], x.roll(1, 0), x)) - plain) / unit
         if model.classes is not None:
             change -= change.mean(2, keepdim=True)  # A shift of every logit changes no probability.
-        moved |= zip(names, change.square().mean((1, 2)).sqrt().tolist(), strict=True)
-    sizes = np.array(list(moved.values()))
+        moved += change.square().mean((1, 2)).sqrt().tolist()
+    found = dict(zip(masks, moved, strict=True))
+    sizes = np.array([found.get(name, 0.0) for name in model.schema.columns])
     return sizes / (sizes.sum() or 1)

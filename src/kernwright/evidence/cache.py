@@ -1,0 +1,29 @@
+"""Evidence is computed when first asked for, and kept beside its model rather than in it."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def remembered(compute: F) -> F:
+    """Keep `compute(owner, *key)` for as long as `owner` lives, and let only one thread compute it.
+
+    A result must not refer to its owner, or neither would ever be freed.
+    """
+    shelves: WeakKeyDictionary[Any, tuple[threading.Lock, dict[Any, Any]]] = WeakKeyDictionary()
+    guard = threading.Lock()
+
+    @wraps(compute)
+    def recall(owner: Any, *key: Any) -> Any:
+        with guard:
+            lock, results = shelves.setdefault(owner, (threading.Lock(), {}))
+        with lock:
+            if key not in results:
+                results[key] = compute(owner, *key)
+            return results[key]
+
+    return cast(F, recall)

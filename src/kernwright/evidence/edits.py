@@ -1,0 +1,222 @@
+"""Taking rows or centers out of a fitted model, without learning its kernels again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.evidence.outputs import direction
+from kernwright.evidence.refitting import solve_again
+from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
+from kernwright.evidence.witnesses import roll_of
+from kernwright.expansion import KernelExpansion
+from kernwright.model import Model, Training
+from kernwright.selection import ledger
+from kernwright.selection.fitting import HeldOut, Machine
+from kernwright.selection.folds import Fold
+from kernwright.tables.names import listing
+
+_SUPPORT_SAMPLE = 2_000
+
+
+def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd.DataFrame | None]:
+    """The model without the chosen rows or centers, and how its predictions for the training rows moved."""
+    if sum(given is not None for given in (rows, mask, centers)) != 1:
+        raise InputError("without takes exactly one of rows, mask and centers.")
+    if centers is None:
+        gone, own = _chosen_rows(model.training, rows, mask), None
+    else:
+        gone, own = _chosen_centers(model, centers)
+    edited = _without_rows(model, gone) if gone.any() else replace(model)
+    if own is not None and own.any():
+        edited = _without_centers(edited, own)
+    return edited, None if model.training is None else _moved(model, edited, gone)
+
+
+def _labels(given: Any) -> list[Any]:
+    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+
+
+def _find(labels: list[Any], known: np.ndarray, what: str) -> Tensor:
+    """Which of the `known` labels are among `labels`, all of which must be known."""
+    have, wanted = (pd.Index(side, tupleize_cols=False) for side in (known, labels))
+    if wanted.dtype.kind == "b" and have.dtype.kind != "b":
+        raise InputError(f"{what} takes labels, not booleans. Pass those as mask.")
+    if len(absent := wanted[~wanted.isin(have)]):
+        raise InputError(f"The model has no {what} labelled {listing(absent.tolist())}.")
+    return torch.tensor(have.isin(wanted))
+
+
+def _chosen_rows(training: Training | None, rows: Any, mask: Any) -> Tensor:
+    if training is None:
+        raise InputError("This model keeps no training rows, so none can be removed. Remove centers instead.")
+    if mask is None:
+        return _find(_labels(rows), training.labels, "rows")
+    flags, n = np.asarray(mask), training.table_rows or len(training.labels)
+    if flags.dtype.kind != "b" or flags.ndim != 1:
+        raise InputError(
+            f"mask must hold True or False for each row, not {flags.dtype} of shape {flags.shape}."
+        )
+    if isinstance(mask, pd.Series) and mask.index.is_unique:
+        # As in pandas, a series is matched by its labels, if it has them all.
+        places = mask.index.get_indexer(pd.Index(training.labels, tupleize_cols=False))
+        if (places >= 0).all():
+            return torch.from_numpy(flags[places])
+    if len(flags) != n:
+        raise InputError(
+            f"mask needs a value for each of the {n:,} rows given to fit, but has {len(flags):,}."
+        )
+    return torch.from_numpy(flags[training.positions.numpy()])
+
+
+def _chosen_centers(model: Model, centers: Any) -> tuple[Tensor, Tensor]:
+    """The training rows among `centers`, and which of the machines' own centers are."""
+    require_witnesses(model)
+    labels, n = _labels(centers), witness_rows(model)
+    if n and own_columns(model):
+        labels = [f"center {label}" if isinstance(label, int | np.integer) else label for label in labels]
+    found = _find(labels, roll_of(model).labels, "centers")
+    gone = torch.zeros(0 if model.training is None else len(model.training.data), dtype=torch.bool)
+    gone[:n] = found[:n]
+    return gone, found[n:]
+
+
+def _without_rows(model: Model, gone: Tensor) -> Model:
+    old = model.training
+    assert old is not None
+    keep, data = ~gone, old.data.take(~gone)
+    n_solved = int(keep[: len(old.solved)].sum())
+    solved = data.take(slice(n_solved))
+    if n_solved < 2 or (solved.labels is not None and len(solved.labels.unique()) < 2):
+        raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
+    machines = tuple(replace(m, solution=solve_again(model, m, solved)) for m in model.machines)
+    training = Training(
+        data,
+        old.positions[keep],
+        old.labels[keep.numpy()],
+        _held_out_without(model, keep),
+        old.table_rows or len(old.labels),
+        n_solved if old.n_solved else 0,
+    )
+    note = (
+        f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, the trees' splits, the level "
+        "means and the weights were learned with those rows and are unchanged; only a new fit forgets them."
+    )
+    edited = replace(
+        model,
+        machines=machines,
+        baseline=model.loss.baseline(data),
+        training=training,
+        notes=(*model.notes, note),
+        provenance=model.provenance | {"rows": len(data)},
+        summaries={},
+    )
+    return _rescored(edited)
+
+
+def _held_out_without(model: Model, keep: Tensor) -> HeldOut:
+    """The remaining query rows' predictions, each moved by what the removal does to a solve on its support rows.
+
+    The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
+    The difference of two solves leaves that out.
+    """
+    assert model.training is not None
+    data, old, place = model.training.data, model.training.held_out, keep.cumsum(0) - 1
+    folds, usable, shifts = (
+        [],
+        [],
+        [torch.zeros(len(model.machines), 0, old.raw.shape[1], dtype=torch.float64)],
+    )
+    for fold in old.folds:
+        support = fold.support[keep[fold.support]]
+        usable.append(keep[fold.query] & (len(support) > 1))
+        if not len(query := fold.query[usable[-1]]):
+            continue
+        folds.append(Fold(place[support], place[query]))
+        shift = torch.zeros(len(model.machines), len(query), old.raw.shape[1], dtype=torch.float64)
+        for k, machine in enumerate(model.machines if len(support) < len(fold.support) else ()):
+            for rows, sign in ((support, 1), (fold.support, -1)):
+                outputs = solve_again(model, machine, data.take(rows)).expansion(data.x[query])
+                shift[k] += sign * machine.calibration(outputs)
+        shifts.append(shift)
+    nothing = torch.empty(0, dtype=torch.int64)
+    return _shifted(model, tuple(folds) or (Fold(nothing, nothing),), torch.cat(usable), torch.cat(shifts, 1))
+
+
+def _shifted(model: Model, folds: tuple[Fold, ...], usable: Tensor | slice, shifts: Tensor) -> HeldOut:
+    """The `usable` held-out predictions, with each machine's moved by its `shifts` (machines, q, t)."""
+    assert model.training is not None
+    old, pairs = model.training.held_out, list(zip(model.machines, shifts, strict=True))
+    members = {m.name: old.members[m.name][usable] + shift for m, shift in pairs if m.name in old.members}
+    return HeldOut(folds, members, old.raw[usable] + sum(m.weight * shift for m, shift in pairs))
+
+
+def _without_centers(model: Model, gone: Tensor) -> Model:
+    """The other centers keep their coefficients, so each prediction loses exactly those centers' terms."""
+    columns, n = own_columns(model), witness_rows(model)
+
+    def thinned(machine: Machine) -> Machine:
+        expansion = machine.solution.expansion
+        if machine.name not in columns or not isinstance(expansion, KernelExpansion):
+            return machine
+        keep = ~gone[columns[machine.name].start - n : columns[machine.name].stop - n]
+        if not keep.any():
+            raise InputError(f"That would leave {machine.name} without a center.")
+        each = {name: getattr(expansion, name, None) for name in ("centers", "dual_coef", "rows", "places")}
+        kept: dict[str, Any] = {name: values[keep] for name, values in each.items() if values is not None}
+        return replace(machine, solution=replace(machine.solution, expansion=replace(expansion, **kept)))
+
+    note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them, on every row."
+    if model.training is None:
+        note += " The ledger is that of the model before; intervals and sets need recalibrate."
+    summaries = {name: kept for name, kept in model.summaries.items() if name != "ruler"}
+    machines = tuple(map(thinned, model.machines))
+    edited = replace(model, machines=machines, notes=(*model.notes, note), summaries=summaries)
+    if (training := model.training) is None:
+        return edited
+    x = training.data.x[training.held_out.rows]
+    before, after = (
+        torch.stack([m.calibration(m.solution.expansion(x)) for m in side])
+        for side in (model.machines, machines)
+    )
+    held_out = _shifted(model, training.held_out.folds, slice(None), after - before)
+    return _rescored(replace(edited, training=replace(training, held_out=held_out)))
+
+
+def _rescored(model: Model) -> Model:
+    """The model with a ledger from the rows that it still has. Machines without weight leave it."""
+    assert model.training is not None
+    data, held_out = model.training.data, model.training.held_out
+    query, support = data.take(held_out.rows), model.training.solved.sample(_SUPPORT_SAMPLE)
+    inside = {m.name: m.calibration(m.solution.expansion(support.x)) for m in model.machines}
+    inside[ledger.FUSED] = model.raw(support.x)
+    outside, entries = held_out.members | {ledger.FUSED: held_out.raw}, []
+    for entry in model.ledger:
+        if entry.kernel in inside and entry.kernel in outside:
+            raw, score, se, error = outside[entry.kernel], torch.nan, torch.nan, torch.nan
+            if len(query):
+                score, se = ledger.score(model.loss, raw, model.baseline, query)
+                error = model.loss.error(raw, query.y, query.weights())
+            fitted, _ = ledger.score(model.loss, inside[entry.kernel], model.baseline, support)
+            entries.append(replace(entry, support=fitted, query=score, query_se=se, error=error))
+    return replace(model, ledger=tuple(entries))
+
+
+def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
+    """The answer for each training row before and after; for classes, the probability of the class first given."""
+    assert model.training is not None
+    raw, new = (side.raw(model.training.data.x) for side in (model, edited))
+    chosen, _ = direction(model, raw, None)
+    before, after = (model.loss.link(side).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new))
+    columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
+    if model.classes is not None:
+        columns |= {
+            "class_before": model.classes[chosen.numpy()],
+            "class_after": model.classes[new.argmax(1).numpy()],
+        }
+    frame = pd.DataFrame(columns, pd.Index(model.training.labels, tupleize_cols=False))
+    return frame.sort_values("change", key=abs, ascending=False, kind="stable")

@@ -1,0 +1,53 @@
+"""The smoother's row: how far a solve's output moves with each training label."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.expansion import KernelExpansion
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.solvers.factor import Factor
+
+EXACT_UP_TO = 5_000  # Rows. A larger factor takes longer to read than a prediction may.
+LOCAL_ROWS = 384
+_LANDMARK_CELLS = 1 << 23
+
+
+def factor_of(kernel: Kernel, z: Tensor, ridge: Tensor) -> Factor:
+    """The factor of K + diag(ridge): in float32 where the ridge keeps it well conditioned."""
+    with torch.no_grad():
+        size = float(kernel.diagonal(z[:256]).abs().mean()) or 1.0
+    single = len(z) > 1000 and float(ridge.min()) > 1e-4 * size
+    attempts = [(torch.float32, 0.0)] * single + [(torch.float64, added) for added in (0, 1e-8, 1e-4)]
+    for dtype, added in attempts:
+        if factor := Factor.build(kernel, z, ridge + added * size, dtype):
+            return factor
+    raise InputError(
+        f"The {kernel.name} kernel is not positive semi-definite, so its witnesses cannot be ranked."
+    )
+
+
+def local_row(kernel: Kernel, z: Tensor, ridge: Tensor, values: Tensor) -> Tensor:
+    """The smoother's row for a solve on the rows `z` alone, given their kernel `values` with the new row."""
+    return factor_of(kernel, z, ridge).solve(values[:, None])[:, 0]
+
+
+def landmark_smoother(
+    expansion: KernelExpansion, data: Data, ridge: Tensor
+) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """For a solve on landmarks: training rows, and the map from kernel values (n, landmarks) to their shares.
+
+    The row is R⁻¹ K (Kᵀ R⁻¹ K + G)⁻¹ k, with K the rows against the landmarks, G the landmarks' Gram matrix
+    and R the ridge. On a large table a sample of rows stands for all of them.
+    """
+    kernel, landmarks = expansion.kernel, expansion.embedded
+    rows = torch.randperm(len(data), generator=data.generator())[: _LANDMARK_CELLS // len(landmarks)]
+    block = kernel.block(kernel.embed_all(data.x[rows]), landmarks)
+    weighted = block / (ridge[rows, None].clamp(min=1e-12) * (len(rows) / len(data)))
+    system = block.T @ weighted + kernel.block(landmarks, landmarks)
+    system.diagonal().mul_(1 + 1e-12).add_(1e-300)
+    mapping = torch.linalg.solve(system, weighted.T)
+    return rows, lambda values: values @ mapping

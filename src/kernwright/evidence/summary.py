@@ -1,0 +1,29 @@
+"""What a model keeps in place of its rows, so that intervals, sets and familiarity outlive them."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from kernwright.evidence.conformal import ruler_on
+from kernwright.evidence.familiarity import row_free_gauge
+from kernwright.evidence.outline import Outline, schema_rows
+from kernwright.kernels.data import Data
+from kernwright.model import Model
+
+_OUTLINED = 4_000
+
+
+def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) -> Model:
+    """`model` without its rows, and with quantiles, ranges and held-out scores in their place.
+
+    `seen` are the training rows. `held` are rows whose labels the machines never saw, or else `raw` gives
+    held-out raw predictions for them.
+    """
+    bare = replace(model, training=None, summaries={})
+    summaries: dict[str, object] = {
+        "gauge": row_free_gauge(bare, seen, held.x),
+        "outline": Outline.fit(schema_rows(model, seen.sample(_OUTLINED))),
+    }
+    if held.y.shape[1] == len(model.baseline):  # A log hazard has no error to put an interval on.
+        summaries["ruler"] = ruler_on(bare, held, raw, seen)
+    return replace(bare, summaries=summaries)

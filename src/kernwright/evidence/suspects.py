@@ -1,0 +1,55 @@
+"""Training rows whose labels the other rows contradict."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.evidence.cache import remembered
+from kernwright.evidence.outline import schema_rows
+from kernwright.evidence.outputs import output_names
+from kernwright.evidence.refitting import solve_again
+from kernwright.evidence.signals import amounts, exposure_of
+from kernwright.evidence.witnesses import beside_values
+from kernwright.model import Model
+
+_PARTS = 5
+
+
+def suspects(model: Model, top: int | None) -> pd.DataFrame:
+    """The `top` training rows by their held-out loss, with their targets, what was expected, and their values."""
+    if model.training is None:
+        raise InputError("This model keeps no training rows, so it has no labels to suspect.")
+    data, raw = model.training.data, _held_out(model)
+    surprise = model.loss.pointwise(raw, data.y)
+    rows = surprise.argsort(descending=True, stable=True)[:top]
+    chosen, raw, names = data.take(rows), raw[rows], output_names(model)
+    lead: dict[str, np.ndarray] = {"surprise": surprise[rows].numpy()}
+    if chosen.labels is not None:
+        lead |= {"target": names[chosen.labels.numpy()], "expected": names[raw.argmax(1).numpy()]}
+    else:
+        for k, name in enumerate(names):
+            suffix = f" {name}" if len(names) > 1 else ""
+            lead[f"target{suffix}"] = amounts(chosen)[:, k].numpy()
+            lead[f"expected{suffix}"] = (model.loss.link(raw) * exposure_of(chosen))[:, k].numpy()
+    frame = beside_values(lead, model.schema.decode(schema_rows(model, chosen).numpy()))
+    return frame.set_axis(pd.Index(model.training.labels[rows.numpy()], tupleize_cols=False))
+
+
+@remembered
+def _held_out(model: Model) -> Tensor:
+    """A raw prediction for every training row, (n, t), from solves that left it out."""
+    assert model.training is not None
+    data, held_out = model.training.data, model.training.held_out
+    raw = torch.zeros(len(data), len(model.baseline), dtype=torch.float64)
+    rest = torch.ones(len(data), dtype=torch.bool).index_fill_(0, held_out.rows, False)
+    # The parts are plain random: a wrong label is as plain from later rows as from earlier ones.
+    part = torch.randperm(len(data), generator=data.generator()) % _PARTS
+    for k in part[rest].unique():
+        own, others = rest & (part == k), data.take(~rest | (part != k))
+        for machine in model.machines:
+            outputs = solve_again(model, machine, others).expansion(data.x[own])
+            raw[own] += machine.weight * machine.calibration(outputs)
+    raw[held_out.rows] = held_out.raw
+    return raw

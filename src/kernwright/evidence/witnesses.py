@@ -1,0 +1,108 @@
+"""Training rows and centers as the user knows them: by label, target and values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.evidence.cache import remembered
+from kernwright.evidence.outputs import output_names
+from kernwright.evidence.votes import own_columns, witness_rows
+from kernwright.expansion import KernelExpansion
+from kernwright.model import Model
+
+
+@dataclass(frozen=True)
+class Roll:
+    """Every possible witness, in the order of `Votes`: the training rows, then the centers that are not rows."""
+
+    labels: np.ndarray  # (m,)
+    order: Tensor  # (m,) puts the training rows back in the order of the user's table
+    ordered_labels: pd.Index
+    outcomes: Tensor  # (m, t) a row's target, or what a center's machine predicts there; one-hot for classes
+    names: np.ndarray  # (t,) the classes, or the targets' names
+    classes: bool
+
+    def disagreement(self, weight: Tensor, chosen: Tensor) -> Tensor:
+        """How far the witnesses, counting by `weight` (n, m), differ on each row's `chosen` output."""
+        outcomes = self.outcomes.T[chosen]
+        mean = (weight * outcomes).sum(1)
+        if self.classes:
+            return (1 - mean).clamp(min=0)
+        return (weight * outcomes.sub_(mean[:, None]).square_()).sum(1).sqrt()
+
+
+@remembered
+def roll_of(model: Model) -> Roll:
+    """The model's witnesses. A center is labelled by its number, or as "center 3" if there are rows too."""
+    labels, order, outcomes = [], [], []
+    n, columns, training = witness_rows(model), own_columns(model), model.training
+    if n and training:
+        labels, order = [training.labels[:n]], [training.positions[:n].argsort()]
+        outcomes = [training.data.y[:n, : len(model.baseline)]]
+    for machine in model.machines:
+        if machine.name in columns:
+            expansion, own = machine.solution.expansion, np.r_[columns[machine.name]]
+            assert isinstance(expansion, KernelExpansion)
+            labels.append(np.array([f"center {k}" for k in own - n], dtype=object) if n else own)
+            order.append(torch.from_numpy(own))
+            there = machine.calibration(at_centers(expansion, expansion.embedded))
+            one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
+            outcomes.append(model.loss.link(there) if model.classes is None else one_hot)
+    joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
+    names = output_names(model)
+    ordered = pd.Index(joined[torch.cat(order).numpy()], tupleize_cols=False)
+    return Roll(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
+
+
+def at_centers(expansion: KernelExpansion, embedded: Tensor) -> Tensor:
+    """The expansion's outputs at embedded points."""
+    return expansion.intercept + expansion.kernel.bind(expansion.embedded, expansion.dual_coef)(embedded)
+
+
+def witness_frame(
+    model: Model, chosen: Tensor, found: Tensor, shares: Tensor, similarities: Tensor, terms: Tensor
+) -> pd.DataFrame:
+    """A line for each of the witnesses `found` (n, top), for rows that explain the outputs `chosen` (n,)."""
+    roll, flat = roll_of(model), found.ravel()
+    rows = torch.arange(len(found)).repeat_interleave(found.shape[1])
+    outcomes = roll.outcomes[flat]
+    target = (
+        roll.names[outcomes.argmax(1).numpy()]
+        if roll.classes
+        else outcomes[torch.arange(len(flat)), chosen[rows]].numpy()
+    )
+    lead = {
+        "row": rows.numpy(),
+        "witness": roll.labels[flat.numpy()],
+        "share": shares.ravel().numpy(),
+        "similarity": similarities.ravel().numpy(),
+        "contribution": terms.ravel().numpy(),
+        "target": target,
+    }
+    return beside_values(lead, _values(model, flat))
+
+
+def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataFrame:
+    """Our columns and then the user's. One of theirs that has a name of ours is marked "(column)"."""
+    if clashes := {name: f"{name} (column)" for name in lead if name in values}:
+        values = values.rename(columns=clashes)
+    return pd.concat([pd.DataFrame(lead), values], axis=1)
+
+
+def _values(model: Model, found: Tensor) -> pd.DataFrame:
+    """The witnesses in the user's columns. A center that moved freely shows the row most like it."""
+    x = torch.full((len(found), len(model.schema.features)), torch.nan, dtype=torch.float64)
+    sources = [(0, model.training.solved.x)] if model.training and witness_rows(model) else []
+    columns = own_columns(model)
+    for machine in model.machines:
+        expansion = machine.solution.expansion
+        if isinstance(expansion, KernelExpansion) and machine.name in columns:
+            places = getattr(expansion, "places", None) if expansion.free else expansion.centers
+            sources += [] if places is None else [(columns[machine.name].start, places)]
+    for start, rows in sources:
+        own = (start <= found) & (found < start + len(rows))
+        x[own] = rows[found[own] - start, : x.shape[1]]
+    return model.schema.decode(x.numpy())
