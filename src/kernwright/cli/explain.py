@@ -1,0 +1,199 @@
+"""`kernwright explain`: why one row got its prediction, for a reader who knows no kernels."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import kernwright as kw
+from kernwright.cli import options
+from kernwright.cli.terminal import collecting_warnings, number, print_json, print_table, say
+from kernwright.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN_COLUMNS = 4
+_OWN_COLUMNS = 6  # Those of the witnesses' frame that come before the user's.
+
+
+def explain(
+    model: options.ModelArgument,
+    table: options.TableArgument,
+    row: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The row to explain; 1 is the first data row.")
+    ],
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many training rows to show.")] = 5,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The class or target to explain, if not the predicted or the first."
+        ),
+    ] = None,
+    coverage: Annotated[
+        float, typer.Option(metavar="P", help="How often the stated range should hold the true value.")
+    ] = 0.9,
+    as_json: options.Json = False,
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+) -> None:
+    """Show one row's prediction, the columns that moved it, and the training rows behind it."""
+    from kernwright.cli.inputs import InputTable
+
+    if not 0 < coverage < 1:
+        raise InputError(f"--coverage must be between 0 and 1, such as 0.9, not {coverage:g}.")
+    with collecting_warnings() as messages:
+        source = InputTable.read(table, sheet, separator, decimal, dayfirst)
+        if row > len(source.page.frame):
+            raise InputError(f"--row is {row:,}, but the table has {len(source.page.frame):,} data rows.")
+        fitted = kw.load(model)
+        X = source.typed_like(fitted.model_.schema).iloc[[row - 1]]
+        found = {"row": row, **_account(fitted, X, top, _named(fitted, target), coverage)}
+    if as_json:
+        print_json(found | {"warnings": messages})
+    else:
+        _print(found)
+
+
+def _named(fitted: Any, target: str | None) -> Any:
+    """The class whose text is `target`. Anything else goes on as it is, to be refused there."""
+    labels = fitted.classes_.tolist() if hasattr(fitted, "classes_") else []
+    return next((label for label in labels if str(label) == target), target)
+
+
+def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: float) -> dict[str, Any]:
+    """All that is shown, as plain values."""
+    why, seen = fitted.reasons(X, _SHOWN_COLUMNS, target=target), fitted.explain(X, top, target=target)
+    [target] = seen.target.tolist()
+    found: dict[str, Any] = {"target": target, "coverage": coverage, **_answer(fitted, X, target, coverage)}
+    # The command line labels training rows from 0, and counts them from 1.
+    rows = fitted.model_.training is not None and seen.centers.isin(fitted.model_.training.labels).any()
+    shift = int(rows and seen.centers.dtype.kind == "i")
+    cells = seen.witnesses.astype(object).where(seen.witnesses.notna(), None)
+    witnesses = [
+        {
+            **{name: line[name] for name in cells.columns[1:_OWN_COLUMNS]},
+            "witness": line["witness"] + 1 if shift else line["witness"],
+            "values": dict(zip(why.feature_names, list(line.values())[_OWN_COLUMNS:], strict=True)),
+        }
+        for line in cells.to_dict("records")
+    ]
+    reasons = why.top.astype(object).where(why.top.notna(), None)
+    return found | {
+        "familiarity": seen.familiarity[0],
+        "abstain": bool(fitted.abstain(X)[0]),
+        "faults": seen.faults[["column", "reason"]].to_dict("records"),
+        "scale": _scale(fitted, target),
+        "typical": why.base_values[0],
+        "reference_rows": len(why.reference),
+        "reasons": reasons[["column", "value", "effect"]].to_dict("records"),
+        "other_columns": why.values.sum() - why.top["effect"].sum(),
+        "witnesses_are": "rows" if rows else "centers",
+        "witnesses": witnesses,
+        "effective_witnesses": seen.effective_witnesses[0],
+        "disagreement": seen.disagreement[0],
+        "by_kernel": seen.by_kernel.iloc[0].to_dict(),
+    }
+
+
+def _answer(fitted: Any, X: "pd.DataFrame", target: Any, coverage: float) -> dict[str, Any]:
+    """The prediction, and its interval or set, or why it has none."""
+    found: dict[str, Any] = {}
+    try:
+        if hasattr(fitted, "classes_"):
+            labels = fitted.classes_.tolist()
+            found["prediction"] = fitted.predict(X).tolist()[0]
+            found["probability"] = fitted.predict_proba(X)[0, labels.index(found["prediction"])]
+            found["set"] = fitted.classes_[fitted.predict_set(X, coverage)[0]].tolist()
+        else:
+            at = fitted.target_names_.index(target)
+            found["prediction"] = fitted.predict(X).ravel()[at]
+            if hasattr(fitted, "predict_interval"):
+                found["interval"] = fitted.predict_interval(X, coverage).reshape(-1, 2)[at].tolist()
+    except InputError as refusal:
+        if "prediction" not in found:
+            raise
+        found["uncalibrated"] = str(refusal)
+    return found
+
+
+def _scale(fitted: Any, target: Any) -> str:
+    """What the raw prediction measures."""
+    if hasattr(fitted, "classes_"):
+        return f"the {'log odds' if len(fitted.classes_) == 2 else 'score'} of {target}"
+    if not hasattr(fitted, "predict_interval"):
+        return "the log hazard"
+    start = fitted.model_.baseline[None]
+    return str(target) if fitted.model_.loss.link(start).equal(start) else f"the logarithm of {target}"
+
+
+def _print(found: dict[str, Any]) -> None:
+    _print_answer(found)
+    lines = [[it["column"], _cell(it["value"]), number(it["effect"], "+,.4g")] for it in found["reasons"]]
+    if len(found["witnesses"][0]["values"]) > len(lines):
+        lines.append(["all the others", "", number(found["other_columns"], "+,.4g")])
+    title = (
+        f"What moved {found['scale']} from {number(found['typical'])}, "
+        f"its mean over {found['reference_rows']} typical rows"
+    )
+    print_table(title, ["column", "this row", "effect"], lines, numeric=["effect"])
+    _print_witnesses(found)
+
+
+def _print_answer(found: dict[str, Any]) -> None:
+    level = f"{100 * found['coverage']:g}%"
+    if "probability" in found:
+        say(
+            f"Row {found['row']:,}: predicted {found['prediction']}, with probability {found['probability']:.1%}.",
+            "bold",
+        )
+    else:
+        name = "risk" if found["scale"] == "the log hazard" else found["target"]
+        say(f"Row {found['row']:,}: predicted {name} is {number(found['prediction'])}.", "bold")
+    if "interval" in found:
+        low, high = map(number, found["interval"])
+        say(f"Likely between {low} and {high}: such ranges held {level} of the rows kept out of training.")
+    elif found.get("set"):
+        say(f"Not ruled out, at the {level} level: {', '.join(map(str, found['set']))}.")
+    elif "set" in found:
+        say(f"No class fits it well enough for the {level} level.")
+    elif "uncalibrated" in found:
+        say(f"No range can be given. {found['uncalibrated']}")
+    if found["abstain"]:
+        say("Do not rely on this: the row is unlike those that the model learned from.", "bold red")
+        for fault in found["faults"]:
+            say(f"  {fault['column']}: {fault['reason']}")
+    else:
+        say(f"The row is familiar: {found['familiarity']:.0%} of ordinary rows are at least as unusual.")
+
+
+def _print_witnesses(found: dict[str, Any]) -> None:
+    shown, rows = [it["column"] for it in found["reasons"]], found["witnesses_are"] == "rows"
+    lines = [
+        [it["witness"], f"{it['share']:+.1%}", f"{it['similarity']:.0%}", _cell(it["target"])]
+        + [_cell(it["values"][name]) for name in shown]
+        for it in found["witnesses"]
+    ]
+    header = ["training row" if rows else "center", "say", "alike", "outcome", *shown]
+    noun = "training rows" if rows else "centers (made-up typical rows)"
+    print_table(f"The {noun} with the most say", header, lines, numeric=header[:3])
+    say()
+    if rows:
+        say(
+            "A row's say is how far the prediction follows its outcome; a negative one pushes it the other way."
+        )
+    spread = (
+        f"{found['disagreement']:.0%} of their vote is for a class other than {found['target']}"
+        if "probability" in found
+        else f"their outcomes differ by about {number(found['disagreement'])}"
+    )
+    say(f"In effect {found['effective_witnesses']:,.0f} {found['witnesses_are']} have a say, and {spread}.")
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "(empty)"
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else number(value)
+    return str(value).removesuffix(" 00:00:00")
