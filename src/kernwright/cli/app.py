@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from kernwright import __version__
-from kernwright.cli import audit, demo, evaluate, fit, playground, predict
+from kernwright.cli import audit, demo, evaluate, explain, fit, playground, predict
 from kernwright.cli.terminal import complain, reporting
 from kernwright.errors import InputError
 
@@ -23,6 +23,7 @@ app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
+app.command()(explain.explain)
 app.command()(audit.audit)
 app.command()(playground.playground)
 
