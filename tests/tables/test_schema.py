@@ -140,6 +140,7 @@ def test_a_column_that_gives_the_target_away_is_named():
     y = np.sort(rng.normal(size=600))
     X = pd.DataFrame({"useful": y + rng.normal(size=600), "noise": rng.integers(0, 300, 600).astype(str)})
     assert leaks(X, y, "regression") == leaks(X, y > 0, "classification") == []
+    assert leaks(X.assign(day=pd.date_range("2020", periods=600)), y, "regression") == []
     assert leaks(X.assign(logged=np.exp(y)), y, "regression") == ["logged"]
     assert leaks(X.assign(part=np.where(rng.random(600) < 0.3, y, 0)), y, "regression") == ["part"]
     assert leaks(X.assign(outcome=np.where(y > 0, "won", "lost")), y > 0, "classification") == ["outcome"]

@@ -7,12 +7,13 @@ from kernwright.tables.labels import labels_from_json, labels_to_json
 from kernwright.tables.limits import MAX_CLASSES
 from kernwright.tables.reading import read_table
 from kernwright.tables.schema import Schema
-from kernwright.tables.targets import infer_task
+from kernwright.tables.targets import absurd_targets, infer_task
 
 __all__ = [
     "MAX_CLASSES",
     "Feature",
     "Schema",
+    "absurd_targets",
     "atomic_write",
     "giveaway_columns",
     "infer_task",

@@ -24,7 +24,8 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
     values : (n, len(schema.features)), from `schema.encode`
     y : (n,) or (n, t) numbers for "regression"; (n,) labels or codes for "classification"
     """
-    if len(values) < _LEAST_ROWS or task not in _SUSPICIOUS:
+    # With one column, the user is fitting a curve and has nothing to leave out.
+    if len(values) < _LEAST_ROWS or task not in _SUSPICIOUS or len(schema.columns) < 2:
         return []
     # The shuffle matters even without sampling: in a table sorted by target, ties would look perfect.
     rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_ROWS), replace=False)
@@ -34,6 +35,8 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
     for target in np.asarray(y)[rows].reshape(len(rows), -1).T:
         scores = _explained(schema, sample, order, target, task)
         for feature, column, score in zip(schema.features, sample, scores, strict=True):
+            if feature.role in ("trend", "cycle") and not np.isnan(column).any():
+                continue  # A smooth series follows its own date. Only a date that is sometimes absent can tell.
             if score >= _SUSPICIOUS[task]:
                 findings[feature.column] = "alone predicts the target almost perfectly"
             elif task == "regression" and not feature.levels and (share := _copied_share(column, target)):
