@@ -14,7 +14,7 @@ _HOMES = {
     "KernelClassifier": "estimators",
     "KernelRegressor": "estimators",
     "KernwrightWarning": "errors",
-    "KernelSurvival": "estimators.survival",
+    "KernelSurvival": "estimators",
     "audit": "estimators.audit",
     "compare": "estimators.compare",
     "load": "estimators",

@@ -20,7 +20,7 @@ _SHARPNESS = 4
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """A function from encoded rows (n, d) to outputs (n, t), in float64 so that a row's batch cannot matter."""
+    """A function from encoded rows (n, d) to outputs (n, t), in float64 so that batches cannot matter."""
 
     intercept: Tensor  # (t,)
 
@@ -84,7 +84,7 @@ class CellExpansion(Expansion):
         return out
 
     def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """For each cell in use: its run of `members`, the positions of the rows routed to it, their shares."""
+        """For each cell in use: its run of `members`, the rows routed to it, and their shares."""
         routes = [self._route(x[rows]) for rows in spans(len(x), max(64, 8 * TILE // len(self.centroids)))]
         if not routes:
             return
@@ -115,6 +115,8 @@ class TreeExpansion(Expansion):
     """A booster's own output: a center per leaf, whose kernel is 1 inside the leaf and 0 outside."""
 
     forest: Forest
+    rate: float = 0.1  # The booster's step and the penalty on its leaves, for refitting them.
+    l2: float = 3.0
 
     def _sum(self, x: Tensor) -> Tensor:
         value, output = self.forest.value, self.forest.output

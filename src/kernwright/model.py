@@ -60,6 +60,9 @@ class Model:
     provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
     # What the evidence package cannot derive from `training`: there is none, or other rows calibrated the model.
     summaries: dict[str, Any] = field(default_factory=dict)
+    evaluation: dict[str, Any] = field(default_factory=dict)  # Figures on the `eval_set`.
+    threshold: float | None = None  # The second class's probability from which it is predicted.
+    hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""

@@ -3,5 +3,6 @@
 from kernwright.estimators.base import load
 from kernwright.estimators.classifier import KernelClassifier
 from kernwright.estimators.regressor import KernelRegressor
+from kernwright.estimators.survival import KernelSurvival
 
-__all__ = ["KernelClassifier", "KernelRegressor", "load"]
+__all__ = ["KernelClassifier", "KernelRegressor", "KernelSurvival", "load"]

@@ -3,8 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -18,23 +19,38 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from kernwright.errors import InputError, KernwrightWarning
+from kernwright.estimators import advice
 from kernwright.estimators.compression import CompressionMixin
 from kernwright.estimators.evidence import EvidenceMixin
-from kernwright.estimators.inputs import Targets, provenance_of, read_rows, require_rows, ridge_of, weights_of
+from kernwright.estimators.inputs import (
+    Targets,
+    labelled,
+    pair_of,
+    provenance_of,
+    read_rows,
+    require_rows,
+    segments_of,
+    target_frame,
+    weights_of,
+)
+from kernwright.estimators.measures import by_segment
+from kernwright.estimators.reporting import ReportMixin
+from kernwright.estimators.settings import check_settings, procedure_for, ridge_of
 from kernwright.evidence.importance import column_importances
 from kernwright.kernels.data import Data
 from kernwright.losses import loss_for
 from kernwright.model import Model, Training
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection import fitting, folds, kernel_fusion, ledger
+from kernwright.selection import fitting, folds, ledger
 from kernwright.selection.plan import make_plan
 from kernwright.storage import read_model, write_model
 
 _ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
 
 
-class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters
@@ -54,6 +70,16 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
     categorical, ignore : column names or positions
     time : column name or position
         Query rows are then later than support rows.
+    gap : float
+        The time that must pass between them, in the time column's units, or in days for dates.
+    monotone : dict, optional
+        For each named column, 1 if the prediction may only rise with it, or -1 if it may only fall.
+    special_values : dict, optional
+        For each named column, the codes that are not numbers. Each gets an indicator of its own.
+    refit : bool
+        False ships the very machines that the ledger scored, solved on the support rows alone.
+    keep_rows : bool
+        False ships centers and trees that hold no training row. The ledger scores them in that form.
     device : "auto" or "cpu"
     max_memory : "auto", bytes, or a size such as "2GB"
         What the solvers may allocate.
@@ -64,43 +90,28 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
         Print progress, which otherwise goes only to the "kernwright" logger.
     """
 
-    model_: Model
+    kernel: Any = "auto"
+    solver: Any = "auto"
+    alpha: float | str = "auto"
+    cv: Any = "auto"
+    fusion: str = "machines"
+    criterion: str = "query"
+    scale: bool | str = "auto"
+    categorical: Any = None
+    ignore: Any = None
+    time: str | int | None = None
+    gap: float = 0
+    monotone: Any = None
+    special_values: Any = None
+    refit: bool = True
+    keep_rows: bool = True
+    device: str = "auto"
+    max_memory: float | str = "auto"
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+    model_: Model = field(init=False)
     _saved_as: ClassVar[str]
-
-    def __init__(
-        self,
-        *,
-        kernel: Any = "auto",
-        solver: Any = "auto",
-        alpha: float | str = "auto",
-        cv: Any = "auto",
-        fusion: str = "machines",
-        criterion: str = "query",
-        scale: bool | str = "auto",
-        categorical: Any = None,
-        ignore: Any = None,
-        time: str | int | None = None,
-        device: str = "auto",
-        max_memory: float | str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.solver = solver
-        self.alpha = alpha
-        self.cv = cv
-        self.fusion = fusion
-        self.criterion = criterion
-        self.scale = scale
-        self.categorical = categorical
-        self.ignore = ignore
-        self.time = time
-        self.device = device
-        self.max_memory = max_memory
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -121,40 +132,56 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
         """The task's own figures for `evaluate`."""
         raise NotImplementedError
 
-    def _procedure(self) -> Callable[..., fitting.Fit]:
-        """The function that fits, called as `fitting.fit` is."""
-        match self.fusion, self.criterion:
-            case "machines", "query":
-                return fitting.fit
-            case "kernels", "query" | "sure":
-                return partial(kernel_fusion.fit, criterion=self.criterion)
-        raise InputError(
-            "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
-            f"not {self.fusion!r} with {self.criterion!r}."
-        )
+    def _posed(self, data: Data) -> Data:
+        """The rows with the task's loss named, once its settings and targets are checked."""
+        return data
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def _completed(self, model: Model) -> Model:
+        """The fitted model with whatever else the task keeps."""
+        return model
+
+    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+        """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
+        return self._model.loss.link(raw), rows.y, self.target_names_
+
+    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
+        """Raw predictions as users get them."""
+        return self._model.loss.link(raw).numpy()
+
+    def _fit_rows(self, data: Data, splits: list[folds.Fold]) -> fitting.Fit:
+        """Plan and fit the machines that the settings ask for."""
+        procedure = procedure_for(self.fusion, self.criterion, data, refit=self.refit)
+        alpha, budget = ridge_of(self.alpha), memory.budget(self.max_memory)
+        plan = make_plan(
+            self.kernel, self.solver, data, splits[0], budget, keep_rows=self.keep_rows, refit=self.refit
+        )
+        with _progress(self.verbose):
+            task = partial(procedure, data, plan, splits, loss_for(data), alpha)
+            [fit] = run_tasks([task], threads=thread_count(self.n_jobs))
+        return replace(fit, notes=tuple(plan.notes))
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None
+    ) -> Self:
         """Learn kernels on support rows, weigh them on query rows, and solve them on every row.
 
         Rows with no target, or no weight, are skipped. Rows of one of the `groups` are held out together.
+        `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
-        if str(self.device) not in ("auto", "cpu"):
-            raise InputError(f"device must be 'auto' or 'cpu', not {self.device!r}.")
-        threads, alpha, budget = (
-            thread_count(self.n_jobs),
-            ridge_of(self.alpha),
-            memory.budget(self.max_memory),
-        )
-        procedure, targets = self._procedure(), self._targets(y)
-        table = read_rows(X, targets, sample_weight, groups, self.get_params(deep=False))
-        data, loss = table.data, loss_for(table.data)
-        splits = folds.make_folds(data, self.cv)
-        plan = make_plan(self.kernel, self.solver, data, splits[0], budget)
-        with _progress(self.verbose):
-            [fit] = run_tasks([lambda: procedure(data, plan, splits, loss, alpha)], threads=threads)
+        settings, targets = self.get_params(deep=False), self._targets(y)
+        check_settings(settings)
+        table = read_rows(X, targets, sample_weight, groups, settings)
+        data, unseen = self._posed(table.data), pair_of(eval_set)
+        loss = loss_for(data)
+        loss.check(data.y, table.positions)
+        if unseen is not None:  # A mistake in these should not wait for the end of the fit.
+            require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
+        splits = folds.make_folds(data, self.cv, refit=self.refit)
+        fit = self._fit_rows(data, splits)
         order = fit.order.numpy()
+        positions = torch.from_numpy(table.positions[order])
         cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
-        self.model_ = Model(
+        model = Model(
             schema=table.schema,
             level_means=fit.level_means,
             machines=fit.machines,
@@ -165,12 +192,17 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
             flat=targets.flat,
             classes=targets.classes,
             training=Training(
-                fit.data, torch.from_numpy(table.positions[order]), table.labels[order], fit.held_out
+                fit.data, positions, table.labels[order], fit.held_out, len(targets.values), fit.n_solved
             ),
-            notes=(*table.notes, folds.describe(data, splits), *plan.notes),
-            warnings=(*table.warnings, *cautions),
+            notes=(*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes),
+            warnings=(*table.warnings, *advice.warnings(data, splits), *cautions),
             provenance=provenance_of(data),
         )
+        self.model_ = self._completed(model)
+        if not self.keep_rows:
+            self._drop_rows()
+        if unseen is not None:
+            self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
         for message in self.model_.warnings:
             warnings.warn(message, KernwrightWarning, stacklevel=2)
         return self
@@ -183,30 +215,34 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
     def _raw(self, X: Any) -> Tensor:
         return self._model.raw(self._model.encode(X), thread_count(self.n_jobs))
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
-        """Score the model on labelled rows: their count, the ledger's `score` and `error`, and the task's own figures."""
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
+        """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
+
+        `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
+        against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
+        """
         model = self._model
-        targets, raw = self._targets(y, model), self._raw(X)
+        targets, x = self._targets(y, model), model.encode(X)
+        raw = model.raw(x, thread_count(self.n_jobs))
         require_rows("y", targets.values, len(raw))
-        known = np.flatnonzero(targets.known)
-        if not len(known):
+        weight = weights_of(sample_weight, len(raw))
+        if not len(known := np.flatnonzero(targets.known & (weight > 0))):
             raise InputError("No row has a target, so there is nothing to score.")
-        values, labels = targets.tensors(known)
-        rows = Data(
-            values[:, :0], values, (), labels, torch.from_numpy(weights_of(sample_weight, len(raw))[known])
-        )
-        score, se = ledger.score(model.loss, raw[known], model.baseline, rows)
-        figures = {
-            "score": score,
-            "score_se": se,
-            "error": model.loss.error(raw[known], rows.y, rows.weights()),
-        }
-        return {
-            "rows": len(known),
-            "skipped": len(raw) - len(known),
-            **figures,
-            **self._measures(raw[known], rows),
-        }
+        rows = labelled(targets, known, weight, model.schema.exposure(X))
+        skipped, raw = len(raw) - len(known), raw[known]
+        model.loss.check(rows.y, known)
+        if model.training is not None and advice.mostly_seen(model.training.solved, x[known], rows.y):
+            warnings.warn(advice.SEEN, KernwrightWarning, stacklevel=2)
+        score, se = model.loss.score(raw, model.baseline, rows)
+        error = model.loss.error(raw, rows.y, rows.weights())
+        figures = {"rows": len(known), "skipped": skipped, "score": score, "score_se": se, "error": error}
+        figures |= self._measures(raw, rows)
+        if by is None:
+            return figures
+        predicted, actual, names = self._against(raw, rows)
+        column = segments_of(by, X, len(targets.values)).iloc[known]
+        segments = by_segment(column, predicted.numpy(), actual.numpy(), rows.weights().numpy(), names)
+        return {**figures, "by": segments}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `kernwright.load`. A solved model holds its training rows."""
@@ -225,13 +261,33 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
         return ledger.as_frame(self._model.ledger)
 
     @property
+    def eval_scores_(self) -> dict[str, Any]:
+        """What `evaluate` gave on the `eval_set`."""
+        if not self._model.evaluation:
+            raise AttributeError("The model was fitted without an eval_set.")
+        return dict(self._model.evaluation)
+
+    @property
+    def oof_prediction_(self) -> np.ndarray:
+        """For each row given to `fit`, the prediction or the probabilities made without its label.
+
+        A row that was never a query row has NaN. With `cv=5` every row has a turn.
+        """
+        if (training := self._model.training) is None:
+            raise AttributeError("The model keeps no rows, and so no predictions for them.")
+        rows = training.held_out.rows
+        answers = self._answer(training.held_out.raw, training.data.take(rows).exposure)
+        means = pd.DataFrame(answers).groupby(training.positions[rows].numpy()).mean()
+        return means.reindex(range(training.table_rows)).to_numpy().reshape(-1, *answers.shape[1:])
+
+    @property
     def solves_(self) -> pd.DataFrame:
         """Per machine that earned a weight: solver, alpha, added_ridge, status, residual and iterations."""
         reported = ("added_ridge", "status", "residual", "iterations")
         lines = [
             {
                 "kernel": m.name,
-                "solver": m.solver.name,
+                "solver": m.solver.label,
                 "alpha": m.alpha,
                 **{k: getattr(m.solution, k) for k in reported},
             }
@@ -246,7 +302,7 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each input column's share of how far predictions move when a column is shuffled. Computed when first read."""
+        """Each input column's share of how far predictions move when a column is shuffled."""
         return column_importances(self._model)
 
     @property

@@ -1,7 +1,9 @@
 """Classification."""
 
 import warnings
-from typing import Any
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,13 +15,21 @@ from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.evidence import SetMixin
 from kernwright.estimators.inputs import Targets, target_frame
+from kernwright.estimators.measures import best_threshold, ranking
 from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.tables import MAX_CLASSES
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
-    """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the settings.
+    """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the shared settings.
+
+    Parameters
+    ----------
+    threshold : float, "f1" or "balanced", optional
+        For two classes: the second's probability from which `predict` gives it. "f1" and "balanced" (the
+        mean of the two recalls) choose it on the query rows. Left out, the likelier class is given.
 
     Examples
     --------
@@ -29,7 +39,8 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
     [0, 1, 2]
     """
 
-    _saved_as = "classifier"
+    threshold: float | str | None = None
+    _saved_as: ClassVar[str] = "classifier"
 
     def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
         frame, flat = target_frame(y)
@@ -50,10 +61,47 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
             )
         return Targets(codes.astype(np.int64), (str(column.name),), classes=classes)
 
+    def _posed(self, data: Data) -> Data:
+        given = self.threshold
+        if not (given in (None, "f1", "balanced") or (isinstance(given, Real) and 0 < given < 1)):
+            raise InputError(f"threshold must lie between 0 and 1, or be 'f1' or 'balanced'; not {given!r}.")
+        if given is not None and data.y.shape[1] != 2:
+            raise InputError(f"threshold needs two classes, but the target has {data.y.shape[1]}.")
+        return data
+
+    def _completed(self, model: Model) -> Model:
+        if not isinstance(self.threshold, str):
+            return replace(model, threshold=None if self.threshold is None else float(self.threshold))
+        assert model.training is not None
+        rows, chances = (
+            model.training.data.take(model.training.held_out.rows),
+            model.training.held_out.raw.softmax(1),
+        )
+        sides = (rows.y[:, 1].numpy(), chances[:, 1].numpy(), rows.weights().numpy())
+        return replace(model, threshold=best_threshold(*sides, self.threshold))
+
+    def _decided(self, raw: Tensor) -> Tensor:
+        cut = self._model.threshold
+        return raw.argmax(1) if cut is None else (raw.softmax(1)[:, 1] >= cut).long()
+
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         weight = rows.weights()
-        accuracy = float(weight @ (raw.argmax(1) == rows.labels).double() / weight.sum())
-        return {"log_loss": self._model.loss.error(raw, rows.y, weight), "accuracy": accuracy}
+        return {
+            "log_loss": self._model.loss.error(raw, rows.y, weight),
+            "accuracy": float(weight @ (self._decided(raw) == rows.labels).double() / weight.sum()),
+            **ranking(rows.y.numpy(), raw.softmax(1).numpy(), weight.numpy()),
+        }
+
+    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+        shown = slice(int(raw.shape[1] == 2), None)
+        return raw.softmax(1)[:, shown], rows.y[:, shown], [str(name) for name in self.classes_[shown]]
+
+    @property
+    def threshold_(self) -> float:
+        """The second class's probability from which `predict` gives it."""
+        if len(self.classes_) != 2:
+            raise AttributeError("Only a model of two classes has a threshold.")
+        return 0.5 if self._model.threshold is None else self._model.threshold
 
     @property
     def classes_(self) -> np.ndarray:
@@ -70,8 +118,8 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
         return self._model.loss.link(self._raw(X)).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
-        return self.classes_[self._raw(X).argmax(1).numpy()]
+        """The likeliest class of each row, or the one that `threshold` gives."""
+        return self.classes_[self._decided(self._raw(X)).numpy()]
 
     def expected_error(self) -> str:
         """One plain sentence on the error to expect, from the query rows."""
@@ -80,7 +128,9 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
         if training is None:
             return f"On rows it never saw, the model has {loss}."
         rows = training.data.take(training.held_out.rows)
-        accuracy = self._measures(training.held_out.raw, rows)["accuracy"]
+        # A threshold may have been chosen on these very rows, so the likeliest class is what is scored.
+        right = (training.held_out.raw.argmax(1) == rows.labels).double()
+        accuracy = float(rows.weights() @ right / rows.weights().sum())
         return (
             f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} of the time "
             f"(always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."

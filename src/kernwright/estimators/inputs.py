@@ -1,21 +1,20 @@
 """Checking what `fit` is given, and turning it into `Data`."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import check_random_state
 from torch import Tensor
 
 import kernwright
 from kernwright.errors import InputError
+from kernwright.estimators.settings import seed_of
 from kernwright.kernels.data import Data
-from kernwright.tables import Schema, giveaway_columns
+from kernwright.tables import Schema, absurd_targets, giveaway_columns
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Targets:
     names: tuple[str, ...]
     flat: bool = True
     classes: np.ndarray | None = None
+    timed: bool = False  # Whether the two columns are a time and an event.
 
     @property
     def known(self) -> np.ndarray:
@@ -59,8 +59,8 @@ def target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
     if hasattr(y, "tocsr"):
         raise InputError("The target y is sparse, but dense data is required. Use y.toarray().")
     y = y.to_pandas() if hasattr(y, "to_pandas") else y
-    if isinstance(y, pd.DataFrame):
-        return y, False
+    if isinstance(y, pd.DataFrame) or (isinstance(y, np.ndarray) and y.dtype.names):
+        return pd.DataFrame(y), False
     if isinstance(y, pd.Series | pd.Index | pd.Categorical):
         return pd.Series(y).to_frame(getattr(y, "name", None) or "target"), True
     array = np.asarray(y)
@@ -112,33 +112,59 @@ def _group_codes(groups: Any, n: int) -> np.ndarray:
     return np.where(codes < 0, n + np.arange(n), codes)  # A row without a group is a group of its own.
 
 
-def seed_of(random_state: Any) -> int:
-    """A seed, drawn without touching NumPy's global state."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    raise InputError(
-        f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
-    )
+def target_numbers(column: pd.Series) -> np.ndarray:
+    """A target column as finite floats, with NaN for gaps."""
+    if column.dtype.kind in "cmM":
+        what = (
+            "Complex data not supported"
+            if column.dtype.kind == "c"
+            else "Dates and durations are not supported"
+        )
+        raise InputError(f"{what} in the target {column.name!r}. Convert it to plain numbers.")
+    plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
+    values = plain.to_numpy(np.float64, na_value=np.nan)
+    if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):
+        cell = column.iloc[bad[0]]
+        found = "infinity" if np.isinf(values[bad[0]]) else f"{cell!r} (to predict labels, use a classifier)"
+        raise InputError(
+            f"The target {column.name!r} must hold finite numbers, but row {bad[0] + 1:,} has {found}."
+        )
+    return values
 
 
-def ridge_of(alpha: Any) -> float | None:
-    """The ridge that was asked for, or None to learn it."""
-    if isinstance(alpha, str) and alpha == "auto":
-        return None
-    if not isinstance(alpha, Real) or not 0 <= float(alpha) < np.inf:
-        raise InputError(f"alpha must be 'auto' or a finite number from 0, not {alpha!r}.")
-    return float(alpha)
+def pair_of(eval_set: Any) -> tuple[Any, Any] | None:
+    """`eval_set` as (X, y). A list of one pair, as boosting libraries take it, will do."""
+    if isinstance(eval_set, list) and len(eval_set) == 1:
+        eval_set = eval_set[0]
+    if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
+        raise InputError("eval_set must be one pair, (X, y).")
+    return None if eval_set is None else (eval_set[0], eval_set[1])
+
+
+def segments_of(by: Any, X: Any, n: int) -> pd.Series:
+    """The column of `X` that `by` names, or the values that it holds."""
+    if np.ndim(by) == 0:
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+        if by not in frame.columns:
+            raise InputError(f"by={by!r} is not a column of the table.")
+        by = frame[by]
+    require_rows("by", by, n)
+    return pd.Series(by)
+
+
+def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: np.ndarray | None) -> Data:
+    """The chosen rows' targets and weights, without features. An exposure turns amounts into rates."""
+    (y, labels), weights = targets.tensors(rows), torch.from_numpy(weight[rows])
+    if exposure is None:
+        return Data(y[:, :0], y, (), labels, None if (weights == 1).all() else weights)
+    exposed = torch.from_numpy(exposure[rows])
+    return Data(y[:, :0], y / exposed[:, None], (), labels, weights * exposed, exposure=exposed)
 
 
 def read_rows(X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]) -> Table:
     """Type the columns, drop the rows that cannot teach anything, and encode the rest."""
-    if not isinstance(settings["scale"], bool | np.bool_) and settings["scale"] != "auto":
-        raise InputError(f"scale must be 'auto', True or False, not {settings['scale']!r}.")
-    schema = Schema.infer(X, **{name: settings[name] for name in ("categorical", "ignore", "time")})
+    named = ("categorical", "ignore", "time", "special_values", "exposure")
+    schema = Schema.infer(X, **{name: settings.get(name) for name in named})
     x, times = schema.encode(X), schema.times(X)
     n = len(x)
     require_rows("y", targets.values, n)
@@ -148,15 +174,18 @@ def read_rows(X: Any, targets: Targets, sample_weight: Any, groups: Any, setting
         raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
-    y, labels = targets.tensors(rows)
+    answers = labelled(targets, rows, weight, schema.exposure(X))
+    labels, monotone = answers.labels, schema.directions(settings["monotone"])
     if labels is not None and len(labels.unique()) < 2:
         raise InputError("The target has only one class. A classifier needs two or more.")
-    data = Data(
-        torch.from_numpy(x if len(rows) == n else x[rows]),
-        y,
-        schema.features,
-        labels,
-        weight=None if (weight[rows] == 1).all() else torch.from_numpy(weight[rows]),
+    if any(monotone) and (answers.y.shape[1] > 2 or len(targets.names) > 1 + targets.timed):
+        raise InputError("monotone needs one direction to mean something: one target, or two classes.")
+    data = replace(
+        answers,
+        x=torch.from_numpy(x if len(rows) == n else x[rows]),
+        features=schema.features,
+        monotone=monotone if any(monotone) else (),
+        gap=float(settings["gap"]),
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),
         scale=bool(settings["scale"]),
@@ -168,6 +197,9 @@ def read_rows(X: Any, targets: Targets, sample_weight: Any, groups: Any, setting
     ]
     task = "regression" if labels is None else "classification"
     warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
+    if labels is None and not targets.timed:
+        absurd = absurd_targets(targets.values, targets.names)
+        warnings += absurd if settings["loss"] == "squared_error" else []
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
     return Table(schema, data, rows, index[rows], notes, warnings)
 

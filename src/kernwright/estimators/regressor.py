@@ -1,9 +1,11 @@
 """Regression."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
+import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from torch import Tensor
@@ -11,13 +13,29 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.evidence import IntervalMixin
-from kernwright.estimators.inputs import Targets, target_frame
+from kernwright.estimators.inputs import Targets, target_frame, target_numbers
+from kernwright.estimators.measures import lorenz_gini
 from kernwright.kernels.data import Data
+from kernwright.losses import Quantile, SquaredError
 from kernwright.model import Model
 
+_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
-    """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the settings.
+    """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the shared settings.
+
+    Parameters
+    ----------
+    loss : "squared_error", "poisson", "gamma", "tweedie" or "quantile"
+        Poisson, gamma and Tweedie work through the log link, and so never predict below 0.
+    exposure : column name or position
+        For those three: the time or size that each target accrued over. Predictions are proportional to it.
+    tweedie_power : float
+        From 1, which is Poisson, to 2, which is gamma.
+    quantile : float
+        The level for `loss="quantile"`, between 0 and 1.
 
     Examples
     --------
@@ -28,7 +46,11 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
     True
     """
 
-    _saved_as = "regressor"
+    loss: str = "squared_error"
+    exposure: str | int | None = None
+    tweedie_power: float = 1.5
+    quantile: float = 0.5
+    _saved_as: ClassVar[str] = "regressor"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,48 +65,63 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
             raise InputError(
                 f"The model predicts {len(fitted.target_names)} target(s), but y has {frame.shape[1]}."
             )
-        values = np.column_stack([_numbers(column) for _, column in frame.items()])
+        values = np.column_stack([target_numbers(column) for _, column in frame.items()])
         return Targets(values, tuple(map(str, frame.columns)), flat)
 
+    def _posed(self, data: Data) -> Data:
+        if self.loss not in _LOSSES:
+            raise InputError(f"loss must be one of {', '.join(_LOSSES)}; not {self.loss!r}.")
+        if self.exposure is not None and self.loss in ("squared_error", "quantile"):
+            raise InputError("exposure needs a loss with the log link: 'poisson', 'gamma' or 'tweedie'.")
+        if self.loss == "squared_error":
+            return data
+        if data.y.shape[1] > 1:
+            raise InputError(f"loss={self.loss!r} takes one target, not {data.y.shape[1]}.")
+        if self.loss == "quantile":
+            if not isinstance(self.quantile, Real) or not 0 < self.quantile < 1:
+                raise InputError(f"quantile must lie between 0 and 1, not {self.quantile!r}.")
+            return replace(data, family="quantile", family_parameter=float(self.quantile))
+        power = {"poisson": 1, "gamma": 2}.get(self.loss, self.tweedie_power)
+        if not isinstance(power, Real) or not 1 <= power <= 2:
+            raise InputError(f"tweedie_power must be from 1 to 2, not {power!r}.")
+        return replace(data, family="tweedie", family_parameter=float(power))
+
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        weight = rows.weights()
-        mae = float(weight @ (raw - rows.y).abs().mean(1) / weight.sum())
-        return {"rmse": self._model.loss.error(raw, rows.y, weight), "mae": mae}
+        loss = self._model.loss
+        exposure = torch.ones(len(rows), dtype=torch.float64) if rows.exposure is None else rows.exposure
+        weight, rates = rows.weights() / exposure, loss.link(raw)
+        miss = (rates - rows.y) * exposure[:, None]
+        figures = {
+            "rmse": float((weight @ miss.square().mean(1) / weight.sum()).sqrt()),
+            "mae": float(weight @ miss.abs().mean(1) / weight.sum()),
+        }
+        if isinstance(loss, Quantile):
+            figures["share_below"] = float(weight @ (miss[:, 0] >= 0).double() / weight.sum())
+        if loss.logarithmic:
+            actual, predicted, mass = rows.y[:, 0].numpy(), rates[:, 0].numpy(), rows.weights().numpy()
+            totals = {"predicted_total": float(mass @ predicted), "actual_total": float(mass @ actual)}
+            figures |= {"gini": lorenz_gini(actual, predicted, mass), **totals}
+        return figures
+
+    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
+        predicted = self._model.loss.link(raw) * (1 if exposure is None else exposure[:, None])
+        return predicted.numpy()[:, 0] if self._model.flat else predicted.numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
-        predicted = self._model.loss.link(self._raw(X)).numpy()
-        return predicted[:, 0] if self._model.flat else predicted
+        raw, exposure = self._raw(X), self._model.schema.exposure(X)
+        return self._answer(raw, None if exposure is None else torch.tensor(exposure))
 
     def expected_error(self) -> str:
         """One plain sentence on the error to expect, from the query rows."""
-        fused = self._model.ledger[-1]
+        fused, loss, names = self._model.ledger[-1], self._model.loss, ", ".join(self._model.target_names)
         size = f"{fused.error:,.0f}" if fused.error >= 1000 else f"{fused.error:.3g}"
+        if not isinstance(loss, SquaredError):
+            gain = f"{fused.query:.1%} less than" if fused.query > 0 else "no better than"
+            return f"On rows it never saw, the model's {loss.measure} for {names} is {size}: {gain} a constant's."
         earned = (
             f"explains {fused.query:.1%} of the variance"
             if fused.query > 0
             else "does no better than the mean"
         )
-        return (
-            f"On rows it never saw, the model misses {', '.join(self._model.target_names)} by about {size} "
-            f"(root mean square), and {earned}."
-        )
-
-
-def _numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind in "cmM":
-        what = (
-            "Complex data not supported"
-            if column.dtype.kind == "c"
-            else "Dates and durations are not supported"
-        )
-        raise InputError(f"{what} in the target {column.name!r}. Convert it to plain numbers.")
-    plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
-    values = plain.to_numpy(np.float64, na_value=np.nan)
-    if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):
-        cell = column.iloc[bad[0]]
-        found = "infinity" if np.isinf(values[bad[0]]) else f"{cell!r} (to predict labels, use a classifier)"
-        raise InputError(
-            f"The target {column.name!r} must hold finite numbers, but row {bad[0] + 1:,} has {found}."
-        )
-    return values
+        return f"On rows it never saw, the model misses {names} by about {size} (root mean square), and {earned}."

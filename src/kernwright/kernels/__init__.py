@@ -1,5 +1,6 @@
 """Kernels: which rows count as alike. A parameter given a value stays fixed; one left out is learned."""
 
+from kernwright.kernels.additive import Additive
 from kernwright.kernels.ard import ARD
 from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
@@ -20,6 +21,7 @@ from kernwright.kernels.yat import Yat
 __all__ = [
     "ARD",
     "RBF",
+    "Additive",
     "Bank",
     "Columns",
     "Data",

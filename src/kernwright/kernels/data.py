@@ -10,6 +10,8 @@ from torch import Tensor
 from kernwright.runtime.records import record
 from kernwright.tables import Feature
 
+_NEARLY_ALL = 0.85
+
 
 @record("data")
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,12 @@ class Data:
     times: Tensor | None = None  # (n,) when set, held-out rows are the latest
     scale: bool = True  # False takes numbers as given
     seed: int = 0
+    family: str = ""  # "tweedie", "quantile" or "cox"; empty for squared error and for classes
+    family_parameter: float = 0.0  # Tweedie's power, or the quantile's level
+    exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
+    monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
+    gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out
+    origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean
 
     def __len__(self) -> int:
         return len(self.x)
@@ -65,6 +73,8 @@ class Data:
 
     def mean(self) -> Tensor:
         """The weighted mean of each target, (t,)."""
+        if self.origin:
+            return self.y.new_tensor(self.origin)
         weight = self.weights()
         return self.y[0] + weight @ (self.y - self.y[0]) / weight.sum()  # Exact for a constant target.
 
@@ -99,8 +109,30 @@ class Data:
     def holdout(self, limit: int) -> tuple[Tensor, Tensor]:
         """Positions of the rows to fit, and of about a fifth, near `limit` at most, to hold out.
 
-        The second is empty only if the rows cannot be divided: one row, one group or one time.
+        The second is empty only if the rows cannot be divided: one row, one group or too short a time.
         """
         part = self.parts(max(5, -(-len(self) // limit)))
         held = (part == part.max()) & (part != part.min())
-        return (~held).nonzero()[:, 0], held.nonzero()[:, 0]
+        if not (kept := self.apart_from(held)).any():
+            kept, held = torch.ones_like(held), torch.zeros_like(held)
+        return kept.nonzero()[:, 0], held.nonzero()[:, 0]
+
+    def apart_from(self, held: Tensor) -> Tensor:
+        """Marks the rows that may predict the marked ones: the others, or those earlier by more than the gap."""
+        if self.times is None or not held.any():
+            return ~held
+        return self.times < self.times[held].min() - self.gap
+
+    def outputs(self) -> int:
+        """The number of raw predictions for a row."""
+        return 1 if self.family else self.y.shape[1]
+
+    def common(self) -> Tensor | None:
+        """Marks the rows of the commonest class, or with no event, if they are nearly all the rows."""
+        if self.labels is not None:
+            marked = self.labels == self.labels.bincount().argmax()
+        elif self.family in ("tweedie", "cox"):
+            marked = self.y[:, -1] == 0
+        else:
+            return None
+        return marked if _NEARLY_ALL < marked.double().mean() < 1 else None

@@ -19,6 +19,7 @@ from kernwright.trees.forest import MAX_LEAVES, Forest
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
 _MOST_ROUNDS = 1500
 _MOST_WATCHED = 10_000
+_L2 = 3.0
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
 
@@ -97,9 +98,15 @@ class Leaf(Kernel, name="leaf"):
         # LightGBM holds targets in float32, so it gets them standardized.
         self.offset_ = torch.zeros_like(data.mean()) if classes else data.mean()
         self.spread_ = torch.ones_like(self.offset_) if classes else data.spread()
+        y, self.l2_ = (data.y - self.offset_) / self.spread_, _L2
+        if data.family == "tweedie":
+            mean = data.mean().clamp(min=1e-300)
+            y, self.offset_, self.spread_ = data.y / mean, mean.log(), torch.ones_like(mean)
+            self.l2_ = _L2 * len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
+            y = y if y.any() else y + 1
         self.forest_: Forest = boost(
             data.x.numpy(),
-            ((data.y - self.offset_) / self.spread_).numpy(),
+            y.numpy(),
             None if data.weight is None else (data.weight / data.weight.mean()).numpy(),
             categorical=[feature.levels > 0 for feature in data.features],
             classes=classes,
@@ -119,13 +126,14 @@ class Leaf(Kernel, name="leaf"):
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_rows,
             "extra_trees": self.random_splits,
-            "feature_fraction_bynode": 0.5,
+            **({"feature_fraction": 0.8} if self.random_splits else {"feature_fraction_bynode": 0.5}),
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
-            "lambda_l2": 3.0,
+            "lambda_l2": self.l2_,
             "max_cat_to_onehot": 64,
             "seed": data.seed % 2**31,
             "num_threads": torch.get_num_threads(),
+            **_objective(data),
         }
 
     def width(self, features: Sequence[Feature]) -> int:
@@ -165,3 +173,15 @@ class Leaf(Kernel, name="leaf"):
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
         incidence = self._incidence(z)
         return lambda v: torch.from_numpy(incidence @ (incidence.T @ v.numpy() / z.shape[1]))
+
+
+def _objective(data: Data) -> dict[str, Any]:
+    """LightGBM's settings for the task's loss and its monotone columns."""
+    settings: dict[str, Any] = {"monotone_constraints": list(data.monotone)} if any(data.monotone) else {}
+    if data.family == "tweedie":
+        name = {1: "poisson", 2: "gamma"}.get(data.family_parameter, "tweedie")  # type: ignore[call-overload]
+        power = {"tweedie_variance_power": data.family_parameter} if name == "tweedie" else {}
+        return settings | power | {"objective": name, "poisson_max_delta_step": 0.1}
+    if data.family == "quantile" and not settings:  # LightGBM cannot constrain this one; the mean is shifted.
+        return {"objective": "quantile", "alpha": data.family_parameter}
+    return settings

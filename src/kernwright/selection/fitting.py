@@ -1,6 +1,5 @@
 """The fit: learn on support rows, score and fuse on query rows, then solve on every row."""
 
-import copy
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,16 +14,18 @@ from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 from kernwright.selection.folds import Fold, runs_forward
 from kernwright.selection.fusion import Calibration, Fusion, cross_fit, fit_fusion
-from kernwright.selection.learning import learn, ridge_on_held_out
-from kernwright.selection.ledger import FUSED, Entry, score
+from kernwright.selection.ledger import FUSED, UNCONSTRAINED, Entry
 from kernwright.selection.level_means import LevelMeans, with_level_means
 from kernwright.selection.plan import Member, Plan
+from kernwright.selection.training import carry_over, train
 from kernwright.solvers.base import Solution, Solver
 from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
 _SUPPORT_SAMPLE = 2_000  # Support rows behind the support scores, over all folds.
+_FREE_MEMBER = "not monotone, so not used"
+_FREE_FUSION = "every line above, fused"
 
 
 @record("machine")
@@ -65,6 +66,8 @@ class Fit:
     level_means: LevelMeans
     data: Data  # The training rows as the machines hold them: reordered, with their level means.
     order: Tensor  # (n,) where each of those rows stood in the data given.
+    n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class _Trial:
     alpha: float
     outputs: dict[str, Tensor]  # On the fold's probe rows.
     linked: dict[str, bool]
-    finished: dict[str, Solution]  # On every row, where that came almost free with the scoring.
+    finished: dict[str, Solution]  # What will ship, where the scoring gave it already.
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,21 @@ class _Stage:
     def support(self) -> Data:
         return self.data.take(slice(self.n_support))
 
+    @property
+    def support_means(self) -> LevelMeans:
+        """The level means of the support rows alone, which the query rows were given."""
+        return self.level_means.refitted(self.support)
+
+
+@dataclass(frozen=True)
+class _Credit:
+    """What the query rows decided."""
+
+    ledger: tuple[Entry, ...]
+    shares: dict[str, tuple[Calibration, float]]  # Of the machines that earned a weight.
+    members: dict[str, Tensor]  # Cross-fitted raw predictions of each machine,
+    fused: Tensor  # and of the fusion.
+
 
 @shared_workers()
 def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | None) -> Fit:
@@ -102,118 +120,105 @@ def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | No
     """
     if data.times is None and runs_forward(data, folds):
         data = replace(data, times=torch.arange(len(data), dtype=torch.float64))
-    single = len(folds) == 1 and len(folds[0].support) + len(folds[0].query) == len(data)
-    order = torch.cat([folds[0].support, folds[0].query]) if single else torch.arange(len(data))
+    covered = torch.cat([folds[0].support, folds[0].query])
+    single = len(folds) == 1 and len(covered) == len(data)
     stages = [_stage(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
-    tasks = [partial(_try_member, member, stages, alpha, single) for member in plan.members]
-    trials = run_tasks(tasks, width=plan.width)
+    tasks = [
+        partial(_try_fold, member, stage, alpha, nest=single and plan.refit, ship=not plan.refit)
+        for member in plan.members
+        for stage in stages
+    ]
+    tried = iter(run_tasks(tasks, width=plan.width))
+    trials = [[next(tried) for _ in stages] for _ in plan.members]
 
     log.info("Choosing weights on the query rows")
-    [(fusion, ledger, members, fused)] = run_tasks([partial(_credit, plan, stages, trials, loss)], threads=1)
-    names = [entry.kernel for entry in ledger[:-1]]
-    shares = dict(zip(names, zip(fusion.calibrations, fusion.weights.tolist(), strict=True), strict=True))
-    whole, level_means = (
-        (stages[0].data, stages[0].level_means) if single else with_level_means(data, len(data))
-    )
+    [credit] = run_tasks([partial(_credit, plan, stages, trials, loss)], threads=1)
+    if single or not plan.refit:
+        whole, order = stages[0].data, covered
+        level_means = stages[0].level_means if plan.refit else stages[0].support_means
+    else:
+        (whole, level_means), order = with_level_means(data, len(data)), torch.arange(len(data))
     finishes = [
-        partial(_finish, member, tried[-1], whole, alpha, shares, relearn=not single)
-        for member, tried in zip(plan.members, trials, strict=True)
-        if any(shares[name][1] for name in member.solvers)
+        partial(_finish, member, own[-1], whole, alpha, credit.shares, relearn=not single)
+        for member, own in zip(plan.members, trials, strict=True)
+        if credit.shares.keys() & member.solvers.keys()
     ]
     machines = tuple(machine for group in run_tasks(finishes, width=plan.width) for machine in group)
-    place = order.argsort()
+    place = torch.empty(len(data), dtype=torch.int64).index_copy_(0, order, torch.arange(len(order)))
     moved = tuple(Fold(place[fold.support], place[fold.query]) for fold in folds)
-    return Fit(
-        machines,
-        ledger,
-        HeldOut(moved, dict(zip(names, members, strict=True)), fused),
-        level_means,
-        whole,
-        order,
-    )
+    held_out = HeldOut(moved, credit.members, credit.fused)
+    n_solved = 0 if plan.refit else stages[0].n_support
+    return Fit(machines, credit.ledger, held_out, level_means, whole, order, n_solved)
 
 
 def _stage(data: Data, fold: Fold, n_sampled: int) -> _Stage:
     n_support, n_query = len(fold.support), len(fold.query)
     rows, level_means = with_level_means(data.take(torch.cat([fold.support, fold.query])), n_support)
     sample = torch.randperm(n_support, generator=data.generator())[: max(1, n_sampled)]
-    return _Stage(
-        rows, n_support, torch.cat([n_support + torch.arange(n_query), sample]), n_query, level_means
-    )
+    probe = torch.cat([n_support + torch.arange(n_query), sample])
+    return _Stage(rows, n_support, probe, n_query, level_means)
 
 
-def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, float]:
-    """A copy of the member's kernel, prepared and learned on `support` alone, and its ridge."""
-    kernel = copy.deepcopy(member.kernel).double()
-    kernel.prepare(support)
-    trial = kernel.trial()
-    if not any(solver.penalized for solver in member.solvers.values()) and kernel.grows_trees:
-        return kernel, 0.0
-    if trial and alpha is None:
-        return kernel, ridge_on_held_out(trial[0], support.take(trial[1]), support.take(trial[2]))
-    return kernel, learn(kernel, support, alpha, member.schedule)
-
-
-def _try_member(member: Member, stages: list[_Stage], alpha: float | None, single: bool) -> list[_Trial]:
-    return [_try_fold(member, stage, alpha, single) for stage in stages]
-
-
-def _try_fold(member: Member, stage: _Stage, alpha: float | None, single: bool) -> _Trial:
+def _try_fold(member: Member, stage: _Stage, alpha: float | None, *, nest: bool, ship: bool) -> _Trial:
+    """Learn and solve on the support rows. `nest` allows a solve on every row to share the work."""
     log.info("Learning %s on %s support rows", " and ".join(member.solvers), f"{stage.n_support:,}")
     kernel, ridge = train(member, stage.support, alpha)
     trial = _Trial(kernel, ridge, {}, {}, {})
     for name, solver in member.solvers.items():
-        log.info("Solving %s by %s", name, solver.name)
-        if single and solver.nests and not kernel.grows_trees:
+        log.info("Solving %s by %s", name, solver.label)
+        if nest and solver.nests and member.shipped and not kernel.grows_trees:
             scored, trial.finished[name] = solver.solve_nested(kernel, stage.data, ridge, stage.n_support)
         else:
             scored = solver.solve(kernel, stage.support, ridge)
+        if ship:
+            trial.finished[name] = scored
         trial.outputs[name], trial.linked[name] = scored.expansion(stage.data.x[stage.probe]), scored.linked
     return trial
 
 
-def _credit(
-    plan: Plan, stages: list[_Stage], trials: list[list[_Trial]], loss: Loss
-) -> tuple[Fusion, tuple[Entry, ...], Tensor, Tensor]:
-    """The fusion to ship, the ledger, and the cross-fitted raw predictions of the machines and the fusion."""
+def _credit(plan: Plan, stages: list[_Stage], trials: list[list[_Trial]], loss: Loss) -> _Credit:
+    """Score every machine and their fusion, and choose the weights to ship."""
     machines = [
-        (name, s, tried)
-        for m, tried in zip(plan.members, trials, strict=True)
-        for name, s in m.solvers.items()
+        (name, member, own)
+        for member, own in zip(plan.members, trials, strict=True)
+        for name in member.solvers
     ]
-    outputs = torch.stack(
-        [torch.cat([trial.outputs[name] for trial in tried]) for name, _, tried in machines]
-    )
-    linked = [tried[0].linked[name] for name, _, tried in machines]
+    outputs = torch.stack([torch.cat([trial.outputs[name] for trial in own]) for name, _, own in machines])
     probed = Data.join([stage.data.take(stage.probe) for stage in stages])
     baselines = torch.cat([loss.baseline(stage.support).expand(len(stage.probe), -1) for stage in stages])
     is_query = torch.cat([torch.arange(len(stage.probe)) < stage.n_query for stage in stages])
     query, support = probed.take(is_query), probed.take(~is_query)
 
-    setting = (outputs[:, is_query], linked, query, loss, loss.baseline(stages[0].support))
-    members, fused = cross_fit(*setting)
-    fusion = fit_fusion(*setting)
-    inside = fusion.members(outputs[:, ~is_query])
+    def entry(name: str, weight: float, on_support: Tensor, on_query: Tensor) -> Entry:
+        inside, _ = loss.score(on_support, baselines[~is_query], support)
+        error = loss.error(on_query, query.y, query.weights())
+        return Entry(name, inside, *loss.score(on_query, baselines[is_query], query), weight, "", error)
 
-    def entry(name: str, solver: str, weight: float, on_support: Tensor, on_query: Tensor) -> Entry:
-        support_score, _ = score(loss, on_support, baselines[~is_query], support)
-        query_score, se = score(loss, on_query, baselines[is_query], query)
-        return Entry(
-            name,
-            support_score,
-            query_score,
-            se,
-            weight,
-            solver,
-            loss.error(on_query, query.y, query.weights()),
-        )
+    def fuse(chosen: list[int]) -> tuple[Fusion, Tensor, Tensor, Tensor]:
+        linked = [machines[k][2][0].linked[machines[k][0]] for k in chosen]
+        setting = (outputs[chosen][:, is_query], linked, query, loss)
+        fusion = fit_fusion(*setting, loss.baseline(stages[-1].data if plan.refit else stages[-1].support))
+        crossed = cross_fit(*setting, baselines[is_query].mean(0))
+        return fusion, fusion.members(outputs[chosen][:, ~is_query]), *crossed
 
-    lines = zip(machines, fusion.weights.tolist(), inside, members, strict=True)
+    shipped = [k for k, (_, member, _) in enumerate(machines) if member.shipped]
+    fusion, inside, members, fused = fuse(shipped)
+    totals = [entry(FUSED, 1.0, fusion.mix(inside), fused)]
+    if len(shipped) < len(machines):
+        free, inside, members, free_fused = fuse(list(range(len(machines))))
+        totals.insert(0, replace(entry(UNCONSTRAINED, 0.0, free.mix(inside), free_fused), note=_FREE_FUSION))
+    weighed = zip(shipped, fusion.calibrations, fusion.weights.tolist(), strict=True)
+    shares = {machines[k][0]: (calibration, weight) for k, calibration, weight in weighed if weight}
     ledger = [
-        replace(entry(name, solver.name, weight, on_support, on_query), note=tried[-1].kernel.remark())
-        for (name, solver, tried), weight, on_support, on_query in lines
+        replace(
+            entry(name, shares[name][1] if name in shares else 0.0, on_support, on_query),
+            solver=member.solvers[name].label,
+            note=own[-1].kernel.remark() if member.shipped else _FREE_MEMBER,
+        )
+        for (name, member, own), on_support, on_query in zip(machines, inside, members, strict=True)
     ]
-    return fusion, (*ledger, entry(FUSED, "", 1.0, fusion.mix(inside), fused)), members, fused
+    by_name = {line.kernel: raw for line, raw in zip(ledger, members, strict=True)}
+    return _Credit((*ledger, *totals), shares, by_name, fused)
 
 
 def _finish(
@@ -226,13 +231,11 @@ def _finish(
     relearn: bool,
 ) -> list[Machine]:
     """The member's machines that earned a weight, solved on every row."""
-    solvers = {name: solver for name, solver in member.solvers.items() if shares[name][1]}
+    solvers = {name: solver for name, solver in member.solvers.items() if name in shares}
     kernel, ridge = trial.kernel, trial.alpha
     if solvers.keys() - trial.finished.keys():
         log.info("Refitting %s on all %s rows", " and ".join(solvers), f"{len(whole):,}")
-        kernel = kernel.refitted(whole)
-        if relearn and not kernel.grows_trees:
-            ridge = learn(kernel, whole, alpha, member.schedule.continued(), start=ridge)
+        kernel, ridge = carry_over(member, kernel, ridge, whole, alpha, relearn=relearn)
     return [
         Machine(
             name, solver, ridge, trial.finished.get(name) or solver.solve(kernel, whole, ridge), *shares[name]

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from kernwright.kernels.data import Data
-from kernwright.losses import Loss
+from kernwright.losses import Cox, Loss, Quantile
 from kernwright.runtime.records import record
 
 _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
@@ -61,7 +61,7 @@ def fit_fusion(outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss,
     `linked` says which outputs are on the link's scale already. With no rows, the priors decide.
     """
     calibrations = tuple(
-        Calibration() if query.labels is None else _calibrate(scores, is_linked, query, loss, baseline)
+        _calibrate(scores, is_linked, query, loss, baseline)
         for scores, is_linked in zip(outputs, linked, strict=True)
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
@@ -78,7 +78,7 @@ def cross_fit(
     part = query.parts(_PARTS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
-        own, others = part == k, part != k if query.times is None else part < k
+        own, others = part == k, query.apart_from(part == k)
         fusion = fit_fusion(outputs[:, others], linked, query.take(others), loss, baseline)
         members[:, own] = fusion.members(outputs[:, own])
         fused[own] = fusion.mix(members[:, own])
@@ -92,7 +92,7 @@ def _total_loss(
     weight, flat = query.weights() / query.weights().mean(), terms.flatten(1)
 
     def evaluate(c: Tensor) -> tuple[float, Tensor]:
-        raw = (c @ flat).view_as(query.y) + offset
+        raw = (c @ flat).view_as(terms[0]) + offset
         return float(weight @ loss.pointwise(raw, query.y)), flat @ (
             loss.gradient(raw, query.y) * weight[:, None]
         ).ravel()
@@ -115,6 +115,10 @@ def _minimize(
 
 def _calibrate(scores: Tensor, linked: bool, query: Data, loss: Loss, baseline: Tensor) -> Calibration:
     """Stretch the scores about those of an average row, so that no stretch at all gives the base rates."""
+    if isinstance(loss, Quantile) and len(query):  # A machine's own rows are too close to show the level.
+        return Calibration(offset=loss.shift(scores, query))
+    if query.labels is None and not isinstance(loss, Cox):
+        return Calibration()
     rates = loss.link(baseline[None])[0]
     terms = torch.stack([scores] if linked else [scores, _soft_log(scores)])
     centre = torch.stack([baseline] if linked else [rates, _soft_log(rates)])
@@ -138,7 +142,7 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
     def objective(logits: Tensor) -> tuple[float, Tensor]:
         weights = logits.softmax(0)
         value, gradient = total(weights)
-        if query.labels is None:  # The Gaussian log likelihood at its best variance, whatever the units.
+        if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
         pulled = weights * (gradient - weights @ gradient) + 2 * _PULL_TO_EQUAL * logits

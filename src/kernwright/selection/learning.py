@@ -10,13 +10,14 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
+from kernwright.losses import loss_for
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 _LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
 _POOL_CELLS = 20_000_000  # Embedded values kept for finding a row's neighbours.
 _TIME_BLOCKS = 24
+_RARE_SHARE = 0.25  # Of a batch, when nearly all rows are of one class.
 
 
 @dataclass(frozen=True)
@@ -50,19 +51,20 @@ def learn(
         return alpha
     first = kernel.embed_all(data.x[:256])
     pool = data.sample(min(100_000, max(4_000, _POOL_CELLS // max(1, first.shape[1]))))
+    chance, pool = _chances(pool, schedule), loss_for(data).working(pool)
     with torch.no_grad():
         diagonal = float(kernel.diagonal(first).mean()) or 1.0
-    mean_weight = float(data.weights().mean())
+    mean_weight = float(pool.weights().mean())
     floor = _LOWEST_RIDGE * diagonal
     given = start if alpha is None else alpha
     above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
-    objective = _Objective(pool, schedule.likelihood)
+    objective = _Objective(pool, chance, schedule.likelihood)
     optimizer = Adam([*parameters, log_ridge, objective.log_sharpness], betas=(0.8, 0.95))
     pull = schedule.prior / len(data)
     dtype = torch.float32 if kernel.single_precision else torch.float64
     with torch.enable_grad():
-        for step, rows in enumerate(_batches(kernel, pool, schedule)):
+        for step, rows in enumerate(_batches(kernel, pool, chance, schedule)):
             checkpoint()
             z = kernel.embed(pool.x[rows])
             z = z.to(dtype) if z.is_floating_point() else z
@@ -84,41 +86,40 @@ def learn(
     return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
 
 
-def ridge_on_held_out(kernel: Kernel, kept: Data, held: Data) -> float:
-    """The ridge that best predicts `held` from `kept`, for a kernel whose leave-one-out loss would lie."""
-    best = (math.inf, 1.0)
-    for ridge in (30.0, 8.0, 2.0, 0.5, 0.12, 0.03):
-        alpha = ridge * float(kept.weights().mean())
-        fitted = ConjugateGradient(tol=1e-2).solve(kernel, kept, alpha).expansion
-        error = float(held.weights() @ ((fitted(held.x) - held.y) / kept.spread()).square().sum(1))
-        if error >= best[0]:
-            break
-        best = (error, alpha)
-    return best[1]
+def _chances(pool: Data, schedule: Schedule) -> Tensor:
+    """Each row's chance of being on offer for a batch. One row of a dominant class stands for several."""
+    chance, common = torch.ones(len(pool)), pool.common()
+    if common is not None and not schedule.likelihood:
+        n_common = int(common.sum())
+        n_rare = len(pool) - n_common
+        chance[common] = min(1.0, max(n_rare / _RARE_SHARE - n_rare, schedule.batch - n_rare) / n_common)
+    return chance
 
 
-def _batches(kernel: Kernel, pool: Data, schedule: Schedule) -> Iterator[Tensor]:
+def _batches(kernel: Kernel, pool: Data, chance: Tensor, schedule: Schedule) -> Iterator[Tensor]:
     generator, n = pool.generator(), len(pool)
     refresh, z = 10 if n <= 10_000 else 30, None
     for step in range(schedule.steps if n > 2 else 0):
         size = schedule.batch // 2 if step < schedule.rough * schedule.steps else schedule.batch
-        if not (kernel.spatial and n > size and step % 2):
-            yield torch.randperm(n, generator=generator)[:size]
+        offered = (torch.rand(n, generator=generator) < chance).nonzero()[:, 0]
+        drawn = offered[torch.randperm(len(offered), generator=generator)[:size]]
+        if not (kernel.spatial and len(offered) > size and step % 2):
+            yield drawn
             continue
         if z is None or step % refresh == 1:
             z = kernel.embed_all(pool.x, torch.float32)
             norms = z.sub_(z.mean(0)).square().sum(1)
-        anchor = z[int(torch.randint(n, (), generator=generator))]
-        yield torch.addmv(norms, z, anchor, alpha=-2).topk(size, largest=False).indices
+        distances = torch.addmv(norms, z, z[drawn[0]], alpha=-2)[offered]
+        yield offered[distances.topk(size, largest=False).indices]
 
 
 class _Objective:
     """A batch's loss, differentiated by hand through the solve: one inverse and one product a step."""
 
-    def __init__(self, pool: Data, likelihood: float) -> None:
+    def __init__(self, pool: Data, chance: Tensor, likelihood: float) -> None:
         self.y = (pool.y - pool.mean()) / pool.spread()
         self.one_hot = None if pool.labels is None else pool.y
-        self.weight = pool.weights() / pool.weights().mean()
+        self.weight = pool.weights() / pool.weights().mean() / chance
         self.blocks = pool.parts(_TIME_BLOCKS) if pool.times is not None else pool.groups
         self.likelihood = likelihood
         self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
@@ -133,7 +134,7 @@ class _Objective:
         coef = inverse @ y
         slope = torch.zeros_like(gram)
         if self.likelihood < 1:
-            self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / len(y)), rows)
+            self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows)
         if self.likelihood:
             amplitude = self._average("amplitude", (coef * y).mean())
             half = self.likelihood / 2 / len(y)
@@ -144,7 +145,7 @@ class _Objective:
         self, slope: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
     ) -> None:
         # With P the inverse and B its entries within each block, the left-out residuals are r = B⁻¹ P y.
-        # For u = B⁻¹ ∂loss/∂guess, the derivative in the Gram matrix is P u (P y)ᵀ - P (u rᵀ in the blocks) P.
+        # For u = B⁻¹ ∂loss/∂guess, the derivative in K is P u (P y)ᵀ - P (u rᵀ in the blocks) P.
         if self.blocks is None:
             diagonal = inverse.diagonal()[:, None]
             residual = coef / diagonal
@@ -162,7 +163,8 @@ class _Objective:
         """The derivative of the task's own loss in the left-out guesses."""
         if self.one_hot is None:
             # Half the log of the mean squared error, so that the prior weighs the same at any noise level.
-            return residual * (-share[:, None] / self._average("error", residual.square().mean()))
+            error = share @ residual.square().mean(1) / share.sum()
+            return residual * (-share[:, None] / self._average("error", error))
         logits = (y - residual) * self.log_sharpness.exp()
         miss = (logits.softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
         self.log_sharpness.grad = (miss * logits).sum().float()

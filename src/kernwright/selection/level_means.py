@@ -21,6 +21,7 @@ class LevelMeans:
 
     features: tuple[int, ...]
     tables: tuple[Tensor, ...]  # (levels + 2, k) each; rows 0 and 1 are for gaps and for unseen levels
+    targets: Tensor | None = None  # (k,) the targets whose means these are
 
     @classmethod
     def fit(cls, data: Data, targets: Tensor) -> "LevelMeans":
@@ -31,7 +32,12 @@ class LevelMeans:
         return cls(
             chosen,
             tuple(_means(_slots(data.x[:, j]), data.features[j].levels + 2, y, weight) for j in chosen),
+            targets,
         )
+
+    def refitted(self, data: Data) -> "LevelMeans":
+        """Means of the same targets, over other rows."""
+        return self if self.targets is None else self.fit(data, self.targets)
 
     def __call__(self, x: Tensor) -> Tensor:
         added = [table[_slots(x[:, j])] for j, table in zip(self.features, self.tables, strict=True)]
@@ -54,14 +60,17 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     if not whole.features:
         return data, whole
     x = LevelMeans.fit(support, targets)(data.x)
-    # Parts balanced on the target would tie a row's label to the other parts' means, so these are plain random.
+    # Parts balanced on the target would tie a row's label to the other parts' means, so these are not.
     part = replace(support, y=torch.zeros_like(support.y), labels=None).parts(_PARTS)
     for k in part.unique():
         own, rest = part == k, support.take(part != k)
         x[:n_support][own] = LevelMeans.fit(rest, targets)(support.x[own]) if len(rest) else 0
     added = (data.features[j] for j in whole.features)
-    features = tuple(Feature(f"{f.name} (mean {int(t)})", f.column) for f in added for t in targets)
-    return replace(data, x=x, features=data.features + features), whole
+    features = tuple(
+        Feature(f"{f.name} (mean {int(t)})", f.column, role="mean") for f in added for t in targets
+    )
+    monotone = data.monotone and data.monotone + (0,) * len(features)
+    return replace(data, x=x, features=data.features + features, monotone=monotone), whole
 
 
 def _slots(codes: Tensor) -> Tensor:

@@ -2,24 +2,22 @@
 
 import copy
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from kernwright.errors import InputError
-from kernwright.kernels import Kernel, Leaf, Metric, Split
+from kernwright.kernels import Additive, Kernel, Leaf
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.data import Data
+from kernwright.selection import defaults
+from kernwright.selection.defaults import Wish
 from kernwright.selection.folds import Fold
 from kernwright.selection.learning import Schedule
-from kernwright.selection.periods import seasonal_kernel
-from kernwright.solvers import Boosting, Solver, auto
+from kernwright.solvers import Boosting, Newton, Primal, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
+from kernwright.solvers.row_free import row_free
 
 T = TypeVar("T")
-
-_WIDEST_SPLIT = 3_000  # Ramps. Past this, each distance of the split kernel costs more than it earns.
-_MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
-_LEAF_KERNEL_UP_TO = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,9 @@ class Member:
     kernel: Kernel
     solvers: dict[str, Solver]
     schedule: Schedule
+    linked: bool = False  # Whether its solves go through the link.
+    shipped: bool = True  # False for one that is scored only to show what a constraint costs.
+    keep_rows: bool = True
 
 
 @dataclass(frozen=True)
@@ -38,38 +39,46 @@ class Plan:
     members: list[Member]
     notes: list[str]  # Why these solvers.
     width: int  # How many members the memory lets run side by side.
+    refit: bool = True  # False ships the machines that were scored.
 
 
-def make_plan(kernel: Any, solver: Any, data: Data, fold: Fold, budget: int) -> Plan:
+def make_plan(
+    kernel: Any,
+    solver: Any,
+    data: Data,
+    fold: Fold,
+    budget: int,
+    *,
+    keep_rows: bool = True,
+    refit: bool = True,
+) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
     asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
-    if _is_auto(kernel):
-        candidates = _default_members(data, fold, asked)
-    else:
-        listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
-        if not listed:
-            raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
-        kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
-        candidates = [(k, {k.name: asked}) for k in kernels]
-    members, reasons, needs, seen = [], {}, [], Counter[str]()
-    for each, wishes in candidates:
-        shape = Shape(len(data), each.width(data.features), data.y.shape[1])
-        solvers = {}
-        for name, picked in wishes.items():
+    wishes = defaults.wishes(data, fold, asked) if _is_auto(kernel) else _listed(kernel, asked, data)
+    members, notes, needs, seen = [], [], [], Counter[str]()
+    for wish in wishes:
+        each, solvers = wish.kernel, {}
+        shape = Shape(len(data), each.width(data.features), data.outputs())
+        two_classes = data.labels is not None and shape.targets == 2
+        linked = bool(data.family) or (two_classes and isinstance(each, Additive))
+        for name, picked in wish.solvers.items():
             seen[name] += 1
             name = name if seen[name] == 1 else f"{name}_{seen[name]}"
             if picked is None:
-                picked, why = auto.choose(each, shape, budget)
-                reasons[name] = f"{picked!r}, because {why}"
+                picked, why = auto.choose(each, shape, budget, cells=data.family != "cox")
+                notes.append(f"Solver for {name}: {picked!r}, because {why}.")
+            _require_suited(picked, each, data, monotone=wish.shipped and any(data.monotone))
+            linked = linked or isinstance(picked, Newton)
+            picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not wish.shipped)
             picked.check(each)
             auto.require_room(picked, each, shape, budget)
             needs.append(picked.memory(shape))
             solvers[name] = picked
-        members.append(Member(each, solvers, _schedule(each, data)))
+        schedule = wish.schedule or defaults.schedule(data)
+        members.append(Member(each, solvers, schedule, linked, wish.shipped, keep_rows))
     # On a large table each member can use every thread, and memory is better spent on one at a time.
     width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
-    notes = [f"Solver for {name}: {why}." for name, why in reasons.items()]
-    return Plan(members, notes, width)
+    return Plan(members, notes, width, refit)
 
 
 def resolve(given: Any, registry: dict[str, type[T]], base: type[T], noun: str) -> T:
@@ -87,27 +96,33 @@ def _is_auto(option: Any) -> bool:
     return option in ("auto", ["auto"]) if isinstance(option, str | list) else False
 
 
-def _default_members(
-    data: Data, fold: Fold, asked: Solver | None
-) -> list[tuple[Kernel, dict[str, Solver | None]]]:
-    """The kernels of `kernel="auto"`, less those that the table's shape or the asked solver rules out."""
-    members: list[tuple[Kernel, dict[str, Solver | None]]] = [(Metric(), {"metric": asked})]
-    if Split().width(data.features) <= _WIDEST_SPLIT:
-        members.append((Split(), {"split": asked}))
-    if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
-        members.append((seasonal, {seasonal.name: asked}))
-    if data.y.shape[1] <= _MOST_BOOSTED_TARGETS:
-        members += _default_trees(data, asked)
-    return [member for member in members if asked is None or auto.suits(asked, member[0])] or members
+def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Wish]:
+    listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+    if not listed:
+        raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
+    kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
+    boosted = Boosting() if any(data.monotone) else None
+    return [Wish(k, {k.name: asked or (boosted if isinstance(k, Leaf) else None)}) for k in kernels]
 
 
-def _default_trees(data: Data, asked: Solver | None) -> list[tuple[Kernel, dict[str, Solver | None]]]:
-    if len(data) > _LEAF_KERNEL_UP_TO:
-        return [(Leaf(max_leaves=64, learning_rate=0.1, min_rows=20), {"booster": Boosting()})]
-    leaf = {} if isinstance(asked, Boosting) else {"leaf": asked}
-    return [(Leaf(), {**leaf, "booster": Boosting()})]
+def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: bool) -> None:
+    inner = solver.inner if isinstance(solver, Newton) else solver
+    if monotone and not isinstance(inner, Primal | Boosting):
+        raise InputError(
+            f"The {kernel.name} kernel solved by {inner.name} cannot promise a monotone column. "
+            "Leave the kernel and the solver on 'auto', or use the kernels 'additive' and 'leaf'."
+        )
+    if data.family == "cox" and getattr(inner, "name", "") == "cells":
+        raise InputError(
+            "The cells solver cannot fit survival, since a risk set spans every cell. Use 'centers'."
+        )
 
 
-def _schedule(kernel: Kernel, data: Data) -> Schedule:
-    schedule = Schedule()
-    return replace(schedule, steps=min(schedule.steps, 20 + len(data) // 2))
+def _wrapped(solver: Solver, data: Data, *, linked: bool, keep_rows: bool) -> Solver:
+    """The solver as the task needs it: through the link, and leaving no rows in its answer."""
+    if not keep_rows and isinstance(solver, Primal):
+        solver, keep_rows = Primal(keep_rows=False), True
+    if linked and solver.penalized and not isinstance(solver, Newton):
+        # On a large table each step is dear, and the last ones move no score.
+        solver = Newton(solver) if len(data) <= auto.EXACT_UP_TO else Newton(solver, tol=0.05, max_iter=8)
+    return solver if keep_rows else row_free(solver)

@@ -6,7 +6,9 @@ from kernwright.solvers.cells import Cells
 from kernwright.solvers.centers import Centers
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.newton import Newton
 from kernwright.solvers.nystrom import Nystrom
+from kernwright.solvers.primal import Primal
 from kernwright.solvers.random_features import RandomFeatures
 
 __all__ = [
@@ -15,7 +17,9 @@ __all__ = [
     "Centers",
     "Cholesky",
     "ConjugateGradient",
+    "Newton",
     "Nystrom",
+    "Primal",
     "RandomFeatures",
     "Solution",
     "Solver",

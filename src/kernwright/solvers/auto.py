@@ -4,24 +4,30 @@ from bisect import bisect_right
 from dataclasses import replace
 
 from kernwright.errors import InputError
+from kernwright.kernels.additive import Additive
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.memory import size_text
 from kernwright.solvers.base import SOLVERS, Shape, Solver
 from kernwright.solvers.cells import Cells
+from kernwright.solvers.centers import Centers
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.primal import Primal
 
 EXACT_UP_TO = 12_000
 _LARGE_CELLS_UP_TO = 100_000
 
 
-def choose(kernel: Kernel, shape: Shape, budget: int) -> tuple[Solver, str]:
+def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> tuple[Solver, str]:
     """The solver for `solver="auto"`, and why.
 
     Cholesky up to 12,000 rows, if it fits. Past that, cells: of 2,048 rows up to 100,000 rows and of 1,024
     beyond, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances, and
-    the leaf kernel at any size, since its products cost only rows × trees.
+    the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
+    the task, learned centers take their place.
     """
+    if isinstance(kernel, Additive):
+        return Primal(), "the additive kernel has few terms"
     if kernel.grows_trees:
         return ConjugateGradient(tol=1e-3), "products with the leaf kernel are cheap"
     exact = Cholesky().memory(shape)
@@ -32,6 +38,8 @@ def choose(kernel: Kernel, shape: Shape, budget: int) -> tuple[Solver, str]:
     )
     if not kernel.spatial:
         return ConjugateGradient(), f"{why}, and the kernel has no distances for cells"
+    if not cells:
+        return Centers(), why
     sizes = (2048, 1024, 512, 256)[shape.rows > _LARGE_CELLS_UP_TO :]
     return next((Cells(size) for size in sizes if Cells(size).memory(shape) <= budget), Cells(sizes[-1])), why
 
@@ -42,7 +50,9 @@ def require_room(solver: Solver, kernel: Kernel, shape: Shape, budget: int) -> N
         return
     rows = bisect_right(range(1, shape.rows), budget, key=lambda n: solver.memory(replace(shape, rows=n)))
     others = [
-        name for name, kind in SOLVERS.items() if suits(kind(), kernel) and kind().memory(shape) <= budget
+        name
+        for name, kind in SOLVERS.items()
+        if name != "newton" and suits(kind(), kernel) and kind().memory(shape) <= budget
     ]
     ways = (
         f"Use solver={' or '.join(map(repr, others))}, or raise max_memory."
@@ -50,7 +60,7 @@ def require_room(solver: Solver, kernel: Kernel, shape: Shape, budget: int) -> N
         else "Raise max_memory."
     )
     raise InputError(
-        f"The {solver.name} solver needs {size_text(needed)} for the {kernel.name} kernel on {shape.rows:,} rows, "
+        f"The {solver.label} solver needs {size_text(needed)} for the {kernel.name} kernel on {shape.rows:,} rows, "
         f"but {size_text(budget)} is allowed, enough for {rows:,} rows. {ways}"
     )
 

@@ -54,6 +54,11 @@ class Solver(Settings):
             cls.name = name
             SOLVERS[name] = cls
 
+    @property
+    def label(self) -> str:
+        """What the ledger calls it."""
+        return self.name
+
     def check(self, kernel: Kernel) -> None:
         """Refuse, with an InputError, bad parameters or a kernel that lacks what this solver needs."""
 

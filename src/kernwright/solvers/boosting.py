@@ -6,6 +6,7 @@ from kernwright.errors import InputError
 from kernwright.expansion import TreeExpansion
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
+from kernwright.kernels.leaf import Leaf
 from kernwright.solvers.base import Shape, Solution, Solver
 
 
@@ -15,7 +16,7 @@ class Boosting(Solver, name="boosting"):
     penalized = False
 
     def check(self, kernel: Kernel) -> None:
-        if not kernel.grows_trees:
+        if not isinstance(kernel, Leaf):
             raise InputError(
                 f"The boosting solver needs trees, which the {kernel.name} kernel lacks. Use 'leaf'."
             )
@@ -24,6 +25,8 @@ class Boosting(Solver, name="boosting"):
         return 32 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        forest, offset, spread = (getattr(kernel, name) for name in ("forest_", "offset_", "spread_"))
-        forest = replace(forest, value=forest.value * spread.numpy()[forest.output, None])
-        return Solution(TreeExpansion(offset, forest), iterations=len(forest), linked=True)
+        assert isinstance(kernel, Leaf)
+        forest = kernel.forest_
+        forest = replace(forest, value=forest.value * kernel.spread_.numpy()[forest.output, None])
+        expansion = TreeExpansion(kernel.offset_, forest, kernel.learning_rate, kernel.l2_)
+        return Solution(expansion, iterations=len(forest), linked=True)

@@ -88,6 +88,7 @@ def relative_size(residual: Tensor, rhs: Tensor) -> float:
     return float(((residual / size).norm(dim=0) / (rhs / size).norm(dim=0).clamp(min=1)).max())
 
 
+@torch.no_grad()
 def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor, tol: float) -> Exact:
     """Solve (K + diag(ridge)) coef = rhs by the cheapest factor that holds the answer.
 

@@ -35,7 +35,7 @@ def boost(
     """
     grown_on = slice(len(x) - n_watched)
     bins = Bins.fit(x[grown_on], categorical)
-    params = {**_FIXED, **params, "objective": "l2"}
+    params = {"objective": "l2", **_FIXED, **params}
     targets = list(y.T)
     if classes:
         targets = [y.argmax(1)]

@@ -1,0 +1,44 @@
+"""What a fit should tell the user about the way the problem was posed."""
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.kernels.data import Data
+from kernwright.selection.folds import Fold, runs_forward
+
+SEEN = (
+    "Most of these rows, with their targets, are among those that the model was fitted on, so this score "
+    "flatters it. The ledger's query score comes from rows that it never saw."
+)
+
+
+def notes(data: Data) -> list[str]:
+    """A better loss, if the target looks like a count."""
+    if data.family or data.labels is not None or data.y.shape[1] > 1:
+        return []
+    y = data.y[:, 0]
+    if (y % 1).any() or not 0 <= y.min() <= 1 or not y.mean() > y.median() or y.max() < 2:
+        return []
+    return ["The target looks like a count. loss='poisson' suits counts, and never predicts below 0."]
+
+
+def warnings(data: Data, folds: list[Fold]) -> list[str]:
+    """That a dated table was split without regard to its dates."""
+    dated = [feature.column for feature in data.features if feature.unit == "days"]
+    if not dated or data.times is not None or runs_forward(data, folds):
+        return []
+    return [
+        f"The table has dates in {dated[0]!r}, but the query rows were not taken by date. If the model is "
+        f"to predict later rows, its scores and intervals will be too good: use time={dated[0]!r} (--time)."
+    ]
+
+
+def mostly_seen(training: Data, x: Tensor, y: Tensor) -> bool:
+    """Whether the encoded rows repeat training rows far more often than those repeat each other."""
+    own = [j for j, feature in enumerate(training.features) if feature.role != "mean"]
+    old, new = (
+        pd.util.hash_pandas_object(pd.DataFrame(torch.cat([a[:, own], b], 1).numpy()), index=False)
+        for a, b in ((training.x, training.y), (x, y))
+    )
+    return bool(new.isin(old).mean() > (1 + old.duplicated(keep=False).mean()) / 2)

@@ -1,0 +1,67 @@
+"""Figures on labelled rows, beyond the ledger's own."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
+
+_MOST_SEGMENTS = 20
+_BANDS = 10
+
+
+def ranking(one_hot: np.ndarray, chances: np.ndarray, weight: np.ndarray) -> dict[str, float]:
+    """Brier score and AUC; for two classes, Gini and KS too. Several classes average each against the rest."""
+    both = one_hot.any(0) & ~one_hot.all(0)
+    two = one_hot.shape[1] == 2
+    figures = {"brier": float(np.average(((chances - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)}
+    if not both.any():
+        return figures
+    figures["auc"] = float(roc_auc_score(one_hot[:, both], chances[:, both], sample_weight=weight))
+    if two:
+        false, true, _ = roc_curve(one_hot[:, 1], chances[:, 1], sample_weight=weight)
+        figures |= {"gini": 2 * figures["auc"] - 1, "ks": float(np.abs(true - false).max())}
+    return figures
+
+
+def lorenz_gini(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> float:
+    """Twice the area between the diagonal and the Lorenz curve of rows ordered by their prediction."""
+    _, slots = np.unique(predicted, return_inverse=True)
+    mass, amount = np.bincount(slots, weight), np.bincount(slots, weight * actual)
+    return (
+        float(1 - mass @ (2 * amount.cumsum() - amount) / mass.sum() / amount.sum()) if amount.any() else 0.0
+    )
+
+
+def best_threshold(positive: np.ndarray, chances: np.ndarray, weight: np.ndarray, aim: str) -> float:
+    """The cut with the best F1 score, or for "balanced" the best mean of the two classes' recalls."""
+    if not 0 < positive.sum() < len(positive):
+        return 0.5
+    if aim == "balanced":
+        false, true, cuts = roc_curve(positive, chances, sample_weight=weight)
+        return float(cuts[1:][(true - false)[1:].argmax()])
+    precision, recall, cuts = precision_recall_curve(positive, chances, sample_weight=weight)
+    return float(cuts[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()])
+
+
+def by_segment(
+    column: pd.Series, predicted: np.ndarray, actual: np.ndarray, weight: np.ndarray, names: list[str]
+) -> list[dict[str, Any]]:
+    """Mean prediction against mean outcome, (n, t) each, for each value or band of `column`."""
+    if column.dtype.kind in "iufM" and column.nunique() > _MOST_SEGMENTS:
+        column = pd.qcut(column, _BANDS, duplicates="drop")
+    codes, levels = pd.factorize(column.astype("category"), sort=True, use_na_sentinel=False)
+    mass, counts = np.bincount(codes, weight), np.bincount(codes)
+    means = {
+        side if len(names) == 1 else f"{side} {name}": np.bincount(codes, weight * values[:, k]) / mass
+        for k, name in enumerate(names)
+        for side, values in (("predicted", predicted), ("actual", actual))
+    }
+    return [
+        {
+            "segment": "(missing)" if pd.isna(level) else str(level),
+            "rows": int(counts[k]),
+            **{key: float(values[k]) for key, values in means.items()},
+        }
+        for k, level in enumerate(levels)
+    ]

@@ -1,0 +1,66 @@
+"""Checking the estimators' settings."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from kernwright.errors import InputError
+from kernwright.kernels.data import Data
+from kernwright.selection import fitting, kernel_fusion
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    """Refuse the simple settings' bad values."""
+    if str(settings["device"]) not in ("auto", "cpu"):
+        raise InputError(f"device must be 'auto' or 'cpu', not {settings['device']!r}.")
+    if not isinstance(settings["scale"], bool | np.bool_) and settings["scale"] != "auto":
+        raise InputError(f"scale must be 'auto', True or False, not {settings['scale']!r}.")
+    for name in ("refit", "keep_rows"):
+        if not isinstance(settings[name], bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {settings[name]!r}.")
+    if not isinstance(gap := settings["gap"], Real) or not 0 <= float(gap) < np.inf:
+        raise InputError(f"gap must be a number from 0, in the time column's units or in days, not {gap!r}.")
+    if gap and settings["time"] is None:
+        raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
+
+
+def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Callable[..., fitting.Fit]:
+    """The function that fits, called as `fitting.fit` is."""
+    if (fusion, criterion) == ("machines", "query"):
+        return fitting.fit
+    if fusion != "kernels" or criterion not in ("query", "sure"):
+        raise InputError(
+            "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
+            f"not {fusion!r} with {criterion!r}."
+        )
+    needs = {"this loss": data.family, "monotone columns": data.monotone, "refit=False": not refit}
+    for name, needed in needs.items():
+        if needed:
+            raise InputError(f"fusion='kernels' cannot serve {name}. Use fusion='machines'.")
+    return partial(kernel_fusion.fit, criterion=criterion)
+
+
+def seed_of(random_state: Any) -> int:
+    """A seed, drawn without touching NumPy's global state."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    raise InputError(
+        f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
+    )
+
+
+def ridge_of(alpha: Any) -> float | None:
+    """The ridge that was asked for, or None to learn it."""
+    if isinstance(alpha, str) and alpha == "auto":
+        return None
+    if not isinstance(alpha, Real) or not 0 <= float(alpha) < np.inf:
+        raise InputError(f"alpha must be 'auto' or a finite number from 0, not {alpha!r}.")
+    return float(alpha)

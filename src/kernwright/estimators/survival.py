@@ -1,0 +1,131 @@
+"""Time to an event."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.inputs import Targets, target_frame, target_numbers
+from kernwright.kernels.data import Data
+from kernwright.losses.cox import RiskSets
+from kernwright.model import Model
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelSurvival(KernelEstimator):
+    """Predicts who meets an event sooner, by Cox's partial likelihood with Efron's ties.
+
+    `y` is scikit-survival's structured array, or a frame of two columns: the time, and the event (true or
+    1 if it was seen, false or 0 if the row was censored). See `KernelEstimator` for the settings.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 2))
+    >>> y = pd.DataFrame({"days": rng.exponential(np.exp(-2 * X[:, 0])), "died": rng.random(200) < 0.8})
+    >>> bool(KernelSurvival(kernel="additive").fit(X, y).ledger_.loc["fused", "query"] > 0.75)
+    True
+    """
+
+    _saved_as: ClassVar[str] = "survival"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
+        frame, _ = target_frame(y)
+        if frame.shape[1] != 2:
+            raise InputError(
+                f"Survival needs two columns in y, the time and the event, not {frame.shape[1]}."
+            )
+        values = np.column_stack([target_numbers(column) for _, column in frame.items()])
+        flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
+        swapped = flags[0] and (not flags[1] or frame.dtypes.iloc[0].kind == "b")
+        order = [1, 0] if swapped else [0, 1]
+        values, (time, event) = values[:, order], map(str, frame.columns[order])
+        if not flags[order[1]]:
+            raise InputError(
+                f"The event {event!r} must be 1 or true where it was seen and 0 or false where it was not."
+            )
+        if len(early := np.flatnonzero(values[:, 0] < 0)):
+            raise InputError(f"The time {time!r} cannot be negative, as it is in row {early[0] + 1:,}.")
+        return Targets(values, (time, event), timed=True)
+
+    def _posed(self, data: Data) -> Data:
+        if data.weight is not None:
+            raise InputError(
+                "Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more."
+            )
+        if not data.y[:, 1].any():
+            raise InputError("Every row is censored, so there is no event to learn from.")
+        return replace(data, family="cox")
+
+    def _completed(self, model: Model) -> Model:
+        assert model.training is not None
+        rows = model.training.solved
+        sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
+        steps = sets.at[sets.events].unique()
+        return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
+
+    def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        return {"concordance": self._model.loss.score(raw, raw, rows)[0], "events": int(rows.y[:, 1].sum())}
+
+    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+        return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]
+
+    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
+        return raw[:, 0].numpy()
+
+    def _hazard_at(self, times: Tensor) -> Tensor:
+        table = self._model.hazard
+        assert table is not None
+        passed = torch.searchsorted(table[:, 0].contiguous(), times.contiguous(), right=True)
+        return torch.cat([table.new_zeros(1), table[:, 1]])[passed]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's risk score, (n,): its log hazard. A higher score means an earlier event."""
+        return self._answer(self._raw(X))
+
+    def predict_survival_function(self, X: Any, times: Any = None) -> pd.DataFrame:
+        """Each row's chance of lasting past each of the `times`, by default those of the training events.
+
+        The frame has a row for each row of `X` and a column for each time. After the last event that the
+        model saw, the curve stays flat.
+        """
+        raw, table = self._raw(X), self._model.hazard
+        assert table is not None
+        try:
+            grid = table[:, 0] if times is None else torch.from_numpy(np.array(times, float).ravel())
+        except (TypeError, ValueError) as fault:
+            raise InputError(f"times must be numbers, in the units of {self.target_names_[0]!r}.") from fault
+        if grid.isnan().any():
+            raise InputError("times must be numbers, but one is missing.")
+        curves = (-raw.exp() * self._hazard_at(grid)).exp()
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(curves.numpy(), index=index, columns=grid.numpy())
+
+    def score(self, X: Any, y: Any) -> float:
+        """Harrell's concordance on these rows."""
+        return self.evaluate(X, y)["concordance"]
+
+    def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
+        """A new model without some rows or centers. Its baseline hazard comes from the rows that remain."""
+        edited = super().without(rows, mask, centers)
+        if edited.model_.training is not None:
+            edited.model_ = self._completed(edited.model_)
+        return edited
+
+    def expected_error(self) -> str:
+        """One plain sentence on the error to expect, from the query rows."""
+        return (
+            f"Of two rows it never saw, the model tells which meets {self._model.target_names[1]} first "
+            f"{self._model.ledger[-1].query:.1%} of the time (a coin toss: 50%)."
+        )

@@ -1,0 +1,129 @@
+"""Time to an event, by Cox's partial likelihood. Targets are (time, event), and raw predictions log hazards."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kernwright.kernels.base import TILE, spans
+from kernwright.kernels.data import Data
+from kernwright.losses.base import Loss, standard_error
+from kernwright.runtime.records import record
+
+
+@dataclass(frozen=True)
+class RiskSets:
+    """Who is still at risk at each event. Tied events leave their risk set gradually (Efron, 1977)."""
+
+    times: Tensor  # (m,) distinct and rising
+    at: Tensor  # (n,) each row's place in `times`
+    events: Tensor  # (e,) the rows with an event
+    gone: Tensor  # (e,) the share of its ties that have left before each event
+
+    @classmethod
+    def of(cls, y: Tensor) -> "RiskSets":
+        times, at = y[:, 0].unique(return_inverse=True)
+        events = y[:, 1].nonzero()[:, 0]
+        events = events[at[events].argsort(stable=True)]
+        when = at[events]
+        rank = torch.arange(len(events)) - torch.searchsorted(when, when)
+        return cls(times, at, events, rank.to(y.dtype) / when.bincount()[when])
+
+    def _by_time(self, rows: Tensor | slice, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.times)).index_add(0, self.at[rows], values)
+
+    def totals(self, risk: Tensor) -> Tensor:
+        """The summed `risk` (n,) of each event's risk set, (e,)."""
+        remaining = self._by_time(slice(None), risk).flip(0).cumsum(0).flip(0)
+        tied, when = self._by_time(self.events, risk[self.events]), self.at[self.events]
+        return remaining[when] - self.gone * tied[when]
+
+    def hazard(self, risk: Tensor) -> Tensor:
+        """The cumulative hazard, at each of `times`, of a row whose risk is 1."""
+        return self._by_time(self.events, 1 / self.totals(risk)).cumsum(0)
+
+    def expected(self, risk: Tensor) -> Tensor:
+        """The number of events that each row was expected to have had by its time, (n,)."""
+        spared = self._by_time(self.events, self.gone / self.totals(risk))
+        exposure = self.hazard(risk)[self.at]
+        return risk * exposure.index_add(0, self.events, -spared[self.at[self.events]])
+
+
+def _risk(raw: Tensor) -> tuple[Tensor, Tensor]:
+    """Log hazards shifted to a largest value of 0, which changes no likelihood, and their exponentials."""
+    shifted = (raw[:, 0] - raw.detach().max()).clamp(min=-600 if raw.dtype == torch.float64 else -80)
+    return shifted, shifted.exp()
+
+
+@record("cox")
+@dataclass(frozen=True, eq=False)
+class Cox(Loss):
+    """Minus the log partial likelihood. Its terms depend on all the rows given, which form the risk sets."""
+
+    dispersed = False
+    logarithmic = True
+
+    @property
+    def measure(self) -> str:
+        return "share of pairs misordered"
+
+    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
+        sets, (shifted, risk) = RiskSets.of(y), _risk(raw)
+        terms = sets.totals(risk).log().to(risk.dtype) - shifted[sets.events]
+        return torch.zeros_like(risk).index_add(0, sets.events, terms)
+
+    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
+        return self.curvature(raw, y) - y[:, 1:]
+
+    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
+        """A diagonal that bounds the whole Hessian from above."""
+        return RiskSets.of(y).expected(_risk(raw)[1])[:, None]
+
+    def link(self, raw: Tensor) -> Tensor:
+        return raw.exp()
+
+    def baseline(self, data: Data) -> Tensor:
+        return data.y.new_zeros(1)
+
+    def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
+        """One minus the concordance."""
+        right, pairs = concordant_pairs(raw, y)
+        return float(1 - right.sum() / pairs.sum()) if pairs.any() else 0.5
+
+    def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
+        """Harrell's concordance, and its jackknife standard error."""
+        right, pairs = concordant_pairs(raw, rows.y)
+        if not pairs.any():
+            return 0.5, torch.nan
+        share = right.sum() / pairs.sum()
+        return float(share), standard_error(2 * (right - share * pairs) / pairs.sum(), rows)
+
+    def for_trees(self, data: Data) -> Data:
+        """Events as counts, with the hazard that all rows share as their exposure (Whitehead, 1980)."""
+        exposure = self.curvature(data.y.new_zeros(len(data), 1), data.y).clamp(min=1 / len(data))
+        rates = data.y[:, 1:] / exposure
+        return replace(data, y=rates, weight=exposure[:, 0], family="tweedie", family_parameter=1.0)
+
+    def working(self, data: Data) -> Data:
+        counts = self.for_trees(data)
+        # Half an event's worth of exposure keeps an early event from standing for an enormous hazard.
+        exposure = counts.weights()[:, None]
+        y = (data.y[:, 1:] - exposure) / (exposure + data.y[:, 1:] / 2)
+        return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2, family="")
+
+
+def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row: the pairs with it that are ordered rightly (a tie counts half), and all that can be ordered.
+
+    A pair can be ordered when one row has its event while the other is known to be still at risk.
+    """
+    time, event, risk = y[:, 0], y[:, 1] > 0, raw[:, 0]
+    right, pairs = torch.zeros_like(time), torch.zeros_like(time)
+    events = event.nonzero()[:, 0]
+    for part in spans(len(events), 4 * TILE // max(1, len(y))):
+        first = events[part]
+        ordered = (time[first, None] < time) | ((time[first, None] == time) & ~event)
+        credit = (risk[first, None] - risk).sign_().add_(1).mul_(ordered) / 2
+        for total, block in ((right, credit), (pairs, ordered.to(right.dtype))):
+            total.add_(block.sum(0)).index_add_(0, first, block.sum(1))
+    return right, pairs

@@ -1,0 +1,75 @@
+"""Counts and amounts, through the log link."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.data import Data
+from kernwright.losses.base import Loss
+from kernwright.runtime.records import record
+
+_SPARSE = 0.3  # With a larger share of zeros, a logarithm of the target says too little about its mean.
+
+
+@record("tweedie")
+@dataclass(frozen=True, eq=False)
+class Tweedie(Loss):
+    """The deviance of a target whose variance is its mean to the `power`: 1 is Poisson, and 2 is gamma.
+
+    With an exposure, targets and predictions are rates, and each row's weight includes its exposure.
+    """
+
+    power: float
+    logarithmic = True
+
+    @property
+    def measure(self) -> str:
+        return {1: "Poisson deviance", 2: "gamma deviance"}.get(self.power, "Tweedie deviance")
+
+    def check(self, y: Tensor, positions: np.ndarray) -> None:
+        if len(bad := (y[:, 0] <= 0 if self.power == 2 else y[:, 0] < 0).nonzero()):
+            fault = "0" if y[bad[0], 0] == 0 else "negative"
+            wanted = "above 0 (loss='tweedie' allows zeros)" if self.power == 2 else "of 0 or more"
+            row = positions[int(bad[0])] + 1
+            raise InputError(f"The {self.measure} needs targets {wanted}, but row {row:,} is {fault}.")
+
+    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
+        p = self.power
+        if p == 1:
+            half = torch.xlogy(y, y) - y * raw - y + raw.exp()
+        elif p == 2:
+            half = raw - y.log() + y * (-raw).exp() - 1
+        else:
+            half = y ** (2 - p) / (1 - p) / (2 - p) - y * (raw * (1 - p)).exp() / (1 - p)
+            half = half + (raw * (2 - p)).exp() / (2 - p)
+        return 2 * half[:, 0]
+
+    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
+        return 2 * (raw.exp() - y) * (raw * (1 - self.power)).exp()
+
+    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
+        # The observed curvature is 0 at best and so can overshoot; the expected one can undershoot.
+        expected = (raw * (2 - self.power)).exp()
+        observed = (2 - self.power) * expected + (self.power - 1) * y * (raw * (1 - self.power)).exp()
+        return 2 * torch.maximum(expected, observed)
+
+    def link(self, raw: Tensor) -> Tensor:
+        return raw.exp()
+
+    def baseline(self, data: Data) -> Tensor:
+        # Rows with nothing but zeros count as half an event, so that the logarithm stays finite.
+        return torch.where(data.mean() > 0, data.mean(), 0.5 / data.weights().sum()).log()
+
+    def working(self, data: Data) -> Data:
+        baseline = self.baseline(data)
+        ratio = data.y / baseline.exp()
+        sparse = (data.y == 0).double().mean() > _SPARSE
+        y = ratio - 1 if sparse else (ratio + 0.05).log()
+        weight = data.weights() * (baseline * (2 - self.power)).exp()
+        return replace(data, y=baseline + y, weight=weight, family="")
+
+    def shift(self, raw: Tensor, data: Data) -> Tensor:
+        return (self.baseline(data).exp() * data.weights().sum() / (data.weights() @ raw.exp())).log()

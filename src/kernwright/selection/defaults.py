@@ -1,0 +1,74 @@
+"""What `kernel="auto"` fits on a table of a given shape, and for how long kernels learn."""
+
+from dataclasses import dataclass, replace
+
+from kernwright.kernels import Additive, Data, Kernel, Leaf, Metric
+from kernwright.selection.folds import Fold
+from kernwright.selection.learning import Schedule
+from kernwright.selection.periods import seasonal_kernel
+from kernwright.solvers import Boosting, Solver, auto
+
+_SMALL = (
+    2_000  # Rows. Below this, every row takes a turn as a query row, so each kernel is learned five times.
+)
+_LARGE = 20_000
+_WIDEST_ADDITIVE = 1_500
+_MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A kernel to learn, and its machines' solvers by name. None leaves a choice to the plan."""
+
+    kernel: Kernel
+    solvers: dict[str, Solver | None]
+    schedule: Schedule | None = None
+    shipped: bool = True
+
+
+def wishes(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
+    """The default kernels, less those that the table's shape or the asked solver rules out."""
+    found = _monotone(data, asked) if any(data.monotone) else _free(data, fold, asked)
+    suited = [wish for wish in found if asked is None or auto.suits(asked, wish.kernel)]
+    return suited if any(wish.shipped for wish in suited) else found
+
+
+def schedule(data: Data) -> Schedule:
+    """How a kernel learns on these rows."""
+    if len(data) < _SMALL:
+        return Schedule(steps=min(60, 20 + len(data) // 2), rough=0.75)
+    return Schedule(rough=0.4)
+
+
+def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
+    found = [Wish(Metric(), {"metric": asked})]
+    if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
+        found.append(Wish(seasonal, {seasonal.name: asked}))
+    if data.outputs() <= _MOST_BOOSTED_TARGETS:
+        found += _trees(data, asked, ridge=len(data) <= _LARGE and not data.family)
+    scarce = len(data) < _SMALL or data.family == "cox"
+    if scarce and data.outputs() <= 2 and Additive().width(data.features) <= _WIDEST_ADDITIVE:
+        found.append(Wish(Additive(), {"additive": asked}))
+    return found
+
+
+def _monotone(data: Data, asked: Solver | None) -> list[Wish]:
+    """The members that can hold the constraint, and two free ones that show what it costs."""
+    held = [Wish(Additive(), {"additive": asked}), *_trees(data, asked, ridge=False)]
+    free = [Wish(Metric(), {"free metric": None}), replace(held[1], solvers={"free booster": Boosting()})]
+    return held + [replace(wish, shipped=False) for wish in free]
+
+
+def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
+    """A booster, with a solve on its leaves if `ridge`, and a second one that splits at random."""
+    shape = {"max_leaves": 64, "min_rows": 20} if len(data) > _LARGE else {}
+    if data.family == "cox":
+        shape = {"max_leaves": 8, "min_rows": 15}
+    solved = {"leaf": asked} if ridge and not isinstance(asked, Boosting) else {}
+    return [
+        Wish(
+            Leaf(learning_rate=0.1 if len(data) > _LARGE else 0.07, **shape),
+            {**solved, "booster": Boosting()},
+        ),
+        Wish(Leaf(learning_rate=0.1, random_splits=True, **shape), {"random booster": Boosting()}),
+    ]

@@ -1,0 +1,92 @@
+"""Any loss, by a run of weighted least-squares solves."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.data import Data
+from kernwright.losses import Loss, Quantile, loss_for
+from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.cholesky import Cholesky
+
+_LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
+
+
+def quadratic(loss: Loss, raw: Tensor, data: Data) -> Data:
+    """The least-squares problem that matches the loss's slope and curvature at `raw`."""
+    curvature = loss.curvature(raw, data.y).sum(1, keepdim=True)
+    curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
+    return replace(
+        data,
+        y=raw - loss.gradient(raw, data.y) / curvature,
+        weight=data.weights() * curvature[:, 0] / 2,
+        labels=None,
+        family="",
+        origin=tuple(loss.baseline(data).tolist()),
+    )
+
+
+class Newton(Solver, name="newton"):
+    """Minimizes Σ_i w_i loss(f(x_i), y_i) + alpha |f|² for the task's own loss, through its link.
+
+    Each step is one solve by `solver`. The estimators put this around any solver when the loss needs it.
+
+    Parameters
+    ----------
+    solver : Solver, optional
+        Left out, `Cholesky()`.
+    tol : float
+        The root mean square change of the raw predictions at which it stops; for a quantile, in tenths of
+        the target's standard deviation.
+    max_iter : int
+    """
+
+    def __init__(self, solver: Solver | None = None, *, tol: float = 0.01, max_iter: int = 25) -> None:
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+
+    @property
+    def inner(self) -> Solver:
+        """The solver of each step."""
+        return self.solver or Cholesky()
+
+    @property
+    def label(self) -> str:
+        return f"newton, {self.inner.label}"
+
+    def check(self, kernel: Kernel) -> None:
+        self.require_positive("tol")
+        self.require_count("max_iter")
+        if not isinstance(self.inner, Solver) or not self.inner.penalized:
+            raise InputError(f"Newton's steps need a least-squares solver, not {self.solver!r}.")
+        self.inner.check(kernel)
+
+    def memory(self, shape: Shape) -> int:
+        return self.inner.memory(shape) + 64 * shape.rows * shape.targets
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        loss = loss_for(data)
+        unit = loss.spread / 10 if isinstance(loss, Quantile) else 1.0
+        raw = loss.baseline(data).expand(len(data), -1)
+        problem = quadratic(loss, raw, data) if data.labels is not None else loss.working(data)
+        for steps in range(1, self.max_iter + 1):
+            solution = self.inner.solve(kernel, problem, alpha)
+            fitted = solution.expansion(data.x)
+            step = fitted - raw
+            change = float((step - step.mean(0)).square().mean().sqrt()) / unit
+            if change <= self.tol and steps > 1:
+                break
+            raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)
+            problem = quadratic(loss, raw, data)
+        intercept = solution.expansion.intercept + loss.shift(fitted, data)
+        return replace(
+            solution,
+            expansion=replace(solution.expansion, intercept=intercept),
+            status=solution.status if change <= self.tol else f"still moving after {steps} Newton steps",
+            residual=change,
+            iterations=steps,
+            linked=True,
+        )

@@ -1,0 +1,73 @@
+"""The additive kernel's solve: one weight per term, of a fixed sign where a column is monotone."""
+
+import numpy as np
+import torch
+from scipy.optimize import lsq_linear
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.expansion import KernelExpansion
+from kernwright.kernels.additive import Additive
+from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.data import Data
+from kernwright.solvers.base import Shape, Solution, Solver
+
+_ROWS_AT_ONCE = 4096
+_MOST_KEPT_VALUES = 20_000_000  # Past this many embedded values, the answer is kept as weights, not as rows.
+
+
+class Primal(Solver, name="primal"):
+    """Solves the same system as `Cholesky` for the additive kernel, in O(n e²) time for e terms.
+
+    It is the one solver besides boosting that can hold a column monotone.
+
+    Parameters
+    ----------
+    keep_rows : bool
+        Give the answer as one term per training row, which has witnesses, where memory allows.
+    """
+
+    def __init__(self, *, keep_rows: bool = True) -> None:
+        self.keep_rows = keep_rows
+
+    def check(self, kernel: Kernel) -> None:
+        if not isinstance(kernel, Additive):
+            raise InputError(f"The primal solver needs the additive kernel, not the {kernel.name} kernel.")
+
+    def memory(self, shape: Shape) -> int:
+        kept = min(shape.rows * shape.width, _MOST_KEPT_VALUES)
+        return 8 * (4 * shape.width * (shape.width + _ROWS_AT_ONCE) + 8 * shape.rows * shape.targets + kept)
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        assert isinstance(kernel, Additive)
+        intercept, weight, width = data.mean(), data.weights()[:, None], len(kernel.gain_)
+        system, rhs = data.x.new_zeros(width, width), data.x.new_zeros(width, len(intercept))
+        for rows in spans(len(data), _ROWS_AT_ONCE):
+            z = kernel.embed_all(data.x[rows])
+            system.addmm_(z.T, z * weight[rows])
+            rhs.addmm_(z.T, (data.y[rows] - intercept) * weight[rows])
+        added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)  # A trend repeats its ramps.
+        system.diagonal().add_(alpha + added)
+        factor = torch.linalg.cholesky(system)
+        if any(data.monotone):
+            slopes = _signed(factor, rhs, kernel.signs(data.monotone))
+            kernel = kernel.keeping(slopes.any(1))
+        else:
+            slopes = torch.cholesky_solve(rhs, factor)
+        identity = torch.eye(len(intercept), dtype=torch.float64)
+        found = KernelExpansion(intercept, kernel, slopes.T.contiguous(), identity, free=True)
+        if self.keep_rows and not added and len(data) * width <= _MOST_KEPT_VALUES:
+            found = KernelExpansion(intercept, kernel, data.x, (data.y - found(data.x)) * weight / alpha)
+        return Solution(found, added_ridge=added)
+
+
+def _signed(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:
+    """The least-squares weights that have the given signs. The first of two classes mirrors the second."""
+    target = torch.linalg.solve_triangular(factor, rhs, upper=False)[:, -1]
+    size = float(target.norm()) or 1.0
+    bounds = (np.where(signs.numpy() > 0, 0, -np.inf), np.where(signs.numpy() < 0, 0, np.inf))
+    found = lsq_linear(factor.T.numpy(), target.numpy() / size, bounds, method="bvls", tol=1e-12).x
+    slopes = torch.from_numpy(found)[:, None] * size
+    # A weight that is 0 but for rounding could come back from the rows' terms with the wrong sign.
+    slopes[(signs != 0) & (slopes[:, 0] * signs < 1e-9 * slopes.abs().max())] = 0
+    return slopes if rhs.shape[1] == 1 else torch.cat([-slopes, slopes], 1)
