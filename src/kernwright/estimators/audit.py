@@ -14,7 +14,7 @@ from kernwright.selection.capacity import require_axis
 from kernwright.selection.periods import seasonal_kernel
 from kernwright.trees.client import shared_workers
 
-_KERNELS = ("rbf", "ard", "metric", "split", "leaf")
+_KERNELS = ("rbf", "ard", "metric", "leaf")
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,7 +91,7 @@ def audit(
     Parameters
     ----------
     kernels : "auto", or a list or dict of kernels or names
-        "auto" is rbf, ard, metric, split and leaf, with spectral if a column shows a period.
+        "auto" is rbf, ard, metric and leaf, with spectral if a column shows a period.
     capacity : sequence of str
         Axes of `Study.capacity_map`.
     **options

@@ -51,6 +51,8 @@ class Kernel(Settings, nn.Module):
     spatial: ClassVar[bool] = True
     #: Whether `prepare` grows trees. They are regrown on every row, so the scoring's solve is not reused.
     grows_trees: ClassVar[bool] = False
+    #: Whether it carries trends past the training rows. Leaving a row out tests only filling in between them.
+    extrapolates: ClassVar[bool] = False
     #: Hashes of the labelled rows that built the kernel, or of a sample of them. None if no label did.
     built_on_: Tensor | None = None
 

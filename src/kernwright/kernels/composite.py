@@ -53,6 +53,10 @@ class Composite(Kernel):
     def grows_trees(self) -> bool:  # type: ignore[override]
         return any(part.grows_trees for part in self.parts())
 
+    @property
+    def extrapolates(self) -> bool:  # type: ignore[override]
+        return any(part.extrapolates for part in self.parts())
+
     def prepare(self, data: Data) -> None:
         parts, view = [copy.deepcopy(part).double() for part in self._resolved()], self._view(data)
         for part in parts:

@@ -100,7 +100,7 @@ def series_of(data: Data) -> list[Series]:
 
 
 def _linear_effects(rows: Data, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ridge regression of `y` on the most telling encoded columns: those, the feature of each, and the slopes."""
+    """The encoded columns that tell most about `y`, the feature of each, and its slopes by ridge."""
     dense = Dense.fit(replace(rows, scale=True))
     z, source = dense(rows.x).numpy(), dense.feature.numpy()
     z = z - z.mean(0)

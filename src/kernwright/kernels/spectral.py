@@ -19,18 +19,21 @@ from kernwright.tables import Feature
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
 _MOST_NAMED = 3
+_MEMORY = 0.1  # Training ranges over which a drift fades, at the start.
+_FADED = 60.0  # Stopping at exp(-60) keeps denormals out of the products.
 _FAR = 1e3  # Ranges past the training rows, where a trend stops.
 # In cycles per training range. Adam moves a parameter by about 0.1 a step, and a whole cycle loses a peak.
 _SHIFT, _FREE_SHIFT, _SPREAD = 0.05, 0.5, 0.05
 
 
 class Spectral(Kernel, name="spectral"):
-    """Seasons and trends that carry on past the training rows: k = a S + b R + c S R + d L + e B.
+    """Seasons and trends that carry on past the training rows: k = a S + b R + c S R + d L + e B + g D.
 
     S(x, x') = Σ_p w_p E[cos 2πf(x_j - x'_j)] with f ~ N(μ_p, s_p²) is a density over frequencies (Wilson and
     Adams, 2013). Each peak p lies along one column j, and starts at a peak of the targets' periodogram. R is
     `ARD` on every column. Along dates and the columns with a peak, L is a straight line and B, the cubic
-    spline's kernel, lets it bend; both go on straight past the last row. a to e, w, μ and s are learned.
+    spline's kernel, lets it bend; both go on straight past the last row. D, exp(-|t - t'| / m), takes the
+    drifts that fade, which would otherwise tilt the last slope. a to g, w, μ, s and m are learned.
 
     Parameters
     ----------
@@ -43,6 +46,8 @@ class Spectral(Kernel, name="spectral"):
     learn : bool
         Take given `periods` only as the starting point.
     """
+
+    extrapolates = True
 
     def __init__(
         self,
@@ -69,11 +74,12 @@ class Spectral(Kernel, name="spectral"):
         dates = {j for j, feature in enumerate(data.features) if feature.role == "trend"}
         self._prepare_axes(data, sorted(dates | {peak.feature for peak in peaks}))
         self._prepare_density(peaks)
+        self.log_memory_ = nn.Parameter(torch.zeros(len(self.axes_), dtype=torch.float64))
         self.rest_ = ARD()
         self.rest_.prepare(data)
         seasons, trend = max(sum(peak.share for peak in peaks), 0.01), self._trend_share(data)
         rest = max(1 - seasons - trend, 0.01)
-        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01]
+        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01, 0.5 * rest / _MEMORY]
         self.log_start_ = torch.tensor(starts, dtype=torch.float64).log()
         self.log_amplitude_ = nn.Parameter(self.log_start_.clone())
 
@@ -151,15 +157,17 @@ class Spectral(Kernel, name="spectral"):
         cuts = [2 * len(self.peak_), 2 * len(self.peak_) + len(self.axes_)]
         left = a.tensor_split(cuts, 1)
         right = left if a is b else b.tensor_split(cuts, 1)
-        season, rest, both, line, bend = self.log_amplitude_.exp()
+        season, rest, both, line, bend, drift = self.log_amplitude_.exp()
         seasons = left[0] @ right[0].T
         k = season * seasons + (rest + both * seasons) * self.rest_(left[2], right[2])
-        for s, t in zip(left[1].T, right[1].T, strict=True):
-            k = k + _trend(s[:, None], t, line, bend)
+        for s, t, memory in zip(left[1].T, right[1].T, _MEMORY * self.log_memory_.exp(), strict=True):
+            # Scaled by its memory, the drift is equally rough from row to row however slowly it fades.
+            fading = ((s[:, None] - t).abs() / -memory).clamp(min=-_FADED).exp()
+            k = k + _trend(s[:, None], t, line, bend) + drift * memory * fading
         return k
 
     def penalty(self) -> Tensor:
-        priors = [(self.log_amplitude_ - self.log_start_) / 3, self.log_spread_ / 1.5]
+        priors = [(self.log_amplitude_ - self.log_start_) / 3, self.log_spread_ / 1.5, self.log_memory_ / 2]
         if not self.free:
             priors += [self.shift_ / 2, self.log_gain_ / 2]
         return 0.5 * torch.cat(priors).square().sum() + self.rest_.penalty()
@@ -188,5 +196,4 @@ class Spectral(Kernel, name="spectral"):
 def _trend(s: Tensor, t: Tensor, line: Tensor, bend: Tensor) -> Tensor:
     """A line, plus integrated Brownian motion that starts at the middle and runs both ways."""
     product, near = s * t, torch.minimum(s.abs(), t.abs())
-    spline = near * (3 * product - near.square()) * (product > 0)
-    return line * (1 + 12 * product) + bend * spline
+    return line * (1 + 12 * product) + bend * (near * (3 * product - near.square()) * (product > 0))

@@ -31,18 +31,16 @@ def on_credit(ledger: pd.DataFrame) -> list[str]:
     earned, doubt = ledger.loc[best, ["query", "query_se"]]
     if not earned > 2 * doubt:
         return [*sentences, "On rows that it never saw, no kernel clearly beats predicting the mean."]
-    verdict = (
-        f"The {best} kernel does best on rows that it never saw, with a score of {earned:.2f} ± {doubt:.2f}."
-    )
+    verdict = f"The {best} kernel does best on rows that it never saw, scoring {earned:.2f} ± {doubt:.2f}."
     if claimant != best:
-        verdict += f" The support scores would have picked {claimant}, which earns {ledger.at[claimant, 'query']:.2f}."
+        verdict += f" Support scores would pick {claimant}, which earns {ledger.at[claimant, 'query']:.2f}."
     return [*sentences, verdict]
 
 
 def on_selection(fusions: Mapping[str, KernelFusion], groups: Tensor | None) -> list[str]:
     """What choosing in-sample would have cost, on the test rows, whose `groups` these are."""
     inside, outside = fusions["sure"], fusions["query"]
-    choices = f"Chosen in-sample by SURE, the fusion is {_mix(inside)}. Chosen on query rows, it is {_mix(outside)}."
+    choices = f"In-sample, SURE chooses {_mix(inside)}. The query rows choose {_mix(outside)}."
     if not outside.test_error > 0:
         return [choices]
     extra = torch.from_numpy(inside.test_losses - outside.test_losses)
@@ -63,9 +61,9 @@ def on_capacity(axis: str, table: pd.DataFrame) -> str:
     first, last = table.iloc[0], table.iloc[-1]
     return (
         f"As {axis.replace('_', ' ')} {'go' if axis.endswith('s') else 'goes'} from {table.index[0]} to "
-        f"{table.index[-1]} ({first.parameters:,.0f} to {last.parameters:,.0f} parameters), the gap between "
-        f"support and query error goes from {_size(first.gap)} to {_size(last.gap)}, and the query error from "
-        f"{_size(first.query_error)} to {_size(last.query_error)}."
+        f"{table.index[-1]} ({first.parameters:,.0f} to {last.parameters:,.0f} parameters), the gap "
+        f"between support and query error goes from {_size(first.gap)} to {_size(last.gap)}, and the query "
+        f"error from {_size(first.query_error)} to {_size(last.query_error)}."
     )
 
 

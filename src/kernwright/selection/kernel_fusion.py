@@ -13,14 +13,15 @@ from kernwright.losses import Loss
 from kernwright.runtime.threads import run_tasks
 from kernwright.selection import mixing
 from kernwright.selection.credit import in_sample_leak
-from kernwright.selection.fitting import Fit, HeldOut, Machine, train
+from kernwright.selection.fitting import Fit, HeldOut, Machine
 from kernwright.selection.folds import Fold, runs_forward
 from kernwright.selection.fusion import Calibration, cross_fit, fit_fusion
-from kernwright.selection.ledger import FUSED, Entry, score
+from kernwright.selection.ledger import FUSED, Entry
 from kernwright.selection.level_means import with_level_means
 from kernwright.selection.mixing import Choice
 from kernwright.selection.plan import Member, Plan
 from kernwright.selection.risk import Problem, default_alphas
+from kernwright.selection.training import carry_over, train
 from kernwright.solvers import Boosting, Solver, auto
 from kernwright.trees.client import shared_workers
 
@@ -68,7 +69,7 @@ def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | No
     """
     if data.times is None and runs_forward(data, folds):
         data = replace(data, times=torch.arange(len(data), dtype=torch.float64))
-    members = _mixable(plan)
+    members = _mixable(plan, data)
     names, solvers = zip(*(item for member in members for item in member.solvers.items()), strict=True)
     learned = [_learn(members, data, fold, alpha, len(folds), plan.width) for fold in folds]
     query, last = Data.join([each.query for each in learned]), learned[-1]
@@ -95,8 +96,14 @@ def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | No
 
     log.info("Solving the fused kernel on all %s rows", f"{len(data):,}")
     whole, level_means = with_level_means(data, len(data))
-    solution = solver.solve(last.mixture(members, final).refitted(whole), whole, final.alpha)
-    leaks = [name for name, k in zip(names, last.kernels, strict=True) if k.saw_labels(last.support)]
+    carried = [
+        carry_over(member, kernel, ridge, whole, alpha, relearn=False)[0] if weight else kernel
+        for member, kernel, ridge, weight in zip(
+            members, last.kernels, last.alphas, final.weights, strict=True
+        )
+    ]
+    solution = solver.solve(replace(last, kernels=carried).mixture(members, final), whole, final.alpha)
+    leaks = [name for name, k in zip(names, last.kernels, strict=True) if k.built_on_ is not None]
     if criterion == "sure" and leaks:
         warning = f"{in_sample_leak(*leaks)} Use criterion='query'. {solution.warning}"
         solution = replace(solution, warning=warning.strip())
@@ -105,8 +112,13 @@ def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | No
     return Fit((machine,), entries, held_out, level_means, whole, torch.arange(len(data)))
 
 
-def _mixable(plan: Plan) -> list[Member]:
-    """The plan's kernels, each with its one solver. A booster's own output is not a kernel, so it drops out."""
+def _mixable(plan: Plan, data: Data) -> list[Member]:
+    """The plan's kernels, each with one solver. A booster's own output is not a kernel, so it drops out."""
+    if data.family or any(data.monotone) or not plan.refit:
+        raise InputError(
+            "fusion='kernels' needs squared error or classes, no monotone column, and refit=True. "
+            "Use fusion='machines'."
+        )
     members = [
         replace(member, solvers={name: solver})
         for member in plan.members
@@ -205,7 +217,7 @@ def _credit(
     def scored(raw: Tensor, parts: list[Data]) -> tuple[float, float]:
         pairs = zip(learned, parts, strict=True)
         baselines = torch.cat([loss.baseline(each.support).expand(len(rows), -1) for each, rows in pairs])
-        return score(loss, raw, baselines, Data.join(parts))
+        return loss.score(raw, baselines, Data.join(parts))
 
     queries = [each.query for each in learned]
     query = Data.join(queries)
@@ -213,4 +225,4 @@ def _credit(
     (_, raw), [calibration] = cross_fit(*setting), fit_fusion(*setting).calibrations
     inside, _ = scored(calibration(outputs.sample), [each.sample for each in learned])
     error = loss.error(raw, query.y, query.weights())
-    return Entry(name, inside, *scored(raw, queries), weight, solver.name, error, note), raw, calibration
+    return Entry(name, inside, *scored(raw, queries), weight, solver.label, error, note), raw, calibration

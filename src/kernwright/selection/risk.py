@@ -82,9 +82,7 @@ class Spectrum:
     def __init__(self, problem: Problem) -> None:
         values, self.vectors = torch.linalg.eigh(problem.gram)
         if values[0] < -_ROUNDING * values[-1].abs():
-            raise InputError(
-                f"The kernel is not positive semi-definite: its Gram matrix has the eigenvalue {values[0]:.3g}."
-            )
+            raise InputError(f"The kernel is not positive semi-definite: one eigenvalue is {values[0]:.3g}.")
         self.problem, self.values, self.rotated = problem, values.clamp(min=0), self.vectors.T @ problem.y
 
     def _left(self, alphas: Tensor) -> Tensor:
@@ -106,7 +104,7 @@ class Spectrum:
         return self._left(alphas).mean(0)
 
     def left_out(self, alphas: Tensor) -> Tensor:
-        """The mean squared error of predicting each row from the others: its residual is (y - S y) / (1 - S_ii)."""
+        """The leave-one-out mean squared error: a row left out is missed by (y - S y) / (1 - S_ii)."""
         inverse_diagonal = self.vectors.square() @ (self._left(alphas) / alphas)
         return (self._coefficients(alphas) / inverse_diagonal[..., None]).square().mean((0, 2))
 
@@ -152,7 +150,7 @@ class AlphaPath:
     ----------
     table : DataFrame
         Indexed by alpha: `df` (tr S), and the mean squared errors `residual`, `sure`, `gcv`, `left_out` and
-        `query`. SURE estimates the distance to the noiseless signal: add `noise` to compare it with the others.
+        `query`. SURE is the distance to the noiseless signal: add `noise` to compare it with the others.
     noise : float
         The variance σ² that SURE used.
     """

@@ -23,11 +23,11 @@ from kernwright.runtime.threads import run_tasks
 from kernwright.selection import mixing
 from kernwright.selection.capacity import capacity_point, require_axis
 from kernwright.selection.credit import LeakWarning, credit, in_sample_leak
-from kernwright.selection.fitting import train
 from kernwright.selection.folds import Fold
 from kernwright.selection.plan import make_plan, resolve
 from kernwright.selection.risk import AlphaPath, Problem, alpha_path, checked_alphas, default_alphas
 from kernwright.selection.study_rows import divide, labelled_rows
+from kernwright.selection.training import train
 from kernwright.solvers import Cholesky, Solver
 from kernwright.tables import Schema
 from kernwright.trees.client import shared_workers

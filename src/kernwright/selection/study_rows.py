@@ -100,7 +100,7 @@ def divide(data: Data, usable: Tensor, given: dict[str, Any], max_support: int) 
         sides.setdefault(name, rows[drawn.sort().values])
     if min(len(sides["support"]), len(sides["query"])) < _FEWEST_ROWS:
         raise InputError(
-            f"A study needs at least {_FEWEST_ROWS} support rows and {_FEWEST_ROWS} query rows with a target, "
+            f"A study needs at least {_FEWEST_ROWS} support and {_FEWEST_ROWS} query rows with a target, "
             f"but has {len(sides['support'])} and {len(sides['query'])}. Give it more rows, groups or times."
         )
     return sides
