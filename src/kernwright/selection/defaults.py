@@ -37,7 +37,7 @@ def schedule(data: Data) -> Schedule:
     """How a kernel learns on these rows."""
     if len(data) < _SMALL:
         return Schedule(steps=min(60, 20 + len(data) // 2), rough=0.75)
-    return Schedule(rough=0.4)
+    return Schedule(rough=0.3, prior=0.35)
 
 
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:

@@ -13,7 +13,7 @@ from kernwright.losses import Cox, Loss, Quantile
 from kernwright.runtime.records import record
 
 _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
-_PULL_TO_EQUAL = 0.15  # Each pull is worth about this many rows of evidence.
+_PULL_TO_EQUAL = 0.15  # A Dirichlet prior, worth this many rows of evidence for each machine.
 _PULL_SCORES, _PULL_LOGITS = 0.02, 20.0
 _PARTS = 5
 
@@ -145,8 +145,8 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
         if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
-        pulled = weights * (gradient - weights @ gradient) + 2 * _PULL_TO_EQUAL * logits
-        return value + _PULL_TO_EQUAL * float(logits.square().sum()), pulled
+        pulled = weights * (gradient - weights @ gradient) + _PULL_TO_EQUAL * (len(weights) * weights - 1)
+        return value - _PULL_TO_EQUAL * float(logits.log_softmax(0).sum()), pulled
 
     weights = (
         _minimize(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits

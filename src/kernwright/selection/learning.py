@@ -60,7 +60,7 @@ def learn(
     above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
     objective = _Objective(pool, chance, schedule.likelihood)
-    optimizer = Adam([*parameters, log_ridge, objective.log_sharpness], betas=(0.8, 0.95))
+    optimizer = Adam([*parameters, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
     pull = schedule.prior / len(data)
     dtype = torch.float32 if kernel.single_precision else torch.float64
     with torch.enable_grad():
@@ -123,6 +123,7 @@ class _Objective:
         self.blocks = pool.parts(_TIME_BLOCKS) if pool.times is not None else pool.groups
         self.likelihood = likelihood
         self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
+        self.bias = pool.mean().clamp(min=0.5 / len(pool)).log().float()  # Of classes' logits.
         self.averages: dict[str, float] = {}
 
     def slope(self, gram: Tensor, ridge: float, rows: Tensor) -> Tensor | None:
@@ -166,8 +167,9 @@ class _Objective:
             error = share @ residual.square().mean(1) / share.sum()
             return residual * (-share[:, None] / self._average("error", error))
         logits = (y - residual) * self.log_sharpness.exp()
-        miss = (logits.softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
+        miss = ((logits + self.bias).softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
         self.log_sharpness.grad = (miss * logits).sum().float()
+        self.bias.grad = miss.sum(0).float()
         return miss * self.log_sharpness.exp()
 
     def _average(self, name: str, value: Tensor) -> float:

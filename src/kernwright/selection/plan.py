@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from kernwright.errors import InputError
@@ -75,6 +75,8 @@ def make_plan(
             needs.append(picked.memory(shape))
             solvers[name] = picked
         schedule = wish.schedule or defaults.schedule(data)
+        if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
+            schedule = replace(schedule, likelihood=1.0)
         members.append(Member(each, solvers, schedule, linked, wish.shipped, keep_rows))
     # On a large table each member can use every thread, and memory is better spent on one at a time.
     width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
