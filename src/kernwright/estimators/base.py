@@ -22,6 +22,7 @@ from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators import advice
 from kernwright.estimators.compression import CompressionMixin
 from kernwright.estimators.evidence import EvidenceMixin
+from kernwright.estimators.exporting import ExportMixin
 from kernwright.estimators.inputs import (
     Targets,
     labelled,
@@ -50,7 +51,7 @@ _ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, BaseEstimator):
+class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin, BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters

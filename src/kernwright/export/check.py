@@ -1,0 +1,53 @@
+"""Running an exported graph beside its model, so that a file which disagrees is never written."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import torch
+
+from kernwright.errors import InputError
+from kernwright.evidence.outline import typical_rows
+from kernwright.export.columns import Input
+from kernwright.export.graph import STRING
+from kernwright.model import Model
+
+_ROWS = 64
+_TOLERANCE = 1e-6  # Of the raw predictions' spread.
+
+
+def require_agreement(content: bytes, model: Model, inputs: list[Input], output: str) -> None:
+    """Compare raw predictions on typical rows."""
+    table = model.schema.decode(typical_rows(model)[:_ROWS].numpy())
+    if exposure := model.schema.exposure_column:
+        table[exposure] = 1.0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    [found] = session.run([output], {each.name: _cells(table[each.name], each) for each in inputs})
+    unused = {name: np.nan for name in model.schema.columns if name not in table}
+    expected = model.raw(model.encode(table.assign(**unused)[list(model.schema.columns)])).numpy()
+    miss = np.abs(found - expected)
+    if not (miss <= _TOLERANCE * expected.std(0) + 1e-9 * np.abs(expected).max(0) + 1e-12).all():
+        raise InputError(
+            f"This model cannot be exported to ONNX: under onnxruntime {onnxruntime.__version__} its raw "
+            f"predictions would be off by up to {miss.max():.2g}. Nothing was written."
+        )
+
+
+def _cells(column: pd.Series, wanted: Input) -> np.ndarray:
+    """A decoded column in the form that the input describes."""
+    if wanted.kind == STRING:
+        return np.array(["" if pd.isna(cell) else str(cell) for cell in column], dtype=object)
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(np.float64)
+    return np.array([_number(cell) for cell in column])
+
+
+def _number(cell: Any) -> float:
+    if hasattr(cell, "hour") and not pd.isna(cell):
+        return (3600 * cell.hour + 60 * cell.minute + cell.second) / 3600
+    return np.nan if pd.isna(cell) else float(cell)

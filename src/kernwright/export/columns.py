@@ -1,0 +1,126 @@
+"""The schema in ONNX: one input for each column, and the features that they give."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from onnx import numpy_helper
+
+from kernwright.errors import InputError
+from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
+from kernwright.model import Model
+from kernwright.tables.cells import MISSING_WORDS
+from kernwright.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, cycle
+from kernwright.tables.levels import UNSEEN, LevelIndex
+from kernwright.tables.names import quote
+
+_GAP = -2
+_DAY = 86_400.0
+_YEAR = 365.2425
+_ERA = 146_097  # Days after which the calendar repeats.
+_UNITS = {
+    "boolean": "1 for true and 0 for false",
+    "date": "seconds since 1970-01-01 UTC",
+    "duration": "seconds",
+    "clock": "hours since midnight",
+    "exposure": "the exposure, above 0",
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column as the graph takes it, (n,)."""
+
+    name: str
+    kind: int
+    meaning: str
+
+
+def inputs_of(model: Model) -> list[Input]:
+    """The columns that a prediction needs, in the table's order."""
+    return [
+        _input(column) for column in model.schema.fitted if column.features() or column.kind == "exposure"
+    ]
+
+
+def _input(column: Column) -> Input:
+    if not column.name:
+        raise InputError(
+            "A column has an empty name, which an ONNX input cannot have. Name it and fit again."
+        )
+    if isinstance(column, CategoryColumn):
+        if any(isinstance(label, str) for label in column.labels):
+            return Input(column.name, STRING, "a category's label; empty if missing")
+        return Input(column.name, DOUBLE, "a category's number; NaN if missing")
+    if isinstance(column, NumberColumn | DateColumn) or column.kind == "exposure":
+        return Input(column.name, DOUBLE, _UNITS.get(column.kind, "a number") + "; NaN if missing")
+    raise InputError(
+        f"The {column.kind} column {quote(column.name)} cannot be exported to ONNX. "
+        "Fit again with it in ignore, or in categorical."
+    )
+
+
+def encode(graph: Graph, model: Model) -> Value:
+    """`Model.encode` of the inputs, (n, d)."""
+    fitted, means = {column.name: column for column in model.schema.fitted}, model.level_means
+    used = dict.fromkeys(feature.column for feature in model.schema.features)
+    features = [part for name in used for part in _features(fitted[name], Value(graph, name))]
+    added = [
+        graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
+        for j, table in zip(means.features, means.tables, strict=True)
+    ]
+    return graph.join([*(feature.with_axis() for feature in features), *added])
+
+
+def _features(column: Column, cells: Value) -> list[Value]:
+    graph = cells.graph
+    if isinstance(column, CategoryColumn):
+        codes = _codes(column, cells)
+        return [graph("Where", codes > (UNSEEN if column.ordered else float(_GAP)), codes, np.nan)]
+    if isinstance(column, DateColumn):
+        return [
+            cells / _DAY,
+            *(graph("Where", cells.gaps(), cells, _cycle(part, cells.filled(0.0))) for part in column.cycles),
+        ]
+    assert isinstance(column, NumberColumn)
+    flags = [cells.then("Equal", float(code)).to() for code in column.special]
+    if not flags:
+        return [cells]
+    return [graph("Where", graph("Sum", *flags) > 0.0, np.nan, cells), *flags, cells.gaps().to()]
+
+
+def _codes(column: CategoryColumn, cells: Value) -> Value:
+    """Each cell's level, UNSEEN, or _GAP."""
+    if _input(column).kind == DOUBLE:
+        keys = numpy_helper.from_array(np.array(column.labels, np.float64))
+        codes = cells.then(
+            "LabelEncoder", domain=ML, keys_tensor=keys, values_int64s=range(len(column.labels))
+        )
+        return cells.graph("Where", cells.gaps(), float(_GAP), codes.to())
+    # ONNX cannot fold a string as `predict` does, so the usual other spellings are listed.
+    texts = [*map(str, column.labels), *sorted(MISSING_WORDS), "NaN", "NaT"]
+    cased = [
+        form for text in texts for form in (text, text.lower(), text.upper(), text.title(), text.capitalize())
+    ]
+    spellings = list(dict.fromkeys(form for text in cased for form in (text, f" {text}", f"{text} ")))
+    index = LevelIndex(column.labels)
+    found = np.nan_to_num([index.code(spelling) for spelling in spellings], nan=_GAP).astype(int).tolist()
+    return cells.then("LabelEncoder", domain=ML, keys_strings=spellings, values_int64s=found).to()
+
+
+def _cycle(part: str, seconds: Value) -> Value:
+    """`tables.columns.cycle`."""
+    days = (seconds / _DAY).then("Floor")
+    if part == "hour":
+        return (seconds - days * _DAY) / 3600.0
+    if part == "weekday":
+        return (days.to(INT64) + 3).then("Mod", 7).to()
+    if part == "day of month":
+        return seconds.graph.constant(_days_of_month()).take(days.to(INT64).then("Mod", _ERA), 0).to()
+    angle = days * (2 * np.pi / _YEAR)
+    return {"year sin": lambda: angle.then("Sin"), "year cos": angle.cos}[part]()
+
+
+@cache
+def _days_of_month() -> np.ndarray:
+    return cycle("day of month", np.arange(_ERA).astype("M8[D]").astype("M8[us]")).astype(np.uint8)

@@ -1,0 +1,102 @@
+"""The ONNX file: its inputs, its outputs and its description."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from onnx import ValueInfoProto, helper
+
+from kernwright import __version__
+from kernwright.errors import InputError
+from kernwright.export.check import require_agreement
+from kernwright.export.columns import encode, inputs_of
+from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
+from kernwright.export.machines import raw_prediction
+from kernwright.losses import Cox, Tweedie
+from kernwright.model import Model
+from kernwright.runtime.memory import size_text
+from kernwright.tables import atomic_write
+
+_OPSETS = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 4)]
+_IR_VERSION = 9
+_LARGEST = 1_900_000_000  # Protocol buffers stop at 2 GiB, and the trees need some of that.
+
+Output = tuple[Value, int, list[int]]  # With its type, and its shape after the rows.
+
+
+@torch.no_grad()
+def write_onnx(model: Model, path: str | os.PathLike[str]) -> Path:
+    """Write the model's graph, once onnxruntime has been seen to agree with the model."""
+    inputs = inputs_of(model)
+    names = {each.name for each in inputs}
+    graph = Graph(_free("_", names, as_prefix=True))
+    raw = raw_prediction(model, encode(graph, model))
+    outputs = [_output(_free(name, names), *found) for name, found in _answers(model, raw).items()]
+    if graph.size > _LARGEST:
+        raise InputError(
+            f"This model would take {size_text(graph.size)} in ONNX, where a file holds 2 GB. Compress it first."
+        )
+    described = [
+        helper.make_tensor_value_info(each.name, each.kind, ["rows"], each.meaning) for each in inputs
+    ]
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, "kernwright", described, outputs, list(graph.constants.values())),
+        opset_imports=_OPSETS,
+        ir_version=_IR_VERSION,
+        producer_name="kernwright",
+        producer_version=__version__,
+    )
+    facts = {
+        "targets": model.target_names,
+        **({} if model.classes is None else {"classes": _labels(model).tolist()}),
+    }
+    helper.set_model_props(proto, {name: json.dumps(value) for name, value in facts.items()})
+    content = proto.SerializeToString()
+    with atomic_write(path) as temporary:
+        require_agreement(content, model, inputs, outputs[-1].name)
+        temporary.write_bytes(content)
+    return Path(path)
+
+
+def _free(name: str, taken: set[str], *, as_prefix: bool = False) -> str:
+    """Inputs, outputs and inner values share one set of names, and the user's come first."""
+    while any(other.startswith(name) for other in taken) if as_prefix else name in taken:
+        name += "_"
+    return name
+
+
+def _output(name: str, value: Value, kind: int, shape: list[int]) -> ValueInfoProto:
+    value.graph.nodes.append(helper.make_node("Identity", [value.name], [name]))
+    return helper.make_tensor_value_info(name, kind, ["rows", *shape])
+
+
+def _answers(model: Model, raw: Value) -> dict[str, Output]:
+    """What `predict` and `predict_proba` give, and last the raw prediction."""
+    graph, width = raw.graph, len(model.baseline)
+    last: dict[str, Output] = {"raw": (raw, DOUBLE, [width])}
+    if model.classes is not None:
+        chances, labels = raw.then("Softmax", axis=1), _labels(model)
+        chosen = raw.then("ArgMax", axis=1, keepdims=0)
+        if model.threshold is not None:
+            chosen = chances.take(1).then("GreaterOrEqual", float(model.threshold)).to(INT64)
+        kind = STRING if labels.dtype == object else helper.np_dtype_to_tensor_dtype(labels.dtype)
+        prediction = graph.constant(labels).take(chosen, 0)
+        return {"prediction": (prediction, kind, []), "probabilities": (chances, DOUBLE, [width]), **last}
+    answer = raw.then("Exp") if isinstance(model.loss, Tweedie) else raw
+    if exposure := model.schema.exposure_column:
+        answer = answer * Value(graph, exposure).with_axis()
+    flat = model.flat or isinstance(model.loss, Cox)
+    return {"prediction": (answer.take(0), DOUBLE, []) if flat else (answer, DOUBLE, [width]), **last}
+
+
+def _labels(model: Model) -> np.ndarray:
+    """The classes as booleans, whole numbers or floats if they are those, and else as text."""
+    assert model.classes is not None
+    kind = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}.get(model.classes.dtype.kind)
+    return (
+        model.classes.astype(kind)
+        if kind
+        else np.array([str(label) for label in model.classes], dtype=object)
+    )

@@ -1,0 +1,135 @@
+"""Writing an ONNX graph with arithmetic: `(x - mean) / spread` adds two nodes and two constants."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from torch import Tensor
+
+DOUBLE, FLOAT, INT64, STRING = TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING
+ML = "ai.onnx.ml"
+_VALUES_AT_ONCE = 1 << 19
+
+
+def _operator(op: str, *, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: self.graph(op, *((other, self) if reflected else (self, other)))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in a graph. A Python float beside it is a float64, and an int an int64."""
+
+    graph: "Graph"
+    name: str
+
+    __array_ufunc__ = None  # NumPy would otherwise take this for one element.
+    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __pow__, __matmul__ = _operator("Div"), _operator("Pow"), _operator("MatMul")
+    __gt__ = _operator("Greater")
+
+    def then(self, op: str, *inputs: Any, **attributes: Any) -> "Value":
+        """Apply an operator whose first input is this."""
+        return self.graph(op, self, *inputs, **attributes)
+
+    def take(self, positions: Any, axis: int = 1) -> "Value":
+        """Columns, or with `axis=0` rows. A single position drops the axis."""
+        return self.then("Gather", positions, axis=axis)
+
+    def to(self, kind: int = DOUBLE) -> "Value":
+        return self.then("Cast", to=kind)
+
+    def sum(self, axis: int = 1, *, keep: bool = False) -> "Value":
+        return self.then("ReduceSum", [axis], keepdims=int(keep))
+
+    def with_axis(self, axis: int = 1) -> "Value":
+        return self.then("Unsqueeze", [axis])
+
+    def gaps(self) -> "Value":
+        return self.then("IsNaN")
+
+    def filled(self, other: Any) -> "Value":
+        """With `other` in place of NaN."""
+        return self.graph("Where", self.gaps(), other, self)
+
+    def rows(self) -> "Value":
+        """The length of the first axis, (1,)."""
+        return self.then("Shape", end=1)
+
+    def cos(self) -> "Value":
+        """Runtimes have long had Sin in float64, but not Cos."""
+        return (self + np.pi / 2).then("Sin")
+
+
+class Graph:
+    """Nodes and constants. Calling it adds a node; an input that is no `Value` becomes a constant."""
+
+    def __init__(self, prefix: str) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[tuple[Any, ...], TensorProto] = {}
+        self.size = 0  # Of the constants, in bytes.
+        self._names = (f"{prefix}{number}" for number in count())
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.several(1, op, *inputs, **attributes)[0]
+
+    def several(self, outputs: int, op: str, *inputs: Any, **attributes: Any) -> list[Value]:
+        """Add a node with several outputs."""
+        given = ["" if each is None else self.constant(each).name for each in inputs]
+        values = [self._fresh() for _ in range(outputs)]
+        self.nodes.append(helper.make_node(op, given, [value.name for value in values], **attributes))
+        return values
+
+    def _fresh(self) -> Value:
+        return Value(self, next(self._names))
+
+    def constant(self, values: Any) -> Value:
+        """Equal constants are stored once, as the training rows of several machines are."""
+        if isinstance(values, Value):
+            return values
+        array = np.array(
+            values.detach().cpu().numpy() if isinstance(values, Tensor) else values, copy=None, order="C"
+        )
+        content = repr(array.tolist()).encode() if array.dtype == object else array.data
+        key = (array.dtype, array.shape, hashlib.sha256(content).digest())
+        if key not in self.constants:
+            self.constants[key] = numpy_helper.from_array(array, self._fresh().name)
+            self.size += array.nbytes
+        return Value(self, self.constants[key].name)
+
+    def join(self, parts: list[Value], axis: int = 1) -> Value:
+        return parts[0] if len(parts) == 1 else self("Concat", *parts, axis=axis)
+
+    def zeros(self, rows: Value, width: int) -> Value:
+        shape = self.join([rows, self.constant([width])], 0)
+        return self("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1)))
+
+    def loop(self, times: Value, start: Value, step: Callable[[Value, Value], Value]) -> Value:
+        """`start`, a float64 matrix, after each of `step(turn, matrix)`."""
+        outer, self.nodes = self.nodes, []
+        turn, going, before = self._fresh(), self._fresh(), self._fresh()
+        after, still = step(turn, before), going.then("Identity")
+        info = helper.make_tensor_value_info
+        inputs = [
+            info(turn.name, INT64, []),
+            info(going.name, TensorProto.BOOL, []),
+            info(before.name, DOUBLE, [None, None]),
+        ]
+        outputs = [info(still.name, TensorProto.BOOL, []), info(after.name, DOUBLE, [None, None])]
+        body, self.nodes = helper.make_graph(self.nodes, "step", inputs, outputs), outer
+        return self("Loop", times.then("Squeeze"), True, start, body=body)
+
+    def in_blocks(self, x: Value, function: Callable[[Value], Value], *, held: int, width: int) -> Value:
+        """`function(x)`, (n, width), for a few rows at a time. It holds `held` values for each row."""
+        size = max(32, _VALUES_AT_ONCE // max(1, held))
+
+        def step(turn: Value, done: Value) -> Value:
+            start = (turn * size).with_axis(0)
+            return self.join([done, function(x.then("Slice", start, start + size, [0]))], 0)
+
+        return self.loop((x.rows() + (size - 1)) / size, self.constant(np.zeros((0, width))), step)

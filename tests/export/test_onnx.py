@@ -1,0 +1,248 @@
+"""Exported models under onnxruntime, against `predict` on new rows."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kernwright as kw
+from kernwright.cli import main
+from kernwright.kernels.base import KERNELS
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+K, S = kw.kernels, kw.solvers
+pytestmark = pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
+
+
+def make_table(n, seed):
+    generator = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "size": generator.normal(size=n) * (1 + seed),
+            "gappy": np.where(generator.random(n) < 0.2, np.nan, generator.normal(size=n)),
+            "colour": generator.choice(["red", "Blue", "grün", None], n),
+            "shop": generator.choice([f"s{k}" for k in range(80 + 5 * seed)], n),
+            "new": generator.random(n) < 0.5,
+        }
+    )
+    shop = X["shop"].str[1:].astype(int) % 3
+    y = (
+        np.sin(2 * X["size"])
+        + X["gappy"].fillna(1)
+        + (X["colour"] == "red")
+        + shop
+        + 0.1 * generator.normal(size=n)
+    )
+    return X, y.rename("y")
+
+
+X, Y = make_table(400, 0)
+NEW = make_table(700, 1)[0]
+NEW.loc[:3, "colour"] = ["RED", "blue ", "mauve", "N/A"]
+NEW.loc[4, "size"] = np.nan
+
+
+def feed(session, table):
+    """The inputs, as docs/serving.md describes them."""
+    inputs = {}
+    for each in session.get_inputs():
+        column = table[each.name]
+        if column.dtype.kind == "M":
+            column = (column - pd.Timestamp(0, tz=column.dt.tz)).dt.total_seconds()
+        text = each.type == "tensor(string)"
+        inputs[each.name] = (
+            column.astype(object).fillna("").to_numpy() if text else column.to_numpy(float, na_value=np.nan)
+        )
+    return inputs
+
+
+def served(model, table, folder):
+    onnx.checker.check_model(path := model.export_onnx(folder / "m.onnx"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    return dict(
+        zip(
+            [each.name for each in session.get_outputs()],
+            session.run(None, feed(session, table)),
+            strict=True,
+        )
+    )
+
+
+def assert_matches(model, table, folder):
+    found, expected = served(model, table, folder), model.predict(table)
+    assert found["prediction"].shape == expected.shape
+    if hasattr(model, "classes_"):
+        assert found["prediction"].tolist() == expected.tolist()
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(table), rtol=0, atol=1e-6)
+    else:
+        assert expected.std() > 0
+        np.testing.assert_allclose(found["prediction"], expected, rtol=0, atol=1e-5)
+
+
+def quick(kind=kw.KernelRegressor, **options):
+    return kind(**{"kernel": K.RBF(2.0), "alpha": 0.1, "cv": [(np.arange(50), np.arange(50, 80))]} | options)
+
+
+@pytest.fixture(scope="module")
+def default():
+    return quick(kernel="auto", alpha="auto").fit(X, 1e5 * Y)
+
+
+def test_the_default_model(default, tmp_path):
+    assert len(default.model_.machines) > 1
+    assert_matches(default, NEW, tmp_path)
+
+
+def test_the_default_classifier(tmp_path):
+    model = quick(kw.KernelClassifier, kernel="auto", alpha="auto").fit(
+        X, pd.qcut(Y, 3, list("abc")).astype(str)
+    )
+    assert_matches(model, NEW, tmp_path)
+    assert json.loads(
+        {p.key: p.value for p in onnx.load(tmp_path / "m.onnx").metadata_props}["classes"]
+    ) == list("abc")
+
+
+BUILT = {
+    "sum": K.Leaf(8) + 0.5 * K.RBF(2.0),
+    "mixture": K.Mixture([K.Linear(), K.Matern(2.0, nu=2.5)], [1, 2]),
+    "product": K.Leaf(8) * K.Matern(2.0, nu=0.5),
+    "columns": K.Columns(K.RBF(1.0), ["colour", "shop"]),
+    "leaf": K.Leaf(20),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, kind in KERNELS.items() if kind.__module__.startswith("kernwright")]
+)
+def test_every_kernel(name, tmp_path):
+    assert_matches(quick(kernel=BUILT.get(name, name)).fit(X[:150], Y[:150]), NEW, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "yat", "solver": S.Centers(8, max_epochs=5)},
+        {"kernel": "metric", "solver": S.Centers(8, max_epochs=5)},
+        {"solver": S.Nystrom(30)},
+        {"solver": S.Cells(60)},
+        {"solver": S.Cells(300)},
+        {"kernel": K.Leaf(30), "solver": "boosting"},
+        {"kernel": K.Leaf(3, min_rows=1000), "solver": "boosting", "stump": True},
+        {"scale": False},
+    ],
+    ids=str,
+)
+def test_every_form_of_expansion(options, tmp_path):
+    options = dict(options)
+    if options.pop("stump", False):
+        assert served(quick(**options).fit(X, Y), NEW, tmp_path)["prediction"] == pytest.approx(Y.mean())
+    else:
+        assert_matches(quick(**options).fit(X, pd.DataFrame({"a": Y, "b": Y**2})), NEW, tmp_path)
+
+
+def test_dates_special_codes_and_numbered_or_ordered_categories(tmp_path):
+    def table(n, start):
+        generator = np.random.default_rng(n)
+        when = pd.Timestamp(start) + pd.to_timedelta(generator.integers(0, 1500 * 86400, n), "s")
+        return pd.DataFrame(
+            {
+                "when": when.where(generator.random(n) > 0.05),
+                "score": generator.choice([-9, -8, np.nan, 1, 2, 3.5, 7], n),
+                "code": generator.choice([10, 20.5, np.nan, 30, n], n),
+                "grade": pd.Categorical(
+                    generator.choice(["lo", "mid", "hi", None], n), ["lo", "mid", "hi"], ordered=True
+                ),
+            }
+        )
+
+    old = table(300, "1968-01-01")
+    model = quick(categorical="code", special_values={"score": [-9, -8]}).fit(old, Y[:300])
+    assert len(model.model_.schema.fitted[0].cycles) >= 4
+    assert_matches(model, table(200, "1969-06-01"), tmp_path)
+
+
+def test_counts_are_multiplied_by_their_exposure(tmp_path):
+    counts = np.random.default_rng(0).poisson(np.exp(Y / 3))
+    model = quick(loss="poisson", exposure="years").fit(X.assign(years=1.5), counts)
+    assert_matches(model, NEW.assign(years=np.linspace(0.1, 2, len(NEW))), tmp_path)
+
+
+def test_survival_gives_its_risk_score(tmp_path):
+    model = quick(kw.KernelSurvival).fit(X, pd.DataFrame({"time": np.exp(-Y), "event": X["new"]}))
+    assert_matches(model, NEW, tmp_path)
+
+
+@pytest.mark.parametrize("labels", [[False, True], [3, 7]])
+def test_a_threshold_decides_and_labels_keep_their_type(labels, tmp_path):
+    model = quick(kw.KernelClassifier, threshold=0.3).fit(X, np.array(labels)[(Y > 2).astype(int)])
+    assert_matches(model, NEW, tmp_path)
+
+
+def test_no_rows_in_gives_no_rows_out(default, tmp_path):
+    assert served(default, NEW[:0], tmp_path)["prediction"].shape == (0,)
+
+
+def test_columns_may_have_the_graphs_own_names(tmp_path):
+    table = pd.DataFrame({"prediction": X["size"], "_0": X["gappy"], "価格 (¥)": X["new"], "unused": 1})
+    model = quick().fit(table, Y)
+    assert served(model, table, tmp_path)["prediction_"] == pytest.approx(model.predict(table))
+
+
+def test_an_array_has_inputs_x0_and_on(tmp_path):
+    model = quick().fit(X[["size", "gappy"]].to_numpy(), Y)
+    assert_matches(model, NEW[["size", "gappy"]].set_axis(["x0", "x1"], axis=1), tmp_path)
+
+
+def test_the_command_writes_a_file_that_serves_without_torch(default, tmp_path):
+    default.save(tmp_path / "m.kw")
+    assert main(["export", str(tmp_path / "m.kw")]) == 0
+    row = {"size": 0.5, "gappy": 1.0, "colour": "red", "shop": "s3", "new": 1.0}
+    script = (
+        "import sys, numpy, onnxruntime;"
+        f"inputs = {{name: numpy.array([cell]) for name, cell in {row}.items()}};"
+        "print(onnxruntime.InferenceSession('m.onnx').run(['prediction'], inputs)[0][0], 'torch' in sys.modules)"
+    )
+    answer, torch_loaded = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, text=True
+    ).split()
+    assert float(answer) == pytest.approx(default.predict(pd.DataFrame([row]))[0]) and torch_loaded == "False"
+
+
+class Stretched(K.RBF):
+    def embed(self, x):
+        return 2 * super().embed(x)
+
+
+@pytest.mark.parametrize(
+    ("options", "extra", "message"),
+    [
+        ({"kernel": Stretched(2.0)}, {}, "kernel Stretched"),
+        ({"solver": S.RandomFeatures(16)}, {}, "random_features solver"),
+        (
+            {},
+            {"remark": [f"the shop sold {k} of the {k % 7} large blue things" for k in range(400)]},
+            "text column 'remark'",
+        ),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_by_name(options, extra, message, tmp_path):
+    (path := tmp_path / "m.onnx").write_text("kept")
+    with pytest.raises(kw.InputError, match=message):
+        quick(**options).fit(X.assign(**extra), Y).export_onnx(path)
+    assert path.read_text() == "kept"
+
+
+def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
+    model = quick().fit(X, Y)
+    monkeypatch.setattr("kernwright.export.blocks._FAR", 0.5)
+    with pytest.raises(kw.InputError, match="off by up to"):
+        model.export_onnx(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
