@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHOWN_COLUMNS = 4
-_OWN_COLUMNS = 6  # Those of the witnesses' frame that come before the user's.
 
 
 def explain(
@@ -71,11 +70,12 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
     rows = fitted.model_.training is not None and seen.centers.isin(fitted.model_.training.labels).any()
     shift = int(rows and seen.centers.dtype.kind == "i")
     cells = seen.witnesses.astype(object).where(seen.witnesses.notna(), None)
+    own = cells.shape[1] - len(why.feature_names)  # The user's columns come last.
     witnesses = [
         {
-            **{name: line[name] for name in cells.columns[1:_OWN_COLUMNS]},
+            **{name: line[name] for name in cells.columns[1:own]},
             "witness": line["witness"] + 1 if shift else line["witness"],
-            "values": dict(zip(why.feature_names, list(line.values())[_OWN_COLUMNS:], strict=True)),
+            "values": dict(zip(why.feature_names, list(line.values())[own:], strict=True)),
         }
         for line in cells.to_dict("records")
     ]
@@ -107,7 +107,7 @@ def _answer(fitted: Any, X: "pd.DataFrame", target: Any, coverage: float) -> dic
             found["probability"] = fitted.predict_proba(X)[0, labels.index(found["prediction"])]
             found["set"] = fitted.classes_[fitted.predict_set(X, coverage)[0]].tolist()
         else:
-            at = fitted.target_names_.index(target)
+            at = fitted.target_names_.index(target) if hasattr(fitted, "predict_interval") else 0
             found["prediction"] = fitted.predict(X).ravel()[at]
             if hasattr(fitted, "predict_interval"):
                 found["interval"] = fitted.predict_interval(X, coverage).reshape(-1, 2)[at].tolist()
@@ -124,8 +124,8 @@ def _scale(fitted: Any, target: Any) -> str:
         return f"the {'log odds' if len(fitted.classes_) == 2 else 'score'} of {target}"
     if not hasattr(fitted, "predict_interval"):
         return "the log hazard"
-    start = fitted.model_.baseline[None]
-    return str(target) if fitted.model_.loss.link(start).equal(start) else f"the logarithm of {target}"
+    per = f" per unit of {name}" if (name := fitted.model_.schema.exposure_column) else ""
+    return f"the logarithm of {target}{per}" if fitted.model_.loss.logarithmic else str(target)
 
 
 def _print(found: dict[str, Any]) -> None:
@@ -149,8 +149,7 @@ def _print_answer(found: dict[str, Any]) -> None:
             "bold",
         )
     else:
-        name = "risk" if found["scale"] == "the log hazard" else found["target"]
-        say(f"Row {found['row']:,}: predicted {name} is {number(found['prediction'])}.", "bold")
+        say(f"Row {found['row']:,}: predicted {found['target']} is {number(found['prediction'])}.", "bold")
     if "interval" in found:
         low, high = map(number, found["interval"])
         say(f"Likely between {low} and {high}: such ranges held {level} of the rows kept out of training.")
@@ -171,7 +170,7 @@ def _print_answer(found: dict[str, Any]) -> None:
 def _print_witnesses(found: dict[str, Any]) -> None:
     shown, rows = [it["column"] for it in found["reasons"]], found["witnesses_are"] == "rows"
     lines = [
-        [it["witness"], f"{it['share']:+.1%}", f"{it['similarity']:.0%}", _cell(it["target"])]
+        [it["witness"], f"{it['share']:+.1%}", f"{it['similarity']:.0%}", _outcome(it)]
         + [_cell(it["values"][name]) for name in shown]
         for it in found["witnesses"]
     ]
@@ -189,6 +188,13 @@ def _print_witnesses(found: dict[str, Any]) -> None:
         else f"their outcomes differ by about {number(found['disagreement'])}"
     )
     say(f"In effect {found['effective_witnesses']:,.0f} {found['witnesses_are']} have a say, and {spread}.")
+
+
+def _outcome(witness: dict[str, Any]) -> str:
+    if witness.get("event") is not None:
+        return f"{'event at' if witness['event'] else 'none by'} {_cell(witness['target'])}"
+    exposure = f" in {_cell(witness['exposure'])}" if "exposure" in witness else ""
+    return _cell(witness["target"]) + exposure
 
 
 def _cell(value: Any) -> str:

@@ -10,12 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.estimators.inputs import Targets, require_rows
+from kernwright.estimators import advice
+from kernwright.estimators.inputs import Targets, labelled, require_rows
 from kernwright.evidence import conformal, edits, effects, explanation, familiarity, reasons, suspects
-from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
@@ -40,6 +39,8 @@ class _Fitted:
         def _model(self) -> Model: ...
 
         def _targets(self, y: Any, fitted: Model | None = None) -> Targets: ...
+
+        def _completed(self, model: Model) -> Model: ...
 
     def _run(self, work: Callable[[], T]) -> T:
         """Do `work` on `n_jobs` threads."""
@@ -112,6 +113,10 @@ class EvidenceMixin(_Fitted):
         """
         edited = copy.copy(self)
         edited.model_, moved = self._run(lambda: edits.without(self._model, rows, mask, centers))
+        if (training := edited.model_.training) and (
+            len(training.held_out.rows) or self._model.classes is None
+        ):
+            edited.model_ = self._completed(edited.model_)
         if moved is not None:
             _moves[edited.model_] = moved
         return edited
@@ -140,12 +145,16 @@ class _Calibrated(_Fitted):
     def recalibrate(self, X: Any, y: Any) -> Self:
         """A new model whose intervals or sets are calibrated on these labelled rows, which it must never have seen."""
         model = self._model
-        targets, x, exposure = self._targets(y, model), model.encode(X), _exposure(model, X)
+        targets, x = self._targets(y, model), model.encode(X)
         require_rows("y", targets.values, len(x))
-        if not len(known := np.flatnonzero(targets.known & (exposure[:, 0] > 0).numpy())):
+        if not len(known := np.flatnonzero(targets.known)):
             raise InputError("No row has a target, so there is nothing to calibrate on.")
-        values, labels = targets.tensors(known)
-        rows = Data(x[known], values, model.schema.features, labels)
+        rows = labelled(targets, known, np.ones(len(x)), model.schema.exposure(X))
+        rows = replace(rows, x=x[known])
+        if model.training is not None and advice.mostly_seen(model.training.solved, rows.x, rows.y):
+            raise InputError(
+                "These rows trained the model, so its errors on them are too small to calibrate on."
+            )
         seen = None if model.training is None else model.training.data
         ruler = self._run(lambda: conformal.ruler_on(model, rows, seen=seen))
         note = f"Intervals and sets are calibrated on {len(known):,} rows given to recalibrate."
@@ -165,7 +174,8 @@ class IntervalMixin(_Calibrated):
         Intervals are wider where witnesses are far or disagree. Coverage is measured, not guaranteed.
         """
         model = self._model
-        x, exposure = model.encode(X), _exposure(model, X)
+        x, given = model.encode(X), model.schema.exposure(X)
+        exposure = torch.tensor(np.ones(len(x)) if given is None else given)[:, None]
         ends = self._run(lambda: conformal.intervals(model, x, exposure, coverage)).numpy()
         return ends[:, 0] if model.flat else ends
 
@@ -189,8 +199,3 @@ def _count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
     return int(value)
-
-
-def _exposure(model: Model, X: Any) -> Tensor:
-    """What each row's rate is multiplied by, (n, 1)."""
-    return torch.ones(len(model.encode(X)), 1, dtype=torch.float64)

@@ -11,7 +11,9 @@ from kernwright.runtime.records import record
 _KNOTS = torch.tensor([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99], dtype=torch.float64)
 _RIDGES = torch.tensor([1e9, 256, 64, 16, 4, 1], dtype=torch.float64)
 _PARTS, _PERIODS = 10, 5
-_FLOOR = 0.5  # Of the mean error: added before the logarithm, so that lucky hits do not steer the fit.
+_UNIT = 1.5  # Of the mean error: added before the logarithm, so that lucky hits do not steer the fit.
+_LEAST = 0.05  # Of that unit.
+_TRUST = 0.9  # An estimated size is partly noise, so it counts with this power.
 
 
 @record("difficulty")
@@ -21,38 +23,37 @@ class Difficulty:
 
     knots: Tensor  # (s, k)
     coef: Tensor  # (1 + s × k,)
-    floor: float
+    unit: float
 
     @classmethod
     def fit(cls, found: Tensor, misses: Tensor, rows: Data) -> tuple["Difficulty", Tensor]:
         """Fit the signals (q, s) of `rows` to their absolute errors (q,).
 
-        With it come scores: each error over the difficulty that the other parts of the rows, or the earlier
-        ones, give it.
+        With it comes the difficulty that each row gets from the other parts of the rows, or the earlier ones.
         """
         knots = found.nanquantile(_KNOTS, dim=0).T.nan_to_num().contiguous()
-        floor = _FLOOR * float(misses.mean()) or 1e-300
-        basis, target = _basis(found, knots), (misses / floor).log1p()
+        unit = _UNIT * float(misses.mean()) or 1e-300
+        basis, target = _basis(found, knots), (misses / unit).log1p()
         part = rows.parts(_PARTS if rows.times is None else _PERIODS)
         guesses = target.mean().repeat(len(_RIDGES), len(target))
         for k in part.unique():
-            if (others := part != k if rows.times is None else part < k).any():
+            if (others := rows.apart_from(part == k)).any():
                 guesses[:, part == k] = _ridges(basis[others], target[others]) @ basis[part == k].T
         best = int((guesses - target).square().sum(1).argmin())
-        fitted = cls(knots, _ridges(basis, target)[best], floor)
-        return fitted, misses / fitted._size(guesses[best])
+        fitted = cls(knots, _ridges(basis, target)[best], unit)
+        return fitted, fitted._size(guesses[best])
 
     def __call__(self, found: Tensor) -> Tensor:
         return self._size(_basis(found, self.knots) @ self.coef)
 
     def _size(self, logarithm: Tensor) -> Tensor:
-        return self.floor * (logarithm.expm1().clamp(min=0) + 0.1)
+        return self.unit * (logarithm.expm1().clamp(min=0) + _LEAST) ** _TRUST
 
 
 def _basis(found: Tensor, knots: Tensor) -> Tensor:
-    """A constant, and per signal a ramp between each pair of knots, and their sum, which favours a steady trend."""
+    """A constant, and per signal a ramp between each pair of knots and their sum, which favours a trend."""
     ramps = ((found[:, :, None] - knots[:, :-1]) / knots.diff()).clamp(0, 1).nan_to_num(0.5)
-    ramps = (ramps - 0.5) * (knots.diff() > 1e-9 * knots.abs().amax().clamp(max=1))
+    ramps = (ramps - 0.5) * (knots.diff() > 1e-9 * knots.abs().amax(1, keepdim=True))
     return torch.cat([found.new_ones(len(found), 1), ramps.flatten(1), ramps.sum(2)], 1)
 
 

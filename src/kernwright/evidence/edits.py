@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.evidence.outputs import direction
+from kernwright.evidence.outputs import answer, direction
 from kernwright.evidence.refitting import solve_again
+from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
 from kernwright.evidence.witnesses import roll_of
 from kernwright.expansion import KernelExpansion
@@ -93,6 +94,8 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     solved = data.take(slice(n_solved))
     if n_solved < 2 or (solved.labels is not None and len(solved.labels.unique()) < 2):
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
+    if solved.family == "cox" and not solved.y[:, 1].any():
+        raise InputError("That would leave no event to learn from.")
     machines = tuple(replace(m, solution=solve_again(model, m, solved)) for m in model.machines)
     training = Training(
         data,
@@ -114,6 +117,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         notes=(*model.notes, note),
         provenance=model.provenance | {"rows": len(data)},
         summaries={},
+        evaluation={},
     )
     return _rescored(edited)
 
@@ -175,7 +179,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
         note += " The ledger is that of the model before; intervals and sets need recalibrate."
     summaries = {name: kept for name, kept in model.summaries.items() if name != "ruler"}
     machines = tuple(map(thinned, model.machines))
-    edited = replace(model, machines=machines, notes=(*model.notes, note), summaries=summaries)
+    edited = replace(model, machines=machines, notes=(*model.notes, note), summaries=summaries, evaluation={})
     if (training := model.training) is None:
         return edited
     x = training.data.x[training.held_out.rows]
@@ -211,12 +215,15 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     assert model.training is not None
     raw, new = (side.raw(model.training.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
-    before, after = (model.loss.link(side).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new))
+    scale = exposure_of(model.training.data)
+    before, after = (
+        (answer(model, side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
+    )
     columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
     if model.classes is not None:
         columns |= {
             "class_before": model.classes[chosen.numpy()],
-            "class_after": model.classes[new.argmax(1).numpy()],
+            "class_after": model.classes[direction(model, new, None)[0].numpy()],
         }
     frame = pd.DataFrame(columns, pd.Index(model.training.labels, tupleize_cols=False))
     return frame.sort_values("change", key=abs, ascending=False, kind="stable")

@@ -32,7 +32,7 @@ class Explanation:
     target : (n,) array
         The class, or the name of the target, that is explained.
     base : (n,) array
-        The part that no witness holds: the intercepts.
+        The part that no witness holds: the intercepts, and trees or additive weights kept without rows.
     contributions : (n, m) sparse array
         The term of each training row or center. Those of an exact solve are large and cancel.
     centers : (m,) Index

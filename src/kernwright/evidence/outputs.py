@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.losses import Cox
 from kernwright.model import Model
 from kernwright.tables.names import listing
 
@@ -15,7 +16,12 @@ def output_names(model: Model) -> np.ndarray:
     """The classes, or the name of each target, (t,)."""
     if model.classes is not None:
         return model.classes
-    return np.array(model.target_names[: len(model.baseline)], dtype=object)
+    return np.array(["log hazard"] if isinstance(model.loss, Cox) else model.target_names, dtype=object)
+
+
+def answer(model: Model, raw: Tensor) -> Tensor:
+    """What users get for raw predictions (n, t): probabilities, targets per unit of exposure, or log hazards."""
+    return raw if isinstance(model.loss, Cox) else model.loss.link(raw)
 
 
 def direction(model: Model, raw: Tensor, target: Any) -> tuple[Tensor, Tensor]:
@@ -24,7 +30,9 @@ def direction(model: Model, raw: Tensor, target: Any) -> tuple[Tensor, Tensor]:
     With no `target`, that is the predicted class or the first target. One of two classes scores its log odds.
     """
     names = output_names(model).tolist()
-    if target is None:
+    if target is None and model.threshold is not None:
+        chosen = (raw.softmax(1)[:, 1] >= model.threshold).long()
+    elif target is None:
         chosen = torch.zeros(len(raw), dtype=torch.int64) if model.classes is None else raw.argmax(1)
     elif np.ndim(target) == 0 and target in names:
         chosen = torch.full((len(raw),), names.index(target))

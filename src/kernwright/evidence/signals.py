@@ -32,13 +32,15 @@ class _Neighbourhood:
 
 def exposure_of(data: Data) -> Tensor:
     """What each row's rate is multiplied by, (n, 1)."""
-    exposure = getattr(data, "exposure", None)
-    return torch.ones(len(data), 1, dtype=torch.float64) if exposure is None else exposure[:, None]
+    return torch.ones(len(data), 1, dtype=torch.float64) if data.exposure is None else data.exposure[:, None]
 
 
 def amounts(data: Data) -> Tensor:
     """The targets as the user gave them, (n, t)."""
-    return data.y * exposure_of(data)
+    if data.exposure is None:
+        return data.y
+    values = data.y * data.exposure[:, None]
+    return torch.where((values - values.round()).abs() < 1e-9, values.round(), values)  # Counts stay whole.
 
 
 def held_once(training: Training) -> Tensor:
@@ -88,7 +90,7 @@ def signals(model: Model, x: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
     if model.training is None:
         return torch.stack([*found, closeness(model, x)[:, None].expand_as(raw)], 2), rate * exposure
     near, parts = _neighbourhood(model), []
-    for rows in spans(len(x), 4096):
+    for rows in list(spans(len(x), 4096)) or [slice(0)]:
         z = near.kernel.embed_all(x[rows]).double()
         witnesses, peers = nearest(z, near.z, _WITNESSES), nearest(z, near.held_z, _MISSES[-1])
         parts.append(torch.stack(_of_neighbours(model.training, near, rate[rows], witnesses, peers), 2))

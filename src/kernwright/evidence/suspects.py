@@ -22,7 +22,7 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
     if model.training is None:
         raise InputError("This model keeps no training rows, so it has no labels to suspect.")
     data, raw = model.training.data, _held_out(model)
-    surprise = model.loss.pointwise(raw, data.y)
+    surprise = model.loss.pointwise(raw, data.y) * exposure_of(data)[:, 0]
     rows = surprise.argsort(descending=True, stable=True)[:top]
     chosen, raw, names = data.take(rows), raw[rows], output_names(model)
     lead: dict[str, np.ndarray] = {"surprise": surprise[rows].numpy()}

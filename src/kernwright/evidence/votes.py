@@ -13,9 +13,14 @@ from kernwright.evidence.cache import remembered
 from kernwright.evidence.leaves import LeafRows
 from kernwright.evidence.neighbours import normalized
 from kernwright.expansion import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.kernels.additive import Additive
 from kernwright.model import Model
 from kernwright.selection.fitting import Machine
+from kernwright.solvers.bank import Bank
 from kernwright.solvers.factor import Factor
+from kernwright.solvers.newton import Newton, quadratic
+
+_FITTED_UP_TO = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,19 @@ class Votes:
 def has_own_centers(model: Model, machine: Machine) -> bool:
     """Whether the machine's centers are witnesses in their own right, rather than training rows."""
     expansion = machine.solution.expansion
-    return isinstance(expansion, KernelExpansion) and (expansion.free or model.training is None)
+    if not isinstance(expansion, KernelExpansion):
+        return False
+    return isinstance(expansion, Bank) or (model.training is None and not expansion.free)
+
+
+def _on_rows(model: Model, machine: Machine) -> bool:
+    """Whether the machine's terms belong to training rows. Bare weights, and leaves alone, belong to none."""
+    return model.training is not None and not getattr(machine.solution.expansion, "free", False)
 
 
 def witness_rows(model: Model) -> int:
     """How many of the leading training rows are witnesses."""
-    if model.training is None or all(has_own_centers(model, machine) for machine in model.machines):
+    if model.training is None or not any(_on_rows(model, machine) for machine in model.machines):
         return 0
     return len(model.training.solved)
 
@@ -55,19 +67,19 @@ def require_witnesses(model: Model) -> None:
     for machine in model.machines:
         if not isinstance(machine.solution.expansion, KernelExpansion | CellExpansion | TreeExpansion):
             raise InputError(
-                f"The {machine.solver.name} solver (of {machine.name}) keeps no rows or centers, so its "
+                f"The {machine.solver.label} solver (of {machine.name}) keeps no rows or centers, so its "
                 "predictions have no witnesses to explain them. Fit with another solver, such as 'nystrom'."
             )
     if not witness_rows(model) and not own_columns(model):
-        raise InputError("This model has trees but no rows or centers, so it has no witnesses. Use reasons.")
+        raise InputError("This model keeps no rows or centers, so it has no witnesses. Use reasons.")
 
 
 def add_votes(votes: Votes, model: Model, machine: Machine, x: Tensor, gain: Tensor) -> Tensor:
     """Add the machine's part, each output's terms counting by `gain` (n, t). Returns what no witness holds, (n,)."""
     expansion = machine.solution.expansion
+    if not _on_rows(model, machine) and not has_own_centers(model, machine):
+        return ((expansion(x) - expansion.intercept) * gain).sum(1)
     if isinstance(expansion, TreeExpansion):
-        if model.training is None:  # Its leaves have no rows to share their values among.
-            return ((expansion(x) - expansion.intercept) * gain).sum(1)
         return _add_leaves(votes, model, machine, expansion, x, gain)
     if isinstance(expansion, CellExpansion):
         _add_cells(votes, model, machine, expansion, x, gain)
@@ -102,6 +114,10 @@ def _add_centers(
         _add_shares(votes, model, machine, rows, shares_of(block))
         return
     votes.similarities[:, : len(centers)] += similarities
+    if isinstance(kernel, Additive):
+        shares = z @ _additive_inverse(model, machine) @ centers.T / ridge_of(model, machine)
+        _add_shares(votes, model, machine, slice(len(centers)), shares)
+        return
     if len(centers) <= smoother.EXACT_UP_TO:
         _add_shares(votes, model, machine, slice(len(centers)), exact_factor(model, machine).solve(block.T).T)
         return
@@ -175,7 +191,22 @@ def _add_shares(votes: Votes, model: Model, machine: Machine, rows: slice | Tens
 def ridge_of(model: Model, machine: Machine) -> Tensor:
     """What the machine's solve added to the Gram matrix's diagonal, (n,)."""
     assert model.training is not None
-    return machine.alpha / model.training.solved.weights() + machine.solution.added_ridge
+    data = model.training.solved
+    if isinstance(machine.solver, Newton):
+        # Its last step weighed rows by the loss's curvature. On a large table, an average row's stands in.
+        near = len(data) <= _FITTED_UP_TO
+        raw = machine.solution.expansion(data.x) if near else model.baseline.expand(len(data), -1)
+        data = quadratic(model.loss, raw, data)
+    return machine.alpha / data.weights() + machine.solution.added_ridge
+
+
+@remembered
+def _additive_inverse(model: Model, machine: Machine) -> Tensor:
+    """(Zᵀ R⁻¹ Z + I)⁻¹. With it the smoother's row is z M Zᵀ R⁻¹, for any number of rows Z."""
+    expansion = machine.solution.expansion
+    assert isinstance(expansion, KernelExpansion)
+    z = expansion.embedded
+    return torch.linalg.inv(z.T @ (z / ridge_of(model, machine)[:, None]) + torch.eye(z.shape[1]))
 
 
 @remembered

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from kernwright.evidence.cache import remembered
-from kernwright.evidence.outputs import output_names
+from kernwright.evidence.outputs import answer, output_names
+from kernwright.evidence.signals import amounts
 from kernwright.evidence.votes import own_columns, witness_rows
 from kernwright.expansion import KernelExpansion
 from kernwright.model import Model
@@ -48,16 +49,16 @@ def roll_of(model: Model) -> Roll:
             assert isinstance(expansion, KernelExpansion)
             labels.append(np.array([f"center {k}" for k in own - n], dtype=object) if n else own)
             order.append(torch.from_numpy(own))
-            there = machine.calibration(at_centers(expansion, expansion.embedded))
+            there = machine.calibration(_at_centers(expansion, expansion.embedded))
             one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
-            outcomes.append(model.loss.link(there) if model.classes is None else one_hot)
+            outcomes.append(answer(model, there) if model.classes is None else one_hot)
     joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
     names = output_names(model)
     ordered = pd.Index(joined[torch.cat(order).numpy()], tupleize_cols=False)
     return Roll(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
 
 
-def at_centers(expansion: KernelExpansion, embedded: Tensor) -> Tensor:
+def _at_centers(expansion: KernelExpansion, embedded: Tensor) -> Tensor:
     """The expansion's outputs at embedded points."""
     return expansion.intercept + expansion.kernel.bind(expansion.embedded, expansion.dual_coef)(embedded)
 
@@ -82,6 +83,13 @@ def witness_frame(
         "contribution": terms.ravel().numpy(),
         "target": target,
     }
+    if model.training is not None and (n := witness_rows(model)):
+        data, is_row = model.training.data.take(flat.clamp(max=n - 1)), (flat < n).numpy()
+        if data.family == "cox":
+            lead["event"] = np.where(is_row, data.y[:, 1].numpy(), np.nan)
+        if data.exposure is not None:
+            lead["target"] = np.where(is_row, amounts(data)[:, 0].numpy(), target)
+            lead["exposure"] = np.where(is_row, data.exposure.numpy(), 1.0)
     return beside_values(lead, _values(model, flat))
 
 
@@ -100,8 +108,7 @@ def _values(model: Model, found: Tensor) -> pd.DataFrame:
     for machine in model.machines:
         expansion = machine.solution.expansion
         if isinstance(expansion, KernelExpansion) and machine.name in columns:
-            places = getattr(expansion, "places", None) if expansion.free else expansion.centers
-            sources += [] if places is None else [(columns[machine.name].start, places)]
+            sources.append((columns[machine.name].start, getattr(expansion, "places", expansion.centers)))
     for start, rows in sources:
         own = (start <= found) & (found < start + len(rows))
         x[own] = rows[found[own] - start, : x.shape[1]]
