@@ -1,8 +1,12 @@
-"""A real browser for the pages."""
+"""A real browser for the pages, and one fitted model to report on."""
 
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
+
+import kernwright as kw
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -39,3 +43,25 @@ def visit(browser):
     for page in pages:
         page.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def table():
+    """A price that follows `size` and `town`, is noisy in the town "fen", and ignores `noise`."""
+    generator, n = np.random.default_rng(0), 300
+    X = pd.DataFrame(
+        {
+            "size": generator.uniform(0, 10, n),
+            "town": generator.choice(["ash", "elm", "fen"], n),
+            "noise": generator.normal(size=n),
+        },
+        index=[f"house-{k}" for k in range(n)],
+    )
+    X.loc["house-7", "town"] = "one-of-a-kind"
+    spread = np.where(X["town"] == "fen", 4.0, 0.5)
+    return X, (3 * X["size"] + 8 * (X["town"] == "elm") + spread * generator.normal(size=n)).rename("price")
+
+
+@pytest.fixture(scope="session")
+def regressor(table):
+    return kw.KernelRegressor(cv=2).fit(*table)

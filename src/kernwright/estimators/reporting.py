@@ -36,7 +36,7 @@ class ReportMixin:
         """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
         if not hasattr(self, "model_"):
             return estimator_html_repr(self)
-        from kernwright.report.summary import notebook_view
+        from kernwright.report.notebook import notebook_view
 
         return notebook_view(self._model, type(self).__name__)
 

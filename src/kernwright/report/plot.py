@@ -65,7 +65,7 @@ def chart(
             with _LOCK, matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": draw.__name__}]):
                 figure = Figure((width / 72, height / 72), dpi=72, frameon=False)
                 axes = figure.add_axes((_LEFT / width, _BOTTOM / height, box[2] / width, box[3] / height))
-                for axis, length in ((axes.xaxis, width / 80), (axes.yaxis, height / 48)):
+                for axis, length in ((axes.xaxis, 2 + width / 100), (axes.yaxis, 2 + height / 70)):
                     axis.set_major_locator(MaxNLocator(int(length), steps=[1, 2, 2.5, 5, 10]))
                     axis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
                 draw(axes, *args, **kwargs)

@@ -1,0 +1,55 @@
+"""An audit as a page."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from kernwright.report.page import write_page
+from kernwright.report.plot import BLUE, GREEN, GREY, ORANGE, chart, in_decades, short
+
+
+def write_audit(audit: dict[str, Any], path: str | os.PathLike[str]) -> Path:
+    """Write the page for an audit's `to_dict()`. It holds no row of the data."""
+    paths = {name: _curves(lines) for name, lines in audit["paths"].items()}
+    return write_page(
+        path,
+        "audit.html",
+        audit=audit,
+        paths=paths,
+        ridge_charts={name: _ridge(f"Errors of {name} against the ridge", paths[name]) for name in paths},
+        capacity_charts={
+            axis: _capacity(f"Support and query error as {axis} grows", steps)
+            for axis, steps in audit["capacity"].items()
+        },
+    )
+
+
+def _curves(path: dict[str, Any]) -> dict[str, Any]:
+    """SURE estimates the distance from the signal, and a query error also holds the noise, so add it."""
+    curves = {name: path[name] for name in ("alpha", "df", "residual", "query")}
+    curves["sure"] = np.add(path["sure"], path["noise"]).tolist()
+    return curves | {"best": {name: int(np.argmin(curves[name])) for name in ("sure", "query")}}
+
+
+@chart()
+def _ridge(axes: Axes, curves: dict[str, Any]) -> None:
+    in_decades(axes, "x")
+    for name, colour in (("residual", ORANGE), ("sure", GREEN), ("query", BLUE)):
+        axes.plot(curves["alpha"], curves[name], color=colour)
+    # An interpolating fit can miss by orders of magnitude, which would flatten everything else.
+    top = max(2 * min(curves["query"]), curves["query"][-1], curves["residual"][-1])
+    axes.set(xlim=(curves["alpha"][0], curves["alpha"][-1]), ylim=(0, 1.05 * top or 1))
+
+
+@chart(400, 230)
+def _capacity(axes: Axes, steps: list[dict[str, Any]]) -> None:
+    support, query = ([step[name] for step in steps] for name in ("support_error", "query_error"))
+    places = np.arange(len(steps))
+    axes.fill_between(places, support, query, color=GREY, alpha=0.25, linewidth=0)
+    axes.plot(places, support, "o-", color=ORANGE, markersize=4)
+    axes.plot(places, query, "o-", color=BLUE, markersize=4)
+    axes.set_xticks(places, [short(step["value"]) for step in steps])
+    axes.set_ylim(0, 1.1 * max(*support, *query) or 1)

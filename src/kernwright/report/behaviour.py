@@ -1,0 +1,125 @@
+"""How predictions compared with what happened, on held-out rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernwright.losses import Quantile
+from kernwright.report.formats import cell
+from kernwright.report.outcomes import Outcomes, equal_parts
+
+_MOST_POINTS = 1_200
+_MOST_TARGETS = 4
+_MOST_CLASSES = 10
+LEAST_ROWS = 10  # Behind any figure that stands for a group, so that none gives a row away.
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Predicted against actual: the means of groups of rows with like predictions, and some single rows."""
+
+    name: str
+    predicted: np.ndarray  # (groups,)
+    actual: np.ndarray  # (groups,)
+    reach: np.ndarray  # (2, groups) the ends of each mean's 95% interval
+    points: np.ndarray  # (2, m) predicted, then actual
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Rows by actual class, then by predicted class. The rarest classes may share a last line."""
+
+    names: list[str]
+    counts: np.ndarray  # (k, k)
+    found: np.ndarray  # (k,) the share of each line's rows that got their own class
+    mistakes: list[tuple[str, str, int]]  # The commonest: actual, predicted, rows.
+
+
+def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
+    """One for each of the first few targets."""
+    # One row's rate, of rare events over a short exposure, says nothing and would stretch the axes.
+    readable = held.data.exposure is None and (
+        held.task != "log-link regression" or (held.actual > 0).mean() > 0.5
+    )
+    shown = held.sample(_MOST_POINTS if rows and readable else 0)
+    found = []
+    for k, name in enumerate(held.model.target_names[:_MOST_TARGETS]):
+        predicted, actual = held.predicted[:, k], held.actual[:, k]
+        guess, mean, size, spread = _group_means(held, predicted, actual)
+        reach = mean + 1.96 * np.array([[-1], [1]]) * spread / np.sqrt(size)
+        if isinstance(loss := held.model.loss, Quantile):
+            mean, reach = _group_quantiles(held, loss.level)
+        found.append(Agreement(cell(name), guess, mean, reach, np.stack([predicted[shown], actual[shown]])))
+    return found
+
+
+def calibration(held: Outcomes) -> Agreement:
+    """Stated against observed chances: of the second of two classes, or else of the predicted class."""
+    assert held.model.classes is not None
+    if len(held.model.classes) == 2:
+        name, column = f"“{cell(held.model.classes[1])}”", np.ones(len(held), dtype=int)
+    else:
+        name, column = "the predicted class", held.predicted.argmax(1)
+    line = np.arange(len(held))
+    guess, mean, size, _ = _group_means(held, held.predicted[line, column], held.actual[line, column])
+    return Agreement(name, guess, mean, wilson(mean, size), np.empty((2, 0)))
+
+
+def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
+    """The ends (2, k) of Wilson's 95% interval, which stays sensible for a share of 0 or 1."""
+    pull = 1.96**2 / size
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (share + pull / 2 + np.array([[-1], [1]]) * reach) / (1 + pull)
+
+
+def confusion(held: Outcomes) -> Confusion:
+    """Counts of rows, whatever their weights."""
+    assert held.model.classes is not None
+    names = [cell(name, 24) for name in held.model.classes]
+    actual, predicted = held.actual.argmax(1), held.decided(held.raw).numpy()
+    pairs, times = np.unique(
+        np.stack([actual, predicted], 1)[actual != predicted], axis=0, return_counts=True
+    )
+    mistakes = [
+        (names[pairs[k, 0]], names[pairs[k, 1]], int(times[k])) for k in (-times).argsort(stable=True)[:3]
+    ]
+    place = np.arange(len(names))
+    if len(names) > _MOST_CLASSES:
+        kept = np.sort((-held.actual.sum(0)).argsort(stable=True)[: _MOST_CLASSES - 1])
+        place[:] = len(kept)
+        place[kept] = np.arange(len(kept))
+        names = [*(names[k] for k in kept), f"{len(names) - len(kept):,} others"]
+    counts = np.zeros((len(names), len(names)), dtype=int)
+    np.add.at(counts, (place[actual], place[predicted]), 1)
+    right, sizes = np.bincount(place[actual], actual == predicted, len(names)), counts.sum(1)
+    return Confusion(names, counts, right / np.where(sizes, sizes, np.nan), mistakes)
+
+
+def _group_means(held: Outcomes, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """For each tenth of the rows: the mean prediction and outcome, the effective size, the outcomes' spread."""
+    lines = []
+    for part in _groups(predicted):
+        mean, weight = held.mean(actual[part], part), held.weight[part]
+        size = weight.sum() ** 2 / (weight @ weight)
+        spread = np.linalg.norm(weight * (actual[part] - mean)) / np.linalg.norm(weight)
+        lines.append([held.mean(predicted[part], part), mean, size, spread])
+    return np.array(lines).T
+
+
+def _group_quantiles(held: Outcomes, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each tenth of the rows: the outcomes' quantile, and the ends of its 95% interval."""
+    lines = []
+    for part in _groups(held.predicted[:, 0]):
+        levels = level + np.array([0, -1.96, 1.96]) * (level * (1 - level) / len(part)) ** 0.5
+        lines.append(
+            np.quantile(
+                held.actual[part, 0], levels.clip(0, 1), weights=held.weight[part], method="inverted_cdf"
+            )
+        )
+    found = np.array(lines).T
+    return found[0], found[1:]
+
+
+def _groups(predicted: np.ndarray) -> list[np.ndarray]:
+    parts = equal_parts(predicted, 10, 2 * LEAST_ROWS)
+    return [part for part in parts if len(part) >= min(LEAST_ROWS, len(predicted))]

@@ -1,0 +1,124 @@
+"""The held-out rows, their predictions, and the measure of error that a reader is given for each task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.kernels.data import Data
+from kernwright.losses import Cox, Quantile, Tweedie
+from kernwright.model import Model
+from kernwright.report import formats
+
+Chosen = np.ndarray | slice
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Predictions for q rows, each made without the row's own label. They are those of the ledger."""
+
+    model: Model
+    rows: Tensor  # (q,) positions in the training rows
+    data: Data
+    raw: Tensor  # (q, t)
+    trivial: Tensor  # (q, t) the raw prediction that ignores the columns, from each fold's support rows
+
+    @classmethod
+    def of(cls, model: Model) -> "Outcomes | None":
+        """The model's held-out record, or None if it keeps none."""
+        if model.training is None or not len(model.training.held_out.rows):
+            return None
+        data, held_out = model.training.data, model.training.held_out
+        trivial = [model.loss.baseline(data.take(f.support)).expand(len(f.query), -1) for f in held_out.folds]
+        return cls(model, held_out.rows, data.take(held_out.rows), held_out.raw, torch.cat(trivial))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def overall(self) -> float:
+        """The model's error on all the rows."""
+        return self.error()
+
+    @cached_property
+    def trivial_overall(self) -> float:
+        """The trivial guess's error on all the rows."""
+        return self.error(raw=self.trivial)
+
+    @cached_property
+    def task(self) -> str:
+        return task_of(self.model)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        return self.data.weights().numpy()
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """In the target's units (per unit of any exposure), as probabilities, or as relative hazards: (q, t)."""
+        return self.model.loss.link(self.raw).numpy()
+
+    @cached_property
+    def actual(self) -> np.ndarray:
+        """In the target's units (per unit of any exposure), one-hot, or as time and event."""
+        return self.data.y.numpy()
+
+    @property
+    def measure(self) -> str:
+        """What `error` is called."""
+        plain = {"regression": "typical miss (RMSE)", "classification": "share wrong"}
+        return plain.get(self.task, self.model.loss.measure)
+
+    @property
+    def in_shares(self) -> bool:
+        """Whether `error` is a share, of rows or of pairs."""
+        return self.task in ("classification", "survival")
+
+    def error(self, chosen: Chosen = ALL, raw: Tensor | None = None) -> float:
+        """The error on some of the rows, of the model or of other raw predictions for all q. Lower is better."""
+        trivial, y = raw is self.trivial, self.data.y[chosen]
+        raw = (self.raw if raw is None else raw)[chosen]
+        if self.task == "classification":
+            # The trivial guess is the commonest class, whatever the model's threshold.
+            answers = raw.argmax(1) if trivial else self.decided(raw)
+            return self.mean((answers != y.argmax(1)).numpy(), chosen)
+        return self.model.loss.error(raw, y, torch.from_numpy(self.weight[chosen]))
+
+    def decided(self, raw: Tensor) -> Tensor:
+        """The class that `predict` gives for each raw prediction."""
+        cut = self.model.threshold
+        return raw.argmax(1) if cut is None else (raw.softmax(1)[:, 1] >= cut).long()
+
+    def text(self, error: float) -> str:
+        """An error as it is shown."""
+        return formats.percent(error, 1) if self.in_shares else formats.number(error)
+
+    def mean(self, values: np.ndarray, chosen: Chosen = ALL) -> float:
+        """The weighted mean of the chosen rows' `values`."""
+        return float(np.average(values, weights=self.weight[chosen]))
+
+    def sample(self, size: int) -> np.ndarray:
+        """Up to `size` of the rows, the same on every call."""
+        return np.sort(np.random.default_rng(0).permutation(len(self))[:size])
+
+
+def task_of(model: Model) -> str:
+    """The kind of problem, as the page names it."""
+    named = {Cox: "survival", Quantile: "quantile regression", Tweedie: "log-link regression"}
+    return named.get(type(model.loss), "regression" if model.classes is None else "classification")
+
+
+def target_of(model: Model) -> str:
+    """What is predicted, in the user's words."""
+    return (" until " if task_of(model) == "survival" else ", ").join(model.target_names)
+
+
+def equal_parts(values: np.ndarray, most: int, least_rows: int) -> list[np.ndarray]:
+    """Positions in rising order of `values`, cut into parts of like size that never divide equal values."""
+    order = values.argsort(kind="stable")
+    parts = max(1, min(most, len(values) // least_rows))
+    cuts = values[order].searchsorted(values[order][len(values) * np.arange(1, parts) // parts])
+    return [part for part in np.split(order, np.unique(cuts)) if len(part)]

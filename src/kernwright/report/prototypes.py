@@ -1,0 +1,59 @@
+"""Learned centers, read as rows that could have been in the table."""
+
+from dataclasses import dataclass
+
+import torch
+
+from kernwright.evidence.outline import typical_rows
+from kernwright.evidence.votes import own_columns
+from kernwright.evidence.witnesses import roll_of
+from kernwright.model import Model
+from kernwright.report.formats import cell, number
+from kernwright.solvers.bank import Bank
+
+_SHOWN = 8
+_COLUMNS = 6
+
+
+@dataclass(frozen=True)
+class Prototype:
+    """One center."""
+
+    label: str
+    nearest: float  # The share of rows to which no other center is nearer.
+    answer: str  # What its machine predicts there.
+    values: list[str]
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """The centers of one machine that stand for the most rows."""
+
+    machine: str
+    total: int
+    columns: list[str]
+    shown: list[Prototype]
+
+
+@torch.no_grad()
+def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
+    """Those of the weightiest machine whose centers moved freely, in the first few of `columns`."""
+    banks = [(m, bank) for m in model.machines if isinstance(bank := m.solution.expansion, Bank)]
+    if not banks:
+        return None
+    machine, bank = max(banks, key=lambda pair: pair[0].weight)
+    z = bank.kernel.embed_all(model.level_means(typical_rows(model))).double()
+    shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
+    top = shares.argsort(descending=True, stable=True)[:_SHOWN]
+    roll, own = roll_of(model), own_columns(model)[machine.name]
+    answers = roll.outcomes[own][top].numpy()
+    values = model.schema.decode(bank.places[top, : len(model.schema.features)].numpy())
+    names, labels = [name for name in columns if name in values][:_COLUMNS], roll.labels[own]
+    shown = []
+    for line, (center, answer) in enumerate(zip(top.tolist(), answers, strict=True)):
+        text = number(answer[0]) if model.classes is None else cell(model.classes[answer.argmax()], 24)
+        cells = [cell(values[name].iloc[line], 24) for name in names]
+        shown.append(
+            Prototype(str(labels[center]).removeprefix("center "), float(shares[center]), text, cells)
+        )
+    return Prototypes(machine.name, len(bank.centers), names, shown)

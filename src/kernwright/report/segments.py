@@ -1,0 +1,88 @@
+"""The kinds of row on which the model did worst."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernwright.report.formats import BLANK, cell
+from kernwright.report.outcomes import Outcomes, equal_parts
+from kernwright.tables.columns import Column
+
+_SHOWN = 6
+_MOST_ROWS = 20_000, 4_000  # The second is for survival, whose error compares every pair of rows.
+_MOST_COLUMNS = 100
+_LEAST_ROWS = 20
+_SAME = 0.7
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Held-out rows with one level of a column, one fifth of its range, or no value in it."""
+
+    column: str
+    condition: str
+    rows: np.ndarray  # Positions among the held-out rows.
+    error: float
+    trivial_error: float
+
+
+def weakest_segments(held: Outcomes, columns: list[str]) -> list[Segment]:
+    """The worst segment of each of the worst few `columns`, which come most important first."""
+    sample, overall = held.sample(_MOST_ROWS[held.task == "survival"]), held.overall
+    least = max(_LEAST_ROWS, len(sample) // 50)
+    features, fitted = (
+        held.model.schema.features,
+        {column.name: column for column in held.model.schema.fitted},
+    )
+    starts = {feature.column: j for j, feature in reversed(list(enumerate(features)))}
+    found = []
+    for name in [name for name in columns if name in starts][:_MOST_COLUMNS]:
+        block = held.data.x.numpy()[sample, starts[name] : starts[name] + len(fitted[name].features())]
+        parts = [
+            (words, sample[part]) for words, part in _parts(fitted[name], block, least) if len(part) >= least
+        ]
+        errors = [held.error(rows) for _, rows in parts]
+        # The excess is weighed by the evidence for it, or the smallest segments would always lead.
+        excess = [
+            (error - overall) * len(rows) ** 0.5 for error, (_, rows) in zip(errors, parts, strict=True)
+        ]
+        if len(parts) > 1 and excess[k := int(np.nan_to_num(excess).argmax())] > 0:
+            words, rows = parts[k]
+            found.append((excess[k], Segment(name, words, rows, errors[k], held.error(rows, held.trivial))))
+    worst: list[Segment] = []
+    for _, segment in sorted(found, key=lambda pair: -pair[0]):
+        # Columns that move together find the same rows, which are worth one line.
+        if len(worst) < _SHOWN and all(np.isin(segment.rows, other.rows).mean() < _SAME for other in worst):
+            worst.append(segment)
+    return sorted(worst, key=lambda segment: -segment.error)
+
+
+def _parts(column: Column, block: np.ndarray, least: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Each segment of a column's features (q, f), in words and as positions."""
+    feature, values = column.features()[0], block[:, 0]
+    known = np.flatnonzero(~np.isnan(values))
+
+    def value(row: int) -> str:
+        return f"{values[row]:.0f} words" if feature.role == "text" else cell(column.decode(block[[row]])[0])
+
+    flags = [k for k, each in enumerate(column.features()) if each.role == "special"]
+    for part in [np.flatnonzero(block[:, k]) for k in flags] or [np.flatnonzero(np.isnan(values))]:
+        if len(part):
+            yield "missing" if feature.role == "text" or value(part[0]) == BLANK else value(part[0]), part
+    levels, sizes = np.unique(values[known], return_counts=True)
+    if feature.levels or len(levels) <= 5:
+        for level in levels[sizes >= least]:
+            part = np.flatnonzero(values == level)
+            yield value(part[0]), part
+        return
+    parts = [known[part] for part in equal_parts(values[known], 5, least)]
+    for k, part in enumerate(parts):
+        low, high = value(part[0]), value(part[-1])
+        if low == high:
+            yield low, part
+        else:  # The ends stay open: an extreme is one row's own value.
+            yield (
+                f"up to {high}" if k == 0 else f"{low} and up" if k == len(parts) - 1 else f"{low} to {high}",
+                part,
+            )

@@ -1,0 +1,87 @@
+"""A model's report: a plain summary, and the page that shows it."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kernwright.model import Model
+from kernwright.report import behaviour, charts
+from kernwright.report.cases import Cases, cases_of
+from kernwright.report.caution import Coverage, Declining, coverage_of, declining_of
+from kernwright.report.geometry import Geometry, geometry_of
+from kernwright.report.outcomes import Outcomes, target_of, task_of
+from kernwright.report.page import write_page
+from kernwright.report.segments import Segment, weakest_segments
+from kernwright.report.survival import RiskGroup, risk_groups
+from kernwright.report.unseen import unseen_rows
+from kernwright.report.verdict import Verdict, verdict_of
+
+log = logging.getLogger("kernwright")
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What the held-out rows show."""
+
+    held: Outcomes
+    agreements: list[behaviour.Agreement]
+    confusion: behaviour.Confusion | None
+    risk_groups: list[RiskGroup]
+    coverage: Coverage | None
+    declining: Declining | None
+    segments: list[Segment]
+    cases: Cases | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Every figure of a report."""
+
+    verdict: Verdict
+    geometry: Geometry
+    behaviour: Behaviour | None  # None for a model that keeps no held-out rows.
+
+
+def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
+    """Compute the report, within `budget` bytes. With `rows` false, nothing in it is a single row's."""
+    log.info("Measuring each column's effect")
+    held, geometry = Outcomes.of(model), geometry_of(model, rows=rows)
+    if held is None:
+        return Summary(verdict_of(model, None), geometry, None)
+    log.info("Gathering the evidence on held-out rows")
+    columns, classes, survival = (
+        list(geometry.importances),
+        held.task == "classification",
+        held.task == "survival",
+    )
+    agreements = (
+        [behaviour.calibration(held)]
+        if classes
+        else []
+        if survival
+        else behaviour.agreements(held, rows=rows)
+    )
+    unseen, coverage = unseen_rows(held), coverage_of(held)
+    found = Behaviour(
+        held,
+        agreements,
+        behaviour.confusion(held) if classes else None,
+        risk_groups(held) if survival else [],
+        coverage,
+        declining_of(held, coverage, unseen),
+        weakest_segments(held, columns),
+        cases_of(held, unseen, coverage, columns, budget) if rows and unseen else None,
+    )
+    return Summary(verdict_of(model, held), geometry, found)
+
+
+def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budget: int) -> Path:
+    """Write the model's page."""
+    summary = summarize(model, rows=rows, budget=budget)
+    answers = np.concatenate([effect.answers for effect in summary.geometry.effects] or [np.zeros(1)])
+    span = float(answers.min()), float(answers.max())
+    facts = {"model": model, "task": task_of(model), "target": target_of(model), "rows": rows}
+    return write_page(path, "report.html", charts=charts, span=span, **facts, **vars(summary))

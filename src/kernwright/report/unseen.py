@@ -1,0 +1,85 @@
+"""The model as one fold's query rows met it.
+
+The shipped model is solved on every row, so a held-out row would be its own best witness and its own
+nearest neighbour. Here the model holds only that fold's support rows, which also leaves out the row's
+group, and anything later than it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.evidence.familiarity import familiarity
+from kernwright.evidence.neighbours import nearest
+from kernwright.evidence.refitting import solve_again
+from kernwright.evidence.votes import own_columns
+from kernwright.kernels.base import Kernel, spans
+from kernwright.model import Model, Training
+from kernwright.report.outcomes import Outcomes
+from kernwright.selection.fitting import HeldOut
+
+_MOST_QUERY_ROWS = 4_000
+_MOST_SOLVED = 3_200
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Query rows of the last fold, and how familiar they are to its support rows."""
+
+    positions: np.ndarray  # (u,) among the held-out rows
+    familiarity: np.ndarray  # (u,)
+    support: Tensor  # Positions in the training rows.
+
+
+def unseen_rows(held: Outcomes) -> Unseen | None:
+    """None if the fold has too few support rows to judge by."""
+    assert held.model.training is not None
+    fold = held.model.training.held_out.folds[-1]
+    if len(fold.support) < 5:
+        return None
+    drawn = np.sort(np.random.default_rng(0).permutation(len(fold.query))[:_MOST_QUERY_ROWS])
+    positions = len(held) - len(fold.query) + drawn
+    ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
+    return Unseen(positions, ranks.numpy(), fold.support)
+
+
+def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:
+    """The model solved again on the `support` rows or, of very many, on those around the encoded rows `x`."""
+    assert model.training is not None
+    if len(support) > _MOST_SOLVED:
+        support = support[_around(model, support, x)]
+    data, kept = model.training.data.take(support), own_columns(model)
+    # Centers that moved freely are no rows, and descending again would give other centers than the model's.
+    machines = [
+        m if m.name in kept else replace(m, solution=solve_again(model, m, data)) for m in model.machines
+    ]
+    return replace(_holding(model, support), machines=tuple(machines))
+
+
+def _holding(model: Model, rows: Tensor) -> Model:
+    """Each row is labelled by its position in the shipped model, since a user's own labels may repeat."""
+    old = model.training
+    assert old is not None
+    nothing = HeldOut((), {}, old.held_out.raw[:0])
+    training = Training(old.data.take(rows), old.positions[rows], rows.numpy(), nothing)
+    return replace(model, training=training, summaries={})
+
+
+def _around(model: Model, support: Tensor, x: Tensor) -> Tensor:
+    """Positions in `support` of each row's nearest neighbours, by the weightiest kernel that has distances."""
+    assert model.training is not None
+    data = model.training.data
+    kernels = (
+        getattr(m.solution.expansion, "kernel", None) for m in sorted(model.machines, key=lambda m: -m.weight)
+    )
+    if (kernel := next((k for k in kernels if k is not None and k.spatial), None)) is None:
+        kernel = Kernel()  # The plain embedding.
+        kernel.prepare(data)
+    z, each, found = kernel.embed_all(x).double(), _MOST_SOLVED // len(x), []
+    for part in spans(len(support), 16_384):
+        distances, places = nearest(z, kernel.embed_all(data.x[support[part]]).double(), each)
+        found.append((distances, places + part.start))
+    distances, places = (torch.cat(side, 1) for side in zip(*found, strict=True))
+    return places.gather(1, distances.topk(each, largest=False).indices).unique()

@@ -1,0 +1,144 @@
+"""The error to expect, beside that of a trivial guess and of the plain booster."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from kernwright.losses import Quantile
+from kernwright.losses.base import standard_error
+from kernwright.losses.cox import concordant_pairs
+from kernwright.model import Model
+from kernwright.report.formats import BLANK, cell, count, number, percent
+from kernwright.report.outcomes import Outcomes, task_of
+
+_BOOSTER = "booster"
+_TRIVIAL = {
+    "classification": "Always the commonest class",
+    "survival": "A coin toss",
+    "quantile regression": "One quantile for all",
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One headline figure."""
+
+    label: str
+    value: float
+    text: str
+    remark: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a reader needs first."""
+
+    sentences: list[str]
+    tiles: list[Tile]
+    targets: list[tuple[str, float, float]]  # With several targets: each one's name, RMSE and trivial RMSE.
+    doubts: list[str]  # Warnings that the scores themselves give.
+
+
+def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
+    """From the held-out rows, or from the ledger alone if the model no longer has them."""
+    fused, chance = model.ledger[-1], 0.5 if task_of(model) == "survival" else 0.0
+    doubts = []
+    if not fused.query - chance > 2 * np.nan_to_num(fused.query_se):
+        doubts.append("On held-out rows the model is not clearly better than ignoring every column.")
+    if held is None:
+        return _from_ledger(model, doubts)
+    if len(held) < 100:
+        doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
+    assert model.training is not None
+    booster = model.training.held_out.members.get(_BOOSTER)
+    trivial = _TRIVIAL.get(held.task, "Always the average")
+    rivals = [("This model", held.raw), ("Plain booster", booster), (trivial, held.trivial)]
+    tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
+    start = f"On {count(len(held.rows.unique()))} rows that it never saw, the model "
+    sentences = [start + _expectation(held), *([] if booster is None else [_against(held, booster)])]
+    return Verdict(sentences, tiles, _targets(held), doubts)
+
+
+def _tile(held: Outcomes, label: str, raw: Tensor | None) -> Tile:
+    if raw is None:
+        return Tile(label, np.nan, BLANK, "not among this model's machines")
+    error = held.error(raw=raw)
+    if held.task == "classification":
+        loss = held.model.loss.error(raw, held.data.y, held.data.weights())
+        return Tile(label, 1 - error, percent(1 - error, 1), f"right; log loss {number(loss)}")
+    if held.task == "survival":
+        return Tile(label, 1 - error, percent(1 - error, 1), "of pairs in the right order")
+    return Tile(label, error, number(error), held.measure)
+
+
+def _last_tile(model: Model, held: Outcomes | None) -> Tile:
+    fused, task = model.ledger[-1], task_of(model)
+    if task == "survival" and held is not None:
+        events = held.actual[:, 1].sum()
+        return Tile("Events observed", events, count(events), "the other rows were censored")
+    label = {"regression": "Variance explained", "survival": "Concordance"}.get(task)
+    removed = f"{model.loss.measure[0].upper()}{model.loss.measure[1:]} removed"
+    doubt = f"± {percent(fused.query_se, 1)}, one standard error" if fused.query_se > 0 else ""
+    return Tile(label or removed, fused.query, percent(fused.query, 1), doubt)
+
+
+def _expectation(held: Outcomes) -> str:
+    if held.task == "classification":
+        return (
+            f"named the right class {percent(1 - held.overall, 1)} of the time. Always giving the "
+            f"commonest class was right {percent(1 - held.trivial_overall, 1)} of the time."
+        )
+    if held.task == "survival":
+        return f"told which of two would have the event first {percent(1 - held.overall, 1)} of the time."
+    if held.actual.shape[1] > 1:
+        return f"missed its {held.actual.shape[1]:,} targets by about {number(held.overall)}, taken together."
+    predicted, actual = held.predicted[:, 0], held.actual[:, 0]
+    if isinstance(loss := held.model.loss, Quantile):
+        below = percent(held.mean(actual <= predicted), 1)
+        return f"had {below} of the actual values at or below its prediction, and aims for {percent(loss.level, 1)}."
+    if held.task == "log-link regression":
+        exposure = 1.0 if held.data.exposure is None else held.data.exposure.numpy()
+        totals = [number(float(np.sum(side * exposure))) for side in (predicted, actual)]
+        miss = number(float(np.mean(((predicted - actual) * exposure) ** 2)) ** 0.5)
+        return f"predicted a total of {totals[0]} against an actual {totals[1]}, and missed single rows by about {miss}."
+    half, most = np.quantile(
+        np.abs(predicted - actual), [0.5, 0.9], weights=held.weight, method="inverted_cdf"
+    )
+    return (
+        f"missed by about {number(held.overall)} (root mean square). "
+        f"Half of its misses were within {number(half)}, and nine in ten within {number(most)}."
+    )
+
+
+def _against(held: Outcomes, booster: Tensor) -> str:
+    """Compare row by row, which is far sharper than comparing two scores' own standard errors."""
+    if held.task == "survival":
+        (own, pairs), (other, _) = (concordant_pairs(raw, held.data.y) for raw in (held.raw, booster))
+        gain = float((own - other).sum() / pairs.sum())
+        se = standard_error(2 * (own - other - gain * pairs) / pairs.sum(), held.data)
+    else:
+        gain, se = held.model.loss.score(held.raw, booster, held.data)
+    start = "By log loss it" if held.task == "classification" else "It"
+    if not abs(gain) > 1e-4:
+        return f"{start} is level with plain gradient boosting."
+    margin = "by more than chance" if abs(gain) > 2 * se else "by a margin that could be chance"
+    return f"{start} {'beats' if gain > 0 else 'trails'} plain gradient boosting, {margin}."
+
+
+def _targets(held: Outcomes) -> list[tuple[str, float, float]]:
+    if held.task != "regression" or held.actual.shape[1] == 1:
+        return []
+    guesses = (held.predicted, held.trivial.numpy())
+    own, trivial = (np.average((each - held.actual) ** 2, 0, held.weight) ** 0.5 for each in guesses)
+    return list(zip(map(cell, held.model.target_names), own.tolist(), trivial.tolist(), strict=True))
+
+
+def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
+    errors, name = {entry.kernel: entry.error for entry in model.ledger}, model.loss.measure
+    own = model.ledger[-1].error
+    tiles = [Tile("This model", own, number(own), name)]
+    if _BOOSTER in errors:
+        tiles.append(Tile("Plain booster", errors[_BOOSTER], number(errors[_BOOSTER]), name))
+    sentence = f"On rows that it never saw, the model's {name} was {number(own)}."
+    return Verdict([sentence], [*tiles, _last_tile(model, None)], [], doubts)

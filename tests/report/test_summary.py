@@ -1,0 +1,216 @@
+"""The report's figures, against plain recomputations from the held-out record."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import confusion_matrix
+
+import kernwright as kw
+from kernwright.report import formats
+from kernwright.report.outcomes import equal_parts
+from kernwright.report.summary import summarize
+
+RBF = kw.kernels.RBF(1.5)
+
+
+def summary_of(estimator, rows=True):
+    return summarize(estimator.model_, rows=rows, budget=1 << 30)
+
+
+def held_out(estimator):
+    """Raw held-out predictions by the user's row label, and each fold's labels."""
+    training = estimator.model_.training
+    folds = [
+        [training.labels[side.numpy()] for side in (f.support, f.query)] for f in training.held_out.folds
+    ]
+    return pd.DataFrame(training.held_out.raw.numpy(), training.labels[training.held_out.rows.numpy()]), folds
+
+
+@pytest.fixture(scope="module")
+def summary(regressor):
+    return summary_of(regressor)
+
+
+def test_the_verdict_agrees_with_the_ledger(regressor, summary, table):
+    y, (_, folds) = table[1], held_out(regressor)
+    trivial = np.concatenate([y[query] - y[support].mean() for support, query in folds])
+    ledger = regressor.ledger_
+    expected = [
+        *ledger.loc[["fused", "booster"], "error"],
+        np.mean(trivial**2) ** 0.5,
+        ledger.loc["fused", "query"],
+    ]
+    assert [tile.value for tile in summary.verdict.tiles] == pytest.approx(expected)
+
+
+def test_the_noisy_town_is_the_weakest_segment(regressor, summary, table):
+    (X, y), (raw, _) = table, held_out(regressor)
+    worst = summary.behaviour.segments[0]
+    assert (worst.column, worst.condition) == ("town", "fen")
+    assert worst.error == pytest.approx(((raw[0] - y)[X.index[X["town"] == "fen"]] ** 2).mean() ** 0.5)
+
+
+def test_intervals_cover_and_declining_the_widest_helps(summary):
+    coverage, declining = summary.behaviour.coverage, summary.behaviour.declining
+    assert [line.covered for line in coverage.lines[:4]] == pytest.approx([0.5, 0.8, 0.9, 0.95], abs=0.06)
+    assert declining.by_doubt[0] == pytest.approx(declining.overall)
+    assert declining.by_doubt[-1] < 0.7 * declining.overall
+
+
+def test_effects_recover_the_slope_and_the_step(summary):
+    assert list(summary.geometry.importances) == ["size", "town", "noise"]
+    size, town, _ = summary.geometry.effects
+    assert np.polyfit(size.places, size.answers[:, 0], 1)[0] == pytest.approx(3, abs=0.3)
+    levels = dict(zip(town.places, town.answers[:, 0], strict=True))
+    assert levels["elm"] - levels["ash"] == pytest.approx(8, abs=1)
+
+
+def test_cases_show_held_out_predictions_and_support_witnesses(regressor, summary, table):
+    raw, folds = held_out(regressor)
+    cases = summary.behaviour.cases.cases
+    assert len(cases) == 20
+    for case in cases:
+        assert case.label in folds[-1][1] and case.predicted == formats.number(raw.loc[case.label, 0])
+        for witness in case.witnesses:
+            assert witness.label in folds[-1][0] and witness.outcome == formats.cell(table[1][witness.label])
+
+
+def test_shares_are_the_smoothers_row_on_the_support_rows():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, scale=False, cv=2).fit(x, x[:, 0] ** 2)
+    case, support = summary_of(model).behaviour.cases.cases[0], held_out(model)[1][-1][0]
+    gram = np.exp(-((x[:, None] - x) ** 2).sum(2) / (2 * 1.5**2))
+    row = np.linalg.solve(gram[np.ix_(support, support)] + 0.1 * np.eye(30), gram[support, int(case.label)])
+    shares = dict(zip(map(str, support), row + (1 - row.sum()) / 30, strict=True))
+    assert [w.share for w in case.witnesses] == pytest.approx(
+        [shares[w.label] for w in case.witnesses], abs=1e-4
+    )
+
+
+def test_no_witness_comes_from_the_rows_own_group(table):
+    X, y = table
+    groups = pd.Series(np.arange(len(X)) // 6, X.index)
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(X, y, groups=groups)
+    for case in summary_of(model).behaviour.cases.cases:
+        assert groups[case.label] not in groups[[witness.label for witness in case.witnesses]].tolist()
+
+
+def test_a_large_fold_is_solved_again_around_the_cases(table, monkeypatch):
+    monkeypatch.setattr("kernwright.report.unseen._MOST_SOLVED", 100)
+    cases = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=3).fit(*table)).behaviour.cases
+    assert 20 < cases.solved <= 100 and cases.support == 200
+
+
+def test_confusion_and_calibration_count_the_held_out_rows(table):
+    X, y = table[0], pd.qcut(table[1], 3, ["cheap", "fair", "steep"]).astype(str)
+    model = kw.KernelClassifier(kernel=RBF, alpha=0.1, cv=2).fit(X, y)
+    found, (raw, _) = summary_of(model, rows=False).behaviour, held_out(model)
+    expected = confusion_matrix(y[raw.index], model.classes_[raw.to_numpy().argmax(1)])
+    assert found.confusion.counts.tolist() == expected.tolist()
+    assert found.agreements[0].actual.mean() == pytest.approx(np.trace(expected) / len(y))
+
+
+def test_many_classes_share_a_last_line_without_counting_as_right():
+    x = np.arange(300.0)[:, None]
+    model = kw.KernelClassifier(kernel=kw.kernels.RBF(0.3), alpha=1.0, cv=2).fit(x, np.arange(300) // 10)
+    found, (raw, _) = summary_of(model, rows=False).behaviour.confusion, held_out(model)
+    assert found.names[-1] == "21 others" and found.counts.sum() == 300
+    assert found.found[-1] == pytest.approx((raw.idxmax(axis=1) == raw.index // 10)[raw.index >= 90].mean())
+
+
+def test_a_threshold_moves_the_confusion_but_not_the_trivial_guess(table):
+    X, y = table[0], table[1] > table[1].quantile(0.8)
+    model = kw.KernelClassifier(kernel=RBF, alpha=0.1, cv=2, threshold=0.1).fit(X, y)
+    found, (raw, _) = summary_of(model, rows=False), held_out(model)
+    expected = confusion_matrix(y[raw.index], raw[1] - raw[0] >= np.log(0.1 / 0.9))
+    assert found.behaviour.confusion.counts.tolist() == expected.tolist()
+    assert [found.verdict.tiles[k].value for k in (0, 2)] == pytest.approx([np.trace(expected) / 300, 0.8])
+
+
+def test_risk_groups_are_kaplan_meier_curves(table, tmp_path):
+    X, generator = table[0], np.random.default_rng(0)
+    y = pd.DataFrame(
+        {"time": generator.exponential(np.exp(-X["size"] / 3)), "event": generator.random(300) < 0.7}
+    )
+    model = kw.KernelSurvival(kernel=RBF, alpha=1.0, cv=2).fit(X, y.set_axis(X.index))
+    found, (raw, _) = summary_of(model), held_out(model)
+    low, _, high = found.behaviour.risk_groups
+    rows = y.set_axis(X.index).loc[raw[0].nsmallest(100).index].sort_values("time")
+    passed = rows["time"] <= low.times[low.middle]
+    assert low.surviving[low.middle] == pytest.approx(
+        np.prod((1 - rows["event"] / np.arange(100, 0, -1))[passed])
+    )
+    assert high.median < low.median
+    assert found.verdict.tiles[0].value == pytest.approx(model.ledger_.loc["fused", "query"])
+    assert "Survival, by predicted risk" in model.report(tmp_path / "page.html", rows=False).read_text(
+        "utf-8"
+    )
+
+
+def test_counts_are_totalled_over_their_exposure(table):
+    X = table[0].assign(years=np.linspace(0.5, 3, 300))
+    counts = np.random.default_rng(0).poisson(X["years"] * X["size"] / 5)
+    model = kw.KernelRegressor(kernel=RBF, alpha=1.0, cv=2, loss="poisson", exposure="years").fit(X, counts)
+    found = summary_of(model)
+    totals = [formats.number(float(side.sum())) for side in (model.oof_prediction_, counts)]
+    assert "a total of {} against an actual {}".format(*totals) in found.verdict.sentences[0]
+    for case in found.behaviour.cases.cases:
+        assert float(case.actual) == counts[X.index.get_loc(case.label)]
+
+
+def test_a_quantile_is_judged_by_the_share_below_it(table):
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2, loss="quantile", quantile=0.8).fit(*table)
+    below = formats.percent((table[1] <= model.oof_prediction_).mean(), 1)
+    assert f"had {below} of the actual" in summary_of(model, rows=False).verdict.sentences[0]
+
+
+def test_prototypes_sit_on_the_clusters(tmp_path):
+    generator = np.random.default_rng(0)
+    side = np.arange(200) < 150
+    X = pd.DataFrame(generator.normal(size=(200, 2)) + 20 * side[:, None], columns=["a", "b"])
+    model = kw.KernelClassifier(kernel=RBF, solver=kw.solvers.Centers(2, max_epochs=10), cv=2)
+    first, second = summary_of(model.fit(X, np.where(side, "far", "near"))).geometry.prototypes.shown
+    assert (first.nearest, second.nearest) == (0.75, 0.25)
+    assert first.answer.startswith("far") and float(first.values[0]) > 10
+    assert "Its prototypes" in model.report(tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_period_is_named():
+    x = np.arange(120.0)[:, None]
+    model = kw.KernelRegressor(kernel=kw.kernels.Spectral(4, periods={"x0": 12}), cv=2)
+    assert summary_of(model.fit(x, np.sin(x[:, 0] * np.pi / 6)), rows=False).geometry.periods == [
+        "period 12 in x0"
+    ]
+
+
+def test_a_model_that_learned_nothing_says_so(table):
+    model = kw.KernelRegressor(kernel=RBF, alpha=1.0, cv=2).fit(table[0][["noise"]], table[1])
+    assert "not clearly better" in summary_of(model, rows=False).verdict.doubts[0]
+
+
+def test_equal_values_stay_in_one_part():
+    values = np.r_[np.zeros(70), np.arange(1, 31)]
+    assert [len(part) for part in equal_parts(values, 5, 10)] == [80, 20]
+
+
+@pytest.mark.parametrize(
+    ("form", "value", "text"),
+    [
+        (formats.number, 32912.4, "32,912"),
+        (formats.number, -0.04567, "−0.0457"),
+        (formats.number, -0.0, "0"),
+        (formats.number, np.nan, "–"),
+        (formats.fixed, -1e-9, "0.000"),
+        (formats.cell, 1995.0, "1995"),
+        (formats.cell, 123456.7, "123,457"),
+        (formats.cell, np.True_, "True"),
+        (formats.cell, pd.NaT, "–"),
+        (formats.cell, pd.Timestamp("2020-02-03"), "2020-02-03"),
+        (formats.cell, ("a", 1), "('a', 1)"),
+        (formats.cell, "a\u202eb\ud800", "a\\u202eb\\ud800"),
+        (formats.cell, "x" * 50, "x" * 39 + "…"),
+    ],
+    ids=lambda value: ascii(value) if isinstance(value, str) else None,
+)
+def test_formats(form, value, text):
+    assert form(value) == text
