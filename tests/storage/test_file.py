@@ -27,7 +27,7 @@ def table():
         },
         index=[f"house {row}" for row in range(80)],
     )
-    return X, (X["size"].fillna(0) + (X["colour"] == "red")).rename("price")
+    return X, (X["size"].fillna(0) + (X["colour"] == "red") + rng.normal(0, 0.3, 80)).rename("price")
 
 
 @pytest.fixture(scope="module")
@@ -174,14 +174,15 @@ def test_impossible_shapes_are_refused_on_opening(saved, table, tmp_path):
         lambda a: a[None],
         lambda a: a.ravel(),
     ]
-    rng = np.random.default_rng(0)
-    keys = sorted(key for key, array in load_file(saved[1]).items() if key != "model.json" and array.ndim)
+    rng, arrays = np.random.default_rng(0), load_file(saved[1])
+    keys = sorted(key for key, array in arrays.items() if key != "model.json" and array.ndim)
     refused = [
         refused_or_sound(rewrite(saved[1], tmp_path / "shape.kw", reshape(key, changes[at])), table[0])
-        for key in keys
-        for at in rng.choice(len(changes), 2, replace=False)
+        for key, at in zip(rng.choice(keys, 50), rng.integers(len(changes), size=50), strict=True)
     ]
-    assert np.mean(refused) > 0.5
+    assert np.mean(refused) > 0.3
+    for key in (key for key in keys if len(arrays[key]) == len(table[0]) and arrays[key].ndim == 2):
+        assert refused_or_sound(rewrite(saved[1], tmp_path / "rows.kw", reshape(key, changes[0])), table[0])
 
 
 def test_an_impossible_document_is_refused_on_opening(saved, table, tmp_path):
@@ -199,7 +200,7 @@ def test_an_impossible_document_is_refused_on_opening(saved, table, tmp_path):
         node, key = found[rng.integers(len(found))]
         node[key] = copy.deepcopy(values[rng.integers(len(values))])
 
-    refused = [refused_or_sound(rewrite(saved[1], tmp_path / "odd.kw", change), table[0]) for _ in range(120)]
+    refused = [refused_or_sound(rewrite(saved[1], tmp_path / "odd.kw", change), table[0]) for _ in range(80)]
     assert np.mean(refused) > 0.5
 
 

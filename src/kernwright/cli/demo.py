@@ -1,19 +1,29 @@
 """`kernwright demo`: the main job, on a table that scikit-learn ships."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from kernwright.cli.fit import train
+from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import print_summary, summarize
-from kernwright.cli.terminal import collecting_warnings, number, print_table, say
+from kernwright.cli.terminal import collecting_warnings, number, print_table, say, working
 
 _SHOWN = 5
+_REPORT = Path("kernwright-demo.html")
 
 
-def demo() -> None:
+def demo(
+    report: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the HTML page.")] = _REPORT,
+) -> None:
     """Fit a model on a small built-in table, then predict rows that it never saw."""
     from sklearn.datasets import load_diabetes
     from sklearn.model_selection import train_test_split
 
     from kernwright.cli.training import Training
 
+    check_output(report)
     X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     X_train, X_new, y_train, y_new = train_test_split(
         X, y.rename("progression"), test_size=0.2, random_state=0
@@ -30,5 +40,8 @@ def demo() -> None:
     header = ["patient", "predicted", "actual"]
     print_table("Some of the patients set aside", header, rows[:_SHOWN], numeric=header)
     say(f"On all {len(X_new)} the error (RMSE) is {number(float(((y_new - predicted) ** 2).mean() ** 0.5))}.")
+    with working():
+        model.report(report)
     say()
+    say(f"The model's report, to open in a browser: {report}")
     say("On your own table: kernwright fit TABLE --target COLUMN --out model.kw")

@@ -10,9 +10,10 @@ import pandas as pd
 from kernwright.cli.options import split_commas
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.tables import Schema
+from kernwright.tables.frames import as_text, column_values
 from kernwright.tables.layout import Page
 from kernwright.tables.names import find_column, match_names, quote
-from kernwright.tables.parsing import Style
+from kernwright.tables.parsing import Style, parse_booleans
 from kernwright.tables.reading import read_page, type_page, type_page_like
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -38,15 +39,33 @@ class InputTable:
     def names(self) -> list[str]:
         return list(self.page.frame.columns)
 
+    def find(self, name: str, option: str) -> str:
+        """The table's own spelling of the column that an option names."""
+        return self.names[find_column(name, self.names, option)]
+
     def column(self, name: str | None, option: str) -> str | None:
-        """The table's own spelling of the column that an option names, if it was given."""
-        return None if name is None else self.names[find_column(name, self.names, option)]
+        """The same for an option that may not have been given."""
+        return None if name is None else self.find(name, option)
 
     def columns(self, values: Sequence[str] | None, option: str) -> list[str]:
         """The same for a repeatable, comma-separated option."""
         whole = [value for value in values or () if match_names([value], self.names)]
-        found = (self.names[find_column(name, self.names, option)] for name in split_commas(values, whole))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(self.find(name, option) for name in split_commas(values, whole)))
+
+    def as_written(self, names: list[str]) -> pd.DataFrame:
+        """Columns to copy into an output. A gap does not turn an id such as 17 into 17.0."""
+        return self.page.frame[names].convert_dtypes(convert_string=False, convert_floating=False)
+
+    def events(self, name: str) -> pd.Series:
+        """A column as 1 for an event, 0 for none and NaN for a gap. Any other cell is refused."""
+        column = self.page.frame[name]
+        parsed = parse_booleans(as_text(name, column_values(column)))
+        self.require(column, ~column.index.to_series().isin(parsed.strays), "0 or 1, or yes or no,")
+        return pd.Series(parsed.values, name=name)
+
+    def weights(self, column: pd.Series) -> np.ndarray:
+        """A typed column as row weights."""
+        return self.require(column, column >= 0, "a weight of 0 or more").to_numpy(np.float64)
 
     def typed(
         self, *, text: Collection[str] = (), optional: Collection[str] = (), numbers: Collection[str] = ()
@@ -88,8 +107,8 @@ class InputTable:
 
     def require(self, column: pd.Series, good: pd.Series, what: str) -> pd.Series:
         """Refuse a column, naming the line, unless every row is `good`."""
-        if not good.all():
-            row = int(column.index[~good.to_numpy()][0])
+        if not good.fillna(False).all():
+            row = int(column.index[~good.to_numpy(bool, na_value=False)][0])
             place, cell = self.page.place(row), self.page.frame[column.name].iloc[row]
             found = "is empty" if pd.isna(cell) else f"has {quote(cell)}"
             raise InputError(f"Column {quote(column.name)} needs {what} in every row, but {place} {found}.")

@@ -3,8 +3,9 @@
 import io
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernwright.cli.terminal import spell_controls
 from kernwright.errors import InputError
@@ -17,6 +18,9 @@ def check_output(out: Path | None, *inputs: str | Path) -> None:
     """Refuse an output that is one of the inputs under any name, or that could not be written."""
     if out is None:
         return
+    if str(out) == "-":
+        raise InputError("This output cannot go to standard output. Give a file name.")
+    out = out.expanduser()
     if out.exists():
         if any(os.path.samestat(out.stat(), found) for found in map(_stat, inputs) if found):
             raise InputError(
@@ -31,11 +35,35 @@ def check_output(out: Path | None, *inputs: str | Path) -> None:
         raise InputError(f"Cannot write {out}: permission denied.")
 
 
+def check_outputs(outs: Sequence[Path | None], *inputs: str | Path) -> None:
+    """The same for several outputs, which must also differ from each other."""
+    paths = [out.resolve() for out in outs if out is not None]
+    for out in outs:
+        check_output(out, *inputs)
+        if out is not None and paths.count(out.resolve()) > 1:
+            raise InputError(f"{out} is named for two outputs. Give each its own file.")
+
+
 def _stat(source: str | Path) -> os.stat_result | None:
     try:
         return os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).expanduser().stat()
     except OSError:
         return None  # Reading it will say what is wrong.
+
+
+def per_target(fitted: Any, name: str, values: Any) -> dict[str, Any]:
+    """Values, (n,) or (n, targets), as one column called `name`, or else one for each target."""
+    values = values.reshape(len(values), -1)
+    if values.shape[1] == 1:
+        return {name: values[:, 0]}
+    return {f"{name}_{target}": values[:, at] for at, target in enumerate(fitted.target_names_)}
+
+
+def prediction_columns(fitted: Any, values: Any) -> dict[str, Any]:
+    """A model's probabilities, or its predicted numbers, as named columns."""
+    if not hasattr(fitted, "classes_"):
+        return per_target(fitted, "prediction", values)
+    return {f"probability_{label}": values[:, at] for at, label in enumerate(fitted.classes_.tolist())}
 
 
 def write_table(frame: "pd.DataFrame", out: Path | None) -> None:

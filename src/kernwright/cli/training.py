@@ -1,16 +1,22 @@
 """Splitting a table into inputs, target, weights and groups, as the fitting options ask."""
 
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernwright.cli.inputs import InputTable
 from kernwright.errors import InputError
-from kernwright.tables import MAX_CLASSES, infer_task
-from kernwright.tables.levels import tidy_labels
+from kernwright.tables import MAX_CLASSES, Schema, infer_task
+from kernwright.tables.levels import match_labels, tidy_labels
 from kernwright.tables.names import listing, quote
+
+_ROW_NUMBER = re.compile(r"(?<=\brow )[1-9]\d*(?:,\d{3})*")
 
 
 @dataclass(frozen=True)
@@ -27,12 +33,49 @@ class Training:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
 
+    @property
+    def targets(self) -> list[str]:
+        """The targets' names; for survival, the time's and the event's."""
+        return [self.y.name] if isinstance(self.y, pd.Series) else list(self.y.columns)
+
+    def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
+        """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
+        roles = {name: settings.get(name) for name in ("special_values", "exposure")}
+        schema = Schema.infer(
+            self.X, categorical=self.categorical, ignore=self.ignore, time=self.time, **roles
+        )
+        targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
+        event = targets.pop() if self.task == "survival" else None
+        classes = np.asarray(self.y.unique()) if self.task == "classification" else None
+        return labelled(table, schema, targets, classes, event)
+
+    @contextmanager
+    def counting_skipped_rows(self) -> Iterator[None]:
+        """An estimator's messages count the rows that it was given. Make them count the file's."""
+
+        def renumbered(message: object) -> str:
+            def in_file(match: re.Match[str]) -> str:
+                given = int(match[0].replace(",", ""))
+                return f"{self.X.index[given - 1] + 1:,}" if given <= len(self.X) else match[0]
+
+            return _ROW_NUMBER.sub(in_file, str(message))
+
+        with warnings.catch_warnings():
+            show = warnings.showwarning
+            warnings.showwarning = lambda message, *where, **rest: show(renumbered(message), *where, **rest)
+            try:
+                yield
+            except InputError as error:
+                raise InputError(renumbered(error)) from error
+
     def describe(self) -> str:
         """One line on what is about to be fitted."""
-        names = listing([self.y.name] if isinstance(self.y, pd.Series) else list(self.y.columns))
-        what = (
-            f"{names} as a number" if self.task == "regression" else f"{self.y.nunique()} classes of {names}"
-        )
+        if self.task == "survival":
+            what = f"the risk of {quote(self.targets[1])} over {quote(self.targets[0])}"
+        elif self.task == "regression":
+            what = f"{listing(self.targets)} as {'numbers' if len(self.targets) > 1 else 'a number'}"
+        else:
+            what = f"{self.y.nunique()} classes of {quote(self.y.name)}"
         numbered = self.task == "classification" and self.y.dtype.kind in "if" and self.y.nunique() > 2
         hint = " (--task regression takes them as amounts)" if numbered else ""
         return f"Predicting {what}{hint}, from {len(self.X):,} rows and {self.X.shape[1]:,} columns."
@@ -48,14 +91,21 @@ def prepare(
     weight: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    event: str | None = None,
+    exposure: str | None = None,
+    numbers: Collection[str] = (),
 ) -> Training:
     """Resolve the options' column names, type the table, and skip the rows without a target."""
     targets = table.columns(target, "--target")
     ignored, categories = table.columns(ignore, "--ignore"), table.columns(categorical, "--categorical")
     weight, group = table.column(weight, "--weight"), table.column(group, "--group")
     time = table.column(time, "--time")
-    weights = [weight] if weight else []
-    _check_roles(targets, {"--ignore": ignored, "--weight": weights, "--group": [group], "--time": [time]})
+    event, exposure = table.column(event, "--event"), table.column(exposure, "--exposure")
+    weights, events = [weight] if weight else [], [event] if event else []
+    others = {"--weight": weight, "--group": group, "--time": time, "--event": event, "--exposure": exposure}
+    _check_roles(targets, {"--ignore": ignored, **{option: [name] for option, name in others.items()}})
+    if event and len(targets) > 1:
+        raise InputError("--event takes one --target: the time until the event, or until the record ends.")
     if set(targets) & set(categories):
         task = task or "classification"
     if len(targets) > 1:
@@ -63,20 +113,30 @@ def prepare(
             raise InputError("Classification takes one --target. Fit a model for each.")
         task = "regression"
     # A group is an input only if the user also gives it a role as one.
-    aside = {*targets, *weights, *([group] if group and group not in (*categories, time) else [])}
+    aside = {*targets, *events, *weights, *([group] if group and group not in (*categories, time) else [])}
+    aside -= {exposure}
     if len(aside) == len(table.names):
         raise InputError(f"The table has no column to learn from, only {listing(table.names)}.")
     labels = targets if task == "classification" else []
     frame = table.typed(
         text=set(categories) - {*targets, *weights},
         optional={*ignored, *labels, *(aside - {*targets, *weights})} - {time, *weights},
-        numbers=[*weights, *(targets if task == "regression" else [])],
+        numbers=[
+            *weights,
+            *(targets if task in ("regression", "survival") else []),
+            *numbers,
+            *filter(None, [exposure]),
+        ],
     )
     frame[targets[0]] = tidy_labels(frame[targets[0]])
+    if event is not None:
+        frame[event], targets = table.events(event), [*targets, event]
     kept = table.with_target(frame, targets)
     y = kept[targets] if len(targets) > 1 else kept[targets[0]]
     if time is not None:
         table.require(kept[time], kept[time].notna(), "a time")
+    if exposure is not None:
+        table.require(kept[exposure], kept[exposure] > 0, "an exposure above 0")
     return Training(
         X=kept.drop(columns=list(aside)),
         y=y if len(targets) > 1 else _checked_target(y, task or infer_task(y)),
@@ -85,9 +145,32 @@ def prepare(
         ignore=[name for name in ignored if name not in aside] or None,
         categorical=[name for name in categories if name not in aside] or None,
         time=time,
-        weights=None if weight is None else _weights(table, kept[weight]),
+        weights=None if weight is None else table.weights(kept[weight]),
         groups=None if group is None else _groups(table, kept[group]),
     )
+
+
+def labelled(
+    table: InputTable,
+    schema: Schema,
+    targets: list[str],
+    classes: np.ndarray | None,
+    event: str | None = None,
+    weight: str | None = None,
+) -> tuple[pd.DataFrame, Any]:
+    """The rows that have a target, typed as `schema` has them, and that target in the model's own labels."""
+    weights = [weight] if weight else []
+    if classes is None:
+        frame = table.typed_like(schema, numbers=[*targets, *weights])
+    else:
+        frame = table.typed_like(schema, text=targets, numbers=weights)
+        labels = frame[targets[0]] = match_labels(frame[targets[0]], classes)
+        known = labels.isna() | labels.isin(classes.tolist())
+        table.require(labels, known, f"one of the model's classes ({listing(classes.tolist())})")
+    if event is not None:
+        frame[event], targets = table.events(event), [*targets, event]
+    frame = table.with_target(frame, targets)
+    return frame, frame[targets] if len(targets) > 1 else frame[targets[0]].infer_objects()
 
 
 def _check_roles(targets: Sequence[str], others: dict[str, Sequence[str | None]]) -> None:
@@ -115,10 +198,6 @@ def _checked_target(y: pd.Series, task: str) -> pd.Series:
     if y.dtype.kind == "f" and (y == y.round()).all() and y.abs().max() < 2**53:
         return y.astype(np.int64)  # A gap had made whole numbers floats.
     return y.astype(bool) if y.dtype.kind == "b" else y
-
-
-def _weights(table: InputTable, column: pd.Series) -> np.ndarray:
-    return table.require(column, column >= 0, "a weight of 0 or more").to_numpy(np.float64)
 
 
 def _groups(table: InputTable, column: pd.Series) -> np.ndarray:

@@ -13,6 +13,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.runtime.records import RECORDS, record
 from kernwright.solvers.base import SOLVERS, Solver
+from kernwright.storage.checks import check_fields
 from kernwright.tables import Feature, Schema, labels_from_json, labels_to_json
 
 record("feature")(Feature)
@@ -135,14 +136,17 @@ def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case "kernel":
             return _restore(_registered(KERNELS, content[0], tag)(**each(content[1])), each(content[2]))
         case "record":
-            return RECORDS[content[0]](**each(content[1]))
+            built = _registered(RECORDS, content[0], "part")(**each(content[1]))
+            check_fields(built)
+            return built
     raise ValueError(f"unknown tag {tag!r}")
 
 
 def _registered(registry: dict[str, Any], name: str, noun: str) -> Any:
     if name not in registry:
         raise InputError(
-            f"it uses the {noun} {name!r}, which is unknown here. Import the module that defines it first."
+            f"it uses the {noun} {name!r}, which is unknown here. Import the module that defines it first, "
+            "or upgrade kernwright."
         )
     return registry[name]
 

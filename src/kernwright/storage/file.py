@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from kernwright.errors import InputError
 from kernwright.model import Model
+from kernwright.storage.checks import check_model
 from kernwright.storage.codec import Encoder, decode
 from kernwright.tables import atomic_write
 
@@ -54,7 +54,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]
     try:
         document = json.loads(arrays[_DOCUMENT].tobytes())
         model = decode(document["model"], arrays)
-        _exercise(model)
+        check_model(model)
         return model, str(document["estimator"]), dict(decode(document["settings"], arrays))
     except InputError as fault:
         raise InputError(f"Cannot open {path}: {fault}") from fault
@@ -92,14 +92,3 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     if checksum(arrays) != header["sha256"]:
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
     return arrays
-
-
-def _exercise(model: Model) -> None:
-    """Predict one row of gaps, so that impossible shapes fail now and not in the middle of a job."""
-    if not isinstance(model, Model) or not model.machines:
-        raise ValueError("it holds no model")
-    x = model.level_means(torch.full((1, len(model.schema.features)), torch.nan, dtype=torch.float64))
-    if not model.raw(x).isfinite().all():
-        raise ValueError("it predicts no number")
-    if model.classes is not None and len(model.classes) != len(model.baseline):
-        raise ValueError("its classes do not match its outputs")

@@ -36,5 +36,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         else:
             temporary.chmod(mode)
         temporary.replace(target)
+    except OSError as error:
+        # A failed write names no file, or the temporary one.
+        if error.errno is None or error.filename not in (None, str(temporary)):
+            raise
+        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -36,7 +36,7 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
         scores = _explained(schema, sample, order, target, task)
         for feature, column, score in zip(schema.features, sample, scores, strict=True):
             if feature.role in ("trend", "cycle") and not np.isnan(column).any():
-                continue  # A smooth series follows its own date. Only a date that is sometimes absent can tell.
+                continue  # A smooth series follows its own date. Only a date with gaps can tell.
             if score >= _SUSPICIOUS[task]:
                 findings[feature.column] = "alone predicts the target almost perfectly"
             elif task == "regression" and not feature.levels and (share := _copied_share(column, target)):

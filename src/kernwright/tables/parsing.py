@@ -98,7 +98,8 @@ def check_unit(name: str, parsed: Parsed, style: Style) -> None:
         )
 
 
-def _parse_booleans(cells: pa.Array, convention: str = "") -> Parsed:
+def parse_booleans(cells: pa.Array, convention: str = "") -> Parsed:
+    """Read a column of true and false, yes and no, or 1 and 0."""
     cells = pc.ascii_lower(tidy_values(cells))
     which = pc.index_in(cells, pa.array(list(_TRUTH), pa.large_string())).fill_null(-1).to_numpy()
     values = np.array([*_TRUTH.values(), np.nan])[which]
@@ -109,7 +110,7 @@ _PARSERS: dict[str, Callable[[pa.Array, str], Parsed]] = {
     "number": parse_numbers,
     "date": parse_dates,
     "clock": parse_clock,
-    "boolean": _parse_booleans,
+    "boolean": parse_booleans,
 }
 
 
@@ -128,7 +129,7 @@ def _guess(cells: pa.Array) -> Parsed | None:
         return None
     if not pc.match_substring_regex(sample, "[0-9]").true_count:
         if set(pc.ascii_lower(sample).unique().to_pylist()) <= {"true", "false"}:
-            parsed = _parse_booleans(cells)
+            parsed = parse_booleans(cells)
             return None if len(parsed.strays) else parsed
         return None
     for kind in ("number", "date", "clock"):
