@@ -1,7 +1,8 @@
-"""Mauna Loa's weekly CO2, as statsmodels ships it (Keeling and Whorf): forecasts, and the cost of frequencies."""
+"""Mauna Loa's weekly CO2 (Keeling and Whorf, from statsmodels): forecasts, and the cost of frequencies."""
 
 import argparse
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,24 +30,25 @@ def ours(table: protocol.Split, kernel: str) -> dict[str, Any]:
     return {"error": table.error(table.predict(model)), "ledger": model.ledger_.round(3).to_string()}
 
 
+def in_days(table: protocol.Split) -> protocol.Split:
+    """The date as a plain number, which brings no ready-made yearly sine and cosine with it."""
+    X, X_test = (X.assign(date=(X["date"] - pd.Timestamp(0)).dt.days) for X in (table.X, table.X_test))
+    return replace(table, X=X, X_test=X_test)
+
+
 def lightgbm(table: protocol.Split) -> dict[str, Any]:
     """LightGBM's defaults, on the date as a number of days and as a day of the year."""
     from lightgbm import LGBMRegressor
 
-    def numbers(X: pd.DataFrame) -> pd.DataFrame:
-        dates = X["date"]
-        return pd.DataFrame({"days": (dates - pd.Timestamp(0)).dt.days, "day_of_year": dates.dt.dayofyear})
-
-    model = LGBMRegressor(verbose=-1).fit(numbers(table.X), table.y)
-    return {"error": table.error(model.predict(numbers(table.X_test)))}
+    days = in_days(table)
+    model = LGBMRegressor(verbose=-1).fit(days.X.assign(day=table.X["date"].dt.dayofyear), table.y)
+    return {"error": table.error(model.predict(days.X_test.assign(day=table.X_test["date"].dt.dayofyear)))}
 
 
-def frequencies(table: protocol.Split, axis: str, forward: bool) -> dict[str, Any]:
-    """The capacity map on the training years, with query rows that are later, or scattered among the others."""
-    rows = np.arange(len(table.y)) if forward else np.random.default_rng(0).permutation(len(table.y))
-    cut = len(rows) - 260 if forward else 500
-    support = np.random.default_rng(0).choice(rows[:cut], 500, replace=False)
-    study = kw.selection.Study(table.X, table.y, support=support, query=rows[cut:], time="date")
+def frequencies(table: protocol.Split, axis: str) -> dict[str, Any]:
+    """The capacity map on the training years: 500 support rows at random, and the others as query rows."""
+    rows = np.random.default_rng(0).permutation(len(table.y))
+    study = kw.selection.Study(table.X, table.y, support=rows[:500], query=rows[500:])
     return study.capacity_map(axis).reset_index(names="frequencies").to_dict("list")
 
 
@@ -56,15 +58,18 @@ def main() -> None:
     table = mauna_loa()
     default = once("default", partial(ours, table, "auto"))
     print(f"{default['ledger']}\n\nRMSE on the last five years ({len(table.y_test)} rows), in ppm")
-    print(f"{'default':10} {default['error']:.2f}")
-    for name, work in (
-        ("LightGBM", partial(peers.apart, lightgbm, table)),
-        ("RBF", partial(ours, table, "rbf")),
-    ):
+    models = {
+        "default": lambda: default,
+        "default, date as a number": partial(ours, in_days(table), "auto"),
+        "LightGBM": partial(peers.apart, lightgbm, table),
+        "RBF": partial(ours, table, "rbf"),
+        "RBF, date as a number": partial(ours, in_days(table), "rbf"),
+    }
+    for name, work in models.items():
         error = once(name, work)["error"]
-        print(f"{name:10} {error:.2f}   default / this = {default['error'] / error:.2f}")
+        print(f"{name:26} {error:6.2f}   default / this = {default['error'] / error:.2f}")
     for axis in ("density_frequencies", "free_frequencies"):
-        found = once(axis, partial(frequencies, table, axis, False))
+        found = once(axis, partial(frequencies, table, axis))
         print(f"\n{axis}\n{pd.DataFrame(found).round(3).to_string(index=False)}")
 
 

@@ -97,3 +97,24 @@ def test_bad_parameters_are_refused_by_name(kernel, message, plain_rows):
 def test_a_negative_multiple_is_refused():
     with pytest.raises(InputError, match="above 0"):
         -1 * RBF()
+
+
+def test_spectral_matches_its_formula_far_past_the_rows_too(plain_rows):
+    kernel = Spectral(2000, periods={"b": 0.8})
+    kernel.prepare(plain_rows)
+    x = torch.cat([plain_rows.x, 3 * plain_rows.x])
+    with torch.no_grad():
+        z, rest = kernel.embed(x), kernel.rest_.embed(x)
+        a, b, c, d, e, g = kernel.log_amplitude_.exp().tolist()
+        _, centre, spread = map(float, kernel.density())
+        ours, alike = kernel(z, z).numpy(), kernel.rest_(rest, rest).numpy()
+    place = ((x[:, 1] - kernel.middle_) / kernel.range_).tolist()
+    for i, j in np.ndindex(len(x), len(x)):
+        lag, s, t = float(x[i, 1] - x[j, 1]), place[i], place[j]
+        season = math.cos(2 * math.pi * centre * lag) * math.exp(-2 * (math.pi * spread * lag) ** 2)
+        near, far = sorted([abs(s), abs(t)])
+        trend = d * (1 + 12 * s * t) + e * near**2 * (3 * far - near) * (s * t > 0)
+        drift = g * 0.1 * math.exp(-abs(s - t) / 0.1)
+        assert ours[i, j] == pytest.approx(
+            a * season + (b + c * season) * alike[i, j] + trend + drift, abs=1e-4
+        )

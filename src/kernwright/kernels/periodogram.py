@@ -156,6 +156,13 @@ def tallest_peaks(data: Data, count: int) -> list[Peak]:
     return sorted(peaks, key=lambda peak: -peak.share)[:count]
 
 
+def random_peaks(data: Data, count: int, share: float) -> list[Peak]:
+    """`count` frequencies drawn evenly from those that the columns can show."""
+    rng, candidates = np.random.default_rng(data.seed), series_of(data)
+    chosen = [candidates[k % len(candidates)] for k in range(count if candidates else 0)]
+    return [Peak(series.feature, rng.uniform(1, series.highest) / series.span, share) for series in chosen]
+
+
 def _coefficients(basis: np.ndarray, y: np.ndarray) -> np.ndarray:
     # At the Nyquist frequency the sine vanishes, so the normal equations need a touch of ridge.
     return np.linalg.solve(basis.T @ basis + 1e-9 * len(y) * np.eye(basis.shape[1]), basis.T @ y)

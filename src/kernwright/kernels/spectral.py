@@ -13,15 +13,17 @@ from kernwright.kernels.ard import ARD
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import features_of
 from kernwright.kernels.data import Data
-from kernwright.kernels.periodogram import Peak, find_periods, tallest_peaks
+from kernwright.kernels.periodogram import Peak, find_periods, random_peaks, tallest_peaks
 from kernwright.tables import Feature
 
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
 _MOST_NAMED = 3
 _MEMORY = 0.1  # Training ranges over which a drift fades, at the start.
-_FADED = 60.0  # Stopping at exp(-60) keeps denormals out of the products.
-_FAR = 1e3  # Ranges past the training rows, where a trend stops.
+_FADED = 80.0  # Stopping at 2^-80 keeps denormals out of the products.
+_FAR = (
+    10.0  # Training ranges from their middle, where a trend stops: one stray value must not swamp the rest.
+)
 # In cycles per training range. Adam moves a parameter by about 0.1 a step, and a whole cycle loses a peak.
 _SHIFT, _FREE_SHIFT, _SPREAD = 0.05, 0.5, 0.05
 
@@ -70,6 +72,8 @@ class Spectral(Kernel, name="spectral"):
         peaks = found or tallest_peaks(data, 2)
         if self.free:
             peaks = (found + tallest_peaks(data, self.n_frequencies))[: self.n_frequencies]
+            faintest = min((peak.share for peak in peaks), default=0.01)
+            peaks += random_peaks(data, self.n_frequencies - len(peaks), faintest)
             self.n_found_ = min(len(found), len(peaks))
         dates = {j for j, feature in enumerate(data.features) if feature.role == "trend"}
         self._prepare_axes(data, sorted(dates | {peak.feature for peak in peaks}))
@@ -133,7 +137,7 @@ class Spectral(Kernel, name="spectral"):
         return max(shares.tolist(), default=0.0)
 
     def _positions(self, x: Tensor) -> Tensor:
-        return ((x[:, self.axes_] - self.middle_) / self.range_).clamp(-_FAR, _FAR)
+        return ((x[:, self.axes_] - self.middle_) / self.range_).clamp(-1e9, 1e9)
 
     def density(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each peak's weight, centre and spread. The last two are in cycles per unit of its column."""
@@ -151,19 +155,22 @@ class Spectral(Kernel, name="spectral"):
         cycles = (centre[peak] + spread[peak] * self.quantile_) * self.range_[axis]
         angle = 2 * math.pi * cycles * t.nan_to_num()[:, axis]
         height = (weight[peak] / self.siblings_).sqrt() * ~t.isnan()[:, axis]  # A gap has no season.
-        return torch.cat([height * angle.cos(), height * angle.sin(), t.nan_to_num(), self.rest_.embed(x)], 1)
+        place = t.nan_to_num().clamp(-_FAR, _FAR)
+        return torch.cat([height * angle.cos(), height * angle.sin(), place, self.rest_.embed(x)], 1)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         cuts = [2 * len(self.peak_), 2 * len(self.peak_) + len(self.axes_)]
         left = a.tensor_split(cuts, 1)
         right = left if a is b else b.tensor_split(cuts, 1)
         season, rest, both, line, bend, drift = self.log_amplitude_.exp()
-        seasons = left[0] @ right[0].T
-        k = season * seasons + (rest + both * seasons) * self.rest_(left[2], right[2])
+        seasons, alike = left[0] @ right[0].T, self.rest_(left[2], right[2])
+        k = _trend_products(left[1], right[1], line, bend)
+        k.addcmul_(seasons, torch.addcmul(season, alike, both)).addcmul_(alike, rest)
         for s, t, memory in zip(left[1].T, right[1].T, _MEMORY * self.log_memory_.exp(), strict=True):
+            apart = (s[:, None] - t).abs_()
+            fading = (apart * (-1 / memory / math.log(2))).clamp_(min=-_FADED).exp2_()
             # Scaled by its memory, the drift is equally rough from row to row however slowly it fades.
-            fading = ((s[:, None] - t).abs() / -memory).clamp(min=-_FADED).exp()
-            k = k + _trend(s[:, None], t, line, bend) + drift * memory * fading
+            k.addcmul_(apart.pow(3), bend / 2).addcmul_(fading, drift * memory)
         return k
 
     def penalty(self) -> Tensor:
@@ -193,7 +200,13 @@ class Spectral(Kernel, name="spectral"):
         return "; ".join(words) or "no clear period"
 
 
-def _trend(s: Tensor, t: Tensor, line: Tensor, bend: Tensor) -> Tensor:
-    """A line, plus integrated Brownian motion that starts at the middle and runs both ways."""
-    product, near = s * t, torch.minimum(s.abs(), t.abs())
-    return line * (1 + 12 * product) + bend * (near * (3 * product - near.square()) * (product > 0))
+def _trend_products(s: Tensor, t: Tensor, line: Tensor, bend: Tensor) -> Tensor:
+    """The line's kernel 1 + 12 s t, and all of the spline's but its first term, by one matrix product.
+
+    The spline is integrated Brownian motion that starts at the middle and runs both ways:
+    ½ (|s - t|³ - |s|³ - |t|³ + 3 s t (|s| + |t|)).
+    """
+    u, v = s.abs(), t.abs()
+    left = [line - bend / 2 * u**3, s * (12 * line + 1.5 * bend * u), torch.ones_like(s), s]
+    right = [torch.ones_like(t), t, -bend / 2 * v**3, 1.5 * bend * t * v]
+    return torch.cat(left, 1) @ torch.cat(right, 1).T
