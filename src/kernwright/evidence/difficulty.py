@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernwright.evidence.signals import REMOTENESS
 from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
 
@@ -19,14 +20,18 @@ _TRUST = 0.9  # An estimated size is partly noise, so it counts with this power.
 @record("difficulty")
 @dataclass(frozen=True, eq=False)
 class Difficulty:
-    """exp of a sum of piecewise linear curves, one per signal, each flat beyond the held-out rows' range."""
+    """exp of a sum of piecewise linear curves, one per signal, each flat beyond the held-out rows' range.
+
+    A row more remote from its witnesses than the held-out rows were gets more in proportion, up to `most`.
+    """
 
     knots: Tensor  # (s, k)
     coef: Tensor  # (1 + s × k,)
     unit: float
+    most: float  # The error of a model that knows nothing.
 
     @classmethod
-    def fit(cls, found: Tensor, misses: Tensor, rows: Data) -> tuple["Difficulty", Tensor]:
+    def fit(cls, found: Tensor, misses: Tensor, rows: Data, most: float) -> tuple["Difficulty", Tensor]:
         """Fit the signals (q, s) of `rows` to their absolute errors (q,).
 
         With it comes the difficulty that each row gets from the other parts of the rows, or the earlier ones.
@@ -40,14 +45,16 @@ class Difficulty:
             if (others := rows.apart_from(part == k)).any():
                 guesses[:, part == k] = _ridges(basis[others], target[others]) @ basis[part == k].T
         best = int((guesses - target).square().sum(1).argmin())
-        fitted = cls(knots, _ridges(basis, target)[best], unit)
-        return fitted, fitted._size(guesses[best])
+        fitted = cls(knots, _ridges(basis, target)[best], unit, most)
+        return fitted, fitted._size(guesses[best], found)
 
     def __call__(self, found: Tensor) -> Tensor:
-        return self._size(_basis(found, self.knots) @ self.coef)
+        return self._size(_basis(found, self.knots) @ self.coef, found)
 
-    def _size(self, logarithm: Tensor) -> Tensor:
-        return self.unit * (logarithm.expm1().clamp(min=0) + _LEAST) ** _TRUST
+    def _size(self, logarithm: Tensor, found: Tensor) -> Tensor:
+        size = self.unit * (logarithm.expm1().clamp(min=0) + _LEAST) ** _TRUST
+        stretch = (found[:, REMOTENESS] / self.knots[REMOTENESS, -1]).nan_to_num(1)
+        return size.maximum((size * stretch).clamp(max=self.most))
 
 
 def _basis(found: Tensor, knots: Tensor) -> Tensor:

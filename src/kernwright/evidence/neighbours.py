@@ -36,10 +36,11 @@ def normalized(kernel: Kernel, block: Tensor, z: Tensor, diagonal: Tensor) -> Te
 
 @torch.no_grad()
 def closeness(model: Model, x: Tensor) -> Tensor:
-    """Each row's largest normalized kernel value, (n,), averaged over the machines that have centers."""
+    """Each row's largest normalized kernel value, (n,), over the machines whose centers have distances."""
     total = torch.zeros(len(x), dtype=torch.float64)
     for machine in model.machines:
-        if isinstance(expansion := machine.solution.expansion, KernelExpansion):
+        expansion = machine.solution.expansion
+        if isinstance(expansion, KernelExpansion) and expansion.kernel.spatial:
             kernel, centers = expansion.kernel, expansion.embedded
             diagonal = kernel.diagonal(centers)
             for rows in spans(len(x), max(16, 8 * TILE // len(centers))):

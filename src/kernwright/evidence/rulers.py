@@ -63,7 +63,8 @@ class ErrorRuler:
     def fit(cls, found: Tensor, rows: Data, predicted: Tensor, bounds: Bounds) -> "ErrorRuler":
         """From the signals (q, t, s) and the predictions (q, t) of held-out `rows`."""
         errors = amounts(rows) - predicted
-        fits = [Difficulty.fit(found[:, k], errors[:, k].abs(), rows) for k in range(errors.shape[1])]
+        spreads = enumerate(amounts(rows).std(0, correction=0).tolist())
+        fits = [Difficulty.fit(found[:, k], errors[:, k].abs(), rows, spread) for k, spread in spreads]
         sized = errors / torch.stack([own for _, own in fits], 1)
         # One period's bias says little about the next one's.
         steady = rows.times is None or rows.family == "quantile"

@@ -11,6 +11,7 @@ from kernwright.kernels.base import Kernel, spans
 from kernwright.kernels.data import Data
 from kernwright.model import Model, Training
 
+REMOTENESS = 2  # Which signal says how far a row lies from its witnesses.
 _WITNESSES = 12
 _MISSES = (8, 48)  # How many held-out neighbours' errors to average.
 _MOST_ROWS = 20_000
@@ -88,7 +89,8 @@ def signals(model: Model, x: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
     rate = model.loss.link(raw)
     found = _of_machines(model, members, rate, exposure)
     if model.training is None:
-        return torch.stack([*found, closeness(model, x)[:, None].expand_as(raw)], 2), rate * exposure
+        remoteness = (1 - closeness(model, x)).clamp(min=0).sqrt()
+        return torch.stack([*found, remoteness[:, None].expand_as(raw)], 2), rate * exposure
     near, parts = _neighbourhood(model), []
     for rows in list(spans(len(x), 4096)) or [slice(0)]:
         z = near.kernel.embed_all(x[rows]).double()
@@ -117,7 +119,7 @@ def _of_neighbours(
     return [
         *(
             _average(distances[:, :count, None], distances[:, :count]).expand_as(rate)
-            for count in (1, _WITNESSES)
+            for count in (_WITNESSES, 1)
         ),
         *(_average(strays[:, :count], distances[:, :count]) for count in (3, _WITNESSES)),
         *(_average(near.misses[peers[1][:, :count]], peers[0][:, :count]) for count in _MISSES),
