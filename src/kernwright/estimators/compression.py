@@ -1,5 +1,161 @@
-"""Distilling a fitted model into learned centers."""
+"""Models that hold learned centers in place of their training rows."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.evidence.summary import summarized
+from kernwright.kernels import Data, Kernel
+from kernwright.model import Model
+from kernwright.runtime import memory
+from kernwright.runtime.threads import run_tasks, thread_count
+from kernwright.selection import compression
+from kernwright.selection.fitting import Machine
+from kernwright.solvers import Centers
+from kernwright.solvers.anonymous import GROUP, blurred
+from kernwright.solvers.bank import Bank
+from kernwright.solvers.base import Shape
+from kernwright.solvers.distillation import distilling_bytes
+from kernwright.solvers.row_free import RowFree, holds_rows
 
 
 class CompressionMixin:
-    """`compress` and `centers_`."""
+    """`compress`, `centers_`, and the last step of a fit with `keep_rows=False`."""
+
+    model_: Model
+    max_memory: float | str
+    n_jobs: int | None
+    refit: bool
+    _model: Any
+    _fit_rows: Any
+    _completed: Any
+
+    def compress(self, n_centers: int = 256) -> Self:
+        """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
+
+        Its ledger and intervals are its own. For them the model is fitted again without the query rows and
+        distilled again, so this takes longer than the fit did.
+        """
+        model: Model = self._model
+        data = _rows_to_distil(model)
+        assert model.training is not None
+        width = _room(model, data, n_centers, memory.budget(self.max_memory))
+        folds, tasks = zip(
+            *compression.rehearse(self._fit_rows, data, model.training.held_out.folds, model.loss, n_centers),
+            strict=True,
+        )
+        whole = partial(
+            compression.teach, model.machines, model.level_means, model.training.solved, model.loss, n_centers
+        )
+        # Without a refit, the student that was scored is the one that ships.
+        tasks += (whole,) if self.refit else ()
+        students = run_tasks(tasks, threads=thread_count(self.n_jobs), width=width)
+        machine = students[-1].machine
+        ledger, held_out = compression.scored(students[: len(folds)], folds, data, model.loss, machine.name)
+        note = (
+            f"Compressed: {machine.solution.status}. Its scores come from {len(held_out.rows):,} query rows, "
+            "predicted by banks whose teachers were fitted without them."
+        )
+        small = replace(
+            model,
+            machines=(machine,),
+            level_means=students[-1].level_means,
+            ledger=ledger,
+            training=replace(model.training, held_out=held_out),
+            notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
+            evaluation={},
+        )
+        compressed = copy.copy(self)
+        compressed.model_ = _without_rows(small, self._completed)
+        return compressed
+
+    @property
+    def centers_(self) -> pd.DataFrame:
+        """The learned centers in the table's own columns and units, numbered as `explain` numbers them.
+
+        A center lies in the kernel's embedding, and this gives the row that is most like it.
+        """
+        model: Model = self._model
+        banks = [m.solution.expansion for m in model.machines if isinstance(m.solution.expansion, Bank)]
+        if not banks:
+            raise AttributeError(
+                "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
+            )
+        places = torch.cat([bank.places for bank in banks])
+        return model.schema.decode(places[:, : len(model.schema.features)].numpy()).rename_axis("center")
+
+    def _drop_rows(self) -> None:
+        if kept := [m.name for m in self.model_.machines if holds_rows(m.solution.expansion)]:
+            del self.model_
+            raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
+        self.model_ = _without_rows(self.model_, self._completed)
+
+
+def _rows_to_distil(model: Model) -> Data:
+    """The training rows, in the schema's features alone."""
+    if model.training is None:
+        raise InputError(
+            "This model keeps no training rows to distil on. Compress the model that it came from, or one "
+            "fitted with keep_rows=True."
+        )
+    data, count = model.training.data, len(model.schema.features)
+    if any(data.monotone):
+        raise InputError(
+            "A bank of centers cannot promise a monotone column. Fit with keep_rows=False instead."
+        )
+    return replace(data, x=data.x[:, :count], features=data.features[:count], monotone=())
+
+
+def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
+    """How many students can be taught side by side. A request that cannot be met is refused."""
+    kernel = compression.student_kernel(model.machines)
+    Centers(n_centers).check(kernel)
+    needed = distilling_bytes(Shape(len(data), kernel.width(data.features), data.outputs()), n_centers)
+    if needed > budget:
+        raise InputError(
+            f"Compressing into {n_centers:,} centers needs {memory.size_text(needed)}, but "
+            f"{memory.size_text(budget)} is allowed. Use fewer centers, or raise max_memory."
+        )
+    return budget // needed
+
+
+def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
+    """The model with blurred summaries in place of its rows, and no other trace of a single row."""
+    assert model.training is not None
+    data, held_out = model.training.data, model.training.held_out
+    told = data
+    if data.family == "cox":  # The baseline hazard steps at the rows' own times.
+        times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
+        told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
+    model = completed(replace(model, training=replace(model.training, data=told)))
+    count = len(model.schema.features)
+    model = replace(model, machines=tuple(_discreet(m, data.x[:, :count]) for m in model.machines))
+    return summarized(model, blurred(data), data.take(held_out.rows), held_out.raw)
+
+
+def _discreet(machine: Machine, x: Tensor) -> Machine:
+    expansion = machine.solution.expansion
+    if kernel := getattr(expansion, "kernel", None):
+        for part in kernel.modules():
+            if isinstance(part, Kernel):
+                part.built_on_ = None  # Hashes of rows, which would confirm a guess at one.
+    if isinstance(expansion, Bank):
+        # Among categories alone, the row most like a center can be somebody's own.
+        copies = Counter(_keys(x))
+        rare = [0 < copies[key] < GROUP for key in _keys(expansion.places[:, : x.shape[1]])]
+        places = expansion.places.masked_fill(torch.tensor(rare, dtype=torch.bool)[:, None], torch.nan)
+        expansion = replace(expansion, places=places)
+    solver = machine.solver.solver if isinstance(machine.solver, RowFree) else machine.solver
+    return replace(machine, solver=solver, solution=replace(machine.solution, expansion=expansion))
+
+
+def _keys(x: Tensor) -> list[int]:
+    return pd.util.hash_pandas_object(pd.DataFrame(x.numpy() + 0.0), index=False).tolist()

@@ -11,6 +11,7 @@ from kernwright.kernels.data import Data
 from kernwright.kernels.dense import Dense
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.records import record
+from kernwright.solvers.anonymous import blurred
 
 _SAMPLE = 2048
 _STEPS = 60
@@ -30,7 +31,7 @@ def locate(kernel: Kernel, centers: Tensor, data: Data) -> Tensor:
     A linear map from the embedding back to the features is fitted on a sample of `data`. That is exact for
     an affine embedding. For a warped one, descent on the numbers then improves it.
     """
-    sample = data.sample(_SAMPLE)
+    sample = blurred(data.sample(_SAMPLE))
     dense = Dense.fit(sample if sample.scale else Data(sample.x, sample.y, sample.features))
     z, plain = kernel.embed_all(sample.x), dense(sample.x)
     guess = _regress(z, plain, centers)

@@ -1,11 +1,12 @@
 """A few centers, moved freely by descent."""
 
-from torch import Tensor
+from collections.abc import Callable
+from dataclasses import replace
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
-from kernwright.losses import loss_for
+from kernwright.losses import Loss, loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.descent import RATES, Descent, Objective
 
@@ -75,36 +76,46 @@ class Centers(Solver, name="centers"):
         return min(n, self.batch_size or (512 if n >= _LARGE_BATCHES_FROM else 256))
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self.minimize(kernel, data, *_task(data, len(data)))[0]
+        return self._solve(kernel, data, (len(data),))[0]
 
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
     ) -> tuple[Solution, Solution]:
-        support, whole = self.minimize(kernel, data, *_task(data, n_support), sizes=(n_support, len(data)))
+        support, whole = self._solve(kernel, data, (n_support, len(data)))
         return support, whole
+
+    def _solve(self, kernel: Kernel, data: Data, sizes: tuple[int, ...]) -> list[Solution]:
+        seen = data.take(slice(sizes[0]))
+        loss = loss_for(seen)
+        found = self.minimize(
+            kernel, data, Objective(loss, data.y, data.weights(), loss.baseline(seen)), sizes
+        )
+        if not data.family:
+            return found
+        # Stopping early leaves a count's total, or a quantile's level, slightly off.
+        return [
+            _levelled(each, loss, data.take(slice(size))) for each, size in zip(found, sizes, strict=True)
+        ]
 
     def minimize(
         self,
         kernel: Kernel,
         data: Data,
         objective: Objective,
-        baseline: Tensor,
-        unit: Tensor,
-        *,
         sizes: tuple[int, ...] = (),
+        *,
+        make: Callable[..., Descent] = Descent,
     ) -> list[Solution]:
-        """Descend on any `objective`, with raw predictions around `baseline` of size `unit`, both (t,).
+        """Descend on any `objective`.
 
         There is a solution on each leading run of rows in `sizes`, by default one on all. They share the
         search, which sees the first run alone.
         """
         sizes = sizes or (len(data),)
-        descent = Descent(
+        descent = make(
             kernel,
             data,
             objective,
-            baseline,
-            unit,
             n_centers=self.n_centers,
             batch_size=self._batch(sizes[0]),
             n_seen=sizes[0],
@@ -121,13 +132,8 @@ class Centers(Solver, name="centers"):
         return [Solution(bank, status, residual, best, linked=True) for bank in banks]
 
 
-def _task(data: Data, n_seen: int) -> tuple[Objective, Tensor, Tensor]:
-    """The table's own loss, and the origin and size of its raw predictions, from the first `n_seen` rows."""
-    seen = data.take(slice(n_seen))
-    loss, weight = loss_for(seen), data.weights() / seen.weights().mean()
-
-    def objective(raw: Tensor, rows: Tensor) -> Tensor:
-        return weight[rows] @ loss.pointwise(raw, data.y[rows]) / len(rows)
-
-    unit = seen.spread() if data.labels is None else data.y.new_full(data.y.shape[1:], 3.0)
-    return objective, loss.baseline(seen), unit
+def _levelled(solution: Solution, loss: Loss, data: Data) -> Solution:
+    bank = solution.expansion
+    return replace(
+        solution, expansion=replace(bank, intercept=bank.intercept + loss.shift(bank(data.x), data))
+    )

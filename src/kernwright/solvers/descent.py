@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,13 +11,12 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
 from kernwright.kernels.data import Data
+from kernwright.losses import LogLoss, Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import checkpoint
+from kernwright.solvers.anonymous import away_from_rows
 from kernwright.solvers.bank import Bank, locate
 from kernwright.solvers.kmeans import kmeans
-
-#: The mean loss of raw predictions (b, t), in float64, for the rows at some positions (b,).
-Objective = Callable[[Tensor, Tensor], Tensor]
 
 RATES = (0.01, 0.03, 0.1)
 MOST_VALIDATION_ROWS = 10_000
@@ -31,6 +30,41 @@ def weighted_sum(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> Te
     """K(z, centers) @ coef, by the kernel's own `weighted_sum` if it has one."""
     own = getattr(kernel, "weighted_sum", None)
     return own(z, centers, coef) if own else kernel(z, centers).to(coef.dtype) @ coef
+
+
+def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Centers from k-means on embedded rows, no more than there are rows; and each dimension's spread."""
+    spread = z.std(0, correction=0)
+    stride = torch.where(spread > 0, spread, spread.mean()).clamp(min=1e-12)
+    centers = away_from_rows(kmeans(z, count, generator, rounds=8), z)
+    # Repeated rows can leave k-means short of centroids. The jitter parts the copies.
+    centers = centers[torch.arange(min(count, len(z))) % len(centers)]
+    return centers + 0.05 * stride * torch.randn(centers.shape, generator=generator, dtype=z.dtype), stride
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss, with the targets (n, ...) and weights (n,) that it judges raw predictions against."""
+
+    loss: Loss
+    y: Tensor
+    weight: Tensor
+    baseline: Tensor  # (t,) the raw prediction to start from
+
+    def unit(self) -> Tensor:
+        """How far raw predictions typically lie from the baseline, (t,)."""
+        if self.loss.logarithmic:
+            return torch.full_like(self.baseline, 3.0 if isinstance(self.loss, LogLoss) else 1.0)
+        return torch.ones_like(self.baseline) * getattr(self.loss, "spread", 1.0)
+
+    def value(self, raw: Tensor, rows: Tensor) -> float:
+        """The mean loss of raw predictions (b, t) for the rows at some positions (b,)."""
+        weight = self.weight[rows]
+        return float(weight @ self.loss.pointwise(raw, self.y[rows]) / weight.sum())
+
+    def gradient(self, raw: Tensor, rows: Tensor) -> Tensor:
+        """The derivative of the weighted, summed loss in `raw`."""
+        return self.loss.gradient(raw, self.y[rows]) * self.weight[rows, None]
 
 
 @dataclass
@@ -77,8 +111,7 @@ class Descent:
     """The problem of fitting raw = baseline + unit × bank(x) to `data`, judged by `objective`.
 
     Only `data`'s first `n_seen` rows (all, by default) shape the start and `search`. Its targets serve
-    only to balance the validation rows, so the outputs may have any meaning: `baseline` and `unit`, both
-    (t,), give their origin and typical size. The kernel's learned parameters go on moving, in a copy.
+    only to balance the validation rows. The kernel's learned parameters go on moving, in a copy.
     """
 
     def __init__(
@@ -86,36 +119,33 @@ class Descent:
         kernel: Kernel,
         data: Data,
         objective: Objective,
-        baseline: Tensor,
-        unit: Tensor,
         *,
         n_centers: int,
         batch_size: int,
         n_seen: int | None = None,
+        start: State | None = None,
     ) -> None:
-        self.data, self.objective, self.baseline, self.unit = data, objective, baseline, unit
+        self.data, self.objective = data, objective
+        self.baseline, self.unit = objective.baseline, objective.unit()
         self.batch_size, self.generator = batch_size, data.generator()
         seen = data.take(slice(n_seen))
         part = seen.parts(max(5 if len(seen) < 2000 else 10, len(seen) // MOST_VALIDATION_ROWS))
         held = (part == part.max()) & (part != part.min())
         self.kept = (~held).nonzero()[:, 0]
         self.held = held.nonzero()[:, 0] if held.any() else self.kept
-        self.start = self._start(kernel, n_centers)
+        self.start = start or self._start(kernel, n_centers)
         self.dtype = self.start.centers.dtype
         self.embedded = None if self.start.moving()[3:] else kernel.embed_all(data.x, self.dtype)
+        # Adam ignores the size of gradients, unless the targets' units make them too small for float32.
+        size = abs(self.loss(self.start, self.kept[:MOST_VALIDATION_ROWS])) or 1.0
+        self.pull = 1 / (size * batch_size * float(objective.weight[self.kept].mean()))
 
     @torch.no_grad()
     def _start(self, kernel: Kernel, n_centers: int) -> State:
-        """Centers from k-means, and small random coefficients."""
+        """Centers from k-means, and coefficients of 0."""
         order = self.kept[torch.randperm(len(self.kept), generator=self.generator)]
         z = kernel.embed_all(self.data.x[order[: max(2048, 32 * n_centers)]])
-        spread = z.std(0, correction=0)
-        stride = torch.where(spread > 0, spread, spread.mean()).clamp(min=1e-12)
-        centers = kmeans(z, n_centers, self.generator, rounds=8)
-        # Repeated rows can leave k-means short of centroids. The jitter parts the copies, and keeps any
-        # center from being a training row.
-        centers = centers[torch.arange(min(n_centers, len(z))) % len(centers)]
-        centers += 0.05 * stride * torch.randn(centers.shape, generator=self.generator, dtype=z.dtype)
+        centers, stride = starting_centers(z, n_centers, self.generator)
         # A center among outliers can have Yat values thousands of times the others', and would blow up.
         sizes = kernel.block(z[:1024], centers).square().mean(0).sqrt()
         if not sizes.isfinite().all():
@@ -137,7 +167,7 @@ class Descent:
     def loss(self, state: State, rows: Tensor) -> float:
         """The objective on some rows; infinite if it is not a number."""
         raw = torch.cat([self._raw(state, rows[part]) for part in spans(len(rows), self.batch_size)])
-        loss = float(self.objective(raw, rows))
+        loss = self.objective.value(raw, rows)
         return loss if math.isfinite(loss) else math.inf
 
     def batches(self, rows: Tensor) -> Iterator[Tensor]:
@@ -154,7 +184,8 @@ class Descent:
         """One update of `state`, on one minibatch."""
         checkpoint()
         with torch.enable_grad():
-            self.objective(self._raw(state, rows), rows).backward()
+            raw = self._raw(state, rows)
+        raw.backward(self.objective.gradient(raw.detach(), rows) * self.pull)
         optimizer.step(rate)
 
     def search(self, rates: tuple[float, ...], steps: int) -> Outcome:

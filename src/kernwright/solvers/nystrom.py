@@ -1,12 +1,14 @@
 """The best expansion on a random sample of the rows."""
 
+from collections.abc import Callable, Iterable
+
 import torch
 
 from kernwright.expansion import KernelExpansion
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
 from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.solvers.streaming import stream_ridge, streaming_bytes, whitener
+from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
 
 
 class Nystrom(Solver, name="nystrom"):
@@ -32,23 +34,31 @@ class Nystrom(Solver, name="nystrom"):
         return streaming_bytes(shape, min(shape.rows, self.n_centers))
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self._solve(kernel, data, alpha, (len(data),))[0]
+        return self.solve_runs(kernel, data, alpha, (len(data),))[0]
 
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
     ) -> tuple[Solution, Solution]:
         if n_support < 2 * self.n_centers:  # The later rows would be missed as landmarks.
             return super().solve_nested(kernel, data, alpha, n_support)
-        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
+        support, whole = self.solve_runs(kernel, data, alpha, (n_support, len(data)))
         return support, whole
 
-    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+    def solve_runs(
+        self,
+        kernel: Kernel,
+        data: Data,
+        alpha: float,
+        sizes: tuple[int, ...],
+        stream: Callable[..., Iterable[Readout]] = stream_ridge,
+    ) -> list[Solution]:
+        """A solution on each leading run of rows in `sizes`, with `stream` passing over the rows."""
         rows = torch.randperm(sizes[0], generator=data.generator())[: self.n_centers].sort().values
         centers = data.x[rows]
         landmarks = kernel.embed_all(centers)
         # Whitening each block, before its product with itself, keeps the condition number from being squared.
         basis = whitener(kernel, landmarks)
-        readouts = stream_ridge(
+        readouts = stream(
             lambda x: kernel.block(kernel.embed_all(x), landmarks) @ basis, basis.shape[1], data, alpha, sizes
         )
         return [

@@ -29,7 +29,7 @@ class Readout:
 def streaming_bytes(shape: Shape, n_features: int) -> int:
     """The square matrices and an eigensolver's workspace, a block of features, and the row weights."""
     block = min(_ROWS, shape.rows) * (3 * n_features + shape.width + 2 * shape.targets)
-    return 8 * (6 * n_features**2 + block + 3 * n_features * shape.width + shape.rows * (2 + shape.targets))
+    return 8 * (7 * n_features**2 + block + 3 * n_features * shape.width + shape.rows * (2 + shape.targets))
 
 
 def whitener(kernel: Kernel, landmarks: Tensor) -> Tensor:
@@ -52,19 +52,30 @@ def stream_ridge(
 
     `features` maps encoded rows to (n, count). One pass serves all the sizes.
     """
-    origin, root = data.take(slice(sizes[0])).mean(), data.weights().sqrt()[:, None]
-    gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
+    origin = data.take(slice(sizes[0])).mean()
+    gram, moments = ridge_sums(features, count, data.take(slice(0)), origin)
     for start, size in zip((0, *sizes), sizes, strict=False):
-        for span in spans(size - start, _ROWS):
-            rows = slice(start + span.start, start + span.stop)
-            block = features(data.x[rows]).mul_(root[rows])
-            moments.addmm_(block.T, torch.cat([(data.y[rows] - origin) * root[rows], root[rows]], 1))
-            for panel in spans(count, _PANEL):  # The lower half is enough.
-                gram[panel, : panel.stop].addmm_(block[:, panel].T, block[:, : panel.stop])
-        intercept = data.take(slice(size)).mean()
-        yield Readout(
-            intercept, *_solve(gram, moments[:, :-1] - moments[:, -1:] * (intercept - origin), alpha)
-        )
+        more = ridge_sums(features, count, data.take(slice(start, size)), origin)
+        yield readout(gram.add_(more[0]), moments.add_(more[1]), origin, data.take(slice(size)).mean(), alpha)
+
+
+def ridge_sums(
+    features: Callable[[Tensor], Tensor], count: int, data: Data, origin: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1). The sums of separate rows add up."""
+    gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
+    root = data.weights().sqrt()[:, None]
+    for rows in spans(len(data), _ROWS):
+        block = features(data.x[rows]).mul_(root[rows])
+        moments.addmm_(block.T, torch.cat([(data.y[rows] - origin) * root[rows], root[rows]], 1))
+        for panel in spans(count, _PANEL):
+            gram[panel, : panel.stop].addmm_(block[:, panel].T, block[:, : panel.stop])
+    return gram, moments
+
+
+def readout(gram: Tensor, moments: Tensor, origin: Tensor, intercept: Tensor, alpha: float) -> Readout:
+    """The ridge solution about `intercept`, from `ridge_sums` about `origin`."""
+    return Readout(intercept, *_solve(gram, moments[:, :-1] - moments[:, -1:] * (intercept - origin), alpha))
 
 
 def _solve(lower: Tensor, rhs: Tensor, alpha: float) -> tuple[Tensor, float]:
