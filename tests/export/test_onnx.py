@@ -208,7 +208,8 @@ def test_the_command_writes_a_file_that_serves_without_torch(default, tmp_path):
     script = (
         "import sys, numpy, onnxruntime;"
         f"inputs = {{name: numpy.array([cell]) for name, cell in {row}.items()}};"
-        "print(onnxruntime.InferenceSession('m.onnx').run(['prediction'], inputs)[0][0], 'torch' in sys.modules)"
+        "session = onnxruntime.InferenceSession('m.onnx');"
+        "print(session.run(['prediction'], inputs)[0][0], 'torch' in sys.modules)"
     )
     answer, torch_loaded = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, text=True

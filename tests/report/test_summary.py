@@ -1,5 +1,7 @@
 """The report's figures, against plain recomputations from the held-out record."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import kernwright as kw
 from kernwright.report import formats
 from kernwright.report.outcomes import equal_parts
 from kernwright.report.summary import summarize
+from kernwright.report.verdict import verdict_of
 
 RBF = kw.kernels.RBF(1.5)
 
@@ -46,7 +49,7 @@ def test_the_verdict_agrees_with_the_ledger(regressor, summary, table):
 def test_the_noisy_town_is_the_weakest_segment(regressor, summary, table):
     (X, y), (raw, _) = table, held_out(regressor)
     worst = summary.behaviour.segments[0]
-    assert (worst.column, worst.condition) == ("town", "fen")
+    assert (worst.column, worst.condition) == ("town", "is fen")
     assert worst.error == pytest.approx(((raw[0] - y)[X.index[X["town"] == "fen"]] ** 2).mean() ** 0.5)
 
 
@@ -164,6 +167,7 @@ def test_a_quantile_is_judged_by_the_share_below_it(table):
     assert f"had {below} of the actual" in summary_of(model, rows=False).verdict.sentences[0]
 
 
+@pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
 def test_prototypes_sit_on_the_clusters(tmp_path):
     generator = np.random.default_rng(0)
     side = np.arange(200) < 150
@@ -173,6 +177,13 @@ def test_prototypes_sit_on_the_clusters(tmp_path):
     assert (first.nearest, second.nearest) == (0.75, 0.25)
     assert first.answer.startswith("far") and float(first.values[0]) > 10
     assert "Its prototypes" in model.report(tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_model_without_rows_still_has_its_baseline(table):
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(*table)
+    expected = summary_of(model, rows=False).verdict.tiles[2].value
+    bare = replace(model.model_, training=None)
+    assert verdict_of(bare, None).tiles[1].value == pytest.approx(expected)
 
 
 def test_a_period_is_named():

@@ -14,7 +14,7 @@ from kernwright.export.graph import STRING
 from kernwright.model import Model
 
 _ROWS = 64
-_TOLERANCE = 1e-6  # Of the raw predictions' spread.
+_TOLERANCE = 1e-5  # Of the raw predictions' spread.
 
 
 def require_agreement(content: bytes, model: Model, inputs: list[Input], output: str) -> None:

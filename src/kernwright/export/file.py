@@ -36,7 +36,7 @@ def write_onnx(model: Model, path: str | os.PathLike[str]) -> Path:
     outputs = [_output(_free(name, names), *found) for name, found in _answers(model, raw).items()]
     if graph.size > _LARGEST:
         raise InputError(
-            f"This model would take {size_text(graph.size)} in ONNX, where a file holds 2 GB. Compress it first."
+            f"This model takes {size_text(graph.size)}, but an ONNX file holds 2 GB. Compress it first."
         )
     described = [
         helper.make_tensor_value_info(each.name, each.kind, ["rows"], each.meaning) for each in inputs

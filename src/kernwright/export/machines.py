@@ -17,7 +17,7 @@ from kernwright.selection.fusion import Calibration
 
 _BLENDED, _SHARPNESS = 3, 4.0  # As in `CellExpansion`.
 _SOFTNESS = 0.004**0.5  # As in `Calibration`.
-_ROUTED_AT_ONCE = 64  # Values held for a row, were it as small as this, give blocks of 8,192 rows.
+_HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
 
 
 def raw_prediction(model: Model, x: Value) -> Value:
@@ -45,7 +45,7 @@ def _output(machine: Machine, x: Value) -> Value:
             x, lambda rows: _boosted(expansion, rows), held=len(expansion.forest), width=width
         )
     elif isinstance(expansion, CellExpansion):
-        total = graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_ROUTED_AT_ONCE, width=width)
+        total = graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_HELD_IN_CELLS, width=width)
     elif isinstance(expansion, KernelExpansion):
         total = _summed(expansion.kernel, expansion.embedded, expansion.dual_coef, x)
     else:
@@ -66,7 +66,7 @@ def _boosted(expansion: TreeExpansion, x: Value) -> Value:
 
 
 def _summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    """`kernel.bind(centers, coef)` of encoded rows. Kernels that can be are summed over their centers ahead."""
+    """`kernel.bind(centers, coef)` of encoded rows. Some kernels sum over their centers ahead."""
     graph, width = x.graph, coef.shape[1]
     match built_in(kernel):
         case "sum" | "mixture":

@@ -96,7 +96,7 @@ def confusion(held: Outcomes) -> Confusion:
 
 
 def _group_means(held: Outcomes, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """For each tenth of the rows: the mean prediction and outcome, the effective size, the outcomes' spread."""
+    """For each tenth of the rows: mean prediction, mean outcome, effective size, the outcomes' spread."""
     lines = []
     for part in _groups(predicted):
         mean, weight = held.mean(actual[part], part), held.weight[part]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from kernwright.errors import InputError
 from kernwright.evidence.explanation import Explanation, explain
+from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import require_witnesses, witness_rows
 from kernwright.report.caution import Coverage
 from kernwright.report.formats import cell, number, percent
@@ -111,7 +112,7 @@ def _prediction(held: Outcomes, at: int) -> str:
         return f"{cell(held.model.classes[answer], 24)} ({percent(predicted[answer])})"
     if held.task == "survival":
         return f"riskier than {percent((held.predicted[:, 0] < predicted[0]).mean())}"
-    return number(predicted[0] * (1 if held.data.exposure is None else float(held.data.exposure[at])))
+    return number(predicted[0] * float(exposure_of(held.data)[at]))
 
 
 def _outcome(held: Outcomes, row: int) -> str:
@@ -123,7 +124,7 @@ def _outcome(held: Outcomes, row: int) -> str:
         return cell(held.model.classes[y.argmax()], 24)
     if held.task == "survival":
         return f"event at {cell(y[0])}" if y[1] else f"none by {cell(y[0])}"
-    return cell(y[0] * (1 if data.exposure is None else float(data.exposure[row])))
+    return cell(y[0] * float(exposure_of(data.take(slice(row, row + 1)))))
 
 
 def _faults(found: Explanation, k: int) -> list[str]:

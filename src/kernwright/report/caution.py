@@ -1,4 +1,4 @@
-"""Whether the model knows when it may be wrong: its intervals' coverage, and the error as it declines rows."""
+"""Whether the model knows when it may be wrong: coverage, and the error as it declines rows."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from kernwright.errors import InputError
 from kernwright.evidence.conformal import held_out_ranges
-from kernwright.evidence.signals import amounts
+from kernwright.evidence.signals import amounts, exposure_of
 from kernwright.report.formats import cell, number, percent
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.unseen import Unseen
@@ -105,6 +105,7 @@ def declining_of(held: Outcomes, coverage: Coverage | None, unseen: Unseen | Non
         doubt = -held.predicted.max(1)
     elif coverage is not None:
         doubt[coverage.positions] = coverage.usual[:, 1] - coverage.usual[:, 0]
+        doubt /= exposure_of(held.data).numpy()[:, 0]  # The error is per unit of exposure too.
     known = ~np.isnan(doubt[unseen.positions])
     usable = known if known.any() else ~known
     if len(rows := unseen.positions[usable]) < _LEAST_ROWS:

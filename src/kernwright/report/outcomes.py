@@ -58,7 +58,7 @@ class Outcomes:
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """In the target's units (per unit of any exposure), as probabilities, or as relative hazards: (q, t)."""
+        """Targets per unit of any exposure, probabilities, or relative hazards: (q, t)."""
         return self.model.loss.link(self.raw).numpy()
 
     @cached_property
@@ -78,7 +78,7 @@ class Outcomes:
         return self.task in ("classification", "survival")
 
     def error(self, chosen: Chosen = ALL, raw: Tensor | None = None) -> float:
-        """The error on some of the rows, of the model or of other raw predictions for all q. Lower is better."""
+        """The error on the chosen rows, of the model or of other `raw` predictions (q, t)."""
         trivial, y = raw is self.trivial, self.data.y[chosen]
         raw = (self.raw if raw is None else raw)[chosen]
         if self.task == "classification":

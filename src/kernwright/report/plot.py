@@ -8,7 +8,7 @@ import json
 import re
 import threading
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Concatenate, ParamSpec
 
 import matplotlib.style
@@ -67,7 +67,7 @@ def chart(
                 axes = figure.add_axes((_LEFT / width, _BOTTOM / height, box[2] / width, box[3] / height))
                 for axis, length in ((axes.xaxis, 2 + width / 100), (axes.yaxis, 2 + height / 70)):
                     axis.set_major_locator(MaxNLocator(int(length), steps=[1, 2, 2.5, 5, 10]))
-                    axis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
+                    axis.set_major_formatter(FuncFormatter(partial(_tick, axis)))
                 draw(axes, *args, **kwargs)
                 stream = io.StringIO()
                 FigureCanvasSVG(figure).print_svg(stream)
@@ -85,6 +85,12 @@ def chart(
         return render
 
     return decorate
+
+
+def _tick(axis: Axis, value: float, _: int) -> str:
+    """5000 is written as its neighbours are: 5k beside 10k."""
+    beside_thousands = 1000 <= abs(value) < 1e4 <= max(abs(end) for end in axis.get_view_interval())
+    return f"{short(value / 1000)}k" if beside_thousands else short(value)
 
 
 def short(value: float) -> str:

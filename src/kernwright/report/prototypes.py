@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from kernwright.evidence.outline import typical_rows
+from kernwright.evidence.outputs import answer
 from kernwright.evidence.votes import own_columns
 from kernwright.evidence.witnesses import roll_of
 from kernwright.model import Model
@@ -21,7 +22,7 @@ class Prototype:
 
     label: str
     nearest: float  # The share of rows to which no other center is nearer.
-    answer: str  # What its machine predicts there.
+    answer: str  # What the model predicts for that row.
     values: list[str]
 
 
@@ -45,13 +46,15 @@ def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     z = bank.kernel.embed_all(model.level_means(typical_rows(model))).double()
     shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
     top = shares.argsort(descending=True, stable=True)[:_SHOWN]
+    places = bank.places[top, : len(model.schema.features)]
     roll, own = roll_of(model), own_columns(model)[machine.name]
-    answers = roll.outcomes[own][top].numpy()
-    values = model.schema.decode(bank.places[top, : len(model.schema.features)].numpy())
+    # A center can lie where no row could, so ask the model about the row that is shown.
+    answers = answer(model, model.raw(model.level_means(places))).numpy()
+    values = model.schema.decode(places.numpy())
     names, labels = [name for name in columns if name in values][:_COLUMNS], roll.labels[own]
     shown = []
-    for line, (center, answer) in enumerate(zip(top.tolist(), answers, strict=True)):
-        text = number(answer[0]) if model.classes is None else cell(model.classes[answer.argmax()], 24)
+    for line, (center, given) in enumerate(zip(top.tolist(), answers, strict=True)):
+        text = number(given[0]) if model.classes is None else cell(model.classes[given.argmax()], 24)
         cells = [cell(values[name].iloc[line], 24) for name in names]
         shown.append(
             Prototype(str(labels[center]).removeprefix("center "), float(shares[center]), text, cells)

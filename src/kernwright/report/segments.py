@@ -69,20 +69,17 @@ def _parts(column: Column, block: np.ndarray, least: int) -> Iterator[tuple[str,
     flags = [k for k, each in enumerate(column.features()) if each.role == "special"]
     for part in [np.flatnonzero(block[:, k]) for k in flags] or [np.flatnonzero(np.isnan(values))]:
         if len(part):
-            yield "missing" if feature.role == "text" or value(part[0]) == BLANK else value(part[0]), part
+            gap = feature.role == "text" or value(part[0]) == BLANK
+            yield "is missing" if gap else f"is {value(part[0])}", part
     levels, sizes = np.unique(values[known], return_counts=True)
     if feature.levels or len(levels) <= 5:
         for level in levels[sizes >= least]:
             part = np.flatnonzero(values == level)
-            yield value(part[0]), part
+            yield f"is {value(part[0])}", part
         return
     parts = [known[part] for part in equal_parts(values[known], 5, least)]
     for k, part in enumerate(parts):
         low, high = value(part[0]), value(part[-1])
-        if low == high:
-            yield low, part
-        else:  # The ends stay open: an extreme is one row's own value.
-            yield (
-                f"up to {high}" if k == 0 else f"{low} and up" if k == len(parts) - 1 else f"{low} to {high}",
-                part,
-            )
+        # The ends stay open: an extreme is one row's own value.
+        span = f"up to {high}" if k == 0 else f"{low} and up" if k == len(parts) - 1 else f"{low} to {high}"
+        yield f"is {low}" if low == high else span, part

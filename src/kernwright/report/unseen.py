@@ -68,7 +68,7 @@ def _holding(model: Model, rows: Tensor) -> Model:
 
 
 def _around(model: Model, support: Tensor, x: Tensor) -> Tensor:
-    """Positions in `support` of each row's nearest neighbours, by the weightiest kernel that has distances."""
+    """Positions in `support` of each row's neighbours, by the weightiest kernel that has distances."""
     assert model.training is not None
     data = model.training.data
     kernels = (

@@ -96,12 +96,12 @@ def _expectation(held: Outcomes) -> str:
     predicted, actual = held.predicted[:, 0], held.actual[:, 0]
     if isinstance(loss := held.model.loss, Quantile):
         below = percent(held.mean(actual <= predicted), 1)
-        return f"had {below} of the actual values at or below its prediction, and aims for {percent(loss.level, 1)}."
+        return f"had {below} of the actual values at or under its own, and aims for {percent(loss.level, 1)}."
     if held.task == "log-link regression":
         exposure = 1.0 if held.data.exposure is None else held.data.exposure.numpy()
-        totals = [number(float(np.sum(side * exposure))) for side in (predicted, actual)]
+        own, truth = [number(float(np.sum(side * exposure))) for side in (predicted, actual)]
         miss = number(float(np.mean(((predicted - actual) * exposure) ** 2)) ** 0.5)
-        return f"predicted a total of {totals[0]} against an actual {totals[1]}, and missed single rows by about {miss}."
+        return f"predicted a total of {own} against an actual {truth}, and missed a row by about {miss}."
     half, most = np.quantile(
         np.abs(predicted - actual), [0.5, 0.9], weights=held.weight, method="inverted_cdf"
     )
@@ -140,5 +140,10 @@ def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
     tiles = [Tile("This model", own, number(own), name)]
     if _BOOSTER in errors:
         tiles.append(Tile("Plain booster", errors[_BOOSTER], number(errors[_BOOSTER]), name))
+    # A score is the share of the trivial guess's loss that was removed, so that loss can be read back.
+    left, task = 1 - model.ledger[-1].query, task_of(model)
+    if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
+        trivial = own / (left**0.5 if task == "regression" else left)
+        tiles.append(Tile("Ignoring every column", trivial, number(trivial), name))
     sentence = f"On rows that it never saw, the model's {name} was {number(own)}."
     return Verdict([sentence], [*tiles, _last_tile(model, None)], [], doubts)
