@@ -71,3 +71,10 @@ def test_the_fast_periodogram_matches_the_plain_sum():
     frequencies, power = series.power(series.y)
     plain = np.abs(np.exp(-2j * np.pi * frequencies[:, None] * series.t) @ series.y[:, 0]) ** 2 / 200
     np.testing.assert_allclose(power[:100], plain[:100], atol=0.01 * plain.max())
+
+
+def test_a_day_is_found_in_ten_years_of_hours():
+    days = torch.arange(87_600, dtype=torch.float64)[:, None] / 24
+    y = wave(days.numpy(), 1) + np.random.default_rng(0).normal(size=days.shape)
+    [peak] = find_periods(Data(days, torch.tensor(y), (Feature("when", "when", role="trend"),)))
+    assert peak.frequency == pytest.approx(1, abs=1e-4)

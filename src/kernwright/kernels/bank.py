@@ -23,7 +23,7 @@ class Bank(Kernel, name="bank"):
     n_banks : int
         H, at most 256.
     length_scales : sequence of float, optional
-        Each ℓ_h. Left out, they run evenly in log from 1/8 to 4 times the rows' distance from their mean.
+        Each ℓ_h. Left out, they lie evenly in log between 1/8 and 4 times the rows' distance from the mean.
     weights : float or sequence of float, optional
         They are divided by their sum, so one number makes them equal. Left out, they are learned.
     nu : 0.5, 1.5, 2.5 or math.inf
@@ -58,7 +58,7 @@ class Bank(Kernel, name="bank"):
         super().prepare(data)
         reach = float(self.embed(data.sample(1000).x).var(0, correction=0).sum().sqrt()) or 1.0
         count = self.n_banks if self.length_scales is None else np.size(self.length_scales)
-        ladder = torch.logspace(-3, 2, count, base=2, dtype=torch.float64) if count > 1 else torch.ones(1)
+        ladder = 2 ** (5 * (torch.arange(max(1, count), dtype=torch.float64) + 0.5) / max(1, count) - 3)
         self.log_length_scales_ = self.positive("length_scales", reach * ladder).detach()
         self.log_weights_ = self.positive("weights", torch.ones(len(ladder)))
 

@@ -93,6 +93,10 @@ def series_of(data: Data) -> list[Series]:
         most = _CYCLES_IN_ALL if dated else max(128, _CYCLES_IN_ALL // 2 // len(chosen))
         others = explained - z[:, source == j] @ slopes[source == j]
         if series := _along(j, rows.x[:, j].numpy(), y, others, most, dated):
+            if dated and len(rows) < len(data):  # A random sample resolves what the whole column does.
+                series = replace(
+                    series, highest=max(series.highest, min(most, len(data.x[:, j].unique()) // 2))
+                )
             found.append(series)
         if len(found) == _COLUMNS:
             break
@@ -251,6 +255,8 @@ def _stairs(series: Series, frequency: float, coef: np.ndarray, error: float) ->
     for steepest in (0, 0.5):  # The steps lie where the wave rises fastest, or where it falls fastest.
         tread = (series.t * frequency + math.atan2(cosine, sine) / (2 * np.pi) + steepest + 1).astype(np.intp)
         counts = np.bincount(tread).clip(min=1)
-        if np.mean([(y - (np.bincount(tread, y) / counts)[tread]) ** 2 for y in series.y.T]) < error:
+        missed = np.mean([(y - (np.bincount(tread, y) / counts)[tread]) ** 2 for y in series.y.T])
+        # Each level spends a degree of freedom, and would fit a lone row exactly.
+        if missed < error * (1 - len(np.unique(tread)) / len(tread)):
             return True
     return False

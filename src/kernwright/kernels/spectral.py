@@ -191,13 +191,14 @@ class Spectral(Kernel, name="spectral"):
             offsets = (centre - f * max(1, round(centre / f)) for own, f in named if own == axis)
             if all(abs(offset) * ranges[axis] > 0.5 for offset in offsets):
                 named.append((axis, centre))
-        words = [
-            " ".join(
-                filter(None, [f"period {1 / f:.4g}", self.labels_[axis][1], "in", self.labels_[axis][0]])
-            )
-            for axis, f in named[:_MOST_NAMED]
-        ]
+        words = [_in_words(1 / frequency, *self.labels_[axis]) for axis, frequency in named[:_MOST_NAMED]]
         return "; ".join(words) or "no clear period"
+
+
+def _in_words(period: float, column: str, unit: str) -> str:
+    length = f"{period:,.0f}" if 1000 <= abs(period) < 1e15 else f"{period:.4g}"
+    unit = unit.removesuffix("s") if length == "1" else unit
+    return " ".join(filter(None, ["period", length, unit, "in", column]))
 
 
 def _trend_products(s: Tensor, t: Tensor, line: Tensor, bend: Tensor) -> Tensor:

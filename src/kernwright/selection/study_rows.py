@@ -32,6 +32,8 @@ def labelled_rows(
             raise InputError(f"X has {len(x):,} rows, but {name} has the shape {np.shape(values)}.")
     if task not in ("auto", "regression", "classification"):
         raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
+    if any(kind.kind in "mM" for kind in frame.dtypes):
+        raise InputError("The target holds dates or durations. Convert it to plain numbers.")
     classes = (infer_task(frame) if task == "auto" else task) == "classification"
     targets, labels = _one_hot(frame) if classes else (_amounts(frame), None)
     weight = None if sample_weight is None else _weights(sample_weight)
