@@ -34,7 +34,8 @@ class Result:
     def refusal(self):
         """The one line that a user's mistake gets."""
         assert (self.status, self.out) == (2, ""), self.err
-        assert len(lines := self.err.splitlines()) == 1, self.err
+        lines = self.err.splitlines()
+        assert len(lines) == 1, self.err
         return lines[0]
 
 

@@ -85,3 +85,10 @@ def test_a_model_without_its_rows(job, rng):
     summary, model, run = job(table, "--target", "y", "--no-keep-rows", "--kernel", "rbf", "--cv", 2)
     assert model.model_.training is None and summary["ledger"]["fused"]["query"] > 0.7
     np.testing.assert_array_equal(run("predict").frame()["prediction"], model.predict(table))
+
+
+def test_a_saved_model_is_compressed(command, homes, tmp_path):
+    result = command("compress", homes / "price.kw", "--n-centers", 8, "--out", tmp_path / "small.kw")
+    small = kw.load(tmp_path / "small.kw")
+    assert small.model_.training is None and f"{small.ledger_.loc['fused', 'query']:.3f}" in result.out
+    assert command("evaluate", tmp_path / "small.kw", homes / "new.csv", "--json").json()["score"] > 0.9

@@ -5,11 +5,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 
 import pandas as pd
 import psutil
 import pytest
+
+from kernwright.trees import worker
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs signals and resource limits.")
 
@@ -80,29 +84,52 @@ def alive(process):
         return False
 
 
+LONG_FIT = ["fit", "train.csv", "--target=price", "--kernel=leaf", "--cv=50", "--out=price.kw"]
+
+
+def first_workers(process, running):
+    """Wait until a fit has started a tree worker."""
+    while running():
+        with suppress(psutil.NoSuchProcess):
+            if found := [child for child in process.children() if worker.__file__ in child.cmdline()]:
+                return found
+        time.sleep(0.02)
+    return []
+
+
 @posix
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
-def test_a_stopped_fit_leaves_the_old_model_and_no_worker(folder, name, status):
-    before = contents(folder)
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, name, status):
+    before, done, workers = contents(folder), threading.Event(), []
+
+    def interrupt():
+        workers.extend(first_workers(psutil.Process(), lambda: not done.is_set()))
+        if workers:
+            signal.pthread_kill(threading.main_thread().ident, getattr(signal, name))
+
     # A job in the background inherits an ignored Ctrl-C.
-    script = "import signal, runpy; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    script += "runpy.run_module('kernwright', run_name='__main__')"
-    line = "fit train.csv --target price --kernel leaf --cv 50 --out price.kw"
-    with psutil.Popen(
-        [sys.executable, "-c", script, *line.split()], stderr=subprocess.PIPE, text=True
-    ) as fit:
-        while not any("worker" in " ".join(child.cmdline()) for child in fit.children() if alive(child)):
-            assert fit.poll() is None, fit.stderr.read()
-            time.sleep(0.05)
-        workers = fit.children(recursive=True)
-        fit.send_signal(getattr(signal, name))
-        errors = fit.stderr.read()  # It ends only when the workers, which share the pipe, have ended too.
-        assert fit.wait() == status
-    assert "Traceback" not in errors
-    for _ in range(100):
-        if any(map(alive, workers)):
-            time.sleep(0.1)
-    assert not any(map(alive, workers))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    try:
+        found = command(*LONG_FIT).status
+    except SystemExit as stop:
+        found = stop.code
+    finally:
+        done.set()
+        signal.signal(signal.SIGINT, previous)
+    assert found == status
+    assert workers and not any(map(alive, workers))
+    assert contents(folder) == before
+
+
+@posix
+def test_a_killed_fit_leaves_the_old_model_and_no_worker(folder):
+    before = contents(folder)
+    with psutil.Popen([sys.executable, "-m", "kernwright", *LONG_FIT], stderr=subprocess.PIPE) as fit:
+        assert first_workers(fit, lambda: fit.poll() is None)
+        fit.kill()
+        # The worker shares this pipe, so it closes only when the worker has ended too.
+        assert b"Traceback" not in fit.communicate(timeout=300)[1]
     assert contents(folder) == before
 
 

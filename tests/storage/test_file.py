@@ -15,6 +15,8 @@ from safetensors.numpy import load_file, save_file
 import kernwright as kw
 from kernwright.storage.file import FORMAT_VERSION, checksum
 
+pytestmark = pytest.mark.filterwarnings("ignore:The table has dates")
+
 
 @pytest.fixture(scope="module")
 def table():
@@ -208,7 +210,7 @@ def test_a_kernel_without_a_name_is_not_saved_as_its_parent(table, tmp_path):
     class Mine(kw.kernels.RBF):
         pass
 
-    model = kw.KernelRegressor(kernel=Mine(), cv=2).fit(*table)
+    model = kw.KernelRegressor(kernel=Mine(), cv=2, ignore="day").fit(*table)
     with pytest.raises(kw.InputError, match="Mine cannot be saved without a name"):
         model.save(tmp_path / "mine.kw")
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,19 @@ from typing import Annotated, Any
 import typer
 
 from kernwright import __version__
-from kernwright.cli import audit, compare, demo, evaluate, explain, export, fit, playground, predict, report
+from kernwright.cli import (
+    audit,
+    compare,
+    compress,
+    demo,
+    evaluate,
+    explain,
+    export,
+    fit,
+    playground,
+    predict,
+    report,
+)
 from kernwright.cli.terminal import complain, reporting
 from kernwright.errors import InputError
 
@@ -26,6 +38,7 @@ app.command()(evaluate.evaluate)
 app.command()(explain.explain)
 app.command()(audit.audit)
 app.command()(compare.compare)
+app.command()(compress.compress)
 app.command()(report.report)
 app.command()(export.export)
 app.command()(playground.playground)

@@ -54,7 +54,10 @@ class InputTable:
 
     def as_written(self, names: list[str]) -> pd.DataFrame:
         """Columns to copy into an output. A gap does not turn an id such as 17 into 17.0."""
-        return self.page.frame[names].convert_dtypes(convert_string=False, convert_floating=False)
+        kept = self.page.frame[names]
+        floats = kept.select_dtypes(np.float64)
+        whole = (((floats % 1 == 0) & (floats.abs() < 2**53)) | floats.isna()).all()
+        return kept.astype(dict.fromkeys(floats.columns[whole], "Int64"))
 
     def events(self, name: str) -> pd.Series:
         """A column as 1 for an event, 0 for none and NaN for a gap. Any other cell is refused."""

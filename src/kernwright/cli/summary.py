@@ -45,7 +45,7 @@ def summarize(model: Any, rows: int) -> dict[str, Any]:
 
 def print_summary(summary: dict[str, Any]) -> None:
     """Print the ledger, what was done with the columns, which matter most, and the error to expect."""
-    _print_ledger(summary["ledger"], summary["measures"])
+    print_ledger(summary["ledger"], summary["measures"])
     for note in summary["notes"]:
         say(note, "dim")
     _print_columns(summary["columns"])
@@ -66,7 +66,8 @@ def print_scores(title: str, scores: dict[str, Any], measures: dict[str, str]) -
     print_table(title, ["measure", "value"], rows, numeric=["value"])
 
 
-def _print_ledger(ledger: dict[str, dict[str, Any]], measures: dict[str, str]) -> None:
+def print_ledger(ledger: dict[str, dict[str, Any]], measures: dict[str, str]) -> None:
+    """Print a ledger as a table, and what its scores mean."""
     header = ["kernel", "support", "query", "+/-", "gap", "weight", measures["error"], "solver"]
     rows = [
         [
