@@ -76,37 +76,48 @@ class CellExpansion(Expansion):
     def __call__(self, x: Tensor) -> Tensor:
         out = self.intercept.repeat(len(x), 1)
         for run, rows, share in self.visits(x):
-            cell = self.kernel.bind(
-                self.kernel.embed_all(self.centers[self.members[run]]), self.dual_coef[run]
-            )
-            for part in spans(len(rows), _ROWS_AT_ONCE):
-                out.index_add_(0, rows[part], share[part, None] * cell(self.kernel.embed_all(x[rows[part]])))
+            values = evaluate_cell(self.kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
+            out.index_add_(0, rows, share[:, None] * values)
         return out
 
     def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """For each cell in use: its run of `members`, the rows routed to it, and their shares."""
-        routes = [self._route(x[rows]) for rows in spans(len(x), max(64, 8 * TILE // len(self.centroids)))]
-        if not routes:
+        if not len(x):
             return
-        cells, shares = (torch.cat(parts) for parts in zip(*routes, strict=True))
-        order = cells.ravel().argsort(stable=True)
-        used, counts = cells.ravel()[order].unique_consecutive(return_counts=True)
-        for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):
-            yield (
-                slice(*self.bounds[cell : cell + 2].tolist()),
-                picks // cells.shape[1],
-                shares.ravel()[picks],
-            )
+        cells, shares = route(self.kernel, self.centroids, x)
+        for run, picks in runs_of(cells.ravel(), self.bounds):
+            yield run, picks // cells.shape[1], shares.ravel()[picks]
 
-    def _route(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's cells, and its shares in them."""
-        distances = squared_distances(self.kernel.embed_all(x), self.centroids).clamp_(min=1e-30)
-        near, cells = distances.topk(min(_BLENDED + 1, len(self.centroids)), largest=False)
-        pull = (near[:, :1] / near) ** _SHARPNESS
-        if cells.shape[1] > _BLENDED:
-            # A share reaches 0 just as the next centroid takes its place, so the blend has no jumps.
-            pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
-        return cells, pull / pull.sum(1, keepdim=True)
+
+def route(kernel: Kernel, centroids: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's cells, and its shares in them, (n, 3) each, or fewer if the cells are."""
+    step = max(64, 8 * TILE // len(centroids))
+    routes = [_route(kernel.embed_all(x[rows]), centroids) for rows in spans(len(x), step)]
+    return torch.cat([cells for cells, _ in routes]), torch.cat([shares for _, shares in routes])
+
+
+def _route(z: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
+    distances = squared_distances(z, centroids).clamp_(min=1e-30)
+    near, cells = distances.topk(min(_BLENDED + 1, len(centroids)), largest=False)
+    pull = (near[:, :1] / near) ** _SHARPNESS
+    if cells.shape[1] > _BLENDED:
+        # A share reaches 0 just as the next centroid takes its place, so the blend has no jumps.
+        pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
+    return cells, pull / pull.sum(1, keepdim=True)
+
+
+def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """For each cell that `cells` names: its run within `bounds`, and where it is named."""
+    order = cells.argsort(stable=True)
+    used, counts = cells[order].unique_consecutive(return_counts=True)
+    for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):
+        yield slice(*bounds[cell : cell + 2].tolist()), picks
+
+
+def evaluate_cell(kernel: Kernel, centers: Tensor, coef: Tensor, x: Tensor, rows: Tensor) -> Tensor:
+    """K(x[rows], centers) @ coef, for encoded rows and centers."""
+    cell = kernel.bind(kernel.embed_all(centers), coef)
+    return torch.cat([cell(kernel.embed_all(x[part])) for part in rows.split(_ROWS_AT_ONCE)])
 
 
 @record("tree_expansion")

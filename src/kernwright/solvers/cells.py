@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import CellExpansion
+from kernwright.expansion import CellExpansion, Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
 from kernwright.runtime.threads import run_tasks
@@ -15,7 +15,7 @@ from kernwright.solvers.cholesky import nested_targets
 from kernwright.solvers.factor import Exact, Factor, relative_size, solve_exactly
 from kernwright.solvers.kmeans import kmeans, nearest
 
-_CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
+CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.
 _TOL = 1e-2  # Far below the error of solving locally at all.
 
@@ -41,7 +41,7 @@ class Cells(Solver, name="cells"):
 
     def check(self, kernel: Kernel) -> None:
         self.require_count("size", 2)
-        self.require_positive("overlap", _CANDIDATES)
+        self.require_positive("overlap", CANDIDATES)
         if not kernel.spatial:
             raise InputError(
                 f"The cells solver needs distances between rows, which the {kernel.name} kernel lacks. "
@@ -50,7 +50,7 @@ class Cells(Solver, name="cells"):
 
     def memory(self, shape: Shape) -> int:
         largest = min(shape.rows, _STRETCH * self.size)
-        per_row = 6 * shape.width + 48 * _CANDIDATES + int(48 * self.overlap * shape.targets)
+        per_row = 6 * shape.width + 48 * CANDIDATES + int(48 * self.overlap * shape.targets)
         return shape.rows * per_row + torch.get_num_threads() * largest * (5 * largest + 16 * shape.width)
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
@@ -65,54 +65,76 @@ class Cells(Solver, name="cells"):
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         centroids, cells = self.layout(kernel.embed_all(data.x, torch.float32), data.generator())
         intercepts, rhs, within = nested_targets(data, sizes)
-        ridge = alpha / data.weights()
-
-        def solve_one(rows: Tensor) -> Exact:
-            return solve_cell(kernel, data.x[rows], ridge[rows], rhs[rows], within[rows])
-
-        found = run_tasks([partial(solve_one, rows) for rows in cells])
-        members, coef = torch.cat(cells), torch.cat([cell.coef for cell in found])
-        bounds = torch.tensor([0, *map(len, cells)]).cumsum(0)
-        worst = max(found, key=lambda cell: cell.added_ridge)
+        members, bounds, found = solve_cells(kernel, data.x, alpha / data.weights(), rhs, within, cells)
         left_out = len(data) - int(members.bincount().count_nonzero())
-        status = f"{len(cells):,} cells" + (
-            f"; {left_out:,} rows of crowded cells unused" if left_out else ""
+        expansions = (
+            CellExpansion(intercept, kernel, data.x, centroids, members, bounds, part.contiguous())
+            for intercept, part in zip(intercepts, found.coef.chunk(len(sizes), 1), strict=True)
         )
-        return [
-            Solution(
-                CellExpansion(intercept, kernel, data.x, centroids, members, bounds, part.contiguous()),
-                status=status,
-                residual=max(cell.residual for cell in found),
-                iterations=max(cell.refinements for cell in found),
-                added_ridge=worst.added_ridge,
-                warning=worst.warning(),
-            )
-            for intercept, part in zip(intercepts, coef.chunk(len(sizes), 1), strict=True)
-        ]
+        return [cell_solution(expansion, found, len(cells), left_out) for expansion in expansions]
 
     def layout(self, z: Tensor, generator: torch.Generator) -> tuple[Tensor, list[Tensor]]:
         """The centroids, and each cell's rows in rising order, so that its support rows come first."""
-        wanted = 1 if len(z) <= self.size else min(len(z), max(1, round(len(z) * self.overlap / self.size)))
         origin = z.mean(0)
-        centroids = kmeans(z.sub_(origin), wanted, generator)
-        distances, near = nearest(z, centroids, min(_CANDIDATES, len(centroids)))
-        # A cell takes its own rows, and then those for which it is most nearly the nearest.
-        remoteness = distances - 0.9 * distances[:, :1]
-        remoteness[:, 0] = -torch.rand(len(z), generator=generator)
+        centroids = kmeans(z.sub_(origin), self.count(len(z)), generator)
+        distances, near = nearest(z, centroids, min(CANDIDATES, len(centroids)))
         own = near[:, 0].bincount(minlength=len(centroids))
+        taken = self.admit(near.ravel(), remoteness_of(distances, generator).ravel(), own)
+        used = [k for k, offers in enumerate(taken) if len(offers)]
+        return (centroids + origin)[used].double(), [(taken[k] // near.shape[1]).sort().values for k in used]
+
+    def count(self, n: int) -> int:
+        """How many cells `n` rows make."""
+        return 1 if n <= self.size else min(n, max(1, round(n * self.overlap / self.size)))
+
+    def admit(self, cells: Tensor, remoteness: Tensor, own: Tensor) -> list[Tensor]:
+        """The offers that each cell takes, as positions in `cells`, which says to whom each is made.
+
+        `own` counts for each cell the rows that are nearest to it.
+        """
         quotas = (1.25 * own).long().clamp(self.size, _STRETCH * self.size).tolist()
-        offers = (
-            near.ravel().int().argsort(stable=True).split(near.ravel().bincount(minlength=len(own)).tolist())
-        )
-        cells = [
-            (
-                offer[remoteness.ravel()[offer].topk(min(quota, len(offer)), largest=False).indices]
-                // near.shape[1]
-            )
+        offers = cells.int().argsort(stable=True).split(cells.bincount(minlength=len(own)).tolist())
+        return [
+            offer[remoteness[offer].topk(min(quota, len(offer)), largest=False).indices]
             for offer, quota in zip(offers, quotas, strict=True)
         ]
-        used = [k for k, rows in enumerate(cells) if len(rows)]
-        return (centroids + origin)[used].double(), [cells[k].sort().values for k in used]
+
+
+def remoteness_of(distances: Tensor, generator: torch.Generator) -> Tensor:
+    """What ranks each row's offers to its nearest centroids, from their rising squared `distances`."""
+    # A cell takes its own rows, and then those for which it is most nearly the nearest.
+    remoteness = distances - 0.9 * distances[:, :1]
+    remoteness[:, 0] = -torch.rand(len(distances), generator=generator)
+    return remoteness
+
+
+def solve_cells(
+    kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor, cells: list[Tensor]
+) -> tuple[Tensor, Tensor, Exact]:
+    """Solve on each cell's rows: the members and bounds of a `CellExpansion`, and the joined answers."""
+
+    def solve_one(rows: Tensor) -> Exact:
+        return solve_cell(kernel, x[rows], ridge[rows], rhs[rows], within[rows])
+
+    found = run_tasks([partial(solve_one, rows) for rows in cells])
+    return torch.cat(cells), torch.tensor([0, *map(len, cells)]).cumsum(0), joined(found)
+
+
+def joined(found: list[Exact]) -> Exact:
+    """The cells' coefficients in turn, with the worst of their figures."""
+    return Exact(
+        torch.cat([cell.coef for cell in found]),
+        max(cell.residual for cell in found),
+        max(cell.refinements for cell in found),
+        max(cell.added_ridge for cell in found),
+    )
+
+
+def cell_solution(expansion: Expansion, found: Exact, n_cells: int, left_out: int) -> Solution:
+    """The solver's answer. `left_out` counts the rows that no cell took."""
+    unused = f"; {left_out:,} rows of crowded cells unused" if left_out else ""
+    figures = (found.residual, found.refinements, found.added_ridge)
+    return Solution(expansion, f"{n_cells:,} cells{unused}", *figures, warning=found.warning())
 
 
 def solve_cell(kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor) -> Exact:
