@@ -8,7 +8,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("kernels", "nn", "selection", "solvers")
+_SUBMODULES = ("cluster", "kernels", "nn", "selection", "solvers")
 _HOMES = {
     "InputError": "errors",
     "KernelClassifier": "estimators",

@@ -21,6 +21,7 @@ from torch import Tensor
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators import advice
 from kernwright.estimators.compression import CompressionMixin
+from kernwright.estimators.datasets import DatasetMixin
 from kernwright.estimators.evidence import EvidenceMixin
 from kernwright.estimators.exporting import ExportMixin
 from kernwright.estimators.inputs import (
@@ -51,7 +52,7 @@ _ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin, BaseEstimator):
+class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin, DatasetMixin, BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters

@@ -1,0 +1,222 @@
+"""The cells solver on a cluster: rows are shuffled to regions of cells, and each region is a task.
+
+One machine compares every row with every centroid. Here a row is compared with those of its nearest regions
+only, so the layout's cost stays in step with the rows. Which rows a cell then takes is `Cells.admit`.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import ray
+import torch
+from torch import Tensor
+
+from kernwright.cluster.evaluation import RemoteCells
+from kernwright.cluster.rows import Part, Rows, stream
+from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
+from kernwright.expansion import CellExpansion
+from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.data import Data
+from kernwright.shards import Folder, Shard, ShardedCells
+from kernwright.solvers.base import Solution
+from kernwright.solvers.cells import CANDIDATES, Cells, cell_solution, joined, remoteness_of, solve_cells
+from kernwright.solvers.factor import Exact
+from kernwright.solvers.kmeans import kmeans, nearest
+
+log = logging.getLogger("kernwright")
+
+_REGION_CELLS = 64
+_MOST_REGIONS = 512  # The shuffle has a piece for each pair of a part and a region.
+_PROBES = 8  # Regions in which a row looks for its nearest centroids.
+_ROWS_EACH = 64  # Sampled rows that place a centroid.
+
+
+@dataclass(frozen=True)
+class _Atlas:
+    """The regions and their cells, in the kernel's embedding less `origin`, which suits float32."""
+
+    kernel: Kernel
+    origin: Tensor  # (e,)
+    regions: Tensor  # (r, e)
+    centroids: tuple[Tensor, ...] = ()  # Of each region's cells.
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.kernel.embed_all(x, torch.float32).sub_(self.origin)
+
+    def starts(self) -> Tensor:
+        return torch.tensor([0, *map(len, self.centroids)]).cumsum(0)
+
+    def nearest(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's candidate cells and its squared distances to them, which are infinite for none."""
+        starts = self.starts().tolist()
+        if len(self.regions) <= _PROBES:
+            return nearest(z, torch.cat(self.centroids), min(CANDIDATES, starts[-1]))
+        probed = nearest(z, self.regions, _PROBES)[1].ravel()
+        distances = z.new_full((len(probed), CANDIDATES), torch.inf)
+        cells = torch.zeros(len(probed), CANDIDATES, dtype=torch.int64)
+        for region, picks in enumerate(_grouped(probed, len(self.regions))):
+            count = min(CANDIDATES, len(self.centroids[region]))
+            away, near = nearest(z[picks // _PROBES], self.centroids[region], count)
+            distances[picks, :count], cells[picks, :count] = away, near + starts[region]
+        distances, best = distances.view(len(z), -1).topk(CANDIDATES, largest=False)
+        return distances, cells.view(len(z), -1).gather(1, best)
+
+
+@dataclass(frozen=True)
+class _Offers:
+    """One part's rows, on offer to one region's cells. NumPy, since Ray passes it on without a copy."""
+
+    x: np.ndarray  # (m, d)
+    y: np.ndarray  # (m, t)
+    weight: np.ndarray  # (m,)
+    positions: np.ndarray  # (m,)
+    query: np.ndarray  # (m,)
+    counts: np.ndarray  # (m,) each row's offers, which follow row after row
+    cells: np.ndarray  # (o,)
+    remoteness: np.ndarray  # (o,)
+    own: np.ndarray  # (o,) whether the cell is the row's nearest
+
+
+@dataclass(frozen=True, eq=False)
+class SolvedCells(RemoteCells):
+    """Cells as the tasks left them, before they are brought into a model."""
+
+    positions: list[Ref]  # In the table, of each shard's centers.
+    n_rows: int  # Of this run and any longer one.
+
+    def gathered(self, solution: Solution, x: Tensor, place: Tensor) -> Solution:
+        """The solution in memory, on the rows `x`. `place` gives each position's row among them."""
+        members, sizes, coef = [], [], []
+        for ref, positions in zip(self.shards, self.positions, strict=True):
+            shard = self._own(fetch(ref))
+            members.append(place[fetch(positions)][shard.members])
+            sizes.append(shard.bounds.diff())
+            coef.append(shard.dual_coef)
+        bounds = torch.cat([torch.tensor([0]), *sizes]).cumsum(0)
+        parts = (self.centroids, torch.cat(members), bounds, torch.cat(coef))
+        return self._holding(solution, CellExpansion(self.intercept, self.kernel, x, *parts))
+
+    def on_disk(self, solution: Solution) -> Solution:
+        """The solution in a temporary folder. Only one shard at a time passes through memory."""
+        folder = Folder()
+        digests = tuple(folder.write(self._own(fetch(ref))) for ref in self.shards)
+        cells = ShardedCells(self.intercept, self.kernel, self.centroids, self.starts, digests, folder)
+        return self._holding(solution, cells)
+
+    def _own(self, shard: Shard) -> Shard:
+        return replace(shard, dual_coef=shard.dual_coef[:, self.columns].contiguous())
+
+    def _holding(self, solution: Solution, expansion: CellExpansion | ShardedCells) -> Solution:
+        used = torch.zeros(0, dtype=torch.bool)
+        for positions in map(fetch, self.positions):
+            if (short := int(positions.max()) + 1 - len(used)) > 0:
+                used = torch.cat([used, used.new_zeros(short)])
+            used[positions] = True
+        figures = Exact(torch.empty(0), solution.residual, solution.iterations, solution.added_ridge)
+        return cell_solution(expansion, figures, len(self.centroids), self.n_rows - int(used.count_nonzero()))
+
+
+def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
+    """A solution for each run of the `rows`, left on the cluster."""
+    atlas = _survey(solver, kernel, sample, rows)
+    shared, count = ray.put(atlas), len(atlas.regions)
+    log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(atlas.starts()[-1]):,}")
+    offers = [scatter(count, offer_rows, part, shared, k) for k, part in enumerate(rows.parts)]
+    solved = [
+        scatter(3, solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
+        for region, pieces in enumerate(zip(*offers, strict=True))
+    ]
+    accounts = gather([account for _, _, account in solved])
+    filled = [region for region, account in enumerate(accounts) if account]
+    centroids, found = zip(*(accounts[region] for region in filled), strict=True)
+    starts, outputs = torch.tensor([0, *map(len, centroids)]).cumsum(0), rows.intercepts.shape[1]
+    expansions = (
+        SolvedCells(
+            intercept.clone(),
+            kernel,
+            (torch.cat(centroids) + atlas.origin).double(),
+            starts,
+            [solved[region][0] for region in filled],
+            slice(run * outputs, (run + 1) * outputs),
+            [solved[region][1] for region in filled],
+            rows.count,
+        )
+        for run, intercept in enumerate(rows.intercepts)
+    )
+    return [cell_solution(cells, joined(list(found)), len(cells.centroids), 0) for cells in expansions]
+
+
+def _survey(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Atlas:
+    """Place the regions by k-means on the driver's sample, and each one's centroids on a larger sample."""
+    wanted = solver.count(rows.count)
+    count = min(-(-wanted // _REGION_CELLS), _MOST_REGIONS)
+    z = kernel.embed_all(sample.sample(count * 256).x, torch.float32)
+    origin = z.mean(0)
+    atlas = _Atlas(kernel, origin, kmeans(z.sub_(origin), count, sample.generator(), rows_each=256))
+    shared, share = ray.put(atlas), min(1.0, wanted * _ROWS_EACH / rows.count)
+    drawn = [submit(sample_rows, part, shared, share, k) for k, part in enumerate(rows.parts)]
+    density = wanted / (share * rows.count)
+    placed = gather([submit(place_cells, k, density, sample.seed, *drawn) for k in range(len(atlas.regions))])
+    filled = [k for k, centroids in enumerate(placed) if len(centroids)]
+    return replace(atlas, regions=atlas.regions[filled], centroids=tuple(placed[k] for k in filled))
+
+
+def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
+    """Where each of `count` codes occurs, in rising order."""
+    return codes.int().argsort(stable=True).split(codes.bincount(minlength=count).tolist())
+
+
+def sample_rows(part: Part, atlas: _Atlas, share: float, k: int) -> list[np.ndarray]:
+    """A random `share` of the part, embedded, for each region."""
+    order = torch.randperm(len(part.data), generator=stream(part.data.seed, 0, k))
+    z = atlas.embed(part.data.x[order[: max(1, round(share * len(order)))]])
+    return [z[own].numpy() for own in _grouped(nearest(z, atlas.regions, 1)[1][:, 0], len(atlas.regions))]
+
+
+def place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]) -> Tensor:
+    """A region's centroids: `density` for each of its sampled rows."""
+    z = torch.from_numpy(np.concatenate([each[region] for each in drawn]))
+    return kmeans(z, max(1, round(density * len(z))), stream(seed, 1, region)) if len(z) else z
+
+
+def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
+    """The part's offers to each region."""
+    data, starts = part.data, atlas.starts()
+    found = [atlas.nearest(atlas.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
+    distances, near = (torch.cat(side) for side in zip(*found, strict=True))
+    remoteness, cells = remoteness_of(distances, stream(data.seed, 2, k)).ravel(), near.ravel()
+    regions = (torch.searchsorted(starts, cells, right=True) - 1).masked_fill_(
+        remoteness.isinf(), len(starts)
+    )
+    offers = []
+    for start, picks in zip(starts[:-1], _grouped(regions, len(starts)), strict=False):
+        rows, counts = (picks // near.shape[1]).unique_consecutive(return_counts=True)
+        each_row = (values[rows] for values in (data.x, data.y, data.weights(), part.positions, part.query))
+        each_offer = ((cells[picks] - start).int(), remoteness[picks], picks % near.shape[1] == 0)
+        offers.append(_Offers(*(values.numpy() for values in (*each_row, counts.byte(), *each_offer))))
+    return offers
+
+
+def solve_region(
+    solver: Cells, atlas: _Atlas, region: int, alpha: float, intercepts: Tensor, *pieces: _Offers
+) -> tuple[Shard | None, Tensor | None, tuple[Tensor, Exact] | None]:
+    """The region's shard, with a block of columns for each run; its rows' positions; and its account."""
+    fields = zip(*(vars(piece).values() for piece in pieces), strict=True)
+    x, y, weight, positions, query, counts, to, remoteness, own = (
+        torch.from_numpy(np.concatenate(field)) for field in fields
+    )
+    centroids, row_of = atlas.centroids[region], torch.repeat_interleave(counts.long())
+    taken = solver.admit(to, remoteness, to[own].bincount(minlength=len(centroids)))
+    if not (used := [k for k, offers in enumerate(taken) if len(offers)]):
+        return None, None, None
+    kept = row_of[torch.cat(taken)].unique()
+    kept = kept[query[kept].int().argsort(stable=True)]  # A nested solve needs the support rows first.
+    place = torch.empty(len(x), dtype=torch.int64).index_copy_(0, kept, torch.arange(len(kept)))
+    cells = [place[row_of[taken[k]]].sort().values for k in used]
+    x, y, runs = x[kept], y[kept], torch.arange(len(intercepts)).repeat_interleave(y.shape[1])
+    within = ~query[kept, None] | (runs > 0)
+    rhs = (y.repeat(1, len(intercepts)) - intercepts.ravel()) * within
+    members, bounds, found = solve_cells(atlas.kernel, x, alpha / weight[kept], rhs, within, cells)
+    account = (centroids[used], replace(found, coef=torch.empty(0)))
+    return Shard(x, members, bounds, found.coef), positions[kept], account

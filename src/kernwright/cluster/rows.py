@@ -1,0 +1,155 @@
+"""A table's labelled rows on the cluster: counted, sampled for the driver, and encoded where they lie."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.cluster.table import Table
+from kernwright.cluster.tasks import Ref, gather
+from kernwright.errors import InputError
+from kernwright.kernels.data import Data
+from kernwright.selection.level_means import LevelMeans, with_level_means
+from kernwright.tables import MAX_CLASSES
+
+_FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
+_QUERY_ROWS = 20_000
+_SAMPLE_ROWS = 100_000
+_SAMPLE_VALUES = 12_000_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which columns are what."""
+
+    inputs: list[str]
+    targets: list[str]
+    weight: str | None = None
+
+    @property
+    def answers(self) -> list[str]:
+        return [*self.targets, *filter(None, [self.weight])]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.inputs, *self.answers]
+
+    def usable(self, frame: pd.DataFrame) -> np.ndarray:
+        """Marks the rows that have a target, and a weight other than 0."""
+        # Arrow tells NaN from a gap, but pandas takes both as gaps.
+        known = frame[self.targets].notna().all(axis=1)
+        if self.weight is not None:
+            known &= frame[self.weight].ne(0).fillna(True)
+        return known.to_numpy(bool)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that the driver sees: some of the support rows, and then all the query rows."""
+
+    frame: pd.DataFrame  # Indexed by position in the table, which rises within each of the two runs.
+    n_support: int
+    n_usable: int  # In the whole table.
+    distinct: pd.DataFrame  # The whole table's values of the first target, or more than could be classes.
+
+
+@dataclass(frozen=True)
+class Part:
+    """Encoded rows, with their level means."""
+
+    data: Data
+    positions: Tensor  # (n,) in the table
+    query: Tensor  # (n,) bool
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows to solve on. A *run* of them is the support rows, or else those and the query rows."""
+
+    parts: list[Ref]
+    intercepts: Tensor  # (runs, t) each run's mean target
+    count: int
+    level_means: LevelMeans  # Of the sampled support rows.
+    digests: list[str]  # Of the parts.
+
+
+def draw(table: Table, roles: Roles, seed: int) -> Sample:
+    """Choose the query rows, and the support rows that kernels learn on, uniformly from the usable ones."""
+    parts = range(len(table.cuts))
+    surveys = gather([table.apply(k, 1, roles.answers, _survey, roles)[0] for k in parts])
+    edges = np.cumsum([0, *(count for count, _ in surveys)])
+    if (n := int(edges[-1])) < _FEWEST_ROWS:
+        raise InputError(
+            f"A cluster needs at least {_FEWEST_ROWS:,} rows with a target, but the table has {n:,}. "
+            "Fit it on one machine."
+        )
+    room = max(_FEWEST_ROWS, _SAMPLE_VALUES // len(table.names))
+    n_query = min(n // 5, _QUERY_ROWS, room // 2)
+    drawn = np.random.default_rng(seed).choice(n, min(n, n_query + _SAMPLE_ROWS, room), replace=False)
+    ranks = np.sort(drawn)
+    picks = np.split(ranks, np.searchsorted(ranks, edges[1:-1]))
+    refs = [table.apply(k, 1, roles.columns, _pick, roles, picks[k] - edges[k])[0] for k in parts]
+    frame, query = pd.concat(gather(refs)), np.isin(ranks, drawn[:n_query])
+    distinct = pd.concat([values for _, values in surveys]).drop_duplicates()
+    return Sample(frame.iloc[query.argsort(stable=True)], len(frame) - n_query, n, distinct)
+
+
+def _survey(frame: pd.DataFrame, roles: Roles) -> list[tuple[int, pd.DataFrame]]:
+    usable = roles.usable(frame)
+    return [(int(usable.sum()), frame.loc[usable, roles.targets[:1]].drop_duplicates()[: MAX_CLASSES + 1])]
+
+
+def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> list[pd.DataFrame]:
+    return [frame.iloc[np.flatnonzero(roles.usable(frame))[ranks]]]
+
+
+#: From a part and the positions in it of its usable rows, to those rows encoded and a digest of them.
+Encode = Callable[[pd.DataFrame, np.ndarray], tuple[Data, str]]
+
+
+def spread(table: Table, roles: Roles, sample: Sample, data: Data, encode: Encode, *, refit: bool) -> Rows:
+    """Encode every part. `data` is the sample, encoded. Without `refit`, the query rows are left out."""
+    extended, means = with_level_means(data, sample.n_support)
+    means = means.refitted(extended.take(slice(sample.n_support)))
+    positions = torch.tensor(sample.frame.index.to_numpy())
+    query, added = torch.arange(len(data)) >= sample.n_support, extended.x[:, len(data.features) :]
+    like = replace(extended.take(torch.arange(0)), weight=None)
+    refs = []
+    for k, cut in enumerate(table.cuts):
+        own = (positions >= cut.start) & (positions < cut.start + cut.rows)
+        drawn = Part(replace(like, x=added[own]), positions[own], query[own])
+        refs.append(table.apply(k, 2, roles.columns, _encode, roles, encode, means, drawn, refit))
+    accounts = gather([account for _, account in refs])
+    filled = [(part, account) for (part, _), account in zip(refs, accounts, strict=True) if account]
+    counts, sums, digests = zip(*(account for _, account in filled), strict=True)
+    total = torch.stack(sums).sum(0)[: 1 + refit]
+    intercepts = total[:, :-1] / total[:, -1:]
+    return Rows([part for part, _ in filled], intercepts, sum(counts), means, list(digests))
+
+
+def _encode(
+    frame: pd.DataFrame, roles: Roles, encode: Encode, means: LevelMeans, drawn: Part, refit: bool
+) -> tuple[Part | None, tuple[int, Tensor, str] | None]:
+    """The part, and its count, each run's weighted sums of the targets and of 1, and its digest."""
+    if not len(usable := np.flatnonzero(roles.usable(frame))):
+        return None, None
+    data, digest = encode(frame, usable)
+    positions, x = torch.from_numpy(usable + frame.index[0]), means(data.x)
+    at = torch.searchsorted(positions, drawn.positions)
+    # The sampled rows' labels made the level means, so those rows take the cross-fitted ones.
+    x[at, data.x.shape[1] :] = drawn.data.x
+    query = torch.zeros(len(x), dtype=torch.bool).index_put_((at,), drawn.query)
+    data = replace(drawn.data, x=x, y=data.y, labels=data.labels, weight=data.weights())
+    runs = torch.stack([data.weights() * ~query, data.weights()])
+    sums = torch.cat([runs @ data.y, runs.sum(1, keepdim=True)], 1)
+    if not refit:
+        data, positions, query = data.take(~query), positions[~query], query[~query]
+    return (Part(data, positions, query), (len(data), sums, digest)) if len(data) else (None, None)
+
+
+def stream(seed: int, *path: int) -> torch.Generator:
+    """The random stream of one task, the same however often it is run."""
+    return torch.Generator().manual_seed(int(np.random.SeedSequence([seed, *path]).generate_state(1)[0]))
