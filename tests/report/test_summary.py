@@ -56,7 +56,8 @@ def test_the_noisy_town_is_the_weakest_segment(regressor, summary, table):
 def test_intervals_cover_and_declining_the_widest_helps(summary):
     coverage, declining = summary.behaviour.coverage, summary.behaviour.declining
     assert [line.covered for line in coverage.lines[:4]] == pytest.approx([0.5, 0.8, 0.9, 0.95], abs=0.06)
-    assert declining.by_doubt[0] == pytest.approx(declining.overall)
+    assert declining.rows == 300
+    assert declining.by_doubt[0] == pytest.approx(summary.verdict.tiles[0].value)
     assert declining.by_doubt[-1] < 0.7 * declining.overall
 
 

@@ -96,19 +96,21 @@ def coverage_of(held: Outcomes) -> Coverage | None:
     return Coverage(positions, found[usual], lines)
 
 
-def declining_of(held: Outcomes, coverage: Coverage | None, unseen: Unseen | None) -> Declining | None:
-    """Both orders are judged on the same rows: those of the last fold that have both signals."""
-    if unseen is None:
+def declining_of(held: Outcomes, coverage: Coverage | None, unseen: list[Unseen]) -> Declining | None:
+    """Both orders are judged on the same rows: those that have both signals."""
+    if not unseen:
         return None
+    positions = np.concatenate([fold.positions for fold in unseen])
+    familiarity = np.concatenate([fold.familiarity for fold in unseen])
     doubt = np.full(len(held), np.nan)
     if held.task == "classification":
         doubt = -held.predicted.max(1)
     elif coverage is not None:
         doubt[coverage.positions] = coverage.usual[:, 1] - coverage.usual[:, 0]
         doubt /= exposure_of(held.data).numpy()[:, 0]  # The error is per unit of exposure too.
-    known = ~np.isnan(doubt[unseen.positions])
+    known = ~np.isnan(doubt[positions])
     usable = known if known.any() else ~known
-    if len(rows := unseen.positions[usable]) < _LEAST_ROWS:
+    if len(rows := positions[usable]) < _LEAST_ROWS:
         return None
 
     def errors(worry: np.ndarray) -> np.ndarray:
@@ -116,4 +118,4 @@ def declining_of(held: Outcomes, coverage: Coverage | None, unseen: Unseen | Non
         return np.array([held.error(order[: round(len(rows) * (1 - share))]) for share in _DECLINED])
 
     by_doubt = errors(doubt[rows]) if known.any() else None
-    return Declining(len(rows), _DECLINED, by_doubt, errors(-unseen.familiarity[usable]), held.error(rows))
+    return Declining(len(rows), _DECLINED, by_doubt, errors(-familiarity[usable]), held.error(rows))

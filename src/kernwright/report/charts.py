@@ -54,7 +54,8 @@ def declining(axes: Axes, found: "Declining", *, shares: bool) -> None:
 def survival(axes: Axes, groups: "list[RiskGroup]") -> None:
     """Each risk group's curve and band."""
     for group, colour in zip(groups, (BLUE, PURPLE, ORANGE), strict=False):
-        axes.fill_between(group.times, *group.band, step="post", color=colour, alpha=0.13, linewidth=0)
+        low, high = group.band
+        axes.fill_between(group.times, low, high, step="post", color=colour, alpha=0.13, linewidth=0)
         axes.step(group.times, group.surviving, where="post", color=colour)
     axes.set(xlim=(0, groups[0].times[-1] or 1), ylim=(0, 1.02))
     in_percent(axes.yaxis)

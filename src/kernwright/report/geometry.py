@@ -7,6 +7,7 @@ import pandas as pd
 
 from kernwright.evidence.effects import effect
 from kernwright.evidence.importance import column_importances
+from kernwright.evidence.outline import typical_rows
 from kernwright.losses import Cox
 from kernwright.model import Model
 from kernwright.report.behaviour import LEAST_ROWS
@@ -70,12 +71,13 @@ def _common(model: Model, column: str, curve: pd.DataFrame, rows: bool) -> pd.Da
     if not model.schema.features[j].levels:
         return curve
     curve = curve.iloc[:_LEVELS]
-    if rows or model.training is None:
+    if rows:
         return curve
-    x = model.training.data.x.numpy()
+    # Typical rows are a sample of the table's, or are made up and may outnumber them.
+    x = typical_rows(model).numpy()
     _, first, sizes = np.unique(x[:, j], return_index=True, return_counts=True)
-    levels = model.schema.decode(x[first[sizes >= LEAST_ROWS], : len(model.schema.features)])[column]
-    return curve[curve.index.isin(levels)]
+    common = first[sizes * min(1, model.provenance["rows"] / len(x)) >= LEAST_ROWS]
+    return curve[curve.index.isin(model.schema.decode(x[common])[column])]
 
 
 def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:

@@ -73,7 +73,7 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
         coverage,
         declining_of(held, coverage, unseen),
         weakest_segments(held, columns),
-        cases_of(held, unseen, coverage, columns, budget) if rows and unseen else None,
+        cases_of(held, unseen[0], coverage, columns, budget) if rows and unseen else None,
     )
     return Summary(verdict_of(model, held), geometry, found)
 

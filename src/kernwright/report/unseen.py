@@ -21,28 +21,32 @@ from kernwright.report.outcomes import Outcomes
 from kernwright.selection.fitting import HeldOut
 
 _MOST_QUERY_ROWS = 4_000
+_MOST_FOLDS = 5
+_FEWEST_SUPPORT_ROWS = 5
 _MOST_SOLVED = 3_200
 
 
 @dataclass(frozen=True)
 class Unseen:
-    """Query rows of the last fold, and how familiar they are to its support rows."""
+    """Query rows of one fold, and how familiar they are to its support rows."""
 
     positions: np.ndarray  # (u,) among the held-out rows
     familiarity: np.ndarray  # (u,)
     support: Tensor  # Positions in the training rows.
 
 
-def unseen_rows(held: Outcomes) -> Unseen | None:
-    """None if the fold has too few support rows to judge by."""
+def unseen_rows(held: Outcomes) -> list[Unseen]:
+    """From the last fold backwards, until there are enough. A fold with few support rows cannot judge."""
     assert held.model.training is not None
-    fold = held.model.training.held_out.folds[-1]
-    if len(fold.support) < 5:
-        return None
-    drawn = np.sort(np.random.default_rng(0).permutation(len(fold.query))[:_MOST_QUERY_ROWS])
-    positions = len(held) - len(fold.query) + drawn
-    ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
-    return Unseen(positions, ranks.numpy(), fold.support)
+    found, end, wanted = [], len(held), _MOST_QUERY_ROWS
+    for fold in held.model.training.held_out.folds[::-1][:_MOST_FOLDS]:
+        end -= len(fold.query)
+        positions = end + np.sort(np.random.default_rng(0).permutation(len(fold.query))[:wanted])
+        if len(positions) and len(fold.support) >= _FEWEST_SUPPORT_ROWS:
+            ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
+            found.append(Unseen(positions, ranks.numpy(), fold.support))
+            wanted -= len(positions)
+    return found
 
 
 def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:

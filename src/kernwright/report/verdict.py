@@ -12,7 +12,6 @@ from kernwright.model import Model
 from kernwright.report.formats import BLANK, cell, count, number, percent
 from kernwright.report.outcomes import Outcomes, task_of
 
-_BOOSTER = "booster"
 _TRIVIAL = {
     "classification": "Always the commonest class",
     "survival": "A coin toss",
@@ -51,13 +50,18 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     if len(held) < 100:
         doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
     assert model.training is not None
-    booster = model.training.held_out.members.get(_BOOSTER)
+    booster = model.training.held_out.members.get(_booster(model))
     trivial = _TRIVIAL.get(held.task, "Always the average")
     rivals = [("This model", held.raw), ("Plain booster", booster), (trivial, held.trivial)]
     tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
     start = f"On {count(len(held.rows.unique()))} rows that it never saw, the model "
     sentences = [start + _expectation(held), *([] if booster is None else [_against(held, booster)])]
     return Verdict(sentences, tiles, _targets(held), doubts)
+
+
+def _booster(model: Model) -> str:
+    """In a monotone model "booster" is constrained, and the plain one is there for comparison."""
+    return "free booster" if any(entry.kernel == "free booster" for entry in model.ledger) else "booster"
 
 
 def _tile(held: Outcomes, label: str, raw: Tensor | None) -> Tile:
@@ -138,8 +142,8 @@ def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
     errors, name = {entry.kernel: entry.error for entry in model.ledger}, model.loss.measure
     own = model.ledger[-1].error
     tiles = [Tile("This model", own, number(own), name)]
-    if _BOOSTER in errors:
-        tiles.append(Tile("Plain booster", errors[_BOOSTER], number(errors[_BOOSTER]), name))
+    if (booster := errors.get(_booster(model))) is not None:
+        tiles.append(Tile("Plain booster", booster, number(booster), name))
     # A score is the share of the trivial guess's loss that was removed, so that loss can be read back.
     left, task = 1 - model.ledger[-1].query, task_of(model)
     if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
