@@ -159,7 +159,7 @@ def test_a_prediction_does_not_depend_on_its_batch(model):
 
 
 def test_many_rows_are_predicted_in_bounded_memory(model):
-    """The full size is in benchmarks/long_prediction.py. Here no tensor may hold a value per row and center."""
+    """The full size is in benchmarks/long_prediction.py. No tensor may grow as rows × centers."""
 
     class Largest(torch.overrides.TorchFunctionMode):
         size = 0

@@ -99,6 +99,7 @@ def test_a_path_and_standard_input_are_read(tmp_path, monkeypatch):
         (CLEAN + "Total,,1214.25,16,\n", "Skipped line 5, which holds totals"),
         (CLEAN.replace("Zürich", ",,$,,\nZürich"), "Skipped line 2, which holds units"),
         (CLEAN.replace("Zürich", "-,yyyy-mm-dd,[CHF/m2],count,\nZürich"), "line 2, which holds units"),
+        (CLEAN.replace("Zürich", "----,---,-,,\nZürich"), "line 2, which holds units or dashes"),
         (CLEAN + "\nSource: the land registry\n", "Skipped the text below the table, from line 6"),
     ],
 )

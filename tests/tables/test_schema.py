@@ -100,6 +100,17 @@ def test_spellings_of_a_category_are_one_level():
     np.testing.assert_array_equal(schema.encode(new)[:, 0], [1, 0, -1, np.nan, np.nan])
 
 
+def test_a_name_is_found_however_its_words_are_joined():
+    schema = Schema.infer(pd.DataFrame({"FloorArea": [1, 2]}))
+    assert (
+        schema.encode(pd.DataFrame({"floor_area": [3]}))
+        == schema.encode(pd.DataFrame({"Floor Area": [3]}))
+        == 3
+    )
+    with pytest.raises(InputError, match="could be 'floor area' or 'FLOOR-AREA'"):
+        schema.encode(pd.DataFrame({"floor area": [3], "FLOOR-AREA": [4]}))
+
+
 def test_a_hundred_thousand_postcodes_are_a_category():
     codes = pd.Series(np.arange(250_000) % 100_000).map("PC{:06d}".format)
     assert Schema.infer(codes.to_frame("area")).features[0].levels == 100_000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kernwright as kw
-from kernwright.cli import options
+from kernwright.cli import cluster, options
 from kernwright.cli.outputs import check_outputs, prediction_columns, write_table
 from kernwright.cli.summary import print_summary, summarize
 from kernwright.cli.terminal import collecting_warnings, print_json, say, working
@@ -36,6 +36,7 @@ _COLUMNS, _TARGET, _SCORING, _FITTING = "Columns", "The kind of target", "Scorin
 
 
 def fit(
+    context: typer.Context,
     table: options.TableArgument,
     target: Annotated[
         list[str], typer.Option(metavar="COL", help="The column to predict; repeat for several.")
@@ -96,8 +97,12 @@ def fit(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dayfirst: options.DayFirst = None,
+    ray: cluster.Address = None,
 ) -> None:
     """Learn a model from a table, and show how well it does on rows it never saw."""
+    if ray is not None:
+        cluster.fit(context)
+        return
     from kernwright.cli.inputs import InputTable
     from kernwright.cli.settings import directions, implied_task, special_codes, threshold_of
     from kernwright.cli.training import prepare

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kernwright as kw
-from kernwright.cli import options
+from kernwright.cli import cluster, options
 from kernwright.cli.outputs import check_output, per_target, prediction_columns, write_table
 from kernwright.cli.terminal import collecting_warnings, remark, working
 from kernwright.errors import InputError
@@ -22,6 +22,7 @@ def _option(metavar: str | None, text: str, *names: str, **checks: Any) -> Any:
 
 
 def predict(
+    context: typer.Context,
     model: options.ModelArgument,
     table: options.TableArgument,
     out: Annotated[
@@ -46,8 +47,12 @@ def predict(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dayfirst: options.DayFirst = None,
+    ray: cluster.Address = None,
 ) -> None:
     """Predict each row of a table, in order, with probabilities for classes."""
+    if ray is not None:
+        cluster.predict(context)
+        return
     import pandas as pd
 
     from kernwright.cli.inputs import InputTable

@@ -15,6 +15,7 @@ from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.storage.checks import check_model
 from kernwright.storage.codec import Encoder, decode
+from kernwright.storage.shards import attached, saving_shards
 from kernwright.tables import atomic_write
 
 FORMAT_VERSION = 1
@@ -35,6 +36,11 @@ _MISFITS = (
 
 def write_model(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
     """Save `model` and its estimator's name and settings. An old file is replaced whole or not at all."""
+    with saving_shards(model, path) as detached:
+        _write(path, detached, estimator, settings)
+
+
+def _write(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
     encode = Encoder()
     document = {"estimator": estimator, "settings": encode(settings), "model": encode(model)}
     arrays = {
@@ -53,7 +59,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]
     arrays = _read_arrays(Path(path).expanduser())
     try:
         document = json.loads(arrays[_DOCUMENT].tobytes())
-        model = decode(document["model"], arrays)
+        model = attached(decode(document["model"], arrays), path)
         check_model(model)
         return model, str(document["estimator"]), dict(decode(document["settings"], arrays))
     except InputError as fault:

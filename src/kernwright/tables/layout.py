@@ -117,7 +117,7 @@ def make_page(
         warnings.warn(message, KernwrightWarning, stacklevel=2)
         rows = rows[:-1]
     if len(rows) > 1 and _is_units(frame.take(rows[:20])):
-        message = f"Skipped {place(int(rows[0]))}, which holds units."
+        message = f"Skipped {place(int(rows[0]))}, which holds units or dashes."
         warnings.warn(message, KernwrightWarning, stacklevel=2)
         rows = rows[1:]
     if len(rows) < len(frame):
@@ -158,7 +158,7 @@ def _rows_where(frame: pd.DataFrame, test: Callable[[int, pd.Series], np.ndarray
 
 
 def _is_units(head: pd.DataFrame) -> bool:
-    """Whether the first row holds nothing but words that stand above columns of values."""
+    """Whether the first row holds nothing but dashes, or words that stand above columns of values."""
     words = []
     for first, *below in head.to_numpy(object).T:
         if (word := _text(first)).strip("-–()[]") == "":
@@ -167,6 +167,8 @@ def _is_units(head: pd.DataFrame) -> bool:
         if _HAS_AMOUNT.search(word) or not values or not all(values):
             return False
         words.append(word)
+    if not words:
+        return any(map(_text, head.iloc[0]))  # Dashes: no unit, or a rule under the header.
     # One strange word in an otherwise empty row is more likely a slip.
     return len(words) > 1 or any(UNIT.fullmatch(word.strip("()[]")) for word in words)
 

@@ -23,6 +23,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[ _-]+", " ", fold(name))
 
 
+def _squeezed(name: str) -> str:
+    """What SeniorCitizen, senior_citizen and Senior Citizen share."""
+    return name_key(name).replace(" ", "")
+
+
 def name_order(name: str) -> tuple[list[str], str]:
     """Sort key for column names: folded, with runs of digits compared as numbers."""
     return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", name_key(name))], name
@@ -43,9 +48,9 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]
     spare: dict[str, list[int]] = {}
     for position, name in enumerate(present):
         if name not in found:
-            spare.setdefault(name_key(name), []).append(position)
+            spare.setdefault(_squeezed(name), []).append(position)
     for name in wanted:
-        if name not in found and (positions := spare.pop(name_key(name), None)):
+        if name not in found and (positions := spare.pop(_squeezed(name), None)):
             if len(positions) > 1:
                 rivals = " or ".join(quote(present[position]) for position in positions[:3])
                 raise InputError(f"The column {quote(name)} could be {rivals}. Give its exact name.")
