@@ -125,7 +125,7 @@ def _checked(context: typer.Context, known: Collection[str]) -> tuple[dict[str, 
             raise InputError(f"{flag} is not supported with --ray. Leave one of the two out.")
         given[name] = value
     require_ray()
-    from kernwright.cluster.table import files_of
+    from kernwright.cluster.files import files_of
 
     files, out = files_of(given["table"]), given.get("out")
     out = None if out is None or (str(out) == "-" and "model" in given) else Path(out)

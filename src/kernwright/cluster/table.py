@@ -1,24 +1,21 @@
 """A table that stays in the cluster's object store, cut into parts by its rows' positions alone."""
 
-import glob
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import ray
 import ray.data
 from ray.data.block import BlockAccessor
 
+from kernwright.cluster.files import read_parquet
 from kernwright.cluster.tasks import Ref, gather, plain_errors, scatter
 from kernwright.errors import InputError
-from kernwright.tables.names import listing, quote
+from kernwright.tables.names import quote
 
 _PARTS = 32
 _FEWEST_ROWS = 20_000  # Of a part,
@@ -60,7 +57,7 @@ class Table:
         if isinstance(source, Table):
             return source
         if not isinstance(source, ray.data.Dataset):
-            source = _parquet(source)
+            source = read_parquet(source)
         source = ray.data.Dataset.copy(source)
         source.context.execution_options.preserve_order = True
         with plain_errors():
@@ -124,56 +121,3 @@ def _names(block: Any) -> list[list[str]]:
 
 def _every(frame: pd.DataFrame, step: int) -> list[pd.DataFrame]:
     return [frame.iloc[::step].copy()]
-
-
-def files_of(source: Any) -> list[str]:
-    """The files that paths, folders and patterns name, each group in the order of its names."""
-    files = []
-    for each in source if isinstance(source, list | tuple) and source else [source]:
-        if not isinstance(each, str | os.PathLike):
-            raise InputError(
-                f"A cluster takes a Ray Dataset or Parquet files, not a {type(each).__name__}. "
-                "For a table in memory, use fit and predict."
-            )
-        if "://" in os.fspath(each):
-            raise InputError(f"{each} is not a file here. In Python, pass ray.data.read_parquet({each!r}).")
-        path = Path(each).expanduser()
-        if path.is_dir():
-            found = [file for file in path.iterdir() if file.is_file() and file.name[0] not in "._"]
-        else:
-            found = [path] if path.is_file() else [*map(Path, glob.glob(str(path), recursive=True))]  # noqa: PTH207
-        if not found:
-            raise InputError(f"No file matches {each}.")
-        files += [str(file.absolute()) for file in sorted(found)]
-    return files
-
-
-def _parquet(source: Any) -> ray.data.Dataset:
-    files = files_of(source)
-    if not ray.is_initialized():
-        raise InputError("No cluster is connected. Call this within `with kernwright.cluster.connect():`.")
-    schemas = [_schema(file) for file in files]
-    # Ray would take the first file's columns for all, and fill the others' missing ones with gaps.
-    for file, schema in zip(files, schemas, strict=True):
-        if odd := sorted(set(schema.names) ^ set(schemas[0].names)):
-            raise InputError(f"{files[0]} and {file} differ in their columns: only one has {listing(odd)}.")
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-    except pa.ArrowException as fault:
-        raise InputError(f"The files differ in their types: {fault}.") from fault
-    return ray.data.read_parquet(files, schema=schema, partitioning=None, file_extensions=None)
-
-
-def _schema(file: str) -> pa.Schema:
-    try:
-        schema = pq.read_schema(file).remove_metadata()
-    except (pa.ArrowException, OSError) as fault:
-        raise InputError(
-            f"A cluster reads Parquet files, and {file} cannot be read as one: {fault}"
-        ) from fault
-    # Files may differ in their categories, and in whether pandas wrote its index.
-    return pa.schema(
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in schema
-        if not field.name.startswith("__index_level_")
-    )

@@ -52,8 +52,11 @@ def plain_errors() -> Iterator[None]:
         yield
     except RayError as fault:
         cause: BaseException = fault
-        while isinstance(cause, RayTaskError):
-            cause = cause.cause
+        while not isinstance(cause, InputError) or isinstance(cause, RayTaskError):
+            # Ray Data wraps the error of a function once more.
+            if (inner := cause.cause if isinstance(cause, RayTaskError) else cause.__cause__) is None:
+                break
+            cause = inner
         if isinstance(cause, InputError):
             raise InputError(str(cause)) from None
         if isinstance(cause, RayError):
