@@ -1,8 +1,13 @@
 """The two source articles' published figures beside ours. docs/selection.md explains part A's differences."""
 
-import protocol
+import argparse
+import warnings
+from pathlib import Path
+
 import published_a
 import published_b
+
+import kernwright as kw
 
 PARTS = {
     "a": ('A. Sudjianto, "What Makes a Kernel Learnable"', published_a.figures),
@@ -11,7 +16,9 @@ PARTS = {
 
 
 def main() -> None:
-    parser = protocol.parser(__doc__)
+    warnings.simplefilter("ignore", kw.KernwrightWarning)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of tables, with manifest.json")
     parser.add_argument("--part", choices=PARTS, help="only this article's figures")
     arguments = parser.parse_args()
     for key, (title, figures) in PARTS.items():

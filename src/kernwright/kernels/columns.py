@@ -58,9 +58,14 @@ class Columns(Composite, name="columns"):
         super().prepare(data)
 
     def _view(self, data: Data) -> Data:
-        features = tuple(data.features[j] for j in self.features_.tolist())
+        chosen = self.features_.tolist()
+        narrowed: dict[str, Any] = {
+            "x": data.x[:, chosen],
+            "features": tuple(data.features[j] for j in chosen),
+            "monotone": tuple(data.monotone[j] for j in chosen) if data.monotone else (),
+        }
         # `replace` would read the labels, and so count as using them.
-        return type(data)(**vars(data) | {"x": data.x[:, self.features_], "features": features})
+        return type(data)(**vars(data) | narrowed)
 
     def embed(self, x: Tensor) -> Tensor:
         return super().embed(x[:, self.features_])

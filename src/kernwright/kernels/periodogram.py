@@ -126,7 +126,7 @@ def _along(
     low, high = x[order[[len(order) // 20, -1 - len(order) // 20]]]
     order = order[np.abs(x[order] - (low + high) / 2) <= high - low]
     x = x[order]
-    distinct = np.count_nonzero(np.diff(x)) + 1
+    distinct = int(np.count_nonzero(np.diff(x))) + 1
     if distinct < _FEWEST_VALUES:
         return None
     span = float(x[-1] - x[0])

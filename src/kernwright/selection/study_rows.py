@@ -109,7 +109,7 @@ def divide(data: Data, usable: Tensor, given: dict[str, Any], max_support: int) 
 
 
 def _positions(rows: Any, side: str, n: int) -> Tensor:
-    listed = rows if isinstance(rows, slice) else np.asarray(rows)
+    listed = np.arange(n)[rows] if isinstance(rows, slice) else np.asarray(rows)
     try:
         positions = np.arange(n)[listed] if np.size(listed) else np.arange(0)
     except (IndexError, TypeError) as fault:
