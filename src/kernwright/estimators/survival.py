@@ -1,7 +1,7 @@
 """Time to an event."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -115,13 +115,6 @@ class KernelSurvival(KernelEstimator):
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance on these rows."""
         return self.evaluate(X, y)["concordance"]
-
-    def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
-        """A new model without some rows or centers. Its baseline hazard comes from the rows that remain."""
-        edited = super().without(rows, mask, centers)
-        if edited.model_.training is not None:
-            edited.model_ = self._completed(edited.model_)
-        return edited
 
     def expected_error(self) -> str:
         """One plain sentence on the error to expect, from the query rows."""

@@ -15,6 +15,7 @@ from kernwright.runtime.records import record
 _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
 _PULL_TO_EQUAL = 0.15  # A Dirichlet prior, worth this many rows of evidence for each machine.
 _PULL_SCORES, _PULL_LOGITS = 0.02, 20.0
+_TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
 _PARTS = 5
 
 
@@ -138,6 +139,7 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
     """Convex weights with the least loss, pulled gently toward equal."""
     logits = torch.zeros(len(members), dtype=torch.float64)
     total = _total_loss(members, 0.0, query, loss)
+    pull = _PULL_TO_EQUAL if query.times is None else max(_PULL_TO_EQUAL, _TIMED_PULL * len(query))
 
     def objective(logits: Tensor) -> tuple[float, Tensor]:
         weights = logits.softmax(0)
@@ -145,8 +147,8 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
         if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
-        pulled = weights * (gradient - weights @ gradient) + _PULL_TO_EQUAL * (len(weights) * weights - 1)
-        return value - _PULL_TO_EQUAL * float(logits.log_softmax(0).sum()), pulled
+        pulled = weights * (gradient - weights @ gradient) + pull * (len(weights) * weights - 1)
+        return value - pull * float(logits.log_softmax(0).sum()), pulled
 
     weights = (
         _minimize(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits
