@@ -14,6 +14,7 @@ from kernwright.runtime.records import record
 from kernwright.trees.forest import Forest
 
 _ROWS_AT_ONCE = 2048
+_LEAVES_AT_ONCE = 1 << 20
 _BLENDED = 3  # Cells that share a row's prediction.
 _SHARPNESS = 4
 
@@ -130,7 +131,10 @@ class TreeExpansion(Expansion):
     l2: float = 3.0
 
     def _sum(self, x: Tensor) -> Tensor:
-        value, output = self.forest.value, self.forest.output
-        # A leaf's place in the flattened values is its index plus its tree's offset.
-        terms = value.ravel().take(self.forest.leaves(x.numpy()) + np.arange(len(value)) * value.shape[1])
-        return torch.from_numpy(terms) @ torch.eye(len(self.intercept), dtype=torch.float64)[output]
+        value, sums = self.forest.value, x.new_empty(len(x), len(self.intercept))
+        offsets = np.arange(len(value), dtype=np.int32) * value.shape[1]  # Into the flattened values.
+        outputs = torch.eye(len(self.intercept), dtype=torch.float64)[self.forest.output]
+        for rows in spans(len(x), _LEAVES_AT_ONCE // max(1, len(value))):
+            terms = value.ravel().take(self.forest.leaves(x[rows].numpy()) + offsets)
+            sums[rows] = torch.from_numpy(terms) @ outputs
+        return sums
