@@ -103,7 +103,7 @@ def _answer(fitted: Any, X: "pd.DataFrame", target: Any, coverage: float) -> dic
     try:
         if hasattr(fitted, "classes_"):
             labels = fitted.classes_.tolist()
-            found["prediction"] = fitted.predict(X).tolist()[0]
+            found["label"], found["prediction"] = fitted.target_names_[0], fitted.predict(X).tolist()[0]
             found["probability"] = fitted.predict_proba(X)[0, labels.index(found["prediction"])]
             found["set"] = fitted.classes_[fitted.predict_set(X, coverage)[0]].tolist()
         else:
@@ -121,7 +121,8 @@ def _answer(fitted: Any, X: "pd.DataFrame", target: Any, coverage: float) -> dic
 def _scale(fitted: Any, target: Any) -> str:
     """What the raw prediction measures."""
     if hasattr(fitted, "classes_"):
-        return f"the {'log odds' if len(fitted.classes_) == 2 else 'score'} of {target}"
+        measure = "log odds" if len(fitted.classes_) == 2 else "score"
+        return f"the {measure} of {fitted.target_names_[0]} = {target}"
     if not hasattr(fitted, "predict_interval"):
         return "the log hazard"
     per = f" per unit of {name}" if (name := fitted.model_.schema.exposure_column) else ""
@@ -144,12 +145,10 @@ def _print(found: dict[str, Any]) -> None:
 def _print_answer(found: dict[str, Any]) -> None:
     level = f"{100 * found['coverage']:g}%"
     if "probability" in found:
-        say(
-            f"Row {found['row']:,}: predicted {found['prediction']}, with probability {found['probability']:.1%}.",
-            "bold",
-        )
+        answer = f"{found['label']} is {found['prediction']}, with probability {found['probability']:.1%}"
     else:
-        say(f"Row {found['row']:,}: predicted {found['target']} is {number(found['prediction'])}.", "bold")
+        answer = f"{found['target']} is {number(found['prediction'])}"
+    say(f"Row {found['row']:,}: the predicted {answer}.", "bold")
     if "interval" in found:
         low, high = map(number, found["interval"])
         say(f"Likely between {low} and {high}: such ranges held {level} of the rows kept out of training.")

@@ -1,5 +1,7 @@
 """Training rows whose labels the other rows contradict."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
@@ -39,17 +41,21 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
 
 @remembered
 def _held_out(model: Model) -> Tensor:
-    """A raw prediction for every training row, (n, t), from solves that left it out."""
+    """A raw prediction for every training row, (n, t), from solves that left it out.
+
+    Unless every row was a query row, all are solved again with the shipped kernels and splits. Those saw the
+    labels and so flatter every row alike; mixing the two kinds would put the query rows first.
+    """
     assert model.training is not None
     data, held_out = model.training.data, model.training.held_out
     raw = torch.zeros(len(data), len(model.baseline), dtype=torch.float64)
-    rest = torch.ones(len(data), dtype=torch.bool).index_fill_(0, held_out.rows, False)
-    # The parts are plain random: a wrong label is as plain from later rows as from earlier ones.
-    part = torch.randperm(len(data), generator=data.generator()) % _PARTS
-    for k in part[rest].unique():
-        own, others = rest & (part == k), data.take(~rest | (part != k))
+    if len(held_out.rows.unique()) == len(data):
+        return raw.index_put_((held_out.rows,), held_out.raw)
+    part = replace(data, times=None).parts(_PARTS)  # Later rows can show a label wrong too.
+    if len(part.unique()) < 2:
+        part = torch.arange(len(data)) % _PARTS
+    for k in part.unique():
         for machine in model.machines:
-            outputs = solve_again(model, machine, others).expansion(data.x[own])
-            raw[own] += machine.weight * machine.calibration(outputs)
-    raw[held_out.rows] = held_out.raw
+            outputs = solve_again(model, machine, data.take(part != k)).expansion(data.x[part == k])
+            raw[part == k] += machine.weight * machine.calibration(outputs)
     return raw

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernwright.evidence.cache import remembered
+from kernwright.evidence.outline import probe
 from kernwright.evidence.outputs import answer, output_names
 from kernwright.evidence.signals import amounts
 from kernwright.evidence.votes import own_columns, witness_rows
@@ -22,7 +23,7 @@ class Roll:
     labels: np.ndarray  # (m,)
     order: Tensor  # (m,) puts the training rows back in the order of the user's table
     ordered_labels: pd.Index
-    outcomes: Tensor  # (m, t) a row's target, or what a center's machine predicts there; one-hot for classes
+    outcomes: Tensor  # (m, t) a row's target, or the prediction at a center; one-hot for classes
     names: np.ndarray  # (t,) the classes, or the targets' names
     classes: bool
 
@@ -49,7 +50,7 @@ def roll_of(model: Model) -> Roll:
             assert isinstance(expansion, KernelExpansion)
             labels.append(np.array([f"center {k}" for k in own - n], dtype=object) if n else own)
             order.append(torch.from_numpy(own))
-            there = machine.calibration(_at_centers(expansion, expansion.embedded))
+            there = probe(model, _places(model, expansion))
             one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
             outcomes.append(answer(model, there) if model.classes is None else one_hot)
     joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
@@ -58,9 +59,9 @@ def roll_of(model: Model) -> Roll:
     return Roll(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
 
 
-def _at_centers(expansion: KernelExpansion, embedded: Tensor) -> Tensor:
-    """The expansion's outputs at embedded points."""
-    return expansion.intercept + expansion.kernel.bind(expansion.embedded, expansion.dual_coef)(embedded)
+def _places(model: Model, expansion: KernelExpansion) -> Tensor:
+    """The centers in the schema's features. One that moved freely is shown as the row most like it."""
+    return getattr(expansion, "places", expansion.centers)[:, : len(model.schema.features)]
 
 
 def witness_frame(
@@ -101,14 +102,14 @@ def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataF
 
 
 def _values(model: Model, found: Tensor) -> pd.DataFrame:
-    """The witnesses in the user's columns. A center that moved freely shows the row most like it."""
+    """The witnesses in the user's columns."""
     x = torch.full((len(found), len(model.schema.features)), torch.nan, dtype=torch.float64)
     sources = [(0, model.training.solved.x)] if model.training and witness_rows(model) else []
     columns = own_columns(model)
     for machine in model.machines:
         expansion = machine.solution.expansion
         if isinstance(expansion, KernelExpansion) and machine.name in columns:
-            sources.append((columns[machine.name].start, getattr(expansion, "places", expansion.centers)))
+            sources.append((columns[machine.name].start, _places(model, expansion)))
     for start, rows in sources:
         own = (start <= found) & (found < start + len(rows))
         x[own] = rows[found[own] - start, : x.shape[1]]
