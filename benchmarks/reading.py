@@ -33,7 +33,7 @@ def write_tables(rows: int, folder: Path) -> dict[str, tuple[Path, dict[str, str
     mixed = floats | {"count": rng.poisson(30, rows), "town": towns, "when": stamps}
     european = {name: [str(x).replace(".", ",") for x in floats[name].tolist()] for name in list(floats)[:4]}
     european["day"] = [f"{d[8:10]}.{d[5:7]}.{d[:4]}" for d in stamps.astype(str).tolist()]
-    european["town"] = towns
+    european["town"] = np.char.replace(towns, "town", "Städtchen")
     money = mixed | {"price": [f"${x:,.2f}" for x in rng.lognormal(8, 2, rows).tolist()]}
     tables = {
         "20 whole numbers": ({f"n{i}": rng.integers(0, 4000, rows) for i in range(20)}, {}),

@@ -86,6 +86,12 @@ def test_every_form_gives_the_clean_table(form):
     assert_frame_equal(read(SAVED[form]()), TABLE)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_down_a_long_file(encoding):
+    table = read(("town,n\n" + "Bern,1\n" * 100_000 + "Zürich,2\n").encode(encoding))
+    assert table.iloc[-2:].to_numpy().tolist() == [["Bern", 1], ["Zürich", 2]]
+
+
 def test_a_path_and_standard_input_are_read(tmp_path, monkeypatch):
     (tmp_path / "täble [1].CSV").write_bytes(CLEAN.encode())
     assert_frame_equal(read_table(tmp_path / "täble [1].CSV"), TABLE)

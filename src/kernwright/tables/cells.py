@@ -77,7 +77,7 @@ def buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """View a large-string array as its offsets and its bytes, without a copy."""
     _, offsets, data = cells.buffers()
     edges = np.frombuffer(offsets, np.int64, len(cells) + 1, cells.offset * 8)
-    return edges - edges[0], np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
+    return edges - edges[0] if edges[0] else edges, np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
 
 
 def from_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:

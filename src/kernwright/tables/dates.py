@@ -1,6 +1,7 @@
 """Reading dates and times of day as people write them."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +49,18 @@ def parse_dates(cells: pa.Array, convention: str = "") -> Parsed:
     """
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
         return Parsed("date", stamps)  # ISO 8601 without a zone, which Arrow reads ten times faster.
+    # Many rows share a day, so each different cell is parsed once.
+    coded = cells.dictionary_encode()
+    found, codes = _parse_written(coded.dictionary, convention), coded.indices.fill_null(-1).to_numpy()
+    return replace(
+        found,
+        values=np.append(found.values, np.datetime64("NaT", "us"))[codes],
+        strays=np.flatnonzero(np.isin(codes, found.strays)),
+        doubt=None if found.doubt is None else int((codes == found.doubt).argmax()),
+    )
+
+
+def _parse_written(cells: pa.Array, convention: str) -> Parsed:
     cells = tidy_values(cells)
     forms = [(shape, match) for shape in shapes(cells) if (match := _match(shape.text))]
     shown, two_way = _order_evidence(forms)

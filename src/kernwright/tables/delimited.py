@@ -17,21 +17,19 @@ from kernwright.tables.limits import MAX_CELL_BYTES
 from kernwright.tables.names import quote
 
 Record = tuple[int, list[str]]  # The line that a row starts on, and its cells.
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _QUOTED = re.compile(r'(?:^|(?<=[,;|\s]))"(?:[^"]|"")*"')
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*(?=[\r\n])')
+_EXCEL_HINT = re.compile(rb'"?sep=(.)"?[ \t]*(?=[\r\n])')
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_BYTES = 200_000
 _BATCH_CELLS = 1_000_000
 
 
-def read_delimited(text: str, data: bytes, separator: str | None) -> Page:
-    """Split text, decoded from `data`, into a header and columns. The separator " " means any blanks."""
-    # ASCII is its own UTF-8, which saves Arrow a copy of the whole file.
-    utf8 = data if text.isascii() and len(data) == len(text) else text.encode()
+def read_delimited(text: bytes, separator: str | None) -> Page:
+    """Split UTF-8 text into a header and columns. The separator " " means any blanks."""
     if hint := _EXCEL_HINT.match(text):
-        text, utf8, separator = text[hint.end() :], utf8[len(hint[0].encode()) :], separator or hint[1]
-    separator = separator or _separator(text)
+        text, separator = text[hint.end() :], separator or hint[1].decode()
+    separator = separator or _separator(text[:_SAMPLE_BYTES].decode(errors="ignore"))
     head = list(islice(_records(text, separator), HEAD_ROWS))
     check_width(max((len(cells) for _, cells in head), default=0))
     at = find_header([cells for _, cells in head])
@@ -40,7 +38,7 @@ def read_delimited(text: str, data: bytes, separator: str | None) -> Page:
     width = len(header)
     if start is None:
         raise InputError("It has no data rows.")
-    if columns := _split_quickly(text, utf8, separator, start, width):
+    if columns := _split_quickly(text, separator, start, width):
         return make_page(header, [c.to_pandas() for c in columns], _finder(text, separator, start), separator)
     columns, lines = _split_carefully(text, separator, start, width)
     return make_page(header, [c.to_pandas() for c in columns], lambda row: f"line {lines[row]}", separator)
@@ -50,9 +48,11 @@ def _separator(text: str) -> str:
     import clevercsv  # It takes a third of a second to import, and only files need it.
 
     # What is quoted, and how far columns are padded, says nothing of the separator.
-    sample = re.sub(r" [ \t]+", " ", _QUOTED.sub("q", text[:_SAMPLE_CHARACTERS]))
+    head = "".join(text.splitlines(keepends=True)[:200])
+    sample = re.sub(r" [ \t]+", " ", _QUOTED.sub("q", head))
     lines = [line.strip(" ") for line in sample.splitlines() if line.strip()]
     lines = lines[: max(2, min(60, 40_000 // max(map(len, lines[:60]), default=1)))]
+    del lines[10:-10]  # The header and some rows well below it are enough, and every line costs time.
     sample = re.sub(r"[^,;|\s\d.]+", "a", "\n".join(lines))
     # A mark that only the header has separates nothing: the table has one column.
     marks = [mark for mark in _SEPARATORS if any(mark in line for line in lines[1:])]
@@ -63,8 +63,8 @@ def _separator(text: str) -> str:
     return dialect.delimiter or ","
 
 
-def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[Record]:
-    lines = (match[0] for match in _LINE.finditer(text))
+def _records(text: bytes, separator: str, *, strict: bool = False) -> Iterator[Record]:
+    lines = (match[0].decode() for match in _LINE.finditer(text))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -82,18 +82,18 @@ def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[Rec
         ) from error
 
 
-def _split_quickly(text: str, utf8: bytes, separator: str, start: int, width: int) -> list[pa.Array]:
+def _split_quickly(text: bytes, separator: str, start: int, width: int) -> list[pa.Array]:
     """Split a regular table with Arrow. Anything irregular gives no columns, for a closer look."""
-    has_quotes = '"' in text
-    if separator == " " or not separator.isascii() or (has_quotes and f'{separator} "' in text):
+    has_quotes = b'"' in text
+    if separator == " " or not separator.isascii() or (has_quotes and f'{separator} "'.encode() in text):
         return []
     offset = next(islice(_LINE.finditer(text), start - 1, None)).start()
-    data = pa.py_buffer(utf8)[len(text[:offset].encode()) :]
+    data = pa.py_buffer(text)[offset:]
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**20),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()),
@@ -116,7 +116,7 @@ def _has_line_break(cells: pa.Array) -> bool:
     return bool(data.min(initial=255) <= ord("\r") and ((data == ord("\n")) | (data == ord("\r"))).any())
 
 
-def _finder(text: str, separator: str, start: int) -> Callable[[int], str]:
+def _finder(text: bytes, separator: str, start: int) -> Callable[[int], str]:
     """Name a row's line. Lines are counted only when a message needs one, and only that far."""
     rows = (line for line, cells in _records(text, separator) if line >= start and cells)
     lines: list[int] = []
@@ -128,7 +128,7 @@ def _finder(text: str, separator: str, start: int) -> Callable[[int], str]:
     return place
 
 
-def _rows(text: str, separator: str, start: int, width: int) -> Iterator[Record]:
+def _rows(text: bytes, separator: str, start: int, width: int) -> Iterator[Record]:
     """The data rows, each `width` cells long. Notes below the table are skipped; a ragged row is refused."""
     notes: list[Record] = []
     spans_lines = False
@@ -143,7 +143,7 @@ def _rows(text: str, separator: str, start: int, width: int) -> Iterator[Record]
         spans_lines = spans_lines or any(mark in "".join(cells) for mark in "\r\n")
         yield line, cells[:width]
     if spans_lines or any("\n" in cells[0] or "\r" in cells[0] for _, cells in notes):
-        for _ in _records(re.sub(r'" +(?=[\r\n]|$)', '"', text), separator, strict=True):
+        for _ in _records(re.sub(rb'" +(?=[\r\n]|$)', b'"', text), separator, strict=True):
             pass
     if notes:
         message = f"Skipped the text below the table, from line {notes[0][0]}: {quote(notes[0][1][0])}."
@@ -159,7 +159,7 @@ def _ragged(record: Record, separator: str, width: int) -> InputError:
     )
 
 
-def _split_carefully(text: str, separator: str, start: int, width: int) -> tuple[list[pa.Array], list[int]]:
+def _split_carefully(text: bytes, separator: str, start: int, width: int) -> tuple[list[pa.Array], list[int]]:
     rows = _rows(text, separator, start, width)
     lines: list[int] = []
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]

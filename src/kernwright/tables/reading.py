@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernwright.errors import InputError
-from kernwright.tables.cells import MISSING_WORDS, Parsed, buffers
+from kernwright.tables.cells import MISSING_WORDS, Parsed, buffers, map_columns
 from kernwright.tables.delimited import read_delimited
 from kernwright.tables.frames import as_text, column_values, read_values
 from kernwright.tables.layout import Page
@@ -20,7 +20,7 @@ from kernwright.tables.names import find_column, quote
 from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style
 from kernwright.tables.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
 from kernwright.tables.schema import Schema
-from kernwright.tables.sources import Source, decode, read_bytes, source_name
+from kernwright.tables.sources import Source, as_utf8, read_bytes, source_name
 from kernwright.tables.surprises import warn_of_surprises
 from kernwright.tables.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
 
@@ -98,15 +98,17 @@ def _read_format(data: bytes, sheet: str | int | None, separator: str | None) ->
         raise InputError("It is not a workbook, so it has no sheets to choose from.")
     if data.startswith(PARQUET_MAGIC) and b"\0" in data[:200]:
         return read_parquet(data)
-    text = decode(data)
-    return read_json(text) if JSON_START.match(text) else read_delimited(text, data, separator)
+    utf8 = as_utf8(data)
+    return read_json(utf8.decode()) if JSON_START.match(utf8) else read_delimited(utf8, separator)
 
 
 def _check_cell_lengths(page: Page) -> None:
     for name, column in page.frame.items():
         if pd.api.types.infer_dtype(column) == "string":
-            lengths = np.diff(buffers(as_text(name, column_values(column)))[0])
-            if lengths.max() > MAX_CELL_BYTES:
+            offsets = buffers(as_text(name, column_values(column)))[0]
+            # No cell is too long if no run of 256 cells is, which is far quicker to see.
+            runs = np.diff(offsets[::256], append=offsets[-1])
+            if runs.max() > MAX_CELL_BYTES and (lengths := np.diff(offsets)).max() > MAX_CELL_BYTES:
                 raise InputError(
                     f"A cell of column {quote(name)} on {page.place(int(lengths.argmax()))} is longer than "
                     f"the limit of {MAX_CELL_BYTES:,} bytes."
@@ -157,11 +159,11 @@ def type_page(
     }
     context = Context(page.place, page.separator, decimal, dayfirst, frozenset(optional))
     found = read_values(untyped, styles, context)
-    for name, values in untyped.items():
-        if name in found:
-            columns[name] = _typed(found[name])
-        else:
-            columns[name] = _tidy_words(as_text(name, values)).to_pandas()
+
+    def finish(name: str) -> Any:
+        return _typed(found[name]) if name in found else _tidy_words(as_text(name, untyped[name])).to_pandas()
+
+    columns.update(zip(untyped, map_columns(finish, untyped, rows=len(page.frame)), strict=True))
     frame = pd.DataFrame(columns, copy=False)
     written = {name: (it.unit, it.convention) for name, it in found.items() if it.unit or it.convention}
     if written:
@@ -190,8 +192,8 @@ def _typed(parsed: Parsed) -> Any:
     if (
         values.dtype.kind == "f"
         and complete
+        and all((part == part.round()).all() for part in (values[:64], values))
         and np.abs(values).max() < 2**53
-        and (values == values.round()).all()
     ):
         return values.astype(np.int64)
     # Arrow lends its memory read-only, and users expect to be able to edit a frame.
@@ -200,9 +202,11 @@ def _typed(parsed: Parsed) -> Any:
 
 def _tidy_words(cells: pa.Array) -> pa.Array:
     """Trim labels, and null those that mean a gap."""
-    cells = pc.utf8_trim_whitespace(cells)
-    lowered = pc.ascii_lower(cells)
+    coded = cells.dictionary_encode()
+    labels = pc.utf8_trim_whitespace(coded.dictionary)
+    lowered = pc.ascii_lower(labels)
     gaps = MISSING_WORDS
     if pc.equal(lowered, "na").true_count:
         gaps = missing_words(lowered.drop_null().unique()[:10_000].to_pylist())
-    return pc.if_else(pc.is_in(lowered, pa.array(gaps, pa.large_string())), None, cells)
+    tidy = pc.if_else(pc.is_in(lowered, pa.array(gaps, pa.large_string())), None, labels)
+    return cells if tidy.equals(coded.dictionary) else tidy.take(coded.indices)

@@ -18,7 +18,7 @@ PARQUET_MAGIC = b"PAR1"
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
 _BLANKS = re.compile(r"(?:\s++|(?://|#|```)[^\r\n]*+)*+")  # With comments and code fences between records.
-JSON_START = re.compile(_BLANKS.pattern + r'(\[\s*)?\{\s*["}]')
+JSON_START = re.compile(_BLANKS.pattern.encode() + rb'(\[\s*)?\{\s*["}]')
 
 
 def read_parquet(data: bytes) -> Page:

@@ -1,5 +1,6 @@
 """From a path or a stream to bytes, and from bytes to text."""
 
+import codecs
 import gzip
 import io
 import os
@@ -61,15 +62,20 @@ def _gunzip(data: bytes) -> bytes:
     return unpacked.getvalue()
 
 
-def decode(data: bytes) -> str:
-    """Decode text in one of the encodings that spreadsheets write."""
+def as_utf8(data: bytes) -> bytes:
+    """Recode text from one of the encodings that spreadsheets write."""
+    # ASCII is its own UTF-8, so only its start is decoded, to see that it is text.
+    sample = data[:4096] if data.isascii() else data
     # These encodings are told apart by which of them decodes. Judging how natural the text looks
     # would only reject tables full of symbols, so that judgement is given a single character.
     match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        sample, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    text = None if match is None else str(match)
-    if text is None or sum(map(text[:4096].count, "\0\1\2\3\4\5\6\7")) > 2 + min(len(text), 4096) / 100:
+    text = None
+    if match is not None:
+        as_given = sample is not data or match.encoding == "utf_8"
+        text = data.removeprefix(codecs.BOM_UTF8) if as_given else str(match).encode()
+    if text is None or sum(map(text[:4096].count, range(8))) > 2 + min(len(text), 4096) / 100:
         raise InputError(
             "It is not Parquet, a workbook, or text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
             "Save it as CSV in UTF-8."
