@@ -1,6 +1,6 @@
 """Intervals, sets, abstention, suspect labels and the time to explain a row, against their peers.
 
-    python benchmarks/evidence.py --data FOLDER [--work coverage width abstention flips speed] [--tables NAME...]
+    python benchmarks/evidence.py --data FOLDER [--work NAME...] [--tables NAME...]
 
 `flips` fits CatBoost five times a table, so unless tables are named it takes the five binary tables with the
 fewest columns and the multiclass table with the fewest rows. `speed` takes the first table of each task.
@@ -51,7 +51,7 @@ def catboost_width(table: Split) -> dict[str, float]:
 
 
 def abstention(table: Split) -> dict[str, Any]:
-    """Abstention on ordinary rows and with the most influential number × 1,000; and the AUC on shuffled rows."""
+    """Abstention on ordinary rows and with the weightiest number × 1,000; the AUC on shuffled rows."""
     model, X, rng = protocol.fitted(table), table.X_test[:PROBED], np.random.default_rng(0)
     figures: dict[str, Any] = {"ordinary": model.abstain(X).mean()}
     ranked = X.columns[np.argsort(-model.feature_importances_)]
@@ -127,7 +127,7 @@ def summary(work: str, found: pd.DataFrame) -> str:
         plain = np.sqrt(COVERAGE * (1 - COVERAGE) / found.test_rows)
         low, lower = (list(found.index[found.coverage < COVERAGE - 3 * se]) for se in (plain, error))
         return (
-            f"mean {found.coverage.mean():.3f}, least {found.coverage.min():.3f}; three standard errors under: "
+            f"mean {found.coverage.mean():.3f}, least {found.coverage.min():.3f}; 3 standard errors under: "
             f"{low} counting the test rows alone, {lower} counting the held-out rows too"
         )
     if work == "width":

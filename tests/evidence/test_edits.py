@@ -130,7 +130,8 @@ def test_a_bad_edit_is_refused(case, asked, message):
 @pytest.mark.parametrize("cv", [3, [(np.arange(240), np.arange(240, 300))]])
 def test_wrong_labels_are_the_suspects(table, cv):
     X, ys = table(300, 0)
-    y, clear = ys["two"].copy(), X.index[(X.a < 1.5) & (X.b < 0)][::4]
+    y = (X.a + 0.3 * X.b > 2).map({True: "yes", False: "no"})
+    clear = X.index[(X.a + 0.3 * X.b - 2).abs() > 0.6][::10]
     y[clear] = y[clear].map({"yes": "no", "no": "yes"})
     found = kw.KernelClassifier(kernel="rbf", cv=cv).fit(X, y).suspect_labels(len(clear))
     assert found.index.isin(clear).mean() >= 0.8

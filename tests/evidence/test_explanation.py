@@ -141,10 +141,10 @@ def test_a_loaded_model_gives_the_same_evidence_on_any_thread(case, tmp_path):
 
 def test_what_cannot_be_explained_is_refused_by_name(case):
     model, _, _, X, _ = case("features")
-    with pytest.raises(kw.InputError, match="random_features solver .* no witnesses"):
+    with pytest.raises(kw.InputError, match=r"random_features solver .* no witnesses"):
         model.explain(X[:1])
     model = case("default classes")[0]
-    with pytest.raises(kw.InputError, match="classes .*'low', 'mid', 'top'.*not 'huge'"):
+    with pytest.raises(kw.InputError, match=r"classes .*'low', 'mid', 'top'.*not 'huge'"):
         model.explain(X[:1], target="huge")
     with pytest.raises(kw.InputError, match="top must be a whole number from 1"):
         model.explain(X[:1], top=0)

@@ -178,9 +178,7 @@ def _print_witnesses(found: dict[str, Any]) -> None:
     print_table(f"The {noun} with the most say", header, lines, numeric=header[:3])
     say()
     if rows:
-        say(
-            "A row's say is how far the prediction follows its outcome; a negative one pushes it the other way."
-        )
+        say("A row's say is how far the prediction follows its outcome, or if negative opposes it.")
     spread = (
         f"{found['disagreement']:.0%} of their vote is for a class other than {found['target']}"
         if "probability" in found

@@ -94,12 +94,12 @@ class EvidenceMixin(_Fitted):
         return self._run(lambda: effects.warp(self._model, column, _count("points", points, 2)))
 
     def familiarity(self, X: Any) -> np.ndarray:
-        """The share of held-out rows that are at least as unusual as each row, (n,): uniform on ordinary rows."""
+        """The share of held-out rows that are at least as unusual as each row, (n,): uniform if ordinary."""
         x = self._model.encode(X)
         return self._run(lambda: familiarity.familiarity(self._model, x)).numpy()
 
     def abstain(self, X: Any, rate: float = 0.01) -> np.ndarray:
-        """Which rows are too unlike the training rows to trust, (n,). It flags about `rate` of ordinary rows."""
+        """Which rows are too unlike the training rows to trust, (n,). About `rate` of ordinary rows are."""
         if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
             raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
         return self.familiarity(X) <= rate
@@ -108,7 +108,7 @@ class EvidenceMixin(_Fitted):
         """A new model without some training rows or centers. Its `moved_` says whose predictions changed.
 
         `rows` are labels of the training table's index, `mask` has a boolean for each of that table's rows,
-        and `centers` are labels from `explain(X).centers`. The kernels and the trees' splits stay as they were
+        and `centers` are labels from `explain(X).centers`. Kernels and trees' splits stay as they were
         learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
         """
         edited = copy.copy(self)
@@ -123,7 +123,7 @@ class EvidenceMixin(_Fitted):
 
     @property
     def moved_(self) -> pd.DataFrame:
-        """After `without`: each former training row's prediction `before` and `after`, largest `change` first."""
+        """After `without`: each training row's prediction `before` and `after`, largest `change` first."""
         if self._model not in _moves:
             raise AttributeError(
                 "moved_ is set by without, on a model that has training rows. It is not saved."
@@ -135,7 +135,7 @@ class _Calibrated(_Fitted):
     """Methods of the estimators whose targets are observed in full."""
 
     def suspect_labels(self, top: int | None = 20) -> pd.DataFrame:
-        """The `top` training rows, or all for None, by `surprise`: their loss under solves that left them out.
+        """The `top` training rows (None for all) by `surprise`: their loss in solves that left them out.
 
         The index holds the rows' labels. Then come the `target`, the `expected` one, and the row's values.
         """
@@ -143,7 +143,7 @@ class _Calibrated(_Fitted):
         return self._run(lambda: suspects.suspects(self._model, count))
 
     def recalibrate(self, X: Any, y: Any) -> Self:
-        """A new model whose intervals or sets are calibrated on these labelled rows, which it must never have seen."""
+        """A new model whose intervals or sets are calibrated on these rows, which it must never have seen."""
         model = self._model
         targets, x = self._targets(y, model), model.encode(X)
         require_rows("y", targets.values, len(x))

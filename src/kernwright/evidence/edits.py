@@ -15,6 +15,7 @@ from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
 from kernwright.evidence.witnesses import roll_of
 from kernwright.expansion import KernelExpansion
+from kernwright.losses import Cox
 from kernwright.model import Model, Training
 from kernwright.selection import ledger
 from kernwright.selection.fitting import HeldOut, Machine
@@ -106,8 +107,8 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         n_solved if old.n_solved else 0,
     )
     note = (
-        f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, the trees' splits, the level "
-        "means and the weights were learned with those rows and are unchanged; only a new fit forgets them."
+        f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, splits, level means "
+        "and weights were learned with those rows and are unchanged; only a new fit forgets them."
     )
     edited = replace(
         model,
@@ -123,7 +124,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
 
 
 def _held_out_without(model: Model, keep: Tensor) -> HeldOut:
-    """The remaining query rows' predictions, each moved by what the removal does to a solve on its support rows.
+    """The remaining query rows' predictions, moved by what the removal does to their support rows' solve.
 
     The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
     The difference of two solves leaves that out.
@@ -174,7 +175,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
         kept: dict[str, Any] = {name: values[keep] for name, values in each.items() if values is not None}
         return replace(machine, solution=replace(machine.solution, expansion=replace(expansion, **kept)))
 
-    note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them, on every row."
+    note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them."
     if model.training is None:
         note += " The ledger is that of the model before; intervals and sets need recalibrate."
     summaries = {name: kept for name, kept in model.summaries.items() if name != "ruler"}
@@ -211,7 +212,7 @@ def _rescored(model: Model) -> Model:
 
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
-    """The answer for each training row before and after; for classes, the probability of the class first given."""
+    """Each training row's answer before and after; for classes, the chance of the class first predicted."""
     assert model.training is not None
     raw, new = (side.raw(model.training.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
@@ -220,6 +221,8 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
         (answer(model, side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
     )
     columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
+    if isinstance(model.loss, Cox):  # A shift of every log hazard only moves into the baseline hazard.
+        columns["change"] -= np.median(columns["change"])
     if model.classes is not None:
         columns |= {
             "class_before": model.classes[chosen.numpy()],

@@ -19,7 +19,7 @@ def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
     """The mean answer over typical rows, each given in turn the column's values: its partial dependence."""
     feature = _feature(model, column)
     grid, shown = _grid(model, feature, points)
-    raw = probe(model, _swept(typical_rows(model)[:_AVERAGED], feature, grid))
+    raw = probe(model, _swept(model, typical_rows(model)[:_AVERAGED], feature, grid))
     means = answer(model, raw.flatten(0, 1)).view_as(raw).mean(1)
     return pd.DataFrame(means.numpy(), shown, pd.Index(output_names(model), tupleize_cols=False))
 
@@ -31,7 +31,7 @@ def warp(model: Model, column: str | int, points: int) -> pd.DataFrame:
     if model.schema.features[feature].levels:
         raise InputError(f"The column {quote(column)} is a category, which has no order to warp. Use effect.")
     grid, shown = _grid(model, feature, points)
-    x = model.level_means(_swept(typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
+    x = model.level_means(_swept(model, typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
     curves = {}
     for machine in model.machines:
         kernel = getattr(machine.solution.expansion, "kernel", None)
@@ -69,11 +69,13 @@ def _grid(model: Model, j: int, points: int) -> tuple[Tensor, pd.Index]:
         grid = values[torch.linspace(0.005, 0.995, points).mul(len(values) - 1).round().long()].unique()
     if feature.name != feature.column:
         return grid, pd.Index(grid.numpy(), name=feature.name)
-    return grid, pd.Index(model.schema.decode(_swept(rows[:1], j, grid)[:, 0].numpy())[feature.column])
+    return grid, pd.Index(model.schema.decode(_swept(model, rows[:1], j, grid)[:, 0].numpy())[feature.column])
 
 
-def _swept(rows: Tensor, feature: int, grid: Tensor) -> Tensor:
+def _swept(model: Model, rows: Tensor, feature: int, grid: Tensor) -> Tensor:
     """A copy of the rows for each value of the grid, (points, n, d)."""
-    swept = rows.repeat(len(grid), 1, 1)
+    swept, features = rows.repeat(len(grid), 1, 1), model.schema.features
+    codes = [it.role == "special" and it.column == features[feature].name for it in features]
+    swept[:, :, torch.tensor(codes)] = 0  # A row that holds a number holds none of its special codes.
     swept[:, :, feature] = grid[:, None]
     return swept

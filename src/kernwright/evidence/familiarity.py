@@ -150,7 +150,10 @@ def _measure(gauge: Gauge, model: Model, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _rank(ordered: Tensor, values: Tensor) -> Tensor:
-    """The share of `ordered` at or above each value. Past the largest it keeps falling, so few rows can flag one."""
+    """The share of `ordered` at or above each value.
+
+    Past the largest it keeps falling, so that even a small table can flag a row.
+    """
     at_least = len(ordered) - torch.searchsorted(ordered, values.contiguous())
     beyond = ((values - ordered[-1]) / ordered.mean().clamp(min=1e-9)).clamp(0, 50)
     return (1 + at_least.double()) / (1 + len(ordered)) * (-beyond).exp()

@@ -41,7 +41,7 @@ class LeafRows:
         return cls(forest, rows.numpy(), weight, members, mass.ravel())
 
     def votes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each training row's term, share and similarity, (3, n, m); and the terms of leaves with no row, (n,).
+        """Each training row's term, share and similarity, (3, n, m); and the empty leaves' terms, (n,).
 
         A leaf's value, and its tree's part of the vote, are divided among the leaf's rows by their weights.
         """

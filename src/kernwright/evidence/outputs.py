@@ -20,7 +20,7 @@ def output_names(model: Model) -> np.ndarray:
 
 
 def answer(model: Model, raw: Tensor) -> Tensor:
-    """What users get for raw predictions (n, t): probabilities, targets per unit of exposure, or log hazards."""
+    """What users get for raw predictions: probabilities, targets per unit of exposure, or log hazards."""
     return raw if isinstance(model.loss, Cox) else model.loss.link(raw)
 
 

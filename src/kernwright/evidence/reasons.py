@@ -25,8 +25,9 @@ _CELLS_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True, eq=False)
 class Reasons:
-    """Why n predictions differ from the reference rows': `base_values + values.sum(axis=1)` is the raw prediction.
+    """Why n predictions differ from those of the reference rows.
 
+    `base_values + values.sum(axis=1)` is the raw prediction.
     When shap is installed, a `shap.Explanation` with these same attributes takes this class's place.
 
     Attributes

@@ -77,7 +77,7 @@ def _quantiles(
 
 
 def _order(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
-    """Clip a tree's leaves so that, at every split on a monotone feature, one side lies wholly below the other.
+    """Clip a tree's leaves so that each split on a monotone feature has one side wholly below the other.
 
     Parents go first. A child's cut is a mean of leaves that its parent has clipped, so it undoes nothing.
     """

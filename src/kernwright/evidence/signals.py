@@ -45,7 +45,7 @@ def amounts(data: Data) -> Tensor:
 
 
 def held_once(training: Training) -> Tensor:
-    """Positions in the held-out predictions, in random order. A row that several folds hold out counts once."""
+    """Positions in the held-out predictions, shuffled. A row that several folds hold out counts once."""
     rows = training.held_out.rows
     shuffled = torch.randperm(len(rows), generator=training.data.generator()).tolist()
     return torch.tensor(
@@ -54,7 +54,7 @@ def held_once(training: Training) -> Tensor:
 
 
 def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
-    """The signals (q, t, s) of held-out rows, those rows, and their predictions. No row's label enters its signals."""
+    """The signals (q, t, s) of held-out rows, free of each row's own label; the rows; their predictions."""
     training = model.training
     assert training is not None
     held_out, near = training.held_out, _neighbourhood(model)
@@ -113,7 +113,7 @@ def _of_neighbours(
     witnesses: tuple[Tensor, Tensor],
     peers: tuple[Tensor, Tensor],
 ) -> list[Tensor]:
-    """How far away the witnesses are, how far their targets stray, and how the model did on held-out rows nearby."""
+    """How far away the witnesses are, how far their targets stray, and the held-out errors nearby."""
     distances, found = witnesses
     strays = (training.data.y[near.rows[found]] - rate[:, None]).abs()
     return [

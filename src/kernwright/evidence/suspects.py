@@ -20,7 +20,7 @@ _PARTS = 5
 
 
 def suspects(model: Model, top: int | None) -> pd.DataFrame:
-    """The `top` training rows by their held-out loss, with their targets, what was expected, and their values."""
+    """The `top` training rows by held-out loss, with their targets, what was expected, and their values."""
     if model.training is None:
         raise InputError("This model keeps no training rows, so it has no labels to suspect.")
     data, raw = model.training.data, _held_out(model)

@@ -75,7 +75,7 @@ def require_witnesses(model: Model) -> None:
 
 
 def add_votes(votes: Votes, model: Model, machine: Machine, x: Tensor, gain: Tensor) -> Tensor:
-    """Add the machine's part, each output's terms counting by `gain` (n, t). Returns what no witness holds, (n,)."""
+    """Add the machine's part, its terms counting by `gain` (n, t). Returns what no witness holds, (n,)."""
     expansion = machine.solution.expansion
     if not _on_rows(model, machine) and not has_own_centers(model, machine):
         return ((expansion(x) - expansion.intercept) * gain).sum(1)
@@ -179,7 +179,7 @@ def _add_leaves(
 
 
 def _add_shares(votes: Votes, model: Model, machine: Machine, rows: slice | Tensor, shares: Tensor) -> None:
-    """The intercept is the labels' mean, so what the kernel leaves of the vote is spread over all the rows."""
+    """The intercept is the labels' mean, so what the kernel leaves of the vote is spread over all rows."""
     assert model.training is not None
     votes.shares[:, rows] += machine.weight * shares
     if not machine.solution.linked:

@@ -18,7 +18,7 @@ from kernwright.model import Model
 
 @dataclass(frozen=True)
 class Roll:
-    """Every possible witness, in the order of `Votes`: the training rows, then the centers that are not rows."""
+    """Every possible witness, in the order of `Votes`: the training rows, then the other centers."""
 
     labels: np.ndarray  # (m,)
     order: Tensor  # (m,) puts the training rows back in the order of the user's table
