@@ -26,7 +26,7 @@ class RiskSets:
         events = y[:, 1].nonzero()[:, 0]
         events = events[at[events].argsort(stable=True)]
         when = at[events]
-        rank = torch.arange(len(events)) - torch.searchsorted(when, when)
+        rank = torch.arange(len(events), device=y.device) - torch.searchsorted(when, when)
         return cls(times, at, events, rank.to(y.dtype) / when.bincount()[when])
 
     def _by_time(self, rows: Tensor | slice, values: Tensor) -> Tensor:
