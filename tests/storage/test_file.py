@@ -3,9 +3,11 @@
 import copy
 import json
 import pickle
+import re
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -101,9 +103,13 @@ load, found = kw.load, []
 sys.addaudithook(lambda event, what: event == "pickle.find_class" and found.append(what))
 model = load(sys.argv[1])
 assert not found
+from kernwright.runtime.records import RECORDS
+assert set(sys.argv[3:]) <= set(RECORDS), "loading does not import every module that registers a record"
 print(model.predict_proba(kw.read_table(sys.argv[2]))[:, 1].tolist())
 """
-    output = subprocess.check_output([sys.executable, "-c", script, path, tmp_path / "new.csv"])
+    source = "".join(file.read_text("utf-8") for file in Path(kw.__file__).parent.rglob("*.py"))
+    records = re.findall(r'@record\("(\w+)"\)', source)
+    output = subprocess.check_output([sys.executable, "-c", script, path, tmp_path / "new.csv", *records])
     np.testing.assert_allclose(json.loads(output), model.predict_proba(table[0])[:, 1], atol=1e-5)
 
 

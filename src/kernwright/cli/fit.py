@@ -92,7 +92,7 @@ def fit(
     ] = 0,
     max_memory: Annotated[str | None, _option(_FITTING, "SIZE", "A memory budget, such as 4GB.")] = None,
     n_jobs: Annotated[int | None, _option(_FITTING, "N", "Threads; every core if not given.")] = None,
-    device: Annotated[str | None, _option(_FITTING, "NAME", "Where to compute.")] = None,
+    device: Annotated[str | None, _option(_FITTING, "NAME", "auto, cpu, cuda or cuda:N.")] = None,
     sheet: options.Sheet = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -117,7 +117,7 @@ def fit(
             InputTable.read(table, sheet, separator, decimal, dayfirst),
             options.split_commas(kernel),
         )
-        asked = {
+        asked: dict[str, Any] = {
             "loss": loss,
             "exposure": source.column(exposure, "--exposure"),
             "tweedie_power": tweedie_power,

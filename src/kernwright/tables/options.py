@@ -24,7 +24,7 @@ def _name(names: Sequence[str], item: Any, purpose: str) -> str:
     if isinstance(item, int | np.integer) and str(item) not in names:
         if not -len(names) <= item < len(names):
             raise InputError(f"{purpose} names position {item}, but there are {len(names)} columns.")
-        return names[item]
+        return names[int(item)]
     return names[find_column(str(item), names, purpose)]
 
 

@@ -68,8 +68,9 @@ class Schema:
         categories, ignored = select(names, categorical, "categorical"), select(names, ignore, "ignore")
         time_name, exposure_name = select_one(names, time, "time"), select_one(names, exposure, "exposure")
         special = special_codes(names, special_values)
-        roles = {"time": [time_name], "exposure": [exposure_name], "special_values": list(special)}
-        _check_roles({**roles, "categorical": categories, "ignore": ignored})
+        _check_roles(
+            time=[time_name], exposure=[exposure_name], special_values=special, categorical=categories
+        )
         numbers = [name for name in names if name in special or name == exposure_name]
         cells = dict(zip(frame.names, frame.columns(), strict=True))
         as_given = categories | ignored | {name for name in cells if isinstance(cells[name], pd.Categorical)}
@@ -265,11 +266,11 @@ class Schema:
         return cells | {name: found.values for name, found in parsed.items()}
 
 
-def _check_roles(roles: dict[str, Collection[str | None]]) -> None:
-    """Refuse a column that is asked to be two things. Any may also be left out of the features."""
+def _check_roles(**roles: Collection[str | None]) -> None:
+    """Refuse a column that is asked to be two things."""
     for (first, some), (second, others) in combinations(roles.items(), 2):
         both = sorted(name for name in some if name is not None and name in others)
-        if both and second != "ignore":
+        if both:
             raise InputError(f"The column {quote(both[0])} cannot be in both {first} and {second}.")
 
 
