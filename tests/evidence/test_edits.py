@@ -129,7 +129,7 @@ def test_a_bad_edit_is_refused(case, asked, message):
 
 @pytest.mark.parametrize("cv", [3, [(np.arange(240), np.arange(240, 300))]])
 def test_wrong_labels_are_the_suspects(table, cv):
-    X, ys = table(300, 0)
+    X, _ = table(300, 0)
     y = (X.a + 0.3 * X.b > 2).map({True: "yes", False: "no"})
     clear = X.index[(X.a + 0.3 * X.b - 2).abs() > 0.6][::10]
     y[clear] = y[clear].map({"yes": "no", "no": "yes"})
@@ -137,7 +137,7 @@ def test_wrong_labels_are_the_suspects(table, cv):
     assert found.index.isin(clear).mean() >= 0.8
     assert found.target.tolist() == y[found.index].tolist() and (found.target != found.expected).all()
     assert found.surprise.is_monotonic_decreasing and found.a.tolist() == X.a[found.index].tolist()
-    y = ys["number"] + 9 * (X.index == "r7")
+    y = np.sin(X.b) + X.a + 0.1 * X.idle**2 + 3 * (X.index == "r7")
     found = kw.KernelRegressor(kernel="rbf", cv=cv).fit(X, y).suspect_labels(None)
     assert len(found) == 300 and found.index[0] == "r7"
-    assert found.expected["r7"] == pytest.approx(ys["number"]["r7"], abs=1.5)
+    assert found.expected["r7"] == pytest.approx(y["r7"] - 3, abs=0.5)
