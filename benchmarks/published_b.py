@@ -85,28 +85,24 @@ def california(folder: Path) -> Figures:
     setting = f"ε = {chosen['eps']:.2f}, λ = {chosen['alpha']:g}"
     yield "California, solve: RMSE", "0.491 (ε = 10.22, λ = 1)", f"{rmse(exact, test[1]):.3f} ({setting})"
 
-    def fit(solver: Any, seed: int) -> dict[str, float]:
-        bias = None if isinstance(solver, Centers) else 0  # The article's trained layer learns its biases.
-        model = kw.KernelRegressor(
-            kernel=Yat(eps=chosen["eps"], bias=bias),
-            solver=solver,
-            alpha=chosen["alpha"],
-            scale=False,
-            random_state=seed,
-        )
+    def fit(kernel: Any, solver: Any, seed: int) -> dict[str, float]:
+        model = kw.KernelRegressor(kernel=kernel, solver=solver, scale=False, random_state=seed)
         predicted = model.fit(*train).predict(test[0])
         return {"rmse": rmse(predicted, test[1]), "r": float(np.corrcoef(predicted, exact)[0, 1])}
 
-    def runs(solver: Any, seeds: int, figure: str = "rmse") -> np.ndarray:
-        found = [once(f"california {solver} {seed}", partial(fit, solver, seed)) for seed in range(seeds)]
-        return np.array([each[figure] for each in found])
+    yat = Yat(eps=chosen["eps"])  # The article's trained layer learns its bias.
 
-    for name, solver, published in (
-        ("64 centers", Centers(64), "0.512 ± 0.002"),
-        ("16 centers", Centers(16), "0.516"),
-        ("320 random features", RandomFeatures(320), "0.506"),
+    def runs(solver: Any, seeds: int, figure: str = "rmse", kernel: Any = yat) -> np.ndarray:
+        works = {f"california {kernel} {solver} {k}": partial(fit, kernel, solver, k) for k in range(seeds)}
+        return np.array([once(*work)[figure] for work in works.items()])
+
+    for name, kernel, solver, published in (
+        ("64 centers", yat, Centers(64), "0.512 ± 0.002"),
+        ("16 centers", yat, Centers(16), "0.516"),
+        ("320 random features of Yat", yat, RandomFeatures(320), "0.506 (kernel not stated)"),
+        ("320 random features of RBF", "rbf", RandomFeatures(320), "0.506 (kernel not stated)"),
     ):
-        errors = runs(solver, 3)
+        errors = runs(solver, 3, kernel=kernel)
         yield f"California, {name}: RMSE", published, f"{errors.mean():.3f} ± {errors.std():.3f}"
     yield "California, 64 centers: r with the solve", "0.95", f"{runs(Centers(64), 3, 'r').mean():.3f}"
     for count, worst in ((8, 0.78), (32, 0.75)):
@@ -199,12 +195,12 @@ def outputs(net: nn.Module, X: np.ndarray) -> np.ndarray:
     return torch.cat([net(part) for part in torch.from_numpy(X).split(500)]).numpy()
 
 
-def end_to_end(folder: Path, n: int, epochs: int = 12) -> dict[str, float]:
-    """The trunk and a YatLayer, trained together. The validation images choose the rate and the epoch."""
+def end_to_end(folder: Path, n: int, rates: tuple[float, ...], epochs: int = 12) -> dict[str, float]:
+    """The trunk and a YatLayer, trained together. Validation images choose the rate and the epoch."""
     train, valid, test = fashion_rows(folder)
     X, y = (torch.from_numpy(part[:n]) for part in train)
     best = {"valid": 0.0}
-    for rate in (3e-3, 1e-2):
+    for rate in rates:
         net = nn.Sequential(trunk(), kw.nn.YatLayer(64, 64, 10, eps=0.01))
         start = torch.from_numpy(outputs(net[0], train[0][:4096]))
         net[1].centers.data = kmeans(start, 64, torch.Generator().manual_seed(0))
@@ -234,11 +230,14 @@ def solve_images(folder: Path, *, frozen_trunk: bool) -> dict[str, float]:
 
 
 def fashion(folder: Path) -> Figures:
+    def on_every_image() -> dict[str, float]:
+        return end_to_end(folder, 55_000, (once("fashion end to end, 8,000 rows", dict)["rate"],))
+
     for name, published, work in (
         ("solve on pixels, 8,000 rows", "86.4%", partial(solve_images, folder, frozen_trunk=False)),
         ("solve on a frozen trunk, 8,000 rows", "84.2%", partial(solve_images, folder, frozen_trunk=True)),
-        ("end to end, 8,000 rows", "86.3%", partial(end_to_end, folder, 8000)),
-        ("end to end, 55,000 rows", "90.1%", partial(end_to_end, folder, 55_000)),
+        ("end to end, 8,000 rows", "86.3%", partial(end_to_end, folder, 8000, (3e-3, 1e-2))),
+        ("end to end, 55,000 rows", "90.1%", on_every_image),
     ):
         ours = f"{once(f'fashion {name}', work)['accuracy']:.1%}" if folder.is_dir() else f"needs {folder}"
         yield f"Fashion-MNIST, {name}", published, ours

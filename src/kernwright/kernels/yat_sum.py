@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_TILE = 1 << 16  # Kernel values at once: three such blocks stay in a core's cache.
+from kernwright.runtime.device import number
+
+_TILE = 1 << 17  # Kernel values at once, for each thread: the passes over them stay in its cache.
 
 
 def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
@@ -20,10 +22,12 @@ def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor)
         return _YatSum.apply(x.to(dtype), centers.to(dtype), bias.to(dtype), eps.to(dtype), coef.to(dtype))
 
 
-def _tiles(n: int, m: int) -> list[slice]:
-    if torch.compiler.is_compiling():  # The compiler fuses the passes itself.
+def _tiles(rows: Tensor, m: int) -> list[slice]:
+    if (
+        torch.compiler.is_compiling() or not rows.is_cpu
+    ):  # A compiler fuses the passes; a GPU takes them whole.
         return [slice(None)]
-    step = max(128, _TILE // max(1, n))
+    step = max(128, _TILE * torch.get_num_threads() // max(1, len(rows)))
     return [slice(start, start + step) for start in range(0, m, step)]
 
 
@@ -42,37 +46,42 @@ class _YatSum(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
         rows, units = _with_column(x, x.new_ones(len(x))), _with_column(w, bias)
         row_norms, unit_norms = x.square().sum(1), (w.square().sum(1) + 2 * bias + eps)[:, None]
-        floor = eps if torch.compiler.is_compiling() or not eps.is_cpu else float(eps)
-        out, blocks = x.new_zeros(coef.shape[1], len(x)), []
-        for tile in _tiles(len(x), len(w)):
-            s = units[tile] @ rows.T
-            # Rounding can push a squared distance below zero, so clamp it.
-            q = torch.add(row_norms, s, alpha=-2).add_(unit_norms[tile]).clamp_(min=floor)
-            r = q.reciprocal_().mul_(s) if torch.compiler.is_compiling() else torch.div(s, q, out=q)
-            out.addmm_(coef[tile].T, s.mul_(r))
-            blocks += [r, s]
-        ctx.save_for_backward(rows, w, coef, *blocks)
-        return out.T.contiguous()
+        # Rounding can push a squared distance below zero, so both ways clamp it.
+        if torch.compiler.is_compiling():
+            s = units @ rows.T
+            ratios = s / (row_norms - 2 * s + unit_norms).clamp(min=eps)
+            values = s * ratios
+        else:
+            # One allocation is reused by the next call. Many small ones go back to the system each time.
+            (ratios, values), floor = x.new_empty(2, len(w), len(x)), number(eps)
+            for tile in _tiles(x, len(w)):
+                s = torch.mm(units[tile], rows.T, out=values[tile])
+                q = torch.add(row_norms, s, alpha=-2, out=ratios[tile]).add_(unit_norms[tile])
+                s.mul_(torch.div(s, q.clamp_(min=floor), out=q))
+        ctx.save_for_backward(rows, w, coef, ratios, values)
+        return (coef.T @ values).T.contiguous()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        rows, w, coef, *blocks = ctx.saved_tensors
+        rows, w, coef, ratios, values = ctx.saved_tensors
         grad, wants_x = grad.T.contiguous(), ctx.needs_input_grad[0]
         grad_x = torch.zeros_like(rows[:, :-1]) if wants_x else None
-        pulls, by_bias, by_coef = [], [], []
+        columns = rows.T.contiguous()  # BLAS is nearly twice as fast with the narrow factor first.
+        pulls, by_bias = [], []
         with torch.autocast(w.device.type, enabled=False):
-            for tile, r, k in zip(_tiles(len(rows), len(w)), blocks[::2], blocks[1::2], strict=True):
-                by_coef.append(grad @ k.T)
+            by_coef = grad @ values.T
+            for tile in _tiles(rows, len(w)):
+                r = ratios[tile]
                 # Half the derivative in w·x is g r (1 + r). Its sums, less those of g r, give those of g r².
                 slope = (coef[tile] @ grad).mul_(r)
                 by_bias.append(slope.sum(1))
                 by_row = slope.sum(0) if wants_x else None
                 slope.addcmul_(slope, r)
-                pulls.append(slope @ rows)
+                pulls.append(columns @ slope.T)
                 if grad_x is not None:
                     grad_x += slope.T @ w[tile] - (slope.sum(0) - by_row)[:, None] * rows[:, :-1]
-        pull, linear = torch.cat(pulls), torch.cat(by_bias)
+        pull, linear = torch.cat(pulls, 1).T, torch.cat(by_bias)
         squared = pull[:, -1] - linear
         grad_w = 2 * (pull[:, :-1] - squared[:, None] * w)
         return (
@@ -80,5 +89,5 @@ class _YatSum(torch.autograd.Function):
             grad_w,
             2 * linear,
             -squared.sum(),
-            torch.cat(by_coef, 1).T.contiguous(),
+            by_coef.T.contiguous(),
         )

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansion import KernelExpansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import sent
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.factor import relative_size
@@ -57,7 +58,7 @@ class ConjugateGradient(Solver, name="cg"):
         a row. 0 turns it off, and it is always off for a kernel of trees, whose products cost less than it.
     """
 
-    def __init__(self, *, tol: float = 1e-4, max_iter: int = 500, rank: int = 512) -> None:
+    def __init__(self, *, tol: float = 1e-5, max_iter: int = 500, rank: int = 512) -> None:
         self.tol = tol
         self.max_iter = max_iter
         self.rank = rank
@@ -71,16 +72,18 @@ class ConjugateGradient(Solver, name="cg"):
         return shape.embedded_bytes() + Preconditioner.memory(shape, self.rank)
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        z, ridge = kernel.embed_all(data.x), (alpha / data.weights())[:, None]
-        gram = kernel.product(z)
+        operands = (kernel, data.x, (alpha / data.weights())[:, None], data.y - data.mean())
+        twin, x, ridge, rhs = sent(operands, device_for(kernel))
+        z = twin.embed_all(x)
+        gram = twin.product(z)
         coef, residual, steps = conjugate_gradients(
             lambda v: gram(v).addcmul_(ridge, v),
-            self._preconditioner(kernel, z, ridge, data.generator()),
-            data.y - data.mean(),
+            self._preconditioner(twin, z, ridge, data.generator()),
+            rhs,
             self.tol,
             self.max_iter,
         )
-        expansion = KernelExpansion(data.mean(), kernel, data.x, coef)
+        expansion = KernelExpansion(data.mean(), kernel, data.x, coef.cpu())
         if residual <= self.tol:
             return Solution(expansion, residual=residual, iterations=steps)
         advice = (

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel, device_for, spans
 from kernwright.kernels.data import Data
 from kernwright.losses import LogLoss, Loss
 from kernwright.runtime.adam import Adam
+from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import away_from_rows
 from kernwright.solvers.bank import Bank, locate
@@ -112,6 +113,7 @@ class Descent:
 
     Only `data`'s first `n_seen` rows (all, by default) shape the start and `search`. Its targets serve
     only to balance the validation rows. The kernel's learned parameters go on moving, in a copy.
+    States and row positions lie on the kernel's device; only `bank` comes back to the host.
     """
 
     def __init__(
@@ -125,20 +127,24 @@ class Descent:
         n_seen: int | None = None,
         start: State | None = None,
     ) -> None:
-        self.data, self.objective = data, objective
-        self.baseline, self.unit = objective.baseline, objective.unit()
+        self.data, self.device = data, device_for(kernel)
+        self.x, self.objective = sent((data.x, objective), self.device)
+        self.baseline, self.unit = self.objective.baseline, self.objective.unit()
         self.batch_size, self.generator = batch_size, data.generator()
         seen = data.take(slice(n_seen))
         part = seen.parts(max(5 if len(seen) < 2000 else 10, len(seen) // MOST_VALIDATION_ROWS))
         held = (part == part.max()) & (part != part.min())
         self.kept = (~held).nonzero()[:, 0]
         self.held = held.nonzero()[:, 0] if held.any() else self.kept
-        self.start = start or self._start(kernel, n_centers)
+        start = start or self._start(kernel, n_centers)
+        self.start, self.kept, self.held = sent((start, self.kept, self.held), self.device)
         self.dtype = self.start.centers.dtype
-        self.embedded = None if self.start.moving()[3:] else kernel.embed_all(data.x, self.dtype)
+        with torch.enable_grad():
+            moves = kernel.embed(data.x[:1]).requires_grad
+        self.embedded = None if moves else self.start.kernel.embed_all(self.x, self.dtype)
         # Adam ignores the size of gradients, unless the targets' units make them too small for float32.
         size = abs(self.loss(self.start, self.kept[:MOST_VALIDATION_ROWS])) or 1.0
-        self.pull = 1 / (size * batch_size * float(objective.weight[self.kept].mean()))
+        self.pull = 1 / (size * batch_size * float(self.objective.weight[self.kept].mean()))
 
     @torch.no_grad()
     def _start(self, kernel: Kernel, n_centers: int) -> State:
@@ -153,12 +159,12 @@ class Descent:
         gain = 1 / sizes.clamp(min=float(sizes.median()) or 1.0)[:, None] / len(centers) ** 0.5
         coef = 0.01 * torch.randn(len(centers), len(self.unit), generator=self.generator, dtype=z.dtype)
         dtype = torch.float32 if _single_suffices(kernel, z[:256], centers, coef * gain) else torch.float64
-        parts = (centers / stride, torch.zeros_like(coef), torch.zeros_like(self.unit), stride, gain)
+        parts = (centers / stride, torch.zeros_like(coef), torch.zeros_like(coef[0]), stride, gain)
         return State(kernel, *(part.to(dtype) for part in parts)).copy()
 
     def _raw(self, state: State, rows: Tensor) -> Tensor:
         if self.embedded is None:
-            z = state.kernel.embed(self.data.x.index_select(0, rows)).to(self.dtype)
+            z = state.kernel.embed(self.x.index_select(0, rows)).to(self.dtype)
         else:
             z = self.embedded.index_select(0, rows)
         return torch.addcmul(self.baseline, state(z), self.unit)
@@ -199,7 +205,7 @@ class Descent:
 
     def settle(self, found: Outcome, n_rows: int) -> State:
         """A last stage on the first `n_rows` rows, validation rows too, in which the rate falls to 0."""
-        rows, state = torch.arange(n_rows), found.state.copy()
+        rows, state = torch.arange(n_rows, device=self.device), found.state.copy()
         steps = max(self.steps_per_epoch(n_rows), round(_SETTLING * found.steps))
         optimizer = Adam(state.moving())
         for step, batch in zip(range(steps), self.batches(rows), strict=False):
@@ -209,10 +215,11 @@ class Descent:
 
     def bank(self, state: State, n_rows: int) -> Bank:
         """The expansion that `state` stands for, its centers located among the first `n_rows` rows."""
+        state, baseline, unit = fetched((state, self.baseline, self.unit), self.device)
         centers = (state.centers * state.stride).detach().double()
-        coef, intercept = ((part.detach() * self.unit) for part in (state.coef * state.gain, state.intercept))
+        coef, intercept = ((part.detach() * unit) for part in (state.coef * state.gain, state.intercept))
         places = locate(state.kernel, centers, self.data.take(slice(n_rows)))
-        return Bank(self.baseline + intercept, state.kernel, centers, coef, free=True, places=places)
+        return Bank(baseline + intercept, state.kernel, centers, coef, free=True, places=places)
 
 
 class _Run:

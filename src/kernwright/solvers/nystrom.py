@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 
 import torch
+from torch import Tensor
 
 from kernwright.expansion import KernelExpansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
 
@@ -54,16 +56,19 @@ class Nystrom(Solver, name="nystrom"):
     ) -> list[Solution]:
         """A solution on each leading run of rows in `sizes`, with `stream` passing over the rows."""
         rows = torch.randperm(sizes[0], generator=data.generator())[: self.n_centers].sort().values
-        centers = data.x[rows]
-        landmarks = kernel.embed_all(centers)
+        centers, device = data.x[rows], device_for(kernel)
+        twin = sent(kernel, device)
+        landmarks = twin.embed_all(sent(centers, device))
         # Whitening each block, before its product with itself, keeps the condition number from being squared.
-        basis = whitener(kernel, landmarks)
-        readouts = stream(
-            lambda x: kernel.block(kernel.embed_all(x), landmarks) @ basis, basis.shape[1], data, alpha, sizes
-        )
+        basis = whitener(twin, landmarks)
+
+        def features(x: Tensor) -> Tensor:
+            return twin.block(twin.embed_all(x), landmarks) @ basis
+
+        readouts = stream(features, basis.shape[1], data, alpha, sizes, device)
         return [
             Solution(
-                KernelExpansion(found.intercept, kernel, centers, basis @ found.coef, rows),
+                KernelExpansion(found.intercept, kernel, centers, basis.cpu() @ found.coef, rows),
                 status=f"{len(rows):,} landmarks of rank {basis.shape[1]:,}",
                 residual=found.residual,
                 iterations=1,

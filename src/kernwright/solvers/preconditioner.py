@@ -10,6 +10,7 @@ from torch.linalg import cholesky_ex, solve_triangular
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
 from kernwright.kernels.radial import squared_distances
+from kernwright.runtime.device import sent_together
 from kernwright.solvers.base import Shape
 from kernwright.solvers.streaming import whitener
 
@@ -49,10 +50,11 @@ class Preconditioner:
         for rows in spans(len(z), 1024):
             torch.mm(kernel.block(z[rows], landmarks), basis, out=smooth[rows])
         blocks, low_rank, done = [], torch.empty_like(smooth), 0
-        for window, size in _windows(z, rank, generator, spatial=kernel.spatial):
+        windows, sizes = zip(*_windows(z.cpu(), rank, generator, spatial=kernel.spatial), strict=True)
+        for window, size in zip(sent_together(windows, z.device), sizes, strict=True):
             part = smooth[window]
             factor = _factor_of_rest(kernel, z[window], part, ridge[window])
-            last = torch.eye(len(window), dtype=torch.float64)[-size:]
+            last = torch.eye(len(window), dtype=torch.float64, device=z.device)[-size:]
             blocks.append((window, solve_triangular(factor, last, upper=False, left=False)))
             torch.mm(blocks[-1][1], part, out=low_rank[done : done + size])
             done += size

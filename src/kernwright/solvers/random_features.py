@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansion import Expansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
 from kernwright.kernels.waves import Waves, draw_waves, has_waves
+from kernwright.runtime.device import sent
 from kernwright.runtime.records import record
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
@@ -22,6 +24,9 @@ class FeatureExpansion(Expansion):
     kernel: Kernel
     waves: Waves
     coef: Tensor  # (m, t)
+
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
 
     def _sum(self, x: Tensor) -> Tensor:
         return self.waves(self.kernel.embed_all(x)) @ self.coef
@@ -66,6 +71,8 @@ class RandomFeatures(Solver, name="random_features"):
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         typical = kernel.embed_all(data.take(slice(sizes[0])).sample(1024).x)
         waves = draw_waves(kernel, typical, self.n_features, data.generator())
+        device = device_for(kernel)
+        twin, features = sent((kernel, waves), device)
         return [
             Solution(
                 FeatureExpansion(found.intercept, kernel, waves, found.coef),
@@ -74,6 +81,6 @@ class RandomFeatures(Solver, name="random_features"):
                 iterations=1,
             )
             for found in stream_ridge(
-                lambda x: waves(kernel.embed_all(x)), self.n_features, data, alpha, sizes
+                lambda x: features(twin.embed_all(x)), self.n_features, data, alpha, sizes, device
             )
         ]

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansion import CellExpansion, Expansion, KernelExpansion, TreeExpansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import sent
 from kernwright.solvers.anonymous import GROUP, group_means, with_neighbours_mixed
 from kernwright.solvers.bank import Bank, locate
 from kernwright.solvers.base import Shape, Solution, Solver
@@ -102,12 +103,14 @@ def _on_group_means(teacher: Expansion, kernel: Kernel, data: Data) -> Bank:
     x, _ = with_neighbours_mixed(data, z, len(data))
     lessons = Data(x, teacher(x), data.features)
     size = kernel.block(z[:512], centers).square().mean(0).sqrt().clamp(min=1e-3 * _typical(kernel, centers))
+    device = device_for(kernel)
+    twin, points, unit = sent((kernel, centers, size), device)
 
     def features(x: Tensor) -> Tensor:
-        return kernel.block(kernel.embed_all(x), centers).div_(size)
+        return twin.block(twin.embed_all(x), points).div_(unit)
 
     # The ridge is only what keeps the normal equations solvable.
-    [found] = stream_ridge(features, len(centers), lessons, 1e-10 * len(x), (len(x),))
+    [found] = stream_ridge(features, len(centers), lessons, 1e-10 * len(x), (len(x),), device)
     coef = found.coef / size[:, None]
     return Bank(found.intercept, kernel, centers, coef, free=True, places=locate(kernel, centers, data))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import Shape
 from kernwright.solvers.factor import relative_size
 
@@ -46,28 +47,34 @@ def whitener(kernel: Kernel, landmarks: Tensor) -> Tensor:
 
 
 def stream_ridge(
-    features: Callable[[Tensor], Tensor], count: int, data: Data, alpha: float, sizes: tuple[int, ...]
+    features: Callable[[Tensor], Tensor],
+    count: int,
+    data: Data,
+    alpha: float,
+    sizes: tuple[int, ...],
+    device: torch.device = HOST,
 ) -> Iterator[Readout]:
     """Minimize Σ_i w_i |y_i - mean - φ(x_i) C|² + alpha |C|² on the first `size` rows, for each rising size.
 
-    `features` maps encoded rows to (n, count). One pass serves all the sizes.
+    `features` maps encoded rows to (n, count), on `device`. One pass serves all the sizes.
     """
-    origin = data.take(slice(sizes[0])).mean()
+    origin = sent(data.take(slice(sizes[0])).mean(), device)
     gram, moments = ridge_sums(features, count, data.take(slice(0)), origin)
     for start, size in zip((0, *sizes), sizes, strict=False):
         more = ridge_sums(features, count, data.take(slice(start, size)), origin)
-        yield readout(gram.add_(more[0]), moments.add_(more[1]), origin, data.take(slice(size)).mean(), alpha)
+        intercept = sent(data.take(slice(size)).mean(), device)
+        yield fetched(readout(gram.add_(more[0]), moments.add_(more[1]), origin, intercept, alpha), device)
 
 
 def ridge_sums(
     features: Callable[[Tensor], Tensor], count: int, data: Data, origin: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1). The sums of separate rows add up."""
+    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), where `origin` lies. The sums of separate rows add up."""
     gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
-    root = data.weights().sqrt()[:, None]
+    x, y, root = sent((data.x, data.y, data.weights().sqrt()[:, None]), origin.device)
     for rows in spans(len(data), _ROWS):
-        block = features(data.x[rows]).mul_(root[rows])
-        moments.addmm_(block.T, torch.cat([(data.y[rows] - origin) * root[rows], root[rows]], 1))
+        block = features(x[rows]).mul_(root[rows])
+        moments.addmm_(block.T, torch.cat([(y[rows] - origin) * root[rows], root[rows]], 1))
         for panel in spans(count, _PANEL):
             gram[panel, : panel.stop].addmm_(block[:, panel].T, block[:, : panel.stop])
     return gram, moments
