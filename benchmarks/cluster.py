@@ -27,7 +27,7 @@ from scale import covertype
 import kernwright as kw
 from kernwright.cluster.session import loopback
 
-MEMORY_ROWS, SPEED_ROWS, FILE_ROWS = 5_000_000, 700_000, 100_000
+MEMORY_ROWS, FILE_ROWS = 5_000_000, 100_000
 
 
 @contextmanager
@@ -97,17 +97,19 @@ def generated(rows: int, count: int, **settings: Any) -> dict[str, float]:
 def main() -> None:
     parser = protocol.parser(__doc__)
     parser.add_argument("parts", nargs="*")
+    parser.add_argument("--files", type=int, default=7, help="Of 100,000 rows each, for one and two.")
     given = parser.parse_args()
     parts = {
         "alone": partial(covertype_alone, given.data),
         "covertype": partial(covertype_spread, given.data),
         "memory": partial(generated, MEMORY_ROWS, 2, solver=kw.solvers.Cells(512)),
-        "one": partial(generated, SPEED_ROWS, 1),
-        "two": partial(generated, SPEED_ROWS, 2),
+        "one": partial(generated, given.files * FILE_ROWS, 1),
+        "two": partial(generated, given.files * FILE_ROWS, 2),
     }
     found = {}
     for part in given.parts or parts:
-        found[part] = protocol.once("cluster", part, partial(peers.apart, parts[part]))
+        key = f"{part}, {given.files} files" if part in ("one", "two") else part
+        found[part] = protocol.once("cluster", key, partial(peers.apart, parts[part]))
         print(
             f"{part}: " + ", ".join(f"{name} {value:.5g}" for name, value in found[part].items()), flush=True
         )

@@ -15,11 +15,10 @@ import ray.data
 from kernwright.errors import InputError
 from kernwright.tables.names import listing
 
+PANDAS_INDEX = "__index_level_"  # How the columns begin in which pandas writes an unnamed index.
+
 _READS = 32
-_READ_BYTES = (
-    4_000_000,
-    128_000_000,
-)  # The least and the most that one task reads, as far as row groups allow.
+_READ_BYTES = (4_000_000, 128_000_000)  # The least and the most for a task, as row groups allow.
 _BATCH_ROWS = 100_000
 
 Read = list[tuple[str, int]]  # Files, each with one of its row groups.
@@ -94,7 +93,7 @@ def _footer(file: str) -> tuple[pa.Schema, list[int]]:
     fields = (
         pa.field(field.name, field.type.value_type if pa.types.is_dictionary(field.type) else field.type)
         for field in schema
-        if not field.name.startswith("__index_level_")
+        if not field.name.startswith(PANDAS_INDEX)
     )
     return pa.schema(fields), [max(g.total_byte_size, 4 * g.num_rows * g.num_columns) for g in groups]
 

@@ -12,7 +12,7 @@ import ray
 import ray.data
 from ray.data.block import BlockAccessor
 
-from kernwright.cluster.files import read_parquet
+from kernwright.cluster.files import PANDAS_INDEX, read_parquet
 from kernwright.cluster.tasks import Ref, gather, plain_errors, scatter
 from kernwright.errors import InputError
 from kernwright.tables.names import quote
@@ -61,13 +61,14 @@ class Table:
         source = ray.data.Dataset.copy(source)
         source.context.execution_options.preserve_order = True
         with plain_errors():
-            bundles = list(source.materialize().iter_internal_ref_bundles())
+            source = source.materialize()
+            bundles = list(source.iter_internal_ref_bundles())
         pairs = [pair for bundle in bundles for pair in zip(bundle.block_refs, bundle.metadata, strict=True)]
         refs, sizes = [ref for ref, about in pairs if about.num_rows], [about.num_rows for _, about in pairs]
         if not refs:
             raise InputError("The table has no rows.")
         edges = np.cumsum([0, *filter(None, sizes)])
-        names = gather(scatter(1, _names, refs[0]))[0]
+        names = [name for name in source.columns() if not name.startswith(PANDAS_INDEX)]
         n = int(edges[-1])
         rows = min(max(_FEWEST_ROWS, n / _PARTS), _MOST_VALUES / len(names))
         ends = np.linspace(0, n, int(np.ceil(n / rows)) + 1).round().astype(int).tolist()
@@ -112,11 +113,6 @@ def on_part(function: Callable[..., Any], cut: Cut, columns: list[str], n_blocks
     except InputError as fault:
         where = f"In the part of the table whose row 1 is row {cut.start + 1:,}: " if cut.start else ""
         raise InputError(f"{where}{fault}") from None
-
-
-def _names(block: Any) -> list[list[str]]:
-    names = BlockAccessor.for_block(block).to_arrow().column_names
-    return [[name for name in names if not name.startswith("__index_level_")]]  # What pandas adds.
 
 
 def _every(frame: pd.DataFrame, step: int) -> list[pd.DataFrame]:
