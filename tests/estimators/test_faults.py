@@ -242,6 +242,16 @@ def test_more_columns_than_rows():
     assert rmse(regress(x[:40], hidden[:40, 0]).predict(x[40:]), hidden[40:, 0]) < 0.5
 
 
+def test_a_postcode_is_used_and_scored_honestly():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(0, 300, 1500), rng.normal(size=300)
+    table = pd.DataFrame({"postcode": [f"AB{code} 1XY" for code in codes]})
+    y = effects[codes] + rng.normal(0, 0.3, 1500)
+    assert regress(table[:1000], y[:1000], kernel="rbf").score(table[1000:], y[1000:]) > 0.7
+    noise = regress(table[:1000], rng.normal(size=1000), kernel="rbf")
+    assert noise.ledger_.loc["fused", "query"] < 0.02
+
+
 def test_column_order_changes_nothing(model):
     np.testing.assert_array_equal(regress(X.iloc[:, ::-1], Y).predict(NEW), model.predict(NEW))
 

@@ -58,6 +58,7 @@ SAVED = {
     "Windows-1252": lambda: CLEAN.encode("cp1252"),
     "UTF-8 with a mark": lambda: CLEAN.encode("utf-8-sig"),
     "UTF-16": lambda: CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-32": lambda: CLEAN.encode("utf-32"),
     "gzip": lambda: gzip.compress(CLEAN.encode()),
     "quoted": lambda: TABLE.to_csv(index=False, quoting=1),
     "stray spaces": lambda: CLEAN.replace(",", " , "),

@@ -84,10 +84,10 @@ def _records(text: bytes, separator: str, *, strict: bool = False) -> Iterator[R
 
 def _split_quickly(text: bytes, separator: str, start: int, width: int) -> list[pa.Array]:
     """Split a regular table with Arrow. Anything irregular gives no columns, for a closer look."""
-    has_quotes = b'"' in text
+    offset = next(islice(_LINE.finditer(text), start - 1, None)).start()
+    has_quotes = text.find(b'"', offset) >= 0  # Quotes slow Arrow down, and often only the header has them.
     if separator == " " or not separator.isascii() or (has_quotes and f'{separator} "'.encode() in text):
         return []
-    offset = next(islice(_LINE.finditer(text), start - 1, None)).start()
     data = pa.py_buffer(text)[offset:]
     names = [str(position) for position in range(width)]
     try:
