@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, Kernel, spans
+from kernwright.kernels.base import TILE, Kernel, device_for, spans
 from kernwright.kernels.radial import squared_distances
+from kernwright.runtime.device import HOST, sent, tile
 from kernwright.runtime.records import record
 from kernwright.trees.forest import Forest
 
@@ -26,6 +27,15 @@ class Expansion:
     intercept: Tensor  # (t,)
 
     def __call__(self, x: Tensor) -> Tensor:
+        # On a GPU a copy does the work, so its caches go with it and this record stays on the host.
+        twin, x = sent((self, x), self.device())
+        return twin._evaluate(x).cpu()
+
+    def device(self) -> torch.device:
+        """Where it computes in the current fit or prediction."""
+        return HOST
+
+    def _evaluate(self, x: Tensor) -> Tensor:
         out = self.intercept.repeat(len(x), 1)
         for rows in spans(len(x), _ROWS_AT_ONCE):
             out[rows] += self._sum(x[rows])
@@ -48,6 +58,9 @@ class KernelExpansion(Expansion):
     dual_coef: Tensor  # (m, t)
     rows: Tensor | None = None  # (m,) each center's position in the training rows, if it is not simply 0..m
     free: bool = False
+
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
 
     @cached_property
     def embedded(self) -> Tensor:
@@ -74,7 +87,10 @@ class CellExpansion(Expansion):
     bounds: Tensor  # (k + 1,) where each cell's run of `members` starts
     dual_coef: Tensor  # (s, t)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
+
+    def _evaluate(self, x: Tensor) -> Tensor:
         out = self.intercept.repeat(len(x), 1)
         for run, rows, share in self.visits(x):
             values = evaluate_cell(self.kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
@@ -92,7 +108,7 @@ class CellExpansion(Expansion):
 
 def route(kernel: Kernel, centroids: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's cells, and its shares in them, (n, 3) each, or fewer if the cells are."""
-    step = max(64, 8 * TILE // len(centroids))
+    step = max(64, tile(x, 8 * TILE) // len(centroids))
     routes = [_route(kernel.embed_all(x[rows]), centroids) for rows in spans(len(x), step)]
     return torch.cat([cells for cells, _ in routes]), torch.cat([shares for _, shares in routes])
 
@@ -109,7 +125,7 @@ def _route(z: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
 
 def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """For each cell that `cells` names: its run within `bounds`, and where it is named."""
-    order = cells.argsort(stable=True)
+    order, bounds = cells.argsort(stable=True), bounds.cpu()
     used, counts = cells[order].unique_consecutive(return_counts=True)
     for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):
         yield slice(*bounds[cell : cell + 2].tolist()), picks

@@ -1,5 +1,6 @@
 """The fitted model as a plain record: all that prediction, evidence and saving work from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from kernwright.kernels.base import spans
 from kernwright.kernels.data import Data
 from kernwright.losses import Loss
+from kernwright.runtime.device import HOST, resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 from kernwright.selection.fitting import HeldOut, Machine
@@ -68,18 +70,28 @@ class Model:
         """A user's table as the machines take it, (n, d)."""
         return self.level_means(torch.from_numpy(self.schema.encode(X)))
 
-    def raw(self, x: Tensor, threads: int | None = None) -> Tensor:
-        """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded."""
+    def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
+        """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.
+
+        A `device` that this machine lacks counts as "auto". A few rows are not worth the trip to any.
+        """
         out = torch.zeros(len(x), len(self.baseline), dtype=torch.float64)
 
-        def fill(rows: slice) -> None:
-            for machine in self.machines:
+        def fill(machines: Sequence[Machine], rows: slice) -> None:
+            for machine in machines:
                 out[rows].add_(machine.calibration(machine.solution.expansion(x[rows])), alpha=machine.weight)
 
         if len(x) < _THREADED_FROM:
-            fill(slice(None))
+            fill(self.machines, slice(None))
             return out
         threads = threads or torch.get_num_threads()
-        step = min(-(-len(x) // threads), _CELLS_AT_ONCE // (16 + out.shape[1]))
-        run_tasks([partial(fill, rows) for rows in spans(len(x), step)], threads=threads)
+        most = _CELLS_AT_ONCE // (16 + out.shape[1])
+        with using(resolve(device, required=False)):
+            away = [machine for machine in self.machines if machine.solution.expansion.device() != HOST]
+            here = [machine for machine in self.machines if machine not in away]
+            # Each task sends its machines to the GPU anew, so those tasks are few, and take turns.
+            for machines, width in ((away, 1), (here, threads)):
+                if machines:
+                    parts = spans(len(x), min(-(-len(x) // width), most))
+                    run_tasks([partial(fill, machines, rows) for rows in parts], threads=threads, width=width)
         return out

@@ -43,6 +43,7 @@ from kernwright.kernels.data import Data
 from kernwright.losses import loss_for
 from kernwright.model import Model, Training
 from kernwright.runtime import memory
+from kernwright.runtime.device import HOST, resolve, room, using
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.selection import fitting, folds, ledger
 from kernwright.selection.plan import make_plan
@@ -82,7 +83,8 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         False ships the very machines that the ledger scored, solved on the support rows alone.
     keep_rows : bool
         False ships centers and trees that hold no training row. The ledger scores them in that form.
-    device : "auto" or "cpu"
+    device : "auto", "cpu", "cuda" or "cuda:N"
+        "auto" takes a CUDA GPU if there is one. The fitted model is held on the CPU, and predicts anywhere.
     max_memory : "auto", bytes, or a size such as "2GB"
         What the solvers may allocate.
     n_jobs : int, optional
@@ -154,10 +156,12 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         """Plan and fit the machines that the settings ask for."""
         procedure = procedure_for(self.fusion, self.criterion, data, refit=self.refit)
         alpha, budget = ridge_of(self.alpha), memory.budget(self.max_memory)
-        plan = make_plan(
-            self.kernel, self.solver, data, splits[0], budget, keep_rows=self.keep_rows, refit=self.refit
-        )
-        with _progress(self.verbose):
+        with using(device := resolve(self.device)), _progress(self.verbose):
+            if device != HOST and self.max_memory == "auto":
+                budget = min(budget, room(device, data.x))
+            plan = make_plan(
+                self.kernel, self.solver, data, splits[0], budget, keep_rows=self.keep_rows, refit=self.refit
+            )
             task = partial(procedure, data, plan, splits, loss_for(data), alpha)
             [fit] = run_tasks([task], threads=thread_count(self.n_jobs))
         return replace(fit, notes=tuple(plan.notes))
@@ -215,7 +219,7 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         return self.model_
 
     def _raw(self, X: Any) -> Tensor:
-        return self._model.raw(self._model.encode(X), thread_count(self.n_jobs))
+        return self._model.raw(self._model.encode(X), thread_count(self.n_jobs), self.device)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
         """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
@@ -225,7 +229,7 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         """
         model = self._model
         targets, x = self._targets(y, model), model.encode(X)
-        raw = model.raw(x, thread_count(self.n_jobs))
+        raw = model.raw(x, thread_count(self.n_jobs), self.device)
         require_rows("y", targets.values, len(raw))
         weight = weights_of(sample_weight, len(raw))
         if not len(known := np.flatnonzero(targets.known & (weight > 0))):
@@ -252,7 +256,8 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         for name in ("categorical", "ignore"):
             if np.iterable(settings[name]) and not isinstance(settings[name], str):
                 settings[name] = list(settings[name])
-        for name in ("cv", "random_state", "device"):  # Objects of other libraries are kept as their text.
+        settings["device"] = str(settings["device"])
+        for name in ("cv", "random_state"):  # Objects of other libraries are kept as their text.
             if not isinstance(settings[name], str | Integral | None):
                 settings[name] = repr(settings[name])[:200]
         write_model(path, self._model, self._saved_as, settings)

@@ -10,13 +10,13 @@ from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import resolve
 from kernwright.selection import fitting, kernel_fusion
 
 
 def check_settings(settings: dict[str, Any]) -> None:
     """Refuse the simple settings' bad values."""
-    if str(settings["device"]) not in ("auto", "cpu"):
-        raise InputError(f"device must be 'auto' or 'cpu', not {settings['device']!r}.")
+    resolve(settings["device"])
     if not isinstance(settings["scale"], bool | np.bool_) and settings["scale"] != "auto":
         raise InputError(f"scale must be 'auto', True or False, not {settings['scale']!r}.")
     for name in ("refit", "keep_rows"):

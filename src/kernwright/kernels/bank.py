@@ -11,6 +11,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
 from kernwright.kernels.matern import matern, require_smoothness
 from kernwright.kernels.radial import squared_distances
+from kernwright.runtime.device import number
 
 
 class Bank(Kernel, name="bank"):
@@ -68,8 +69,8 @@ class Bank(Kernel, name="bank"):
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         squared = squared_distances(a, b)
         out, weights = torch.zeros_like(squared), self.log_weights_.softmax(0).to(a.dtype)
-        for weight, length in zip(weights, self.log_length_scales_.exp().tolist(), strict=True):
-            out.addcmul_(matern(squared, self.nu, length), weight)
+        for weight, length in zip(weights, self.log_length_scales_.exp(), strict=True):
+            out.addcmul_(matern(squared, self.nu, number(length)), weight)
         return out
 
     def diagonal(self, z: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.data import Data
 from kernwright.kernels.dense import MAX_LEVELS, Dense
 from kernwright.kernels.labels import fingerprints, overlaps, watched
+from kernwright.runtime.device import HOST, current, tile
 from kernwright.runtime.settings import Settings
 from kernwright.runtime.threads import checkpoint
 from kernwright.tables import Feature
@@ -53,6 +54,9 @@ class Kernel(Settings, nn.Module):
     grows_trees: ClassVar[bool] = False
     #: Whether it carries trends past the training rows. Leaving a row out tests only filling in between them.
     extrapolates: ClassVar[bool] = False
+    #: Whether it computes in PyTorch alone, wherever its tensors lie, and so may run on a GPU. A subclass
+    #: from outside this package does not inherit it, and stays on the host unless it sets this itself.
+    portable: ClassVar[bool] = True
     #: Hashes of the labelled rows that built the kernel, or of a sample of them. None if no label did.
     built_on_: Tensor | None = None
 
@@ -61,6 +65,8 @@ class Kernel(Settings, nn.Module):
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if "portable" not in vars(cls) and not cls.__module__.startswith("kernwright."):
+            cls.portable = False
         if name is not None:
             cls.name = name
             KERNELS[name] = cls
@@ -169,7 +175,7 @@ class Kernel(Settings, nn.Module):
     @torch.no_grad()
     def embed_all(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """`embed` for any number of rows, without holding their wider encoding whole."""
-        step = max(64, _EMBEDDED_CELLS // max(1, 12 * x.shape[1]))
+        step = max(64, tile(x, _EMBEDDED_CELLS) // max(1, 12 * x.shape[1]))
         first = self.embed(x[:step])
         if len(x) <= step:
             return first.to(dtype or first.dtype)
@@ -181,8 +187,8 @@ class Kernel(Settings, nn.Module):
     @torch.no_grad()
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """`forward` for any number of embedded rows, computed in tiles and stored as `dtype`."""
-        out = torch.empty(len(a), len(b), dtype=dtype)
-        for rows, columns in _tiles(len(a), len(b)):
+        out = torch.empty(len(a), len(b), dtype=dtype, device=a.device)
+        for rows, columns in _tiles(len(a), len(b), tile(a, TILE)):
             out[rows, columns] = self(a[rows], b[columns])
         return out
 
@@ -192,7 +198,7 @@ class Kernel(Settings, nn.Module):
         @torch.no_grad()
         def apply(z: Tensor) -> Tensor:
             out = coef.new_zeros(len(z), coef.shape[1])
-            for rows, columns in _tiles(len(z), len(centers)):
+            for rows, columns in _tiles(len(z), len(centers), tile(z, TILE)):
                 out[rows].addmm_(self(z[rows], centers[columns]), coef[columns])
             return out
 
@@ -204,16 +210,24 @@ class Kernel(Settings, nn.Module):
         @torch.no_grad()
         def apply(v: Tensor) -> Tensor:
             out = torch.zeros_like(v)
-            side = math.isqrt(TILE)
+            side = math.isqrt(tile(z, TILE))
             for rows in spans(len(z), side):
                 for columns in spans(rows.stop, side):
-                    tile = self(z[rows], z[columns])
-                    out[rows].addmm_(tile, v[columns])
+                    block = self(z[rows], z[columns])
+                    out[rows].addmm_(block, v[columns])
                     if rows != columns:
-                        out[columns].addmm_(tile.T, v[rows])
+                        out[columns].addmm_(block.T, v[rows])
             return out
 
         return apply
+
+
+def device_for(kernel: Kernel) -> torch.device:
+    """Where `kernel` computes in the current fit or prediction. One part that cannot move keeps it on the host."""
+    if (device := current()) == HOST:
+        return device
+    parts = (part for part in kernel.modules() if isinstance(part, Kernel))
+    return device if all(part.portable and not part.grows_trees for part in parts) else HOST
 
 
 def _built(name: str, *arguments: Any) -> Kernel:
@@ -230,8 +244,8 @@ def _terms(kernel: Kernel) -> tuple[list[Any], list[float]]:
     return kernels, [1.0] * len(kernels) if weights is None else list(weights)
 
 
-def _tiles(n: int, m: int) -> Iterator[tuple[slice, slice]]:
-    width = min(m, max(512, TILE // max(1, n)))
-    for rows in spans(n, TILE // max(1, width)):
+def _tiles(n: int, m: int, size: int) -> Iterator[tuple[slice, slice]]:
+    width = min(m, max(512, size // max(1, n)))
+    for rows in spans(n, size // max(1, width)):
         for columns in spans(m, width):
             yield rows, columns

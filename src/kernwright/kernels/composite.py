@@ -108,7 +108,8 @@ class Composite(Kernel):
         return self._combine([part.diagonal(u).to(z.dtype) for part, u in pieces])
 
     def penalty(self) -> Tensor:
-        return torch.stack([part.penalty().double() for part in self.parts()]).sum()
+        zero = self.probe_.new_zeros(())  # A part without a prior gives its 0 on the host.
+        return torch.stack([zero + part.penalty().double() for part in self.parts()]).sum()
 
     def count_parameters(self, z: Tensor) -> int:
         own = sum(p.numel() for p in self.parameters(recurse=False) if p.requires_grad)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import threshold_
 
 from kernwright.kernels.base import Kernel
+from kernwright.runtime.device import number
 
 # Rounding leaves equal rows a squared distance near these, and a fractional power would magnify it.
 _ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
@@ -35,7 +36,7 @@ class _Decay(torch.autograd.Function):
         if a is b:
             d.fill_diagonal_(0)
         log_d = d.clamp_(min=_ZERO[d.dtype] ** 2).log()
-        r = (log_d * (float(h) * _TO_BASE_2)).exp2_().clamp_(max=_FAR)
+        r = (log_d * (number(h) * _TO_BASE_2)).exp2_().clamp_(max=_FAR)
         k = (r * -_TO_BASE_2).exp2_()
         ctx.save_for_backward(left, right, h, d, log_d, r.mul_(k))
         return k
@@ -47,7 +48,10 @@ class _Decay(torch.autograd.Function):
         grad_h = -torch.dot(w.ravel(), log_d.ravel()).to(h.dtype) if ctx.needs_input_grad[2] else None
         # With p < 2 the slope at distance 0 is unbounded, so it is capped.
         w.div_(d.clamp(min=1e-5 if d.dtype == torch.float32 else 1e-10))
-        factor = 2 * float(h)
+        if h.is_cpu:
+            factor = 2 * float(h)
+        else:  # Reading h would stall a GPU.
+            w, factor = w.mul_(h), 2.0
         grad_a = (
             torch.addmm(w.sum(1)[:, None] * a, w, b, beta=-factor, alpha=factor)
             if ctx.needs_input_grad[0]
@@ -74,9 +78,9 @@ class Radial(Kernel):
         half = self.exponent() / 2
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
-        h = float(half)
+        h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
         d = threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
-        r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h).exp2_()
+        r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
         return r.clamp_(max=_FAR).mul_(-_TO_BASE_2).exp2_()
 
     def diagonal(self, z: Tensor) -> Tensor:

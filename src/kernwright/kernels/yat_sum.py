@@ -11,21 +11,21 @@ from kernwright.runtime.device import number
 _TILE = 1 << 17  # Kernel values at once, for each thread: the passes over them stay in its cache.
 
 
-def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
+def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
     """Σ_u coef_u (w_u·x + b_u)² / (|x - w_u|² + ε), (n, t), in the precision of `centers`.
 
-    Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t).
+    Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t). A loop that ends each
+    backward pass before the next call can lend a `scratch` tensor, which spares it fresh pages every time.
     """
     # The distance is a difference of large terms, which half precision would round away.
     dtype = torch.promote_types(centers.dtype, torch.float32)
     with torch.autocast(x.device.type, enabled=False):
-        return _YatSum.apply(x.to(dtype), centers.to(dtype), bias.to(dtype), eps.to(dtype), coef.to(dtype))
+        return _YatSum.apply(x.to(dtype), centers.to(dtype), bias.to(dtype), eps.to(dtype), coef.to(dtype), scratch)
 
 
 def _tiles(rows: Tensor, m: int) -> list[slice]:
-    if (
-        torch.compiler.is_compiling() or not rows.is_cpu
-    ):  # A compiler fuses the passes; a GPU takes them whole.
+    # A compiler fuses the passes, and a GPU takes them whole.
+    if torch.compiler.is_compiling() or not rows.is_cpu:
         return [slice(None)]
     step = max(128, _TILE * torch.get_num_threads() // max(1, len(rows)))
     return [slice(start, start + step) for start in range(0, m, step)]
@@ -43,7 +43,7 @@ class _YatSum(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None) -> Tensor:
         rows, units = _with_column(x, x.new_ones(len(x))), _with_column(w, bias)
         row_norms, unit_norms = x.square().sum(1), (w.square().sum(1) + 2 * bias + eps)[:, None]
         # Rounding can push a squared distance below zero, so both ways clamp it.
@@ -52,8 +52,8 @@ class _YatSum(torch.autograd.Function):
             ratios = s / (row_norms - 2 * s + unit_norms).clamp(min=eps)
             values = s * ratios
         else:
-            # One allocation is reused by the next call. Many small ones go back to the system each time.
-            (ratios, values), floor = x.new_empty(2, len(w), len(x)), number(eps)
+            space = x.new_empty(0) if scratch is None else scratch
+            (ratios, values), floor = space.resize_(2, len(w), len(x)), number(eps)
             for tile in _tiles(x, len(w)):
                 s = torch.mm(units[tile], rows.T, out=values[tile])
                 q = torch.add(row_norms, s, alpha=-2, out=ratios[tile]).add_(unit_norms[tile])
@@ -90,4 +90,5 @@ class _YatSum(torch.autograd.Function):
             2 * linear,
             -squared.sum(),
             by_coef.T.contiguous(),
+            None,
         )

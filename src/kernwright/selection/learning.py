@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
 from kernwright.losses import loss_for
 from kernwright.runtime.adam import Adam
+from kernwright.runtime.device import HOST, number, sent, sent_together
 from kernwright.runtime.threads import checkpoint
 
 _LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
@@ -58,24 +60,26 @@ def learn(
     floor = _LOWEST_RIDGE * diagonal
     given = start if alpha is None else alpha
     above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
+    device = device_for(kernel)
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
-    objective = _Objective(pool, chance, schedule.likelihood)
-    optimizer = Adam([*parameters, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
+    twin, moving, x, log_ridge = sent((kernel, parameters, pool.x, log_ridge), device)
+    objective = _Objective(pool, chance, schedule.likelihood, device)
+    optimizer = Adam([*moving, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
     pull = schedule.prior / len(data)
     dtype = torch.float32 if kernel.single_precision else torch.float64
     with torch.enable_grad():
-        for step, rows in enumerate(_batches(kernel, pool, chance, schedule)):
+        for step, rows in enumerate(_batches(twin, x, chance, schedule, pool.generator())):
             checkpoint()
-            z = kernel.embed(pool.x[rows])
+            z = twin.embed(x[rows])
             z = z.to(dtype) if z.is_floating_point() else z
-            gram, ridge = kernel(z, z), log_ridge.exp() + floor
-            slope = objective.slope(gram.detach(), float(ridge.detach()), rows)
+            gram, ridge = twin(z, z), log_ridge.exp() + floor
+            slope = objective.slope(gram.detach(), number(ridge.detach()), rows)
             if slope is None:
                 raise InputError(
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
                     "semi-definite. Check its formula, or its parameters against the size of the numbers."
                 )
-            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + kernel.penalty() * pull
+            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
             outputs = [
                 (out, grad)
                 for out, grad in ((gram, slope), (rest, torch.ones_like(rest)))
@@ -83,6 +87,9 @@ def learn(
             ]
             torch.autograd.backward([out for out, _ in outputs], [grad for _, grad in outputs])
             optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
+    if twin is not kernel:
+        for parameter, learned in zip(parameters, moving, strict=True):
+            parameter.detach().copy_(learned.detach())
     return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
 
 
@@ -96,27 +103,37 @@ def _chances(pool: Data, schedule: Schedule) -> Tensor:
     return chance
 
 
-def _batches(kernel: Kernel, pool: Data, chance: Tensor, schedule: Schedule) -> Iterator[Tensor]:
-    generator, n = pool.generator(), len(pool)
-    refresh, z = 10 if n <= 10_000 else 30, None
-    for step in range(schedule.steps if n > 2 else 0):
-        size = schedule.batch // 2 if step < schedule.rough * schedule.steps else schedule.batch
-        offered = (torch.rand(n, generator=generator) < chance).nonzero()[:, 0]
-        drawn = offered[torch.randperm(len(offered), generator=generator)[:size]]
+def _draws(chance: Tensor, sizes: list[int], generator: torch.Generator) -> Iterator[Tensor]:
+    """For each step in turn: the rows on offer, and then a random batch of them."""
+    for size in sizes:
+        offered = (torch.rand(len(chance), generator=generator) < chance).nonzero()[:, 0]
+        yield offered
+        yield offered[torch.randperm(len(offered), generator=generator)[:size]]
+
+
+def _batches(
+    kernel: Kernel, x: Tensor, chance: Tensor, schedule: Schedule, generator: torch.Generator
+) -> Iterator[Tensor]:
+    refresh, z = 10 if len(x) <= 10_000 else 30, None
+    steps, rough = range(schedule.steps if len(x) > 2 else 0), schedule.rough * schedule.steps
+    sizes = [schedule.batch // 2 if step < rough else schedule.batch for step in steps]
+    draws = sent_together(_draws(chance, sizes, generator), x.device)
+    for step, size in enumerate(sizes):
+        offered, drawn = next(draws), next(draws)
         if not (kernel.spatial and len(offered) > size and step % 2):
             yield drawn
             continue
         if z is None or step % refresh == 1:
-            z = kernel.embed_all(pool.x, torch.float32)
+            z = kernel.embed_all(x, torch.float32)
             norms = z.sub_(z.mean(0)).square().sum(1)
-        distances = torch.addmv(norms, z, z[drawn[0]], alpha=-2)[offered]
+        distances = torch.addmv(norms, z, z[drawn[:1]][0], alpha=-2)[offered]
         yield offered[distances.topk(size, largest=False).indices]
 
 
 class _Objective:
     """A batch's loss, differentiated by hand through the solve: one inverse and one product a step."""
 
-    def __init__(self, pool: Data, chance: Tensor, likelihood: float) -> None:
+    def __init__(self, pool: Data, chance: Tensor, likelihood: float, device: torch.device = HOST) -> None:
         self.y = (pool.y - pool.mean()) / pool.spread()
         self.one_hot = None if pool.labels is None else pool.y
         self.weight = pool.weights() / pool.weights().mean() / chance
@@ -124,9 +141,10 @@ class _Objective:
         self.likelihood = likelihood
         self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
         self.bias = pool.mean().clamp(min=0.5 / len(pool)).log().float()  # Of classes' logits.
-        self.averages: dict[str, float] = {}
+        self.averages: dict[str, Any] = {}
+        vars(self).update(sent(vars(self), device))
 
-    def slope(self, gram: Tensor, ridge: float, rows: Tensor) -> Tensor | None:
+    def slope(self, gram: Tensor, ridge: float | Tensor, rows: Tensor) -> Tensor | None:
         """The derivative of the batch's mean loss in its Gram matrix, or None if that cannot be inverted."""
         weight, y = self.weight[rows].to(gram.dtype), self.y[rows].to(gram.dtype)
         inverse = _invert(gram, ridge / weight)
@@ -137,7 +155,7 @@ class _Objective:
         if self.likelihood < 1:
             self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows)
         if self.likelihood:
-            amplitude = self._average("amplitude", (coef * y).mean())
+            amplitude = float(self._average("amplitude", (coef * y).mean()))
             half = self.likelihood / 2 / len(y)
             slope.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
         return slope
@@ -172,8 +190,8 @@ class _Objective:
         self.bias.grad = miss.sum(0).float()
         return miss * self.log_sharpness.exp()
 
-    def _average(self, name: str, value: Tensor) -> float:
-        self.averages[name] = 0.85 * self.averages.get(name, float(value)) + 0.15 * float(value)
+    def _average(self, name: str, value: Tensor) -> float | Tensor:
+        self.averages[name] = 0.85 * self.averages.get(name, number(value)) + 0.15 * number(value)
         return self.averages[name] + 1e-12
 
 

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansion import CellExpansion, Expansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.cholesky import nested_targets
 from kernwright.solvers.factor import Exact, Factor, relative_size, solve_exactly
 from kernwright.solvers.kmeans import kmeans, nearest
+from kernwright.solvers.stacked import solve_stacked
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.
@@ -63,9 +65,10 @@ class Cells(Solver, name="cells"):
         return support, whole
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
-        centroids, cells = self.layout(kernel.embed_all(data.x, torch.float32), data.generator())
+        twin, x = sent((kernel, data.x), device_for(kernel))
+        centroids, cells = self.layout(twin.embed_all(x, torch.float32), data.generator())
         intercepts, rhs, within = nested_targets(data, sizes)
-        members, bounds, found = solve_cells(kernel, data.x, alpha / data.weights(), rhs, within, cells)
+        members, bounds, found = solve_cells(twin, x, alpha / data.weights(), rhs, within, cells)
         left_out = len(data) - int(members.bincount().count_nonzero())
         expansions = (
             CellExpansion(intercept, kernel, data.x, centroids, members, bounds, part.contiguous())
@@ -77,7 +80,8 @@ class Cells(Solver, name="cells"):
         """The centroids, and each cell's rows in rising order, so that its support rows come first."""
         origin = z.mean(0)
         centroids = kmeans(z.sub_(origin), self.count(len(z)), generator)
-        distances, near = nearest(z, centroids, min(CANDIDATES, len(centroids)))
+        distances, near = fetched(nearest(z, centroids, min(CANDIDATES, len(centroids))), z.device)
+        centroids, origin = centroids.cpu(), origin.cpu()
         own = near[:, 0].bincount(minlength=len(centroids))
         taken = self.admit(near.ravel(), remoteness_of(distances, generator).ravel(), own)
         used = [k for k, offers in enumerate(taken) if len(offers)]
@@ -116,7 +120,10 @@ def solve_cells(
     def solve_one(rows: Tensor) -> Exact:
         return solve_cell(kernel, x[rows], ridge[rows], rhs[rows], within[rows])
 
-    found = run_tasks([partial(solve_one, rows) for rows in cells])
+    if x.is_cpu:
+        found = run_tasks([partial(solve_one, rows) for rows in cells])
+    else:
+        found = solve_stacked(kernel, x, *sent((ridge, rhs, within), x.device), cells, _TOL)
     return torch.cat(cells), torch.tensor([0, *map(len, cells)]).cumsum(0), joined(found)
 
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from kernwright.expansion import KernelExpansion
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import fetched, sent
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.factor import solve_exactly
 
@@ -53,7 +54,9 @@ class Cholesky(Solver, name="cholesky"):
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         intercepts, rhs, within = nested_targets(data, sizes)
-        found = solve_exactly(kernel, kernel.embed_all(data.x), alpha / data.weights(), rhs, within, self.tol)
+        device = device_for(kernel)
+        twin, x, ridge, rhs, within = sent((kernel, data.x, alpha / data.weights(), rhs, within), device)
+        found = fetched(solve_exactly(twin, twin.embed_all(x), ridge, rhs, within, self.tol), device)
         return [
             Solution(
                 KernelExpansion(intercept, kernel, data.x[:size], coef[:size].contiguous()),

@@ -27,10 +27,10 @@ _PATIENCE = 10  # Checks without a better validation loss, at least, before stop
 _LOWEST_RATE = 1e-5
 
 
-def weighted_sum(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> Tensor:
+def weighted_sum(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
     """K(z, centers) @ coef, by the kernel's own `weighted_sum` if it has one."""
     own = getattr(kernel, "weighted_sum", None)
-    return own(z, centers, coef) if own else kernel(z, centers).to(coef.dtype) @ coef
+    return own(z, centers, coef, scratch) if own else kernel(z, centers).to(coef.dtype) @ coef
 
 
 def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -79,9 +79,9 @@ class State:
     stride: Tensor  # (e,)
     gain: Tensor  # (m, 1)
 
-    def __call__(self, z: Tensor) -> Tensor:
+    def __call__(self, z: Tensor, scratch: Tensor | None = None) -> Tensor:
         return (
-            weighted_sum(self.kernel, z, self.centers * self.stride, self.coef * self.gain) + self.intercept
+            weighted_sum(self.kernel, z, self.centers * self.stride, self.coef * self.gain, scratch) + self.intercept
         )
 
     def moving(self) -> list[Tensor]:
@@ -138,7 +138,7 @@ class Descent:
         self.held = held.nonzero()[:, 0] if held.any() else self.kept
         start = start or self._start(kernel, n_centers)
         self.start, self.kept, self.held = sent((start, self.kept, self.held), self.device)
-        self.dtype = self.start.centers.dtype
+        self.dtype, self.scratch = self.start.centers.dtype, self.start.centers.new_empty(0)
         with torch.enable_grad():
             moves = kernel.embed(data.x[:1]).requires_grad
         self.embedded = None if moves else self.start.kernel.embed_all(self.x, self.dtype)
@@ -167,7 +167,7 @@ class Descent:
             z = state.kernel.embed(self.x.index_select(0, rows)).to(self.dtype)
         else:
             z = self.embedded.index_select(0, rows)
-        return torch.addcmul(self.baseline, state(z), self.unit)
+        return torch.addcmul(self.baseline, state(z, self.scratch), self.unit)
 
     @torch.no_grad()
     def loss(self, state: State, rows: Tensor) -> float:

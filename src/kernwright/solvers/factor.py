@@ -10,6 +10,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
 
 _DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
+_GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
 _USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
 
 
@@ -23,7 +24,8 @@ class Factor:
     def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
         """Compute each panel of K and factor it where it lies. None if rounding made K indefinite."""
         panels: list[tuple[slice, Tensor]] = []
-        for columns in spans(len(z), 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512):
+        step = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512
+        for columns in spans(len(z), step if z.is_cpu else _GPU_PANEL):
             width = columns.stop - columns.start
             panel = kernel.block(z[columns.start :], z[columns], dtype)
             panel.diagonal().add_(ridge[columns])
@@ -84,8 +86,13 @@ class Exact:
 
 def relative_size(residual: Tensor, rhs: Tensor) -> float:
     """The largest of the columns' relative residuals, since an average would hide a bad one."""
-    size = rhs.abs().amax(0).clamp(min=1e-300)
-    return float(((residual / size).norm(dim=0) / (rhs / size).norm(dim=0).clamp(min=1)).max())
+    return float(relative_sizes(residual, rhs).max())
+
+
+def relative_sizes(residual: Tensor, rhs: Tensor) -> Tensor:
+    """Each column's relative residual: (..., n, t) to (..., t)."""
+    size = rhs.abs().amax(-2, keepdim=True).clamp(min=1e-300)
+    return (residual / size).norm(dim=-2) / (rhs / size).norm(dim=-2).clamp(min=1)
 
 
 @torch.no_grad()

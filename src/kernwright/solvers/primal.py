@@ -8,8 +8,9 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.expansion import KernelExpansion
 from kernwright.kernels.additive import Additive
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel, device_for, spans
 from kernwright.kernels.data import Data
+from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
 
 _ROWS_AT_ONCE = 4096
@@ -41,11 +42,7 @@ class Primal(Solver, name="primal"):
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
         assert isinstance(kernel, Additive)
         intercept, weight, width = data.mean(), data.weights()[:, None], len(kernel.gain_)
-        system, rhs = data.x.new_zeros(width, width), data.x.new_zeros(width, len(intercept))
-        for rows in spans(len(data), _ROWS_AT_ONCE):
-            z = kernel.embed_all(data.x[rows])
-            system.addmm_(z.T, z * weight[rows])
-            rhs.addmm_(z.T, (data.y[rows] - intercept) * weight[rows])
+        system, rhs = _sums(*sent((kernel, data.x, data.y - intercept, weight), device_for(kernel)))
         added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)  # A trend repeats its ramps.
         system.diagonal().add_(alpha + added)
         factor = torch.linalg.cholesky(system)
@@ -59,6 +56,17 @@ class Primal(Solver, name="primal"):
         if self.keep_rows and not added and len(data) * width <= _MOST_KEPT_VALUES:
             found = KernelExpansion(intercept, kernel, data.x, (data.y - found(data.x)) * weight / alpha)
         return Solution(found, added_ridge=added)
+
+
+def _sums(kernel: Additive, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Zᵀ W Z and Zᵀ W y, on the host."""
+    width = len(kernel.gain_)
+    system, rhs = x.new_zeros(width, width), x.new_zeros(width, y.shape[1])
+    for rows in spans(len(x), _ROWS_AT_ONCE):
+        z = kernel.embed_all(x[rows])
+        system.addmm_(z.T, z * weight[rows])
+        rhs.addmm_(z.T, y[rows] * weight[rows])
+    return system.cpu(), rhs.cpu()
 
 
 def _signed(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def stream_ridge(
 def ridge_sums(
     features: Callable[[Tensor], Tensor], count: int, data: Data, origin: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), where `origin` lies. The sums of separate rows add up."""
+    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), on `origin`'s device. Sums of parts add up."""
     gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
     x, y, root = sent((data.x, data.y, data.weights().sqrt()[:, None]), origin.device)
     for rows in spans(len(data), _ROWS):
