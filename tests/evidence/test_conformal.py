@@ -115,6 +115,12 @@ def test_a_threshold_is_the_conformal_rank():
         ruler(logits, classes, 0.9, True)
 
 
+def test_the_level_is_raised_by_its_standard_error():
+    chances = torch.linspace(0.01, 0.99, 899, dtype=torch.float64)
+    logits, y = torch.stack([chances, 1 - chances], 1).log(), torch.tensor([[1.0, 0.0]] * 899)
+    assert ClassRuler.fit(logits, y)(logits, np.array(["a", "b"]), 0.9, None)[:, 0].sum() == 819  # 0.91 × 900
+
+
 def test_a_level_that_the_rows_cannot_support_is_refused(case):
     model, _, _, X, _ = case("exact")
     with pytest.raises(kw.InputError, match=r"at least 999 held-out rows, but the model has 300.*0\.9966"):

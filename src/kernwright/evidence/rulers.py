@@ -19,6 +19,7 @@ _WALL = 0.02  # An extreme that this share of the targets hold is a limit, such 
 _FEWEST_AT_WALL = 10
 _LEANING_FROM = 200  # Held-out rows. With fewer, a lean would fit their noise.
 _LEAN = 0.8
+_MARGIN_ROWS = 800  # The level is raised by its standard error, but by no more than that of so many rows.
 
 
 @record("bounds")
@@ -127,7 +128,9 @@ def _threshold(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
             f"A coverage of {coverage} needs at least {needed:,} held-out rows{whose}, but the model has "
             f"{count:,}. {lower} recalibrate with more rows."
         )
-    return scores[_rank(count, coverage) - 1]
+    # The bare rank leaves half of all models under the level, by the luck of their held-out rows.
+    margin = math.sqrt(coverage * (1 - coverage) / max(count, _MARGIN_ROWS))
+    return scores[min(count, max(_rank(count, coverage), round((count + 1) * (coverage + margin)))) - 1]
 
 
 def _lean(sized: Tensor) -> Tensor:
