@@ -65,9 +65,7 @@ def main() -> None:
             flush=True,
         )
     wins = sum(ratio < 1 for ratio in ratios)
-    print(
-        f"Median ÷ CatBoost {statistics.median(ratios):.3f}; {wins} wins of {len(ratios)}; {found} rows found."
-    )
+    print(f"Median ratio {statistics.median(ratios):.3f}; {wins} wins of {len(ratios)}; {found} rows found.")
 
 
 if __name__ == "__main__":

@@ -135,7 +135,8 @@ def covertype(folder: Path) -> Figures:
         return {"seconds": time.perf_counter() - start, "accuracy": accuracy(predict(test[0]), test[1])}
 
     def descend(kernel: Any, count: int, n: int | None) -> dict[str, float]:
-        solver = Centers(count, max_epochs=None if n else 20, batch_size=512)
+        epochs = None if n else 8 if kernel == "metric" else 20
+        solver = Centers(count, max_epochs=epochs, batch_size=512)
         with protocol.measured() as cost:
             model = kw.KernelClassifier(kernel=kernel, solver=solver, scale=False).fit(*first(n))
         return {"accuracy": model.score(*covertype_rows(folder)[2]), **cost}
@@ -144,7 +145,7 @@ def covertype(folder: Path) -> Figures:
         found = once(f"covertype solve {n}", partial(solve, n))
         yield f"Covertype, solve on {n:,} rows", published, f"{found['accuracy']:.1%}"
         if wall:
-            yield f"Time of a solve on {n:,} rows (other machines)", wall, f"{found['seconds']:.2f} s"
+            yield "Covertype, that solve's time (not the same machine)", wall, f"{found['seconds']:.2f} s"
     for kernel, count, n, published in (
         (Yat(eps=1.0), 64, 16_000, "79.5%"),
         (Yat(eps=1.0), 64, None, "81.7%"),

@@ -126,12 +126,12 @@ def step() -> dict[str, float]:
 
 
 def frontier(folder: Path) -> dict[str, Any]:
-    table = protocol.split(folder, "protein", train_cap=20_000)
+    table = protocol.split(folder, "protein", train_cap=10_000)
     solvers = [
         *(ConjugateGradient(tol=tol) for tol in (1e-1, 1e-5)),
         *(Cells(size) for size in (256, 1024, 2048)),
         *(kind(size) for kind in (Nystrom, RandomFeatures) for size in (256, 1024, 2048)),
-        *(Centers(size) for size in (64, 256, 1024)),
+        *(Centers(size) for size in (16, 64, 256)),
     ]
     found = kw.compare(table.X, table.y, solvers=solvers, max_support=None)
     return {"lines": found.reset_index().to_dict("records"), "notes": found.attrs["notes"]}
@@ -145,8 +145,8 @@ def draw(lines: list[dict[str, Any]], path: Path) -> None:
     for (name, own), marker in zip(families.items(), "*Dos^v", strict=True):
         seconds, errors = ([line[key] for line in own] for key in ("seconds", "error"))
         axes.plot(seconds, errors, marker=marker, markersize=12 if marker == "*" else 6, label=name)
-    axes.set(xscale="log", xlabel="seconds to solve", ylabel="RMSE on 4,000 query rows")
-    axes.set_title("One learned metric on 16,000 rows of protein, fitted by each solver")
+    axes.set(xscale="log", xlabel="seconds to solve", ylabel="RMSE on 2,000 query rows")
+    axes.set_title("One learned metric on 8,000 rows of protein, fitted by each solver")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)

@@ -58,9 +58,11 @@ class Yat(Kernel, name="yat"):
     def diagonal(self, z: Tensor) -> Tensor:
         return (z.square().sum(1) + self.log_bias_.exp()).square() / self.log_eps_.exp()
 
-    def weighted_sum(self, z: Tensor, centers: Tensor, coef: Tensor) -> Tensor:
+    def weighted_sum(self, z: Tensor, centers: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
         """`forward(z, centers) @ coef`, with a faster gradient, in either precision."""
-        return yat_sum(z, centers, self.log_bias_.exp().expand(len(centers)), self.log_eps_.exp(), coef)
+        return yat_sum(
+            z, centers, self.log_bias_.exp().expand(len(centers)), self.log_eps_.exp(), coef, scratch
+        )
 
     @torch.no_grad()
     def waves(self, z: Tensor, count: int, generator: torch.Generator) -> Waves:

@@ -11,7 +11,9 @@ from kernwright.runtime.device import number
 _TILE = 1 << 17  # Kernel values at once, for each thread: the passes over them stay in its cache.
 
 
-def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
+def yat_sum(
+    x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None = None
+) -> Tensor:
     """Σ_u coef_u (w_u·x + b_u)² / (|x - w_u|² + ε), (n, t), in the precision of `centers`.
 
     Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t). A loop that ends each
@@ -20,7 +22,9 @@ def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor,
     # The distance is a difference of large terms, which half precision would round away.
     dtype = torch.promote_types(centers.dtype, torch.float32)
     with torch.autocast(x.device.type, enabled=False):
-        return _YatSum.apply(x.to(dtype), centers.to(dtype), bias.to(dtype), eps.to(dtype), coef.to(dtype), scratch)
+        return _YatSum.apply(
+            x.to(dtype), centers.to(dtype), bias.to(dtype), eps.to(dtype), coef.to(dtype), scratch
+        )
 
 
 def _tiles(rows: Tensor, m: int) -> list[slice]:
@@ -43,7 +47,9 @@ class _YatSum(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor, scratch: Tensor | None
+    ) -> Tensor:
         rows, units = _with_column(x, x.new_ones(len(x))), _with_column(w, bias)
         row_norms, unit_norms = x.square().sum(1), (w.square().sum(1) + 2 * bias + eps)[:, None]
         # Rounding can push a squared distance below zero, so both ways clamp it.

@@ -27,7 +27,9 @@ _PATIENCE = 10  # Checks without a better validation loss, at least, before stop
 _LOWEST_RATE = 1e-5
 
 
-def weighted_sum(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
+def weighted_sum(
+    kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor, scratch: Tensor | None = None
+) -> Tensor:
     """K(z, centers) @ coef, by the kernel's own `weighted_sum` if it has one."""
     own = getattr(kernel, "weighted_sum", None)
     return own(z, centers, coef, scratch) if own else kernel(z, centers).to(coef.dtype) @ coef
@@ -81,7 +83,8 @@ class State:
 
     def __call__(self, z: Tensor, scratch: Tensor | None = None) -> Tensor:
         return (
-            weighted_sum(self.kernel, z, self.centers * self.stride, self.coef * self.gain, scratch) + self.intercept
+            weighted_sum(self.kernel, z, self.centers * self.stride, self.coef * self.gain, scratch)
+            + self.intercept
         )
 
     def moving(self) -> list[Tensor]:
