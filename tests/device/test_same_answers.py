@@ -35,7 +35,7 @@ KERNEL_CASES = {
     "product": Yat() * Columns(Matern(), ["a", "c"]),
     "mixture": Mixture([ARD(), "linear", Columns("spectral", "b")]),
 }
-# The default solvers of these kernels are Cholesky and, for the additive one, primal. Boosting has its own test.
+# Cholesky and primal are the default solvers of the kernels above. Boosting has its own test.
 SOLVER_CASES = {
     "cells": ("metric", Cells(100)),
     "cells of a sum": (RBF() + Linear(), Cells(100)),

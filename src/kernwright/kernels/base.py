@@ -223,7 +223,7 @@ class Kernel(Settings, nn.Module):
 
 
 def device_for(kernel: Kernel) -> torch.device:
-    """Where `kernel` computes in the current fit or prediction. One part that cannot move keeps it on the host."""
+    """Where `kernel` computes in this fit or prediction. One part that cannot move keeps it on the host."""
     if (device := current()) == HOST:
         return device
     parts = (part for part in kernel.modules() if isinstance(part, Kernel))

@@ -24,7 +24,9 @@ HOST = torch.device("cpu")
 
 _LARGEST_TILE = 1 << 25  # Values. This many keep any GPU busy.
 _SOLVERS_SHARE = 0.8
-_TILES_IN_MEMORY = 64  # A tile has temporaries, tasks run side by side, and the solver needs most of the room.
+_TILES_IN_MEMORY = (
+    64  # A tile has temporaries, tasks run side by side, and the solver needs most of the room.
+)
 
 _current: ContextVar[torch.device] = ContextVar("device", default=HOST)
 _tile: ContextVar[int] = ContextVar("tile", default=0)
@@ -36,7 +38,7 @@ def _gpus() -> list[torch.device]:
 
 
 def resolve(name: Any, *, required: bool = True) -> torch.device:
-    """The device that a `device=` setting names. A GPU that is absent and not `required` is taken as "auto"."""
+    """The device that a `device=` setting names. An absent GPU that is not `required` counts as "auto"."""
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", str(name))
     if not match:
         raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
@@ -114,7 +116,7 @@ def _start(device: torch.device) -> None:
 class _FullPrecision:
     """Keeps TF32 out of float32 products: a distance is a difference of them, and its 10 bits would be lost.
 
-    The switch belongs to the whole process, so the first to enter turns it and the last to leave turns it back.
+    The switch belongs to the whole process, so it is turned back only when the last user leaves.
     """
 
     def __init__(self) -> None:
@@ -135,7 +137,7 @@ class _FullPrecision:
 
 @contextmanager
 def _tf32_off() -> Iterator[None]:
-    """PyTorch has an older and a newer switch, and refuses a mix of them. This turns the one that was used."""
+    """PyTorch has an older and a newer switch, and refuses a mix. This turns the one that was used."""
     matmul = torch.backends.cuda.matmul
     try:
         older = matmul.allow_tf32 and torch.get_float32_matmul_precision()
@@ -159,7 +161,7 @@ _full_precision = _FullPrecision()
 
 
 def sent(value: T, device: torch.device) -> T:
-    """`value`, or for a GPU a copy with its tensors there: in modules, dataclasses, lists, tuples and dicts."""
+    """`value`, or for a GPU a copy with its tensors there, through modules, dataclasses and containers."""
     return value if device == HOST else _moved(value, device, {})
 
 
