@@ -37,7 +37,7 @@ class Yat(Kernel, name="yat"):
         self.learn = learn
 
     def prepare(self, data: Data) -> None:
-        if self.bias is not None and not (isinstance(self.bias, Real) and 0 <= self.bias < math.inf):
+        if self.bias is not None and not (isinstance(self.bias, float | Real) and 0 <= self.bias < math.inf):
             raise InputError(f"Yat's bias must be a number from 0, not {self.bias!r}.")
         super().prepare(data)
         variance = float(self.dense_(data.sample(1000).x).var(0, correction=0).sum()) or 1.0

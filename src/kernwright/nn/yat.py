@@ -48,7 +48,7 @@ class YatLayer(nn.Module):
         for name, size in sizes.items():
             if not isinstance(size, Integral) or size < 1:
                 raise InputError(f"YatLayer's {name} must be a whole number of at least 1, not {size!r}.")
-        if not isinstance(eps, Real) or not 0 < eps < math.inf:
+        if not isinstance(eps, float | Real) or not 0 < eps < math.inf:
             raise InputError(f"YatLayer's eps must be a number above 0, not {eps!r}.")
         self.in_features, self.n_centers, self.out_features = in_features, n_centers, out_features
         self.centers = nn.Parameter(torch.empty(n_centers, in_features, device=device, dtype=dtype))
