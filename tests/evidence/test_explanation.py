@@ -104,6 +104,12 @@ def test_a_large_solve_is_ranked_by_a_local_one(table, monkeypatch):
     np.testing.assert_allclose(local.share, exact.share, rtol=0.1)
 
 
+def test_a_row_has_the_same_witnesses_alone_and_in_a_batch(case):
+    model, _, _, X, _ = case("default")
+    alone, first = model.explain(X[:1]).witnesses, model.explain(X[:3]).witnesses[:10]
+    pd.testing.assert_frame_equal(alone, first)
+
+
 def test_learned_centers_are_the_witnesses(case):
     model, X, _, new, _ = case("centers")
     found = model.explain(new[:2], top=12)

@@ -44,7 +44,8 @@ class _Fitted:
 
     def _run(self, work: Callable[[], T]) -> T:
         """Do `work` on `n_jobs` threads."""
-        return run_tasks([work], threads=thread_count(self.n_jobs))[0]
+        threads = thread_count(self.n_jobs)
+        return work() if threads == torch.get_num_threads() else run_tasks([work], threads=threads)[0]
 
 
 class EvidenceMixin(_Fitted):

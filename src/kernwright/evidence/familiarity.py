@@ -21,6 +21,7 @@ _PARTS = 10
 _RANKED = 4_000  # Held-out rows to rank among.
 _REFERENCE_CELLS = 2_000_000
 _BLAMED = 3
+_NO_FAULTS = pd.DataFrame({"row": [0], "column": [""], "reason": [""]})[:0]
 
 
 @record("gauge")
@@ -71,6 +72,8 @@ def familiarity(model: Model, x: Tensor) -> Tensor:
 
 def faults(model: Model, x: Tensor, rows: Tensor) -> pd.DataFrame:
     """For the chosen `rows` of x, the columns that make them unfamiliar, worst first, and why."""
+    if not len(rows):
+        return _NO_FAULTS.copy()
     gauge, features = _gauge(model), model.schema.features
     lines = []
     for part in spans(len(rows), 256):
@@ -93,7 +96,7 @@ def faults(model: Model, x: Tensor, rows: Tensor) -> pd.DataFrame:
             for j in [] if reasons else _leading(oddness, float(oddness.max()) / 2)[:_BLAMED]:
                 reasons[features[j].column] = "unusual beside the row's other values"
             lines += [(row, *reason) for reason in reasons.items()]
-    return pd.DataFrame(lines, columns=["row", "column", "reason"])
+    return pd.DataFrame(lines, columns=_NO_FAULTS.columns)
 
 
 def _leading(values: Tensor, least: float) -> list[int]:

@@ -30,6 +30,30 @@ def factor_of(kernel: Kernel, z: Tensor, ridge: Tensor) -> Factor:
     )
 
 
+def exact_smoother(kernel: Kernel, z: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+    """For a solve on all the rows `z`: the map from new rows' kernel values (n, rows) to their shares."""
+    factor = factor_of(kernel, z, ridge)
+    steps = [
+        (columns, torch.linalg.inv(panel[: panel.shape[1]].double()).numpy(), panel[panel.shape[1] :].numpy())
+        for columns, panel in factor.panels
+    ]
+
+    def shares(values: Tensor) -> Tensor:
+        if len(values) > 1:
+            return factor.solve(values.T).T
+        # One row needs only products with a vector, at which NumPy is nearly twice as fast.
+        size = float(values.abs().max()) or 1.0
+        v = (values[0] / size).to(factor.panels[0][1].dtype).numpy()
+        for columns, inverse, below in steps:
+            v[columns] = inverse @ v[columns]
+            v[columns.stop :] -= below @ v[columns]
+        for columns, inverse, below in reversed(steps):
+            v[columns] = (v[columns] - v[columns.stop :] @ below) @ inverse
+        return torch.from_numpy(v).double()[None] * size
+
+    return shares
+
+
 def local_row(kernel: Kernel, z: Tensor, ridge: Tensor, values: Tensor) -> Tensor:
     """The smoother's row for a solve on the rows `z` alone, given their kernel `values` with the new row."""
     return factor_of(kernel, z, ridge).solve(values[:, None])[:, 0]

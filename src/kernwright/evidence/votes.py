@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,9 +16,10 @@ from kernwright.evidence.neighbours import normalized
 from kernwright.expansion import CellExpansion, KernelExpansion, TreeExpansion
 from kernwright.kernels.additive import Additive
 from kernwright.model import Model
+from kernwright.runtime.threads import run_tasks
 from kernwright.selection.fitting import Machine
+from kernwright.shards import ShardedCells
 from kernwright.solvers.bank import Bank
-from kernwright.solvers.factor import Factor
 from kernwright.solvers.newton import Newton, quadratic
 
 _FITTED_UP_TO = 20_000
@@ -65,6 +67,8 @@ def own_columns(model: Model) -> dict[str, slice]:
 def require_witnesses(model: Model) -> None:
     """Refuse a model with a machine that is no sum over rows or centers."""
     for machine in model.machines:
+        if isinstance(machine.solution.expansion, ShardedCells):
+            raise InputError("This model's cells are sharded on disk, so it has no witnesses. Use reasons.")
         if not isinstance(machine.solution.expansion, KernelExpansion | CellExpansion | TreeExpansion):
             raise InputError(
                 f"The {machine.solver.label} solver (of {machine.name}) keeps no rows or centers, so its "
@@ -119,7 +123,7 @@ def _add_centers(
         _add_shares(votes, model, machine, slice(len(centers)), shares)
         return
     if len(centers) <= smoother.EXACT_UP_TO:
-        _add_shares(votes, model, machine, slice(len(centers)), exact_factor(model, machine).solve(block.T).T)
+        _add_shares(votes, model, machine, slice(len(centers)), _exact(model, machine)(block))
         return
     shares = torch.zeros_like(block)
     for row, near in enumerate(similarities.topk(min(smoother.LOCAL_ROWS, len(centers))).indices):
@@ -210,11 +214,12 @@ def _additive_inverse(model: Model, machine: Machine) -> Tensor:
 
 
 @remembered
-def exact_factor(model: Model, machine: Machine) -> Factor:
-    """The factor of a machine that has a center on every training row."""
+def _exact(model: Model, machine: Machine) -> Callable[[Tensor], Tensor]:
+    """The smoother of a machine that has a center on every training row."""
     expansion = machine.solution.expansion
     assert isinstance(expansion, KernelExpansion)
-    return smoother.factor_of(expansion.kernel, expansion.embedded, ridge_of(model, machine))
+    build = partial(smoother.exact_smoother, expansion.kernel, expansion.embedded, ridge_of(model, machine))
+    return run_tasks([build])[0]  # Its thread flushes denormals, which slow a factorization severalfold.
 
 
 @remembered

@@ -15,6 +15,8 @@ from kernwright.evidence.votes import own_columns, witness_rows
 from kernwright.expansion import KernelExpansion
 from kernwright.model import Model
 
+_DECODED_CELLS = 500_000  # A smaller table is decoded once, whole: that is most of the cost of a few rows.
+
 
 @dataclass(frozen=True)
 class Roll:
@@ -84,7 +86,7 @@ def witness_frame(
         "contribution": terms.ravel().numpy(),
         "target": target,
     }
-    if model.training is not None and (n := witness_rows(model)):
+    if model.training and model.training.data.family and (n := witness_rows(model)):
         data, is_row = model.training.data.take(flat.clamp(max=n - 1)), (flat < n).numpy()
         if data.family == "cox":
             lead["event"] = np.where(is_row, data.y[:, 1].numpy(), np.nan)
@@ -103,6 +105,17 @@ def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataF
 
 def _values(model: Model, found: Tensor) -> pd.DataFrame:
     """The witnesses in the user's columns."""
+    if len(roll_of(model).labels) * len(model.schema.features) > _DECODED_CELLS:
+        return _decoded(model, found)
+    return _all_decoded(model).take(found.numpy()).reset_index(drop=True)
+
+
+@remembered
+def _all_decoded(model: Model) -> pd.DataFrame:
+    return _decoded(model, torch.arange(len(roll_of(model).labels))).copy()  # A copy joins like columns.
+
+
+def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
     x = torch.full((len(found), len(model.schema.features)), torch.nan, dtype=torch.float64)
     sources = [(0, model.training.solved.x)] if model.training and witness_rows(model) else []
     columns = own_columns(model)
