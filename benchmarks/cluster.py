@@ -102,7 +102,7 @@ def main() -> None:
     parts = {
         "alone": partial(covertype_alone, given.data),
         "covertype": partial(covertype_spread, given.data),
-        "memory": partial(generated, MEMORY_ROWS, 2, solver=kw.solvers.Cells(512)),
+        "memory": partial(generated, MEMORY_ROWS, 2, solver=kw.solvers.Cells(256, overlap=1)),
         "one": partial(generated, given.files * FILE_ROWS, 1),
         "two": partial(generated, given.files * FILE_ROWS, 2),
     }

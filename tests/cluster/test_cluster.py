@@ -194,7 +194,7 @@ def test_centers_learn_from_rows_outside_the_sample(read, unseen):
     solver = kw.solvers.Centers(24, learning_rate=0.1, max_epochs=1)  # Six steps on the sample.
     model = regressor(solver=solver).fit_dataset(read, "y")
     assert rmse(model, unseen) < 0.25 * unseen.y.std()
-    assert model.ledger_.loc["fused", "error"] == pytest.approx(rmse(model, unseen), rel=0.25)
+    assert model.ledger_.loc["fused", "error"] == pytest.approx(rmse(model, generated(4_000, 2)), rel=0.25)
 
 
 def test_without_a_refit_the_scored_cells_ship(read, table):
