@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/kernwright demo
 
 test: .venv/.installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

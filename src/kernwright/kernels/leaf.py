@@ -19,7 +19,7 @@ from kernwright.trees.forest import MAX_LEAVES, Forest
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
 _MOST_ROUNDS = 1500
 _MOST_WATCHED = 10_000
-_L2 = 3.0
+_MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
 
@@ -38,6 +38,10 @@ class Leaf(Kernel, name="leaf"):
     learning_rate : float
     min_rows : int
         In a leaf.
+    l2 : float
+        The penalty on a leaf's value.
+    column_share : float
+        Of the features, on offer at each split.
     random_splits : bool
         Draw each candidate threshold at random, which smooths the ensemble.
     """
@@ -53,6 +57,8 @@ class Leaf(Kernel, name="leaf"):
         max_depth: int | None = None,
         learning_rate: float = 0.05,
         min_rows: int = 3,
+        l2: float = 3.0,
+        column_share: float = 0.5,
         random_splits: bool = False,
     ) -> None:
         super().__init__()
@@ -61,19 +67,25 @@ class Leaf(Kernel, name="leaf"):
         self.max_depth = max_depth
         self.learning_rate = learning_rate
         self.min_rows = min_rows
+        self.l2 = l2
+        self.column_share = column_share
         self.random_splits = random_splits
 
     def prepare(self, data: Data) -> None:
         self.require_count("max_leaves", 2, MAX_LEAVES)
         self.require_count("min_rows")
         self.require_positive("learning_rate", 1)
+        self.require_positive("l2")
+        self.require_positive("column_share", 1)
         for name in ("n_trees", "max_depth"):
             if getattr(self, name) is not None:
                 self.require_count(name)
         kept, watched = data.holdout(_MOST_WATCHED)
         stopping = self.n_trees is None and len(watched) > 0
         if stopping:
-            self._grow(data.take(torch.cat([kept, watched])), _MOST_ROUNDS, len(watched))
+            affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
+            rounds = min(_MOST_ROUNDS, max(100, affordable))
+            self._grow(data.take(torch.cat([kept, watched])), rounds, len(watched))
         else:
             self._grow(data.take(kept), self.n_trees or 100)
         self._trial = (copy.copy(self), kept, watched) if len(watched) else None
@@ -98,11 +110,11 @@ class Leaf(Kernel, name="leaf"):
         # LightGBM holds targets in float32, so it gets them standardized.
         self.offset_ = torch.zeros_like(data.mean()) if classes else data.mean()
         self.spread_ = torch.ones_like(self.offset_) if classes else data.spread()
-        y, self.l2_ = (data.y - self.offset_) / self.spread_, _L2
+        y, self.l2_ = (data.y - self.offset_) / self.spread_, float(self.l2)
         if data.family == "tweedie":
             mean = data.mean().clamp(min=1e-300)
             y, self.offset_, self.spread_ = data.y / mean, mean.log(), torch.ones_like(mean)
-            self.l2_ = _L2 * len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
+            self.l2_ *= len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
             y = y if y.any() else y + 1
         self.forest_: Forest = boost(
             data.x.numpy(),
@@ -126,7 +138,8 @@ class Leaf(Kernel, name="leaf"):
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_rows,
             "extra_trees": self.random_splits,
-            **({"feature_fraction": 0.8} if self.random_splits else {"feature_fraction_bynode": 0.5}),
+            "feature_fraction_bynode": self.column_share,
+            "min_sum_hessian_in_leaf": 1e-2,
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "lambda_l2": self.l2_,

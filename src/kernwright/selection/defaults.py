@@ -1,6 +1,7 @@
 """What `kernel="auto"` fits on a table of a given shape, and for how long kernels learn."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kernwright.kernels import Additive, Data, Kernel, Leaf, Metric
 from kernwright.selection.folds import Fold
@@ -8,9 +9,7 @@ from kernwright.selection.learning import Schedule
 from kernwright.selection.periods import seasonal_kernel
 from kernwright.solvers import Boosting, Solver, auto
 
-_SMALL = (
-    2_000  # Rows. Below this, every row takes a turn as a query row, so each kernel is learned five times.
-)
+_SMALL = 1_500  # Rows. Below this, each fifth takes a turn as the query rows, so kernels learn five times.
 _LARGE = 20_000
 _WIDEST_ADDITIVE = 1_500
 _MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
@@ -36,8 +35,8 @@ def wishes(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
 def schedule(data: Data) -> Schedule:
     """How a kernel learns on these rows."""
     if len(data) < _SMALL:
-        return Schedule(steps=min(60, 20 + len(data) // 2), rough=0.75)
-    return Schedule(rough=0.3, prior=0.35)
+        return Schedule(steps=min(50, 20 + len(data) // 2), batch=448, rough=0.8)
+    return Schedule(rough=0.45 if len(data) <= auto.EXACT_UP_TO else 0.0, prior=0.35)
 
 
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
@@ -60,15 +59,18 @@ def _monotone(data: Data, asked: Solver | None) -> list[Wish]:
 
 
 def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
-    """A booster, with a solve on its leaves if `ridge`, and a second one that splits at random."""
-    shape = {"max_leaves": 64, "min_rows": 20} if len(data) > _LARGE else {}
-    if data.family == "cox":
-        shape = {"max_leaves": 8, "min_rows": 15}
-    solved = {"leaf": asked} if ridge and not isinstance(asked, Boosting) else {}
+    """A booster. Beside it stands a solve on its leaves if `ridge`, or else a booster of random splits."""
+    shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.06, "l2": 0.3, "column_share": 0.35}
+    if len(data) > _LARGE:
+        shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
+    elif data.family == "cox":
+        shape = {"max_leaves": 8, "learning_rate": 0.07, "min_rows": 15}
+    elif data.outputs() > 2:
+        shape["learning_rate"] = 0.12
+    if ridge and not isinstance(asked, Boosting):
+        return [Wish(Leaf(**shape), {"leaf": asked, "booster": Boosting()})]
+    random = shape | {"learning_rate": 0.1, "column_share": 0.8, "random_splits": True}
     return [
-        Wish(
-            Leaf(learning_rate=0.1 if len(data) > _LARGE else 0.07, **shape),
-            {**solved, "booster": Boosting()},
-        ),
-        Wish(Leaf(learning_rate=0.1, random_splits=True, **shape), {"random booster": Boosting()}),
+        Wish(Leaf(**shape), {"booster": Boosting()}),
+        Wish(Leaf(**random), {"random booster": Boosting()}),
     ]

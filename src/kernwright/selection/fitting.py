@@ -23,7 +23,8 @@ from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
-_SUPPORT_SAMPLE = 2_000  # Support rows behind the support scores, over all folds.
+_SUPPORT_SAMPLE = 1_000  # Support rows behind the support scores, over all folds.
+_QUICK_TREES = 12_000  # Up to this many rows, trees regrow before it is known whether they earned a weight.
 _FREE_MEMBER = "not monotone, so not used"
 _FREE_FUSION = "every line above, fused"
 
@@ -79,6 +80,7 @@ class _Trial:
     outputs: dict[str, Tensor]  # On the fold's probe rows.
     linked: dict[str, bool]
     finished: dict[str, Solution]  # What will ship, where the scoring gave it already.
+    regrown: Kernel | None = None  # Its trees on every row, where they grew while a kernel was learning.
 
 
 @dataclass(frozen=True)
@@ -123,13 +125,7 @@ def fit(data: Data, plan: Plan, folds: list[Fold], loss: Loss, alpha: float | No
     covered = torch.cat([folds[0].support, folds[0].query])
     single = len(folds) == 1 and len(covered) == len(data)
     stages = [_stage(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
-    tasks = [
-        partial(_try_fold, member, stage, alpha, nest=single and plan.refit, ship=not plan.refit)
-        for member in plan.members
-        for stage in stages
-    ]
-    tried = iter(run_tasks(tasks, width=plan.width))
-    trials = [[next(tried) for _ in stages] for _ in plan.members]
+    trials = _try_all(plan, stages, alpha, nest=single and plan.refit)
 
     log.info("Choosing weights on the query rows")
     [credit] = run_tasks([partial(_credit, plan, stages, trials, loss)], threads=1)
@@ -159,21 +155,46 @@ def _stage(data: Data, fold: Fold, n_sampled: int) -> _Stage:
     return _Stage(rows, n_support, probe, n_query, level_means)
 
 
-def _try_fold(member: Member, stage: _Stage, alpha: float | None, *, nest: bool, ship: bool) -> _Trial:
-    """Learn and solve on the support rows. `nest` allows a solve on every row to share the work."""
-    log.info("Learning %s on %s support rows", " and ".join(member.solvers), f"{stage.n_support:,}")
-    kernel, ridge = train(member, stage.support, alpha)
-    trial = _Trial(kernel, ridge, {}, {}, {})
+def _try_all(plan: Plan, stages: list[_Stage], alpha: float | None, *, nest: bool) -> list[list[_Trial]]:
+    """Each member's trial on each fold. `nest` allows work on every row to be done along the way.
+
+    Learning gains little from threads, so kernels learn side by side while the trees grow. Factorizations
+    gain much, and so come after.
+    """
+    pairs = [(member, stage) for member in plan.members for stage in stages]
+
+    def start(member: Member, stage: _Stage) -> _Trial:
+        log.info("Learning %s on %s support rows", " and ".join(member.solvers), f"{stage.n_support:,}")
+        trial = _Trial(*train(member, stage.support, alpha), {}, {}, {})
+        if member.kernel.grows_trees:
+            _solve(member, stage, trial, nest=False, ship=not plan.refit)
+            if nest and member.shipped and len(stage.data) <= _QUICK_TREES and stage.data.outputs() <= 2:
+                regrown, _ = carry_over(member, trial.kernel, trial.alpha, stage.data, alpha, relearn=False)
+                return replace(trial, regrown=regrown)
+        return trial
+
+    trials = run_tasks([partial(start, *pair) for pair in pairs], width=plan.width)
+    solves = [
+        partial(_solve, member, stage, trial, nest=nest and member.shipped, ship=not plan.refit)
+        for (member, stage), trial in zip(pairs, trials, strict=True)
+        if not trial.outputs
+    ]
+    run_tasks(solves, width=plan.width if len(stages) > 1 else 1)
+    return [trials[k : k + len(stages)] for k in range(0, len(trials), len(stages))]
+
+
+def _solve(member: Member, stage: _Stage, trial: _Trial, *, nest: bool, ship: bool) -> None:
+    """Solve on the support rows, and fill in the trial."""
     for name, solver in member.solvers.items():
         log.info("Solving %s by %s", name, solver.label)
-        if nest and solver.nests and member.shipped and not kernel.grows_trees:
-            scored, trial.finished[name] = solver.solve_nested(kernel, stage.data, ridge, stage.n_support)
+        if nest and solver.nests:
+            solutions = solver.solve_nested(trial.kernel, stage.data, trial.alpha, stage.n_support)
+            scored, trial.finished[name] = solutions
         else:
-            scored = solver.solve(kernel, stage.support, ridge)
+            scored = solver.solve(trial.kernel, stage.support, trial.alpha)
         if ship:
             trial.finished[name] = scored
         trial.outputs[name], trial.linked[name] = scored.expansion(stage.data.x[stage.probe]), scored.linked
-    return trial
 
 
 def _credit(plan: Plan, stages: list[_Stage], trials: list[list[_Trial]], loss: Loss) -> _Credit:
@@ -232,10 +253,11 @@ def _finish(
 ) -> list[Machine]:
     """The member's machines that earned a weight, solved on every row."""
     solvers = {name: solver for name, solver in member.solvers.items() if name in shares}
-    kernel, ridge = trial.kernel, trial.alpha
+    kernel, ridge = trial.regrown or trial.kernel, trial.alpha
     if solvers.keys() - trial.finished.keys():
         log.info("Refitting %s on all %s rows", " and ".join(solvers), f"{len(whole):,}")
-        kernel, ridge = carry_over(member, kernel, ridge, whole, alpha, relearn=relearn)
+        if trial.regrown is None:
+            kernel, ridge = carry_over(member, kernel, ridge, whole, alpha, relearn=relearn)
     return [
         Machine(
             name, solver, ridge, trial.finished.get(name) or solver.solve(kernel, whole, ridge), *shares[name]

@@ -12,7 +12,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
 
-_TRUSTED_QUERY_ROWS = 400  # With fewer than this in one fold, every row takes a turn as a query row.
+_TRUSTED_QUERY_ROWS = 300  # With fewer than this in one fold, every row takes a turn as a query row.
 _MOST_QUERY_ROWS = 10_000
 _RARE_FACTOR = 4  # When nearly all rows are alike, it takes more of them to tell machines apart.
 _PARTS = 5

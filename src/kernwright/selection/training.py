@@ -11,7 +11,7 @@ from kernwright.selection.smoothness import learn_smoothness
 from kernwright.solvers import ConjugateGradient, Newton, Solver
 from kernwright.solvers.anonymous import blurred
 
-_LEAF_RIDGES = (30.0, 8.0, 2.0, 0.5, 0.12, 0.03)
+_LEAF_RIDGES = (30.0, 8.0, 2.0, 0.5, 0.12)
 _QUANTILE_FACTORS = (256.0, 64.0, 16.0, 4.0, 1.0)
 _QUANTILE_ROWS = 1_500
 
@@ -32,7 +32,7 @@ def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, f
             learn(copied, held, alpha, member.schedule)  # The copy shares its parameters with the kernel.
         if alpha is not None:
             return kernel, alpha
-        unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=1e-2)
+        unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
         solver = Newton(quick, tol=0.05, max_iter=6) if support.family else quick
         return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
     ridge = learn(kernel, support, alpha, member.schedule)

@@ -29,7 +29,7 @@ def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> 
     if isinstance(kernel, Additive):
         return Primal(), "the additive kernel has few terms"
     if kernel.grows_trees:
-        return ConjugateGradient(tol=1e-3), "products with the leaf kernel are cheap"
+        return ConjugateGradient(tol=1e-2), "products with the leaf kernel are cheap"
     exact = Cholesky().memory(shape)
     if shape.rows <= EXACT_UP_TO and exact <= budget:
         return Cholesky(), f"an exact solve of {shape.rows:,} rows is quick, and takes {size_text(exact)}"
