@@ -20,11 +20,12 @@ from sklearn.metrics import mean_poisson_deviance, root_mean_squared_error
 import kernwright as kw
 
 PROBES = 100_000
-# Directions for the second class: "Good" in heloc, as FICO's data dictionary gives them, and default in Taiwan.
+# Directions for the second class: "Good" in heloc, and default in Taiwan.
 HELOC_RISING = """ExternalRiskEstimate MSinceOldestTradeOpen MSinceMostRecentTradeOpen AverageMInFile
 NumSatisfactoryTrades PercentTradesNeverDelq MSinceMostRecentDelq MSinceMostRecentInqexcl7days"""
 HELOC_FALLING = """NumTrades60Ever2DerogPubRec NumTrades90Ever2DerogPubRec NumTradesOpeninLast12M NumInqLast6M
-NumInqLast6Mexcl7days NetFractionRevolvingBurden NetFractionInstallBurden NumBank2NatlTradesWHighUtilization"""
+NumInqLast6Mexcl7days NetFractionRevolvingBurden NetFractionInstallBurden
+NumBank2NatlTradesWHighUtilization"""
 MONOTONE = {
     "heloc": dict.fromkeys(HELOC_RISING.split(), 1) | dict.fromkeys(HELOC_FALLING.split(), -1),
     "taiwan_credit": {"LIMIT_BAL": -1}

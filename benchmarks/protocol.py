@@ -81,7 +81,7 @@ def positions(
 
 
 def split(folder: Path, name: str, permutation: int = 0, **caps: int | None) -> Split:
-    """A regression or classification table, divided by `positions`. Test rows of unseen classes are dropped."""
+    """A table with one target, divided by `positions`. Test rows of unseen classes are dropped."""
     frame, entry = load(folder, name)
     frame = frame[frame[entry["target"]].notna()]
     train, test = positions(len(frame), permutation, **caps)

@@ -60,7 +60,7 @@ class Model:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
-    # What the evidence package cannot derive from `training`: there is none, or other rows calibrated the model.
+    # What evidence cannot derive from `training`: there is none, or other rows calibrated the model.
     summaries: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)  # Figures on the `eval_set`.
     threshold: float | None = None  # The second class's probability from which it is predicted.

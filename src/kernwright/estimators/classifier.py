@@ -88,7 +88,7 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
         weight = rows.weights()
         return {
             "log_loss": self._model.loss.error(raw, rows.y, weight),
-            "accuracy": float(weight @ (self._decided(raw) == rows.labels).double() / weight.sum()),
+            "accuracy": float(weight @ rows.y.gather(1, self._decided(raw)[:, None])[:, 0] / weight.sum()),
             **ranking(rows.y.numpy(), raw.softmax(1).numpy(), weight.numpy()),
         }
 
@@ -109,7 +109,7 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
         return np.asarray(self._model.classes)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The raw prediction: a logit per class, (n, classes), or for two classes the second's log odds, (n,)."""
+        """The raw prediction: a logit per class, (n, classes), or the log odds of the second of two, (n,)."""
         raw = self._raw(X).numpy()
         return raw[:, 1] - raw[:, 0] if raw.shape[1] == 2 else raw
 
@@ -129,11 +129,11 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
             return f"On rows it never saw, the model has {loss}."
         rows = training.data.take(training.held_out.rows)
         # A threshold may have been chosen on these very rows, so the likeliest class is what is scored.
-        right = (training.held_out.raw.argmax(1) == rows.labels).double()
+        right = rows.y.gather(1, training.held_out.raw.argmax(1, keepdim=True))[:, 0]
         accuracy = float(rows.weights() @ right / rows.weights().sum())
         return (
-            f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} of the time "
-            f"(always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."
+            f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} "
+            f"of the time (always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."
         )
 
 

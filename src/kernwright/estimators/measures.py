@@ -11,7 +11,7 @@ _BANDS = 10
 
 
 def ranking(one_hot: np.ndarray, chances: np.ndarray, weight: np.ndarray) -> dict[str, float]:
-    """Brier score and AUC; for two classes, Gini and KS too. Several classes average each against the rest."""
+    """Brier score and AUC; for two classes, Gini and KS too. More classes average each against the rest."""
     both = one_hot.any(0) & ~one_hot.all(0)
     two = one_hot.shape[1] == 2
     figures = {"brier": float(np.average(((chances - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)}

@@ -118,10 +118,12 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
         size = f"{fused.error:,.0f}" if fused.error >= 1000 else f"{fused.error:.3g}"
         if not isinstance(loss, SquaredError):
             gain = f"{fused.query:.1%} less than" if fused.query > 0 else "no better than"
-            return f"On rows it never saw, the model's {loss.measure} for {names} is {size}: {gain} a constant's."
+            measure = f"{loss.measure} for {names}"
+            return f"On rows it never saw, the model's {measure} is {size}: {gain} a constant's."
         earned = (
             f"explains {fused.query:.1%} of the variance"
             if fused.query > 0
             else "does no better than the mean"
         )
-        return f"On rows it never saw, the model misses {names} by about {size} (root mean square), and {earned}."
+        miss = f"misses {names} by about {size} (root mean square)"
+        return f"On rows it never saw, the model {miss}, and {earned}."

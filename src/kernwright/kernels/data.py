@@ -118,7 +118,7 @@ class Data:
         return kept.nonzero()[:, 0], held.nonzero()[:, 0]
 
     def apart_from(self, held: Tensor) -> Tensor:
-        """Marks the rows that may predict the marked ones: the others, or those earlier by more than the gap."""
+        """Marks the rows that may predict the marked ones: the others, or those over a gap earlier."""
         if self.times is None or not held.any():
             return ~held
         return self.times < self.times[held].min() - self.gap

@@ -192,7 +192,7 @@ def _objective(data: Data) -> dict[str, Any]:
     """LightGBM's settings for the task's loss and its monotone columns."""
     settings: dict[str, Any] = {"monotone_constraints": list(data.monotone)} if any(data.monotone) else {}
     if data.family == "tweedie":
-        name = {1: "poisson", 2: "gamma"}.get(data.family_parameter, "tweedie")  # type: ignore[call-overload]
+        name = {1.0: "poisson", 2.0: "gamma"}.get(data.family_parameter, "tweedie")
         power = {"tweedie_variance_power": data.family_parameter} if name == "tweedie" else {}
         return settings | power | {"objective": name, "poisson_max_delta_step": 0.1}
     if data.family == "quantile" and not settings:  # LightGBM cannot constrain this one; the mean is shifted.

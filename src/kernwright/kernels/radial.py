@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import threshold_
 
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.device import number
@@ -42,7 +41,7 @@ class _Decay(torch.autograd.Function):
         return k
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         a, b, h, d, log_d, slope = ctx.saved_tensors
         w = grad * slope
         grad_h = -torch.dot(w.ravel(), log_d.ravel()).to(h.dtype) if ctx.needs_input_grad[2] else None
@@ -66,7 +65,7 @@ class _Decay(torch.autograd.Function):
 
 
 class Radial(Kernel):
-    """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives the embedding z and p."""
+    """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives z and p."""
 
     single_precision = True
 
@@ -79,7 +78,7 @@ class Radial(Kernel):
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
         h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
-        d = threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
+        d = torch.threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
         r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
         return r.clamp_(max=_FAR).mul_(-_TO_BASE_2).exp2_()
 

@@ -18,7 +18,7 @@ def zeros(*shape: int) -> nn.Parameter:
 
 
 class Warped(Radial):
-    """A radial kernel on ramps, each weighted by a product of three gains: overall, its feature's, its own."""
+    """A radial kernel on ramps, each weighted by three gains: overall, its feature's, and its own."""
 
     _power_start: ClassVar[float]  # On the logistic scale between the lowest power and 2.
 

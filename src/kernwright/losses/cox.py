@@ -1,4 +1,4 @@
-"""Time to an event, by Cox's partial likelihood. Targets are (time, event), and raw predictions log hazards."""
+"""Time to an event, by Cox's partial likelihood. Targets are (time, event); raw is the log hazard."""
 
 from dataclasses import dataclass, replace
 
@@ -113,7 +113,7 @@ class Cox(Loss):
 
 
 def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row: the pairs with it that are ordered rightly (a tie counts half), and all that can be ordered.
+    """For each row: its pairs that are ordered rightly (a tie counts half), and all that can be ordered.
 
     A pair can be ordered when one row has its event while the other is known to be still at risk.
     """

@@ -27,7 +27,7 @@ class Tweedie(Loss):
 
     @property
     def measure(self) -> str:
-        return {1: "Poisson deviance", 2: "gamma deviance"}.get(self.power, "Tweedie deviance")
+        return {1.0: "Poisson deviance", 2.0: "gamma deviance"}.get(self.power, "Tweedie deviance")
 
     def check(self, y: Tensor, positions: np.ndarray) -> None:
         if len(bad := (y[:, 0] <= 0 if self.power == 2 else y[:, 0] < 0).nonzero()):

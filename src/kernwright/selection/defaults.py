@@ -69,7 +69,7 @@ def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
         shape["learning_rate"] = 0.12
     if ridge and not isinstance(asked, Boosting):
         return [Wish(Leaf(**shape), {"leaf": asked, "booster": Boosting()})]
-    random = shape | {"learning_rate": 0.1, "column_share": 0.8, "random_splits": True}
+    random: dict[str, Any] = shape | {"learning_rate": 0.1, "column_share": 0.8, "random_splits": True}
     return [
         Wish(Leaf(**shape), {"booster": Boosting()}),
         Wish(Leaf(**random), {"random booster": Boosting()}),

@@ -60,8 +60,8 @@ def require_room(solver: Solver, kernel: Kernel, shape: Shape, budget: int) -> N
         else "Raise max_memory."
     )
     raise InputError(
-        f"The {solver.label} solver needs {size_text(needed)} for the {kernel.name} kernel on {shape.rows:,} rows, "
-        f"but {size_text(budget)} is allowed, enough for {rows:,} rows. {ways}"
+        f"The {solver.label} solver needs {size_text(needed)} for the {kernel.name} kernel on "
+        f"{shape.rows:,} rows, but {size_text(budget)} is allowed, enough for {rows:,} rows. {ways}"
     )
 
 

@@ -49,5 +49,5 @@ def _cuts(values: np.ndarray) -> np.ndarray:
     if len(below) > _EDGES:
         marks = values[np.linspace(0, len(values) - 1, _EDGES + 2).astype(int)[1:-1]]
         below = np.unique(np.searchsorted(distinct, marks).clip(max=len(below) - 1))
-    # A little off the middle: on a grid, a new value would sit on the midpoint and rounding would pick its side.
+    # A little off the middle: on a grid, a new value would sit on the midpoint, for rounding to place.
     return distinct[below] * 0.4999 + distinct[below + 1] * 0.5001

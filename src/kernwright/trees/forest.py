@@ -124,7 +124,7 @@ def _fields(block: str) -> dict[str, str]:
 def _sides(tree: dict[str, str]) -> np.ndarray:
     """Whether each bin goes left at each node: (nodes, 256)."""
     threshold = np.array(tree["threshold"].split(), float)
-    # LightGBM's tree.h: bit 0 marks a categorical split, bit 1 sends gaps left, bits 2-3 are 2 if it saw gaps.
+    # LightGBM's tree.h: bit 0 marks a category split, bit 1 sends gaps left, bits 2-3 are 2 if it saw gaps.
     kind = np.array(tree["decision_type"].split(), int)
     left = np.arange(256) <= threshold[:, None]
     left[:, MISSING_BIN] = np.where(kind >> 2 == 2, kind & 2, left[:, 0])
