@@ -18,6 +18,8 @@ import protocol
 import torch
 from protocol import Split
 
+import kernwright as kw
+
 NOISE_EVERY = 5  # Every fifth table of the suite lends its columns to a shuffled target.
 
 
@@ -82,6 +84,7 @@ def main() -> None:
     parser.add_argument("--rerun", nargs="+", choices=["catboost", "lightgbm"], help="peers to run now")
     parser.add_argument("--noise", action="store_true")
     given = parser.parse_args()
+    kw.KernelRegressor(kernel="rbf").fit(np.eye(8), np.arange(8.0))  # Imports are timed for neither side.
     suite = list(protocol.baselines(given.data))
     if given.noise:
         lines = {

@@ -60,7 +60,7 @@ def _monotone(data: Data, asked: Solver | None) -> list[Wish]:
 
 def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
     """A booster. Beside it stands a solve on its leaves if `ridge`, or else a booster of random splits."""
-    shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.06, "l2": 0.3, "column_share": 0.35}
+    shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.075, "l2": 0.3, "column_share": 0.35}
     if len(data) > _LARGE:
         shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
     elif data.family == "cox":

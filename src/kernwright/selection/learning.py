@@ -80,12 +80,8 @@ def learn(
                     "semi-definite. Check its formula, or its parameters against the size of the numbers."
                 )
             rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
-            outputs = [
-                (out, grad)
-                for out, grad in ((gram, slope), (rest, torch.ones_like(rest)))
-                if out.requires_grad
-            ]
-            torch.autograd.backward([out for out, _ in outputs], [grad for _, grad in outputs])
+            # Handing `slope` to backward would save a pass, but makes PyTorch import SymPy, for a second.
+            (torch.dot(gram.ravel(), slope.ravel()) + rest).backward()
             optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
     if twin is not kernel:
         for parameter, learned in zip(parameters, moving, strict=True):

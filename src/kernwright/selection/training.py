@@ -11,7 +11,7 @@ from kernwright.selection.smoothness import learn_smoothness
 from kernwright.solvers import ConjugateGradient, Newton, Solver
 from kernwright.solvers.anonymous import blurred
 
-_LEAF_RIDGES = (30.0, 8.0, 2.0, 0.5, 0.12)
+_LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
 _QUANTILE_FACTORS = (256.0, 64.0, 16.0, 4.0, 1.0)
 _QUANTILE_ROWS = 1_500
 
