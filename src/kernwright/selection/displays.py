@@ -18,10 +18,8 @@ class _Display:
     def plot(self, ax: Any = None) -> Self:
         """Draw on the matplotlib axes `ax`, or in a new figure."""
         if ax is None:
-            try:
-                import matplotlib.pyplot as plt
-            except ImportError as fault:
-                raise ImportError("Plots need matplotlib: pip install 'kernwright[plot]'.") from fault
+            import matplotlib.pyplot as plt  # Importing it chooses a backend, so it waits until now.
+
             _, ax = plt.subplots(layout="constrained")
         self._draw(ax)
         ax.legend()
