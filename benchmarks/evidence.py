@@ -101,7 +101,7 @@ def speed(table: Split) -> dict[str, float]:
     model, row = protocol.fitted(table), table.X_test[:1]
     calls = {"predict_ms": model.predict, "explain_ms": model.explain}
     return {
-        k: 1e3 * np.median(timeit.repeat(partial(f, row), number=1, repeat=16)[1:]) for k, f in calls.items()
+        k: 1e3 * np.median(timeit.repeat(partial(f, row), number=1, repeat=41)[1:]) for k, f in calls.items()
     }
 
 

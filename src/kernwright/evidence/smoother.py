@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,14 +42,15 @@ def exact_smoother(kernel: Kernel, z: Tensor, ridge: Tensor) -> Callable[[Tensor
     def shares(values: Tensor) -> Tensor:
         if len(values) > 1:
             return factor.solve(values.T).T
-        # One row needs only products with a vector, at which NumPy is nearly twice as fast.
+        # One row needs only products with a vector, at which NumPy is faster. Unlike @, einsum wakes
+        # no BLAS threads, which would fight PyTorch's for the cores.
         size = float(values.abs().max()) or 1.0
         v = (values[0] / size).to(factor.panels[0][1].dtype).numpy()
         for columns, inverse, below in steps:
-            v[columns] = inverse @ v[columns]
-            v[columns.stop :] -= below @ v[columns]
+            v[columns] = np.einsum("ij,j", inverse, v[columns])
+            v[columns.stop :] -= np.einsum("ij,j", below, v[columns])
         for columns, inverse, below in reversed(steps):
-            v[columns] = (v[columns] - v[columns.stop :] @ below) @ inverse
+            v[columns] = np.einsum("i,ij", v[columns] - np.einsum("i,ij", v[columns.stop :], below), inverse)
         return torch.from_numpy(v).double()[None] * size
 
     return shares
