@@ -5,6 +5,9 @@ import pytest
 import kernwright as kw
 from kernwright.cli import main
 
+# Importing shap raises these. Python hides them from users, but pytest does not.
+pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+
 
 @pytest.fixture
 def explain(case, tmp_path, capsys):
@@ -13,7 +16,8 @@ def explain(case, tmp_path, capsys):
         model.save(tmp_path / "m.kw")
         X[:5].assign(**changes).to_csv(tmp_path / "t.csv", index=False)
         status = main(["explain", str(tmp_path / "m.kw"), str(tmp_path / "t.csv"), *options])
-        return status, "".join(capsys.readouterr())
+        printed = capsys.readouterr()
+        return status, printed.err if status else printed.out
 
     return run
 
