@@ -194,6 +194,11 @@ def test_each_center_is_the_mean_of_four_rows_of_its_own():
     assert shares.sum(0).max() == 0.25
 
 
+def test_a_mean_that_happens_to_be_a_row_is_dropped():
+    ages = torch.tensor([10, 11, 12, 15, 50, 51, 52, 53], dtype=torch.float64)[:, None]
+    assert group_means(ages, torch.Generator().manual_seed(0)).tolist() == [[51.5]]
+
+
 def test_three_rows_leave_one_center():
     model = kw.KernelRegressor(kernel=RBF(1.0), alpha=0.1, keep_rows=False).fit(X[:3], y[:3])
     assert len(model.centers_) == 1 and np.isfinite(model.predict(X_new)).all()

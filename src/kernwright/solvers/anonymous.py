@@ -40,9 +40,13 @@ def group_means(z: Tensor, generator: torch.Generator) -> Tensor:
     """
     distinct, copies = z.unique(dim=0, return_counts=True)
     shared, rare = distinct[copies >= GROUP], distinct[copies < GROUP]
-    if len(rare) < GROUP:
-        return shared if len(shared) else z.mean(0, keepdim=True)
-    return torch.cat([shared, _grouped(rare, generator)])
+    centers = shared
+    if len(rare) >= GROUP:
+        means = _grouped(rare, generator)
+        # On a grid, such as whole years, the mean of four rows can be a fifth.
+        misses = means - rare[nearest(means - z.mean(0), rare - z.mean(0), 1)[1][:, 0]]
+        centers = torch.cat([shared, means[misses.norm(dim=1) > 1e-6 * z.norm(dim=1).median()]])
+    return centers if len(centers) else z.mean(0, keepdim=True)
 
 
 def _grouped(z: Tensor, generator: torch.Generator) -> Tensor:
