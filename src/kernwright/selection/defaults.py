@@ -10,7 +10,7 @@ from kernwright.selection.periods import seasonal_kernel
 from kernwright.solvers import Boosting, Solver, auto
 
 _SMALL = 1_500  # Rows. Below this, each fifth takes a turn as the query rows, so kernels learn five times.
-_LARGE = 20_000
+_LARGE, _HUGE = 20_000, 100_000
 _WIDEST_ADDITIVE = 1_500
 _MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
 
@@ -61,8 +61,10 @@ def _monotone(data: Data, asked: Solver | None) -> list[Wish]:
 def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
     """A booster. Beside it stands a solve on its leaves if `ridge`, or else a booster of random splits."""
     shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.075, "l2": 0.3, "column_share": 0.35}
-    if len(data) > _LARGE:
+    if len(data) > _HUGE:
         shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
+    elif len(data) > _LARGE:
+        shape = {"learning_rate": 0.05, "l2": 0.3, "min_rows": 10}
     elif data.family == "cox":
         shape = {"max_leaves": 8, "learning_rate": 0.07, "min_rows": 15}
     elif data.outputs() > 2:
