@@ -12,7 +12,7 @@ from kernwright.solvers.base import SOLVERS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a table of the reader's own, a cluster or a GPU.
-FRAGMENTS = {"README", "cluster", "gpu", "report", "serving"}
+FRAGMENTS = {"cluster", "gpu", "report", "serving"}
 
 
 def examples(page):

@@ -20,7 +20,7 @@ from kernwright.expansion import CellExpansion
 from kernwright.selection.learning import Schedule
 from kernwright.shards import ShardedCells
 
-ray = pytest.importorskip("ray", reason="Ray is not installed: pip install 'kernwright[ray]'")
+ray = pytest.importorskip("ray", reason="Ray is not installed: pip install '.[ray]'")
 
 ROWS = 4_000
 CELLS = {"alpha": 0.02, "solver": kw.solvers.Cells(128)}

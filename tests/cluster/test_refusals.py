@@ -6,7 +6,7 @@ import pytest
 import kernwright as kw
 from kernwright.cli import main
 
-ray = pytest.importorskip("ray", reason="Ray is not installed: pip install 'kernwright[ray]'")
+ray = pytest.importorskip("ray", reason="Ray is not installed: pip install '.[ray]'")
 
 
 @pytest.fixture(autouse=True)
