@@ -39,9 +39,10 @@ def nodes(count: int) -> Iterator[Path]:
     with ExitStack() as stack:
         options = stack.enter_context(loopback()) | {"object_store_memory": 3 * 10**9}
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+        os.environ["RAY_TMPDIR"] = folder
         cluster = Cluster()
         stack.callback(cluster.shutdown)
-        cluster.add_node(temp_dir=folder, no_monitor=True, **options)
+        cluster.add_node(no_monitor=True, **options)
         for _ in range(count - 1):
             cluster.add_node(**options)
         stack.enter_context(kw.cluster.connect(cluster.address))

@@ -62,12 +62,11 @@ def cluster():
         patch.setattr("kernwright.cluster.files._READ_BYTES", (40_000, 40_000))
         options = stack.enter_context(loopback())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+        patch.setenv("RAY_TMPDIR", folder)
         nodes = Cluster()
         stack.callback(nodes.shutdown)
         # Objects of every size stay on their nodes, as those of a large table do.
-        nodes.add_node(
-            _system_config={"max_direct_call_object_size": 1_000}, temp_dir=folder, no_monitor=True, **options
-        )
+        nodes.add_node(_system_config={"max_direct_call_object_size": 1_000}, no_monitor=True, **options)
         nodes.add_node(**options)
         stack.enter_context(kw.cluster.connect(nodes.address))
         yield nodes
