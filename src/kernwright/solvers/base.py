@@ -75,3 +75,22 @@ class Solver(Settings):
     ) -> tuple[Solution, Solution]:
         """The solutions on the first `n_support` rows and on all of them. A solver may share the work."""
         return self.solve(kernel, data.take(slice(n_support)), alpha), self.solve(kernel, data, alpha)
+
+
+class PrefixSolver(Solver):
+    """A solver whose one pass over the rows also solves on the leading ones."""
+
+    nests = True
+
+    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self._solve(kernel, data, alpha, (len(data),))[0]
+
+    def solve_nested(
+        self, kernel: Kernel, data: Data, alpha: float, n_support: int
+    ) -> tuple[Solution, Solution]:
+        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
+        return support, whole
+
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+        """For each of the rising `sizes`, the solution on that many leading rows."""
+        raise NotImplementedError

@@ -11,7 +11,7 @@ from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import run_tasks
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.cholesky import nested_targets
 from kernwright.solvers.factor import Exact, Factor, relative_size, solve_exactly
 from kernwright.solvers.kmeans import kmeans, nearest
@@ -22,7 +22,7 @@ _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are 
 _TOL = 1e-2  # Far below the error of solving locally at all.
 
 
-class Cells(Solver, name="cells"):
+class Cells(PrefixSolver, name="cells"):
     """k-means in the kernel's embedding, then an exact solve on the rows around each centroid.
 
     A new row blends its three nearest cells, continuously. O(n × overlap × size²) time, O(n) memory.
@@ -34,8 +34,6 @@ class Cells(Solver, name="cells"):
     overlap : float
         Cells that a row lands in, on average.
     """
-
-    nests = True
 
     def __init__(self, size: int = 1024, *, overlap: float = 2.0) -> None:
         self.size = size
@@ -54,15 +52,6 @@ class Cells(Solver, name="cells"):
         largest = min(shape.rows, _STRETCH * self.size)
         per_row = 6 * shape.width + 48 * CANDIDATES + int(48 * self.overlap * shape.targets)
         return shape.rows * per_row + torch.get_num_threads() * largest * (5 * largest + 16 * shape.width)
-
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self._solve(kernel, data, alpha, (len(data),))[0]
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
-        return support, whole
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         twin, x = sent((kernel, data.x), device_for(kernel))

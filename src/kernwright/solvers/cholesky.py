@@ -7,7 +7,7 @@ from kernwright.expansion import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.data import Data
 from kernwright.runtime.device import fetched, sent
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import solve_exactly
 
 
@@ -21,7 +21,7 @@ def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Te
     return intercepts, torch.cat([data.y - intercept for intercept in intercepts], 1) * within, within
 
 
-class Cholesky(Solver, name="cholesky"):
+class Cholesky(PrefixSolver, name="cholesky"):
     """Solves (K + alpha W⁻¹) C = Y - mean exactly, W being the row weights. alpha is not scaled by n.
 
     O(n³) time, and 2n² bytes in float32 or 4n² where float64 is needed.
@@ -32,8 +32,6 @@ class Cholesky(Solver, name="cholesky"):
         The relative residual, measured in float64, at which refinement stops.
     """
 
-    nests = True
-
     def __init__(self, *, tol: float = 1e-6) -> None:
         self.tol = tol
 
@@ -42,15 +40,6 @@ class Cholesky(Solver, name="cholesky"):
 
     def memory(self, shape: Shape) -> int:
         return 4 * shape.rows * (shape.rows + min(shape.rows, 2048)) + shape.embedded_bytes()
-
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self._solve(kernel, data, alpha, (len(data),))[0]
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
-        return support, whole
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         intercepts, rhs, within = nested_targets(data, sizes)

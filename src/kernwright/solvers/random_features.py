@@ -12,7 +12,7 @@ from kernwright.kernels.data import Data
 from kernwright.kernels.waves import Waves, draw_waves, has_waves
 from kernwright.runtime.device import sent
 from kernwright.runtime.records import record
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
 
 
@@ -32,7 +32,7 @@ class FeatureExpansion(Expansion):
         return self.waves(self.kernel.embed_all(x)) @ self.coef
 
 
-class RandomFeatures(Solver, name="random_features"):
+class RandomFeatures(PrefixSolver, name="random_features"):
     """Replaces the kernel by the product of m random features, which equals it on average.
 
     It serves the radial kernels, of any exponent, and Yat, and streams the rows: O(n m²) time, O(m²) memory.
@@ -42,8 +42,6 @@ class RandomFeatures(Solver, name="random_features"):
     n_features : int
         m.
     """
-
-    nests = True
 
     def __init__(self, n_features: int = 1024) -> None:
         self.n_features = n_features
@@ -58,15 +56,6 @@ class RandomFeatures(Solver, name="random_features"):
 
     def memory(self, shape: Shape) -> int:
         return streaming_bytes(shape, self.n_features)
-
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self._solve(kernel, data, alpha, (len(data),))[0]
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        support, whole = self._solve(kernel, data, alpha, (n_support, len(data)))
-        return support, whole
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         typical = kernel.embed_all(data.take(slice(sizes[0])).sample(1024).x)
