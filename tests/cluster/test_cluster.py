@@ -229,6 +229,13 @@ def test_a_sharded_model_is_saved_beside_its_cells(sharded, fitted, unseen, tmp_
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_sharded_model_is_refused_for_export_by_its_size(sharded, tmp_path):
+    pytest.importorskip("onnxruntime", reason="ONNX is not installed: pip install '.[onnx]'")
+    with pytest.raises(kw.InputError, match="sharded on disk"):
+        sharded.export_onnx(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_sharded_model_predicts_on_the_cluster_in_order(sharded, read, table):
     found = sharded.predict_dataset(read, keep="id").to_pandas()
     assert list(found.columns) == ["id", "prediction"] and found.id.tolist() == list(range(ROWS))

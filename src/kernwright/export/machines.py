@@ -14,6 +14,7 @@ from kernwright.export.trees import leaves
 from kernwright.model import Model
 from kernwright.selection.fitting import Machine
 from kernwright.selection.fusion import Calibration
+from kernwright.shards import ShardedCells
 
 _BLENDED, _SHARPNESS = 3, 4.0  # As in `CellExpansion`.
 _SOFTNESS = 0.004**0.5  # As in `Calibration`.
@@ -48,6 +49,11 @@ def _output(machine: Machine, x: Value) -> Value:
         total = graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_HELD_IN_CELLS, width=width)
     elif isinstance(expansion, KernelExpansion):
         total = _summed(expansion.kernel, expansion.embedded, expansion.dual_coef, x)
+    elif isinstance(expansion, ShardedCells):
+        raise InputError(
+            "This model's cells are sharded on disk, and are too many for one ONNX file. "
+            "Fit with the 'nystrom' or 'centers' solver."
+        )
     else:
         raise InputError(
             f"The {machine.solver.name} solver (of {machine.name}) cannot be exported to ONNX. "
