@@ -192,3 +192,13 @@ def test_folds_run_forward_with_a_gap_in_days():
         assert days[fold.query].min() - days[fold.support].max() == np.timedelta64(8, "D")
     with pytest.warns(kw.KernwrightWarning, match="time='day'"):
         kw.KernelRegressor(kernel="linear").fit(X, X.a)
+
+
+def test_a_quiet_last_period_does_not_stop_the_boosting():
+    X, rng = table(1000)
+    X["week"] = np.arange(1000) // 10
+    quiet = X.week.between(64, 79)  # The last fifth of the support rows.
+    y = np.where(quiet, 0, 3 * X.a) + rng.normal(0, 0.1, 1000)
+    later = [(np.arange(800), np.arange(800, 1000))]
+    model = kw.KernelRegressor(kernel="leaf", solver="boosting", time="week", cv=later).fit(X, y)
+    assert model.ledger_.loc["fused", "support"] > 0.9

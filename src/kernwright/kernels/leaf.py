@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from kernwright.trees.forest import MAX_LEAVES, Forest
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
 _MOST_ROUNDS = 1500
 _MOST_WATCHED = 10_000
+_PERIODS = 40
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
@@ -31,7 +33,8 @@ class Leaf(Kernel, name="leaf"):
     Parameters
     ----------
     n_trees : int, optional
-        Rounds of boosting. Left out, a fifth of the support rows stop the boosting.
+        Rounds of boosting. Left out, a fifth of the support rows stop the boosting. If the rows have
+        times, those are whole periods from all over the span.
     max_leaves : int
         Per tree, at most 64.
     max_depth : int, optional
@@ -80,7 +83,9 @@ class Leaf(Kernel, name="leaf"):
         for name in ("n_trees", "max_depth"):
             if getattr(self, name) is not None:
                 self.require_count(name)
-        kept, watched = data.holdout(_MOST_WATCHED)
+        # The latest rows alone would stop the boosting at once wherever the target's level has shifted.
+        scattered = data if data.times is None else replace(data, groups=data.parts(_PERIODS), times=None)
+        kept, watched = scattered.holdout(_MOST_WATCHED)
         stopping = self.n_trees is None and len(watched) > 0
         if stopping:
             affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))

@@ -119,7 +119,7 @@ def _supported_cycles(stamps: np.ndarray) -> tuple[str, ...]:
     days = days_since_1970(stamps)
     span = np.ptp(days)
     cycles = []
-    for part, least_span, least_values in (("hour", 2, 2), ("weekday", 14, 2), ("day of month", 90, 8)):
+    for part, least_span, least_values in (("hour", 2, 2), ("weekday", 14, 2), ("day of month", 360, 8)):
         if span >= least_span and len(pd.unique(cycle(part, stamps))) >= least_values:
             cycles.append(part)
     # The first of each month falls on every weekday, and that means nothing.
