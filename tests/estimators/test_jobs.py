@@ -202,3 +202,12 @@ def test_a_quiet_last_period_does_not_stop_the_boosting():
     later = [(np.arange(800), np.arange(800, 1000))]
     model = kw.KernelRegressor(kernel="leaf", solver="boosting", time="week", cv=later).fit(X, y)
     assert model.ledger_.loc["fused", "support"] > 0.9
+
+
+def test_a_flat_machine_earns_no_weight_by_cancelling_one_periods_drift():
+    week = np.arange(300.0)
+    y = week - 0.15 * (week - 240).clip(0) + np.random.default_rng(0).normal(0, 0.5, 300)
+    later = [(np.arange(240), np.arange(240, 300))]
+    X = pd.DataFrame({"week": week})
+    model = kw.KernelRegressor(kernel=["linear", "leaf"], time="week", cv=later).fit(X, y)
+    assert model.ledger_.loc["linear", "weight"] == 1

@@ -16,6 +16,7 @@ _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time
 _PULL_TO_EQUAL = 0.15  # A Dirichlet prior, worth this many rows of evidence for each machine.
 _PULL_SCORES, _PULL_LOGITS = 0.02, 20.0
 _TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
+_OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS = 5
 
 
@@ -66,7 +67,9 @@ def fit_fusion(outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss,
         for scores, is_linked in zip(outputs, linked, strict=True)
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
-    return Fusion(calibrations, _weigh(members, query, loss))
+    weights, near = members.new_zeros(len(members)), _contenders(members, query, loss)
+    weights[near] = _weigh(members[near], query, loss)
+    return Fusion(calibrations, weights)
 
 
 def cross_fit(
@@ -133,6 +136,17 @@ def _calibrate(scores: Tensor, linked: bool, query: Data, loss: Loss, baseline: 
 
     c = _minimize(objective, prior, (0, 30)) if len(query) else prior
     return Calibration(float(c[0]), 0.0 if linked else float(c[1]), baseline - c @ centre)
+
+
+def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
+    """Which machines may have weight: all, unless the rows have times.
+
+    Then one far behind the best could earn weight only by cancelling its drift in that one period.
+    """
+    if query.times is None or not len(query):
+        return torch.ones(len(members), dtype=torch.bool)
+    losses = torch.stack([query.weights() @ loss.pointwise(raw, query.y) for raw in members])
+    return ~(losses > _OUTRUN * losses.min().clamp(min=0))
 
 
 def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
