@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from kernwright.kernels.base import TILE, Kernel, device_for, spans
 from kernwright.kernels.radial import squared_distances
 from kernwright.runtime.device import HOST, sent, tile
 from kernwright.runtime.records import record
+from kernwright.runtime.threads import run_tasks
 from kernwright.trees.forest import Forest
 
 _ROWS_AT_ONCE = 2048
@@ -91,10 +92,14 @@ class CellExpansion(Expansion):
         return device_for(self.kernel)
 
     def _evaluate(self, x: Tensor) -> Tensor:
-        out = self.intercept.repeat(len(x), 1)
-        for run, rows, share in self.visits(x):
+        def visit(run: slice, rows: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
             values = evaluate_cell(self.kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
-            out.index_add_(0, rows, share[:, None] * values)
+            return rows, share[:, None] * values
+
+        out, tasks = self.intercept.repeat(len(x), 1), [partial(visit, *each) for each in self.visits(x)]
+        threaded = x.is_cpu and len(tasks) > 2 * _BLENDED
+        for rows, values in run_tasks(tasks) if threaded else (task() for task in tasks):
+            out.index_add_(0, rows, values)
         return out
 
     def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:

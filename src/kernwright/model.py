@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.expansion import CellExpansion, Expansion
 from kernwright.kernels.base import spans
 from kernwright.kernels.data import Data
 from kernwright.losses import Loss
@@ -87,11 +88,15 @@ class Model:
         threads = threads or torch.get_num_threads()
         most = _CELLS_AT_ONCE // (16 + out.shape[1])
         with using(resolve(device, required=False)):
-            away = [machine for machine in self.machines if machine.solution.expansion.device() != HOST]
-            here = [machine for machine in self.machines if machine not in away]
-            # Each task sends its machines to the GPU anew, so those tasks are few, and take turns.
-            for machines, width in ((away, 1), (here, threads)):
+            whole = [machine for machine in self.machines if _costly_to_call(machine.solution.expansion)]
+            shared = [machine for machine in self.machines if machine not in whole]
+            for machines, width in ((whole, 1), (shared, threads)):
                 if machines:
                     parts = spans(len(x), min(-(-len(x) // width), most))
                     run_tasks([partial(fill, machines, rows) for rows in parts], threads=threads, width=width)
         return out
+
+
+def _costly_to_call(expansion: Expansion) -> bool:
+    """Whether each call sends it to a GPU, or embeds its cells, anew. Its calls are then few."""
+    return expansion.device() != HOST or isinstance(expansion, CellExpansion)
