@@ -36,7 +36,9 @@ def schedule(data: Data) -> Schedule:
     """How a kernel learns on these rows."""
     if len(data) < _SMALL:
         return Schedule(steps=min(50, 20 + len(data) // 2), batch=448, rough=0.8)
-    return Schedule(rough=0.45 if len(data) <= auto.EXACT_UP_TO else 0.0, prior=0.35)
+    if len(data) <= auto.EXACT_UP_TO:
+        return Schedule(rough=0.45, prior=0.35)
+    return Schedule(steps=160, batch=1024, rough=0.75, prior=0.35)  # It ends on batches as large as a cell.
 
 
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
