@@ -7,7 +7,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.data import Data
 from kernwright.losses import Loss, loss_for
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.descent import RATES, Descent, Objective
 
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = (
@@ -18,7 +18,7 @@ _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = (
 _LARGE_BATCHES_FROM = 20_000
 
 
-class Centers(Solver, name="centers"):
+class Centers(PrefixSolver, name="centers"):
     """f(x) = c + Σ_u a_u k(x, w_u), with m centers w that Adam moves along with a and c.
 
     It descends on the task's own loss, and uses no `alpha`. A tenth of its rows (a fifth of a small table)
@@ -38,7 +38,6 @@ class Centers(Solver, name="centers"):
     """
 
     penalized = False
-    nests = True
 
     def __init__(
         self,
@@ -75,16 +74,7 @@ class Centers(Solver, name="centers"):
     def _batch(self, n: int) -> int:
         return min(n, self.batch_size or (512 if n >= _LARGE_BATCHES_FROM else 256))
 
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self._solve(kernel, data, (len(data),))[0]
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        support, whole = self._solve(kernel, data, (n_support, len(data)))
-        return support, whole
-
-    def _solve(self, kernel: Kernel, data: Data, sizes: tuple[int, ...]) -> list[Solution]:
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         seen = data.take(slice(sizes[0]))
         loss = loss_for(seen)
         found = self.minimize(
