@@ -19,7 +19,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from kernwright.tables import Schema, read_table
+from kernwright.io import read_table
+from kernwright.tables import Schema
 
 TARGET_RATIO = 3.0
 

@@ -19,7 +19,7 @@ _HOMES = {
     "compare": "estimators.compare",
     "load": "estimators",
     "playground": "report.playground",
-    "read_table": "tables",
+    "read_table": "io",
 }
 
 __all__ = [*_HOMES, *_SUBMODULES]

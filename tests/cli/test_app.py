@@ -11,7 +11,8 @@ import kernwright as kw
 def test_help_imports_nothing_heavy():
     script = """
 import sys
-from kernwright.cli.app import app, main
+from kernwright.cli.app import app
+from kernwright.cli.app import main
 for name in [[], *([entry.name or entry.callback.__name__] for entry in app.registered_commands)]:
     assert main([*name, "--help"]) == 0
 assert not {"torch", "pandas", "sklearn"} & set(sys.modules)

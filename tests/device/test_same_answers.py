@@ -10,12 +10,12 @@ import torch
 from sklearn.base import clone
 
 import kernwright as kw
+from kernwright.fitting import defaults
+from kernwright.fitting.learning import Schedule
 from kernwright.kernels import ARD, RBF, Bank, Columns, Kernel, Leaf, Linear, Matern, Metric, Mixture, Yat
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.composite import Composite
 from kernwright.runtime import device
-from kernwright.selection import defaults
-from kernwright.selection.learning import Schedule
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Newton, Nystrom, RandomFeatures
 from kernwright.solvers.base import SOLVERS
 

@@ -8,8 +8,8 @@ from sklearn.kernel_ridge import KernelRidge
 import kernwright as kw
 from kernwright.cli import main
 from kernwright.estimators.inputs import read_rows
+from kernwright.fitting.folds import make_folds
 from kernwright.kernels import RBF, Leaf
-from kernwright.selection.folds import make_folds
 from kernwright.solvers import Centers, Nystrom
 
 rng = np.random.default_rng(0)

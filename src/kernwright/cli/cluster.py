@@ -85,7 +85,7 @@ def predict(context: typer.Context) -> None:
     """`kernwright predict`, from the options that it was given."""
     given, files, out = _checked(context, {"model", "keep"})
     from kernwright.cluster.table import Table
-    from kernwright.tables.writing import write_csv
+    from kernwright.io.writing import write_csv
 
     fitted = kw.load(given["model"])
     with collecting_warnings(), kw.cluster.connect(given["ray"]):
@@ -143,7 +143,7 @@ def _columns(table: "Table", given: dict[str, Any], option: str) -> list[str]:
 @contextmanager
 def _opened(out: Path | None) -> Iterator[IO[str]]:
     """Standard output, or a file that is written whole or not at all."""
-    from kernwright.tables import atomic_write
+    from kernwright.io import atomic_write
 
     if out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

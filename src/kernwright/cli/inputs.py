@@ -9,12 +9,12 @@ import pandas as pd
 
 from kernwright.cli.options import split_commas
 from kernwright.errors import InputError, KernwrightWarning
+from kernwright.io.layout import Page
+from kernwright.io.reading import read_page, type_page, type_page_like
 from kernwright.tables import Schema
 from kernwright.tables.frames import as_text, column_values
-from kernwright.tables.layout import Page
 from kernwright.tables.names import find_column, match_names, quote
 from kernwright.tables.parsing import Style, parse_booleans
-from kernwright.tables.reading import read_page, type_page, type_page_like
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

@@ -68,8 +68,8 @@ def prediction_columns(fitted: Any, values: Any) -> dict[str, Any]:
 
 def write_table(frame: "pd.DataFrame", out: Path | None) -> None:
     """Write CSV in UTF-8 to a file, all at once or not at all, or else to standard output."""
-    from kernwright.tables import atomic_write
-    from kernwright.tables.writing import write_csv
+    from kernwright.io import atomic_write
+    from kernwright.io.writing import write_csv
 
     if out is not None:
         with atomic_write(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:

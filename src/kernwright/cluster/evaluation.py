@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from kernwright.cluster.tasks import Ref, fetch, scatter, submit
-from kernwright.expansion import Expansion
-from kernwright.shards import Routed, Shard, ShardedCells, Visits
+from kernwright.expansions import Expansion
+from kernwright.expansions.shards import Routed, Shard, ShardedCells, Visits
 
 
 @dataclass(frozen=True, eq=False)

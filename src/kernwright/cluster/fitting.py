@@ -14,18 +14,17 @@ from kernwright.cluster.rows import Part, Rows
 from kernwright.cluster.tasks import gather
 from kernwright.errors import InputError
 from kernwright.evidence.summary import summarized
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
+from kernwright.fitting import loop
+from kernwright.fitting.loop import Fit
+from kernwright.fitting.plan import Plan, resolve
 from kernwright.kernels import Additive
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.kernels.data import Data
 from kernwright.losses import loss_for
-from kernwright.model import Model, Training
-from kernwright.selection import fitting
-from kernwright.selection.fitting import Fit, Machine
-from kernwright.selection.folds import Fold
-from kernwright.selection.plan import Plan, resolve
+from kernwright.model import Fold, Machine, Model, Training
 from kernwright.solvers import Cells, Centers, Nystrom
 from kernwright.solvers.base import SOLVERS, Solution, Solver
+from kernwright.tables.data import Data
 
 log = logging.getLogger("kernwright")
 
@@ -94,7 +93,7 @@ def fit(sample: Data, plan: Plan, fold: Fold, alpha: float | None, rows: Rows) -
         replace(member, solvers={name: _OnCluster(solver, rows) for name, solver in member.solvers.items()})
         for member in plan.members
     ]
-    found = fitting.fit(sample, replace(plan, members=members, width=1), [fold], loss_for(sample), alpha)
+    found = loop.fit(sample, replace(plan, members=members, width=1), [fold], loss_for(sample), alpha)
     return replace(found, machines=tuple(map(_plain, found.machines)), level_means=rows.level_means)
 
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from kernwright.cluster.rows import Part, Rows
 from kernwright.cluster.tasks import fetch, submit
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.data import Data
 from kernwright.solvers.base import Solution
 from kernwright.solvers.nystrom import Nystrom
 from kernwright.solvers.streaming import Readout, readout, ridge_sums
+from kernwright.tables.data import Data
 
 Features = Callable[[Tensor], Tensor]
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from kernwright.cluster.evaluation import outputs
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import plain_errors, submit
+from kernwright.fitting.fusion import Fusion
 from kernwright.model import Model
-from kernwright.selection.fusion import Fusion
-from kernwright.selection.level_means import LevelMeans
+from kernwright.model.level_means import LevelMeans
 from kernwright.tables import Schema
 
 #: From raw predictions (n, t) to the output's columns.

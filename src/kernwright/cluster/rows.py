@@ -11,9 +11,9 @@ from torch import Tensor
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import Ref, gather
 from kernwright.errors import InputError
-from kernwright.kernels.data import Data
-from kernwright.selection.level_means import LevelMeans, with_level_means
+from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.tables import MAX_CLASSES
+from kernwright.tables.data import Data
 
 _FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
 _QUERY_ROWS = 20_000

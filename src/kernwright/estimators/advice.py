@@ -4,8 +4,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
-from kernwright.selection.folds import Fold, runs_forward
+from kernwright.fitting.folds import runs_forward
+from kernwright.model import Fold
+from kernwright.tables.data import Data
 
 SEEN = (
     "Most of these rows, with their targets, are among those that the model was fitted on, so this score "

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernwright.selection import AlphaPath, KernelFusion, LeakWarning, Study, findings
-from kernwright.selection.capacity import require_axis
-from kernwright.selection.periods import seasonal_kernel
+from kernwright.analysis import AlphaPath, KernelFusion, LeakWarning, Study, findings
+from kernwright.analysis.capacity import require_axis
+from kernwright.fitting.periods import seasonal_kernel
 from kernwright.trees.client import shared_workers
 
 _KERNELS = ("rbf", "ard", "metric", "leaf")

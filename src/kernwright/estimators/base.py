@@ -39,15 +39,15 @@ from kernwright.estimators.measures import by_segment
 from kernwright.estimators.reporting import ReportMixin
 from kernwright.estimators.settings import check_settings, procedure_for, ridge_of
 from kernwright.evidence.importance import column_importances
-from kernwright.kernels.data import Data
+from kernwright.fitting import folds, loop
+from kernwright.fitting.plan import make_plan
 from kernwright.losses import loss_for
-from kernwright.model import Model, Training
+from kernwright.model import Model, Training, ledger
 from kernwright.runtime import memory
 from kernwright.runtime.device import HOST, resolve, room, using
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection import fitting, folds, ledger
-from kernwright.selection.plan import make_plan
 from kernwright.storage import read_model, write_model
+from kernwright.tables.data import Data
 
 _ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
 
@@ -152,7 +152,7 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         """Raw predictions as users get them."""
         return self._model.loss.link(raw).numpy()
 
-    def _fit_rows(self, data: Data, splits: list[folds.Fold]) -> fitting.Fit:
+    def _fit_rows(self, data: Data, splits: list[folds.Fold]) -> loop.Fit:
         """Plan and fit the machines that the settings ask for."""
         procedure = procedure_for(self.fusion, self.criterion, data, refit=self.refit)
         alpha, budget = ridge_of(self.alpha), memory.budget(self.max_memory)

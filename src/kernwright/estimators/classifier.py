@@ -16,9 +16,9 @@ from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.evidence import SetMixin
 from kernwright.estimators.inputs import Targets, target_frame
 from kernwright.estimators.measures import best_threshold, ranking
-from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.tables import MAX_CLASSES
+from kernwright.tables.data import Data
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -19,16 +19,17 @@ from kernwright.estimators.classifier import KernelClassifier
 from kernwright.estimators.inputs import read_rows, target_frame
 from kernwright.estimators.regressor import KernelRegressor
 from kernwright.estimators.settings import ridge_of
+from kernwright.fitting.folds import make_folds
+from kernwright.fitting.fusion import cross_fit
+from kernwright.fitting.plan import Member, make_plan, resolve
+from kernwright.fitting.training import train
 from kernwright.kernels import Data, Kernel
 from kernwright.kernels.base import KERNELS
 from kernwright.losses import loss_for
+from kernwright.model import Fold
+from kernwright.model.level_means import with_level_means
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection.folds import Fold, make_folds
-from kernwright.selection.fusion import cross_fit
-from kernwright.selection.level_means import with_level_means
-from kernwright.selection.plan import Member, make_plan, resolve
-from kernwright.selection.training import train
 from kernwright.solvers import Cholesky, Solver
 from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.tables import infer_task

@@ -11,19 +11,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.compress import bank as compression
+from kernwright.compress.distillation import distilling_bytes
 from kernwright.errors import InputError
 from kernwright.evidence.summary import summarized
 from kernwright.kernels import Data, Kernel
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection import compression
-from kernwright.selection.fitting import Machine
 from kernwright.solvers import Centers
 from kernwright.solvers.anonymous import GROUP, blurred
 from kernwright.solvers.bank import Bank
 from kernwright.solvers.base import Shape
-from kernwright.solvers.distillation import distilling_bytes
 from kernwright.solvers.row_free import RowFree, holds_rows
 
 

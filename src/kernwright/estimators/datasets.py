@@ -18,14 +18,13 @@ from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators import advice
 from kernwright.estimators.inputs import Targets, labelled, provenance_of, read_rows, weights_of
 from kernwright.estimators.settings import check_settings, ridge_of, seed_of
-from kernwright.kernels.data import Data
+from kernwright.fitting.plan import make_plan
 from kernwright.losses import loss_for
-from kernwright.model import Model, Training
+from kernwright.model import Fold, Model, Training
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.selection.folds import Fold
-from kernwright.selection.plan import make_plan
 from kernwright.tables import Schema
+from kernwright.tables.data import Data
 from kernwright.tables.names import find_column, quote
 
 if TYPE_CHECKING:

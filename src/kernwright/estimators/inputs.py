@@ -13,8 +13,8 @@ from torch import Tensor
 import kernwright
 from kernwright.errors import InputError
 from kernwright.estimators.settings import seed_of
-from kernwright.kernels.data import Data
 from kernwright.tables import Schema, absurd_targets, giveaway_columns
+from kernwright.tables.data import Data
 
 
 @dataclass(frozen=True)

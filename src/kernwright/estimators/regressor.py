@@ -15,9 +15,9 @@ from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.evidence import IntervalMixin
 from kernwright.estimators.inputs import Targets, target_frame, target_numbers
 from kernwright.estimators.measures import lorenz_gini
-from kernwright.kernels.data import Data
 from kernwright.losses import Quantile, SquaredError
 from kernwright.model import Model
+from kernwright.tables.data import Data
 
 _LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
-from kernwright.kernels.data import Data
+from kernwright.fitting import kernel_fusion, loop
 from kernwright.runtime.device import resolve
-from kernwright.selection import fitting, kernel_fusion
+from kernwright.tables.data import Data
 
 
 def check_settings(settings: dict[str, Any]) -> None:
@@ -28,10 +28,10 @@ def check_settings(settings: dict[str, Any]) -> None:
         raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
 
 
-def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Callable[..., fitting.Fit]:
-    """The function that fits, called as `fitting.fit` is."""
+def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Callable[..., loop.Fit]:
+    """The function that fits, called as `loop.fit` is."""
     if (fusion, criterion) == ("machines", "query"):
-        return fitting.fit
+        return loop.fit
     if fusion != "kernels" or criterion not in ("query", "sure"):
         raise InputError(
             "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "

@@ -12,9 +12,9 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.inputs import Targets, target_frame, target_numbers
-from kernwright.kernels.data import Data
 from kernwright.losses.cox import RiskSets
 from kernwright.model import Model
+from kernwright.tables.data import Data
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,8 +9,8 @@ from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.rulers import Bounds, ClassRuler, ErrorRuler, supports
 from kernwright.evidence.signals import amounts, exposure_of, held_once, held_out_signals, signals
-from kernwright.kernels.data import Data
 from kernwright.model import Model, Training
+from kernwright.tables.data import Data
 
 _PARTS = 5
 

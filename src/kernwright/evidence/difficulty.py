@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from kernwright.evidence.signals import REMOTENESS
-from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 _KNOTS = torch.tensor([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99], dtype=torch.float64)
 _RIDGES = torch.tensor([1e9, 256, 64, 16, 4, 1], dtype=torch.float64)

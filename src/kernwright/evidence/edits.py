@@ -14,12 +14,9 @@ from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
 from kernwright.evidence.witnesses import roll_of
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.losses import Cox
-from kernwright.model import Model, Training
-from kernwright.selection import ledger
-from kernwright.selection.fitting import HeldOut, Machine
-from kernwright.selection.folds import Fold
+from kernwright.model import Fold, HeldOut, Machine, Model, Training, ledger
 from kernwright.tables.names import listing
 
 _SUPPORT_SAMPLE = 2_000

@@ -15,9 +15,8 @@ from kernwright.evidence.outputs import direction
 from kernwright.evidence.votes import Votes, add_votes, require_witnesses
 from kernwright.evidence.witnesses import roll_of, witness_frame
 from kernwright.kernels.base import spans
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 from kernwright.runtime.memory import size_text
-from kernwright.selection.fitting import Machine
 
 _CELLS_AT_ONCE = 1 << 20
 _BYTES_A_TERM = 24  # A value and its column, held twice while the blocks are joined.

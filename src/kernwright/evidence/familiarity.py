@@ -12,9 +12,9 @@ from kernwright.evidence.neighbours import closeness, nearest
 from kernwright.evidence.outline import schema_rows
 from kernwright.evidence.territory import Clocks, Limits, Territory
 from kernwright.kernels.base import spans
-from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 _NEIGHBOURS = 3
 _PARTS = 10

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import TILE, Kernel, spans
 from kernwright.kernels.radial import squared_distances
 from kernwright.model import Model

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
-from kernwright.kernels.data import Data
 from kernwright.model import Model
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 TYPICAL = 1_000
 _QUANTILES = 64

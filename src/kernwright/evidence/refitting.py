@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.expansion import TreeExpansion
+from kernwright.expansions import TreeExpansion
 from kernwright.kernels.base import spans
-from kernwright.kernels.data import Data
 from kernwright.losses import Loss, Quantile, SquaredError, Tweedie, loss_for
-from kernwright.model import Model
-from kernwright.selection.fitting import Machine
+from kernwright.model import Machine, Model
 from kernwright.solvers.base import Solution
+from kernwright.tables.data import Data
 from kernwright.trees.forest import Forest
 
 _VISITS_AT_ONCE = 1 << 25

@@ -11,8 +11,8 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.evidence.difficulty import Difficulty
 from kernwright.evidence.signals import amounts
-from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 from kernwright.tables.names import quote
 
 _WALL = 0.02  # An extreme that this share of the targets hold is a limit, such as a cap on prices.

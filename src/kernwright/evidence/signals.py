@@ -8,8 +8,8 @@ from torch import Tensor
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.neighbours import closeness, nearest
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.data import Data
 from kernwright.model import Model, Training
+from kernwright.tables.data import Data
 
 REMOTENESS = 2  # Which signal says how far a row lies from its witnesses.
 _WITNESSES = 12

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.solvers.factor import Factor
+from kernwright.tables.data import Data
 
 EXACT_UP_TO = 5_000  # Rows. A larger factor takes longer to read than a prediction may.
 LOCAL_ROWS = 384

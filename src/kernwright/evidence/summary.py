@@ -7,9 +7,9 @@ from torch import Tensor
 from kernwright.evidence.conformal import ruler_on
 from kernwright.evidence.familiarity import row_free_gauge
 from kernwright.evidence.outline import Outline, schema_rows
-from kernwright.kernels.data import Data
 from kernwright.losses import Cox
 from kernwright.model import Model
+from kernwright.tables.data import Data
 
 _OUTLINED = 4_000
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.dense import Indicators
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 _KNOTS = 65
 _FLAG = 0.4  # The height of an indicator, beside ranks that run from 0 to 1.

@@ -13,12 +13,11 @@ from kernwright.evidence import smoother
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.leaves import LeafRows
 from kernwright.evidence.neighbours import normalized
-from kernwright.expansion import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.expansions import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.expansions.shards import ShardedCells
 from kernwright.kernels.additive import Additive
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 from kernwright.runtime.threads import run_tasks
-from kernwright.selection.fitting import Machine
-from kernwright.shards import ShardedCells
 from kernwright.solvers.bank import Bank
 from kernwright.solvers.newton import Newton, quadratic
 

@@ -12,7 +12,7 @@ from kernwright.evidence.outline import probe
 from kernwright.evidence.outputs import answer, output_names
 from kernwright.evidence.signals import amounts
 from kernwright.evidence.votes import own_columns, witness_rows
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.model import Model
 
 _DECODED_CELLS = 500_000  # A smaller table is decoded once, whole: that is most of the cost of a few rows.

@@ -14,10 +14,10 @@ from kernwright.export.check import require_agreement
 from kernwright.export.columns import encode, inputs_of
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.export.machines import raw_prediction
+from kernwright.io import atomic_write
 from kernwright.losses import Cox, Tweedie
 from kernwright.model import Model
 from kernwright.runtime.memory import size_text
-from kernwright.tables import atomic_write
 
 _OPSETS = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 4)]
 _IR_VERSION = 9

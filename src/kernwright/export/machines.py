@@ -6,15 +6,13 @@ import numpy as np
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.expansions import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.expansions.shards import ShardedCells
 from kernwright.export.blocks import block, part_columns, squared_distances
 from kernwright.export.embeddings import built_in, embed
 from kernwright.export.graph import INT64, Value
 from kernwright.export.trees import leaves
-from kernwright.model import Model
-from kernwright.selection.fitting import Machine
-from kernwright.selection.fusion import Calibration
-from kernwright.shards import ShardedCells
+from kernwright.model import Calibration, Machine, Model
 
 _BLENDED, _SHARPNESS = 3, 4.0  # As in `CellExpansion`.
 _SOFTNESS = 0.004**0.5  # As in `Calibration`.

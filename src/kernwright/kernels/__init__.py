@@ -5,7 +5,6 @@ from kernwright.kernels.ard import ARD
 from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import Columns
-from kernwright.kernels.data import Data
 from kernwright.kernels.laplace import Laplace
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.linear import Linear
@@ -17,6 +16,7 @@ from kernwright.kernels.spectral import Spectral
 from kernwright.kernels.split import Split
 from kernwright.kernels.sums import Mixture, Sum
 from kernwright.kernels.yat import Yat
+from kernwright.tables.data import Data
 
 __all__ = [
     "ARD",

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.kernels.ramps import Ramps
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 
 
 class Additive(Kernel, name="additive"):

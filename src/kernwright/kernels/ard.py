@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.rbf import RBF
+from kernwright.tables.data import Data
 
 
 class ARD(RBF, name="ard"):

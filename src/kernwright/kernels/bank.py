@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.kernels.matern import matern, require_smoothness
 from kernwright.kernels.radial import squared_distances
 from kernwright.runtime.device import number
+from kernwright.tables.data import Data
 
 
 class Bank(Kernel, name="bank"):

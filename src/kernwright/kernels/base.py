@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from kernwright.errors import InputError
-from kernwright.kernels.data import Data
 from kernwright.kernels.dense import MAX_LEVELS, Dense
 from kernwright.kernels.labels import fingerprints, overlaps, watched
 from kernwright.runtime.device import HOST, current, tile
 from kernwright.runtime.settings import Settings
 from kernwright.runtime.threads import checkpoint
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 
 KERNELS: dict[str, type["Kernel"]] = {}
 

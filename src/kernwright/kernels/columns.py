@@ -11,8 +11,8 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.composite import Composite
-from kernwright.kernels.data import Data
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 from kernwright.tables.names import listing
 
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.kernels.data import Data
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 
 
 class Composite(Kernel):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 MAX_LEVELS = 64  # Rarer levels reach a kernel through their cross-fitted target means.
 _SAMPLE_CELLS = 20_000_000

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.data import Data
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 from kernwright.trees.boosting import boost
 from kernwright.trees.forest import MAX_LEAVES, Forest
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
+from kernwright.tables.data import Data
 
 
 class Linear(Kernel, name="linear"):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.kernels.data import Data
 from kernwright.kernels.radial import squared_distances
 from kernwright.kernels.rbf import RBF
+from kernwright.tables.data import Data
 
 _ZERO = 1e-11  # Rounding leaves equal rows a squared distance below this, where a root has no usable slope.
 _FAR = 60.0  # Stopping here keeps denormals out of the products.

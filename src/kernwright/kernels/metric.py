@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.warped import Warped, zeros
+from kernwright.tables.data import Data
 
 _FULL_RANK_UP_TO = 256
 _LOW_RANK = 32

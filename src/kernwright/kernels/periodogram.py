@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.dense import Dense
+from kernwright.tables.data import Data
 
 _ROWS = 4_000
 _COLUMNS = 40

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.dense import Indicators, summary_rows
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 
 @record("ramps")

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.radial import Radial
+from kernwright.tables.data import Data
 
 
 class RBF(Radial, name="rbf"):

@@ -12,9 +12,9 @@ from kernwright.errors import InputError
 from kernwright.kernels.ard import ARD
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import features_of
-from kernwright.kernels.data import Data
 from kernwright.kernels.periodogram import Peak, find_periods, random_peaks, tallest_peaks
 from kernwright.tables import Feature
+from kernwright.tables.data import Data
 
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.composite import Several
-from kernwright.kernels.data import Data
+from kernwright.tables.data import Data
 
 
 class Sum(Several, name="sum"):

@@ -5,9 +5,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from kernwright.kernels.data import Data
 from kernwright.kernels.radial import Radial
 from kernwright.kernels.ramps import Ramps
+from kernwright.tables.data import Data
 
 _LOWEST_POWER = 0.7
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.kernels.waves import Waves, gaussian_waves
 from kernwright.kernels.yat_sum import yat_sum
+from kernwright.tables.data import Data
 
 _WITHIN_REACH = 0.99  # The share of rows that random features take as they are.
 

@@ -1,10 +1,10 @@
 """Each task's loss and link. A raw prediction is what the link turns into the answer."""
 
-from kernwright.kernels.data import Data
 from kernwright.losses.base import LogLoss, Loss, SquaredError
 from kernwright.losses.cox import Cox
 from kernwright.losses.quantile import Quantile
 from kernwright.losses.tweedie import Tweedie
+from kernwright.tables.data import Data
 
 __all__ = ["Cox", "LogLoss", "Loss", "Quantile", "SquaredError", "Tweedie", "loss_for"]
 

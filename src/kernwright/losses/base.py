@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from kernwright.kernels.base import TILE, spans
-from kernwright.kernels.data import Data
 from kernwright.losses.base import Loss, standard_error
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.losses.base import Loss
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 _ROUNDING = 2e-3  # Of the target's spread: the width over which the derivatives round the loss's corner.
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.kernels.data import Data
 from kernwright.losses.base import Loss
 from kernwright.runtime.records import record
+from kernwright.tables.data import Data
 
 _SPARSE = 0.3  # With a larger share of zeros, a logarithm of the target says too little about its mean.
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.data import Data
 from kernwright.losses import Cox, Quantile, Tweedie
 from kernwright.model import Model
 from kernwright.report import formats
+from kernwright.tables.data import Data
 
 Chosen = np.ndarray | slice
 ALL = slice(None)

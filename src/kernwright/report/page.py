@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernwright import __version__
+from kernwright.io import atomic_write
 from kernwright.report import formats
-from kernwright.tables import atomic_write
 
 
 def static(name: str) -> Markup:

@@ -16,9 +16,8 @@ from kernwright.evidence.neighbours import nearest
 from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.votes import own_columns
 from kernwright.kernels.base import Kernel, spans
-from kernwright.model import Model, Training
+from kernwright.model import HeldOut, Model, Training
 from kernwright.report.outcomes import Outcomes
-from kernwright.selection.fitting import HeldOut
 
 _MOST_QUERY_ROWS = 4_000
 _MOST_FOLDS = 5

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.data import Data
 from kernwright.kernels.dense import Dense
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.records import record
 from kernwright.solvers.anonymous import blurred
+from kernwright.tables.data import Data
 
 _SAMPLE = 2048
 _STEPS = 60

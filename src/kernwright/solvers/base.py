@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kernwright.expansion import Expansion
+from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.runtime.records import record
 from kernwright.runtime.settings import Settings
+from kernwright.tables.data import Data
 
 SOLVERS: dict[str, type["Solver"]] = {}
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from kernwright.errors import InputError
-from kernwright.expansion import TreeExpansion
+from kernwright.expansions import TreeExpansion
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.kernels.leaf import Leaf
 from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.tables.data import Data
 
 
 class Boosting(Solver, name="boosting"):

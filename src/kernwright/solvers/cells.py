@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import CellExpansion, Expansion
+from kernwright.expansions import CellExpansion, Expansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.data import Data
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
@@ -16,6 +15,7 @@ from kernwright.solvers.cholesky import nested_targets
 from kernwright.solvers.factor import Exact, Factor, relative_size, solve_exactly
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
+from kernwright.tables.data import Data
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.data import Data
 from kernwright.runtime.device import fetched, sent
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import solve_exactly
+from kernwright.tables.data import Data
 
 
 def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:

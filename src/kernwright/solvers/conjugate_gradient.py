@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import KernelExpansion
+from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.data import Data
 from kernwright.runtime.device import sent
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.factor import relative_size
 from kernwright.solvers.preconditioner import Preconditioner
+from kernwright.tables.data import Data
 
 Operator = Callable[[Tensor], Tensor]
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, device_for, spans
-from kernwright.kernels.data import Data
 from kernwright.losses import LogLoss, Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
@@ -18,6 +17,7 @@ from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import away_from_rows
 from kernwright.solvers.bank import Bank, locate
 from kernwright.solvers.kmeans import kmeans
+from kernwright.tables.data import Data
 
 RATES = (0.01, 0.03, 0.1)
 MOST_VALIDATION_ROWS = 10_000

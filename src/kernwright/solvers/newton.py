@@ -6,10 +6,10 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.data import Data
 from kernwright.losses import Loss, Quantile, loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.cholesky import Cholesky
+from kernwright.tables.data import Data
 
 _LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansion import Expansion
+from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.data import Data
 from kernwright.kernels.waves import Waves, draw_waves, has_waves
 from kernwright.runtime.device import sent
 from kernwright.runtime.records import record
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
+from kernwright.tables.data import Data
 
 
 @record("feature_expansion")

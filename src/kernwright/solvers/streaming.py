@@ -8,10 +8,10 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.data import Data
 from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import Shape
 from kernwright.solvers.factor import relative_size
+from kernwright.tables.data import Data
 
 _ROWS = 1024
 _PANEL = 256

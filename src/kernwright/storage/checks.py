@@ -10,7 +10,7 @@ from typing import Any, Union, get_args, get_origin
 import numpy as np
 import torch
 
-from kernwright.expansion import CellExpansion, KernelExpansion
+from kernwright.expansions import CellExpansion, KernelExpansion
 from kernwright.model import Model, Training
 from kernwright.trees.bins import Bins
 from kernwright.trees.forest import Forest

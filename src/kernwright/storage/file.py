@@ -12,11 +12,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from kernwright.errors import InputError
+from kernwright.io import atomic_write
 from kernwright.model import Model
 from kernwright.storage.checks import check_model
 from kernwright.storage.codec import Encoder, decode
 from kernwright.storage.shards import attached, saving_shards
-from kernwright.tables import atomic_write
 
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"

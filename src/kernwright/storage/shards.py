@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from kernwright.errors import InputError
+from kernwright.expansions.shards import Folder, ShardedCells
+from kernwright.io import atomic_write
 from kernwright.model import Model
-from kernwright.shards import Folder, ShardedCells
-from kernwright.tables import atomic_write
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 

@@ -1,0 +1,59 @@
+"""The capacity map's axes: ways to give a kernel more freedom, some costly and some nearly free."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernwright.errors import InputError
+from kernwright.expansions import KernelExpansion
+from kernwright.kernels import Bank, Data, Kernel, Leaf, Spectral, Yat
+from kernwright.solvers import Centers, Solution, Solver
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A kernel for each value, and a solver if the exact solve is not the point."""
+
+    values: tuple[int, ...]
+    kernel: Callable[[Any], Kernel]
+    solver: Callable[[Any], Solver] | None = None
+
+
+AXES = {
+    "depth": Axis(
+        (1, 2, 3, 4, 6),
+        lambda depth: Leaf(150, max_depth=depth, max_leaves=64, learning_rate=0.1, min_rows=1),
+    ),
+    "banks": Axis((2, 4, 8, 16, 32), Bank),
+    "free_frequencies": Axis((16, 64, 256, 1024), lambda count: Spectral(count, free=True)),
+    "density_frequencies": Axis((16, 64, 256, 1024), Spectral),
+    "centers": Axis((4, 16, 64, 256), lambda _: Yat(), Centers),
+}
+
+
+def require_axis(name: Any) -> Axis:
+    """The axis of this name."""
+    if not isinstance(name, str) or name not in AXES:
+        raise InputError(f"Unknown capacity axis {name!r}. Use one of: {', '.join(AXES)}.")
+    return AXES[name]
+
+
+def capacity_point(kernel: Kernel, solution: Solution, support: Data, query: Data) -> dict[str, float]:
+    """A line of the capacity map. Centers count as parameters only when they move freely."""
+    parameters, fitted = kernel.count_parameters(kernel.embed_all(support.x)), solution.expansion
+    if isinstance(fitted, KernelExpansion) and fitted.free:
+        parameters += fitted.centers.numel() + fitted.dual_coef.numel()
+
+    def error(rows: Data) -> float:
+        guess = fitted(rows.x).softmax(1) if solution.linked and rows.labels is not None else fitted(rows.x)
+        return float(torch.sqrt(rows.weights() @ (guess - rows.y).square().mean(1) / rows.weights().sum()))
+
+    inside, outside = error(support), error(query)
+    return {
+        "parameters": parameters,
+        "support_error": inside,
+        "query_error": outside,
+        "gap": outside - inside,
+    }

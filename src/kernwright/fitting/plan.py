@@ -1,0 +1,130 @@
+"""From a user's `kernel=` and `solver=` to the machines to fit, checked against the memory budget."""
+
+import copy
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from kernwright.errors import InputError
+from kernwright.fitting import defaults
+from kernwright.fitting.defaults import Wish
+from kernwright.fitting.learning import Schedule
+from kernwright.kernels import Additive, Kernel, Leaf
+from kernwright.kernels.base import KERNELS
+from kernwright.model import Fold
+from kernwright.solvers import Boosting, Newton, Primal, Solver, auto
+from kernwright.solvers.base import SOLVERS, Shape
+from kernwright.solvers.row_free import row_free
+from kernwright.tables.data import Data
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Member:
+    """A kernel, learned once, and the solver of each machine made from it, by the machine's name."""
+
+    kernel: Kernel
+    solvers: dict[str, Solver]
+    schedule: Schedule
+    linked: bool = False  # Whether its solves go through the link.
+    shipped: bool = True  # False for one that is scored only to show what a constraint costs.
+    keep_rows: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to fit."""
+
+    members: list[Member]
+    notes: list[str]  # Why these solvers.
+    width: int  # How many members the memory lets run side by side.
+    refit: bool = True  # False ships the machines that were scored.
+
+
+def make_plan(
+    kernel: Any,
+    solver: Any,
+    data: Data,
+    fold: Fold,
+    budget: int,
+    *,
+    keep_rows: bool = True,
+    refit: bool = True,
+) -> Plan:
+    """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
+    asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
+    wishes = defaults.wishes(data, fold, asked) if _is_auto(kernel) else _listed(kernel, asked, data)
+    members, notes, needs, seen = [], [], [], Counter[str]()
+    for wish in wishes:
+        each, solvers = wish.kernel, {}
+        shape = Shape(len(data), each.width(data.features), data.outputs())
+        two_classes = data.labels is not None and shape.targets == 2
+        linked = bool(data.family) or (two_classes and isinstance(each, Additive))
+        for name, picked in wish.solvers.items():
+            seen[name] += 1
+            name = name if seen[name] == 1 else f"{name}_{seen[name]}"
+            if picked is None:
+                picked, why = auto.choose(each, shape, budget, cells=data.family != "cox")
+                notes.append(f"Solver for {name}: {picked!r}, because {why}.")
+            _require_suited(picked, each, data, monotone=wish.shipped and any(data.monotone))
+            linked = linked or isinstance(picked, Newton)
+            picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not wish.shipped)
+            picked.check(each)
+            auto.require_room(picked, each, shape, budget)
+            needs.append(picked.memory(shape))
+            solvers[name] = picked
+        schedule = wish.schedule or defaults.schedule(data)
+        if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
+            schedule = replace(schedule, likelihood=1.0)
+        members.append(Member(each, solvers, schedule, linked, wish.shipped, keep_rows))
+    # On a large table each member can use every thread, and memory is better spent on one at a time.
+    width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
+    return Plan(members, notes, width, refit)
+
+
+def resolve(given: Any, registry: dict[str, type[T]], base: type[T], noun: str) -> T:
+    """A kernel or solver of our own to work on: built from its name, or a copy of the user's."""
+    if isinstance(given, base):
+        return copy.deepcopy(given)
+    if isinstance(given, str) and given.lower() in registry:
+        return registry[given.lower()]()
+    raise InputError(
+        f"Unknown {noun} {given!r}. Use 'auto', a {base.__name__}, or one of: {', '.join(sorted(registry))}."
+    )
+
+
+def _is_auto(option: Any) -> bool:
+    return option in ("auto", ["auto"]) if isinstance(option, str | list) else False
+
+
+def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Wish]:
+    listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+    if not listed:
+        raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
+    kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
+    boosted = Boosting() if any(data.monotone) else None
+    return [Wish(k, {k.name: asked or (boosted if isinstance(k, Leaf) else None)}) for k in kernels]
+
+
+def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: bool) -> None:
+    inner = solver.inner if isinstance(solver, Newton) else solver
+    if monotone and not isinstance(inner, Primal | Boosting):
+        raise InputError(
+            f"The {kernel.name} kernel solved by {inner.name} cannot promise a monotone column. "
+            "Leave the kernel and the solver on 'auto', or use the kernels 'additive' and 'leaf'."
+        )
+    if data.family == "cox" and getattr(inner, "name", "") == "cells":
+        raise InputError(
+            "The cells solver cannot fit survival, since a risk set spans every cell. Use 'centers'."
+        )
+
+
+def _wrapped(solver: Solver, data: Data, *, linked: bool, keep_rows: bool) -> Solver:
+    """The solver as the task needs it: through the link, and leaving no rows in its answer."""
+    if not keep_rows and isinstance(solver, Primal):
+        solver, keep_rows = Primal(keep_rows=False), True
+    if linked and solver.penalized and not isinstance(solver, Newton):
+        # On a large table each step is dear, and the last ones move no score.
+        solver = Newton(solver) if len(data) <= auto.EXACT_UP_TO else Newton(solver, tol=0.05, max_iter=8)
+    return solver if keep_rows else row_free(solver)

@@ -1,0 +1,79 @@
+"""One member's kernel: built and learned on support rows, and later carried over to every row."""
+
+import copy
+from dataclasses import replace
+
+from kernwright.fitting.learning import learn
+from kernwright.fitting.plan import Member
+from kernwright.fitting.smoothness import learn_smoothness
+from kernwright.kernels import Additive, Data, Kernel
+from kernwright.losses import Quantile, loss_for
+from kernwright.solvers import ConjugateGradient, Newton, Solver
+from kernwright.solvers.anonymous import blurred
+
+_LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
+_QUANTILE_FACTORS = (256.0, 64.0, 16.0, 4.0, 1.0)
+_QUANTILE_ROWS = 1_500
+
+
+def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, float]:
+    """A copy of the member's kernel, prepared and learned on `support` alone, and its ridge."""
+    kernel, loss = copy.deepcopy(member.kernel).double(), loss_for(support)
+    kernel.build(_shown(member, support))
+    trial = kernel.trial()
+    if not any(solver.penalized for solver in member.solvers.values()) and kernel.grows_trees:
+        return kernel, 0.0
+    if isinstance(kernel, Additive):
+        ridge = learn_smoothness(kernel, support, loss, linked=member.linked)
+        return kernel, ridge if alpha is None else alpha
+    if trial:
+        copied, kept, held = trial[0], support.take(trial[1]), support.take(trial[2])
+        if any(parameter.requires_grad for parameter in kernel.parameters()):
+            learn(copied, held, alpha, member.schedule)  # The copy shares its parameters with the kernel.
+        if alpha is not None:
+            return kernel, alpha
+        unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
+        solver = Newton(quick, tol=0.05, max_iter=6) if support.family else quick
+        return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
+    ridge = learn(kernel, support, alpha, member.schedule)
+    if isinstance(loss, Quantile) and alpha is None:
+        # The ridge that suits the mean lets a quantile pass through every row.
+        some = support.sample(_QUANTILE_ROWS)
+        kept, held = map(some.take, some.holdout(len(some)))
+        ridges = [ridge * factor for factor in _QUANTILE_FACTORS]
+        ridge = _best_ridge(kernel, Newton(tol=0.05), kept, held, ridges) if len(held) else ridge
+    return kernel, ridge
+
+
+def carry_over(
+    member: Member, kernel: Kernel, ridge: float, whole: Data, alpha: float | None, *, relearn: bool
+) -> tuple[Kernel, float]:
+    """The kernel and the ridge to ship. Trees grow again on every row; with `relearn`, the rest learns on."""
+    if relearn and isinstance(kernel, Additive):
+        return train(member, whole, alpha)
+    kernel = kernel.refitted(_shown(member, whole))
+    if relearn and not kernel.grows_trees:
+        learned = learn(kernel, whole, alpha, member.schedule.continued(), start=ridge)
+        ridge = ridge if whole.family == "quantile" else learned
+    if relearn or kernel.grows_trees:
+        kernel.record_labels(whole)
+    return kernel, ridge
+
+
+def _shown(member: Member, data: Data) -> Data:
+    """The rows as the member's kernel may see them when it sets its knots or grows its trees."""
+    data = loss_for(data).for_trees(data if member.shipped else replace(data, monotone=()))
+    return data if member.keep_rows else blurred(data)
+
+
+def _best_ridge(kernel: Kernel, solver: Solver, kept: Data, held: Data, ridges: list[float]) -> float:
+    """Of falling `ridges`, the last before the loss on `held` rises, for a solve on `kept`."""
+    loss = loss_for(kept if kept.family else replace(kept, labels=None))
+    best = (float("inf"), ridges[0])
+    for ridge in ridges:
+        raw = solver.solve(kernel, kept, ridge).expansion(held.x)
+        error = float(held.weights() @ loss.pointwise(raw, held.y))
+        if error >= best[0]:
+            break
+        best = (error, ridge)
+    return best[1]

@@ -1,0 +1,103 @@
+"""The fitted model as a plain record: all that prediction, evidence and saving work from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.expansions import CellExpansion, Expansion
+from kernwright.kernels.base import spans
+from kernwright.losses import Loss
+from kernwright.model.held_out import HeldOut
+from kernwright.model.ledger import Entry
+from kernwright.model.level_means import LevelMeans
+from kernwright.model.machine import Machine
+from kernwright.runtime.device import HOST, resolve, using
+from kernwright.runtime.records import record
+from kernwright.runtime.threads import run_tasks
+from kernwright.tables import Schema
+from kernwright.tables.data import Data
+
+_THREADED_FROM = 256
+_CELLS_AT_ONCE = 1 << 22
+
+
+@record("training")
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that a model was fitted on, in the order in which its machines hold them."""
+
+    data: Data  # The schema's features, then the level means.
+    positions: Tensor  # (n,) in the table that was given to `fit`
+    labels: np.ndarray  # (n,) that table's index
+    held_out: HeldOut
+    table_rows: int = 0  # Of that table, with the rows that were skipped; 0 if unknown.
+    n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
+
+    @cached_property
+    def solved(self) -> Data:
+        """The rows that the machines were solved on."""
+        return self.data.take(slice(self.n_solved)) if self.n_solved else self.data
+
+
+@record("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    """link(Σ_m weight_m × calibration_m(f_m(x))), with the account of how it was made."""
+
+    schema: Schema
+    level_means: LevelMeans
+    machines: tuple[Machine, ...]
+    loss: Loss
+    baseline: Tensor  # (t,) the raw prediction that ignores the columns
+    ledger: tuple[Entry, ...]
+    target_names: tuple[str, ...]
+    flat: bool  # Whether the target came as one column, (n,), and predictions go back so.
+    classes: np.ndarray | None
+    training: Training | None
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
+    # What evidence cannot derive from `training`: there is none, or other rows calibrated the model.
+    summaries: dict[str, Any] = field(default_factory=dict)
+    evaluation: dict[str, Any] = field(default_factory=dict)  # Figures on the `eval_set`.
+    threshold: float | None = None  # The second class's probability from which it is predicted.
+    hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
+
+    def encode(self, X: Any) -> Tensor:
+        """A user's table as the machines take it, (n, d)."""
+        return self.level_means(torch.from_numpy(self.schema.encode(X)))
+
+    def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
+        """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.
+
+        A `device` that this machine lacks counts as "auto". A few rows are not worth the trip to any.
+        """
+        out = torch.zeros(len(x), len(self.baseline), dtype=torch.float64)
+
+        def fill(machines: Sequence[Machine], rows: slice) -> None:
+            for machine in machines:
+                out[rows].add_(machine.calibration(machine.solution.expansion(x[rows])), alpha=machine.weight)
+
+        if len(x) < _THREADED_FROM:
+            fill(self.machines, slice(None))
+            return out
+        threads = threads or torch.get_num_threads()
+        most = _CELLS_AT_ONCE // (16 + out.shape[1])
+        with using(resolve(device, required=False)):
+            whole = [machine for machine in self.machines if _costly_to_call(machine.solution.expansion)]
+            shared = [machine for machine in self.machines if machine not in whole]
+            for machines, width in ((whole, 1), (shared, threads)):
+                if machines:
+                    parts = spans(len(x), min(-(-len(x) // width), most))
+                    run_tasks([partial(fill, machines, rows) for rows in parts], threads=threads, width=width)
+        return out
+
+
+def _costly_to_call(expansion: Expansion) -> bool:
+    """Whether each call sends it to a GPU, or embeds its cells, anew. Its calls are then few."""
+    return expansion.device() != HOST or isinstance(expansion, CellExpansion)

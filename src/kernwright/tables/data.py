@@ -1,0 +1,138 @@
+"""The labelled rows that a kernel is built on and a solver fits."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.runtime.records import record
+from kernwright.tables.columns import Feature
+
+_NEARLY_ALL = 0.85
+
+
+@record("data")
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Rows as the schema encodes them, with their targets.
+
+    In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a gap is NaN.
+    """
+
+    x: Tensor  # (n, d) float64
+    y: Tensor  # (n, t) float64: the targets in their own units, or one-hot classes
+    features: tuple[Feature, ...]
+    labels: Tensor | None = None  # (n,) class codes; None for regression
+    weight: Tensor | None = None  # (n,) positive
+    groups: Tensor | None = None  # (n,) codes of rows that are held out together
+    times: Tensor | None = None  # (n,) when set, held-out rows are the latest
+    scale: bool = True  # False takes numbers as given
+    seed: int = 0
+    family: str = ""  # "tweedie", "quantile" or "cox"; empty for squared error and for classes
+    family_parameter: float = 0.0  # Tweedie's power, or the quantile's level
+    exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
+    monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
+    gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out
+    origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Tensor | np.ndarray | slice) -> "Data":
+        """The chosen rows alone."""
+        return replace(self, **{name: values[rows] for name, values in self._per_row().items()})
+
+    @staticmethod
+    def join(parts: "list[Data]") -> "Data":
+        """The rows of all the parts, in turn."""
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(p, name) for p in parts]) for name in parts[0]._per_row()
+        }
+        return replace(parts[0], **joined)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
+
+    def generator(self) -> torch.Generator:
+        """A fresh random stream, which leaves the global one alone."""
+        return torch.Generator().manual_seed(self.seed)
+
+    def sample(self, size: int) -> "Data":
+        """At most `size` rows, drawn at random."""
+        return (
+            self
+            if len(self) <= size
+            else self.take(torch.randperm(len(self), generator=self.generator())[:size])
+        )
+
+    def weights(self) -> Tensor:
+        """Each row's weight, (n,): 1 when none was given."""
+        return torch.ones(len(self), dtype=torch.float64) if self.weight is None else self.weight
+
+    def mean(self) -> Tensor:
+        """The weighted mean of each target, (t,)."""
+        if self.origin:
+            return self.y.new_tensor(self.origin)
+        weight = self.weights()
+        return self.y[0] + weight @ (self.y - self.y[0]) / weight.sum()  # Exact for a constant target.
+
+    def spread(self) -> Tensor:
+        """Each target's standard deviation, (t,), or 1 for a constant. Classes share one."""
+        weight = self.weights()
+        variance = weight @ (self.y - self.mean()).square() / weight.sum()
+        variance = variance if self.labels is None else variance.mean().expand_as(variance)
+        return torch.where(variance > 0, variance.sqrt(), 1.0)
+
+    def parts(self, count: int) -> Tensor:
+        """Deal the rows into `count` parts, (n,) codes. Some may be empty when rows or groups are few.
+
+        With `times` the parts are consecutive periods; with `groups` no group is divided; otherwise
+        every part gets its share of each class, or of each range of the target.
+        """
+        n = len(self)
+        if self.times is not None:
+            return torch.searchsorted(self.times.sort().values, self.times.contiguous()) * count // n
+        if self.groups is not None:
+            _, codes, sizes = self.groups.unique(return_inverse=True, return_counts=True)
+            order = torch.randperm(len(sizes), generator=self.generator())
+            order = order[sizes[order].argsort(stable=True, descending=True)]
+            return (count - 1 - order.argsort() % count)[codes]
+        shuffled = torch.randperm(n, generator=self.generator())
+        key = self.y[:, 0] if self.labels is None else self.labels
+        rank = shuffled[key[shuffled].argsort(stable=True)].argsort()
+        # Each run of `count` neighbours in the target is dealt in an order of its own.
+        deals = torch.rand(n // count + 1, count, generator=self.generator()).argsort(1)
+        return deals.ravel()[rank]
+
+    def holdout(self, limit: int) -> tuple[Tensor, Tensor]:
+        """Positions of the rows to fit, and of about a fifth, near `limit` at most, to hold out.
+
+        The second is empty only if the rows cannot be divided: one row, one group or too short a time.
+        """
+        part = self.parts(max(5, -(-len(self) // limit)))
+        held = (part == part.max()) & (part != part.min())
+        if not (kept := self.apart_from(held)).any():
+            kept, held = torch.ones_like(held), torch.zeros_like(held)
+        return kept.nonzero()[:, 0], held.nonzero()[:, 0]
+
+    def apart_from(self, held: Tensor) -> Tensor:
+        """Marks the rows that may predict the marked ones: the others, or those over a gap earlier."""
+        if self.times is None or not held.any():
+            return ~held
+        return self.times < self.times[held].min() - self.gap
+
+    def outputs(self) -> int:
+        """The number of raw predictions for a row."""
+        return 1 if self.family else self.y.shape[1]
+
+    def common(self) -> Tensor | None:
+        """Marks the rows of the commonest class, or with no event, if they are nearly all the rows."""
+        if self.labels is not None:
+            marked = self.labels == self.labels.bincount().argmax()
+        elif self.family in ("tweedie", "cox"):
+            marked = self.y[:, -1] == 0
+        else:
+            return None
+        return marked if _NEARLY_ALL < marked.double().mean() < 1 else None
