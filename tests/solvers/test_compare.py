@@ -7,10 +7,11 @@ from sklearn.kernel_ridge import KernelRidge
 
 import kernwright as kw
 from kernwright.cli import main
-from kernwright.estimators.inputs import read_rows
 from kernwright.fitting.folds import make_folds
 from kernwright.kernels import RBF, Leaf
 from kernwright.solvers import Centers, Nystrom
+from kernwright.tables.outcomes import read_targets
+from kernwright.tables.rows import read_rows
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
@@ -23,7 +24,7 @@ def test_figures_match_an_independent_solve():
 
     model = kw.KernelRegressor()
     [fold] = make_folds(
-        read_rows(X, model._targets(y), None, None, model.get_params()).data, "auto", refit=False
+        read_rows(X, read_targets("regression", y), None, None, model.get_params()).data, "auto", refit=False
     )
     (X_s, y_s), (X_q, y_q) = (
         (X.iloc[rows.numpy()], y.iloc[rows.numpy()]) for rows in (fold.support, fold.query)

@@ -108,7 +108,7 @@ def test_query_labels_do_not_reach_the_students_held_out_record(monkeypatch):
         records.append(raw)
         return summarized(model, seen, held, raw)
 
-    monkeypatch.setattr("kernwright.estimators.compression.summarized", spy)
+    monkeypatch.setattr("kernwright.compress.models.summarized", spy)
     for target in (y, y.where(y.index < 200, -y)):
         kw.KernelRegressor(kernel=RBF(1.5), alpha=0.1, cv=SPLIT).fit(X, target).compress(6)
     torch.testing.assert_close(*records)

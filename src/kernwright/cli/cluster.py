@@ -38,8 +38,8 @@ _BATCH_ROWS = 200_000
 def fit(context: typer.Context) -> None:
     """`kernwright fit`, from the options that it was given."""
     given, files, out = _checked(context, _FIT)
+    from kernwright.cluster.datasets import check_for_cluster
     from kernwright.cluster.table import Table
-    from kernwright.estimators.datasets import check_for_cluster
     from kernwright.tables import infer_task
 
     settings = {name: given[name] for name in _SETTINGS if name in given}
@@ -50,7 +50,8 @@ def fit(context: typer.Context) -> None:
     task = given.get("task") or ("classification" if "threshold" in given else None)
     if "threshold" in given and task != "classification":
         raise InputError(f"--threshold is for classification, but the task is {task}.")
-    check_for_cluster(kw.KernelClassifier(**settings))  # Before a cluster is started for nothing.
+    usual = kw.KernelClassifier().get_params()
+    check_for_cluster("classification", usual | settings, usual)  # Before a cluster is started for nothing.
     with collecting_warnings() as messages, kw.cluster.connect(given["ray"], n_jobs=given.get("n_jobs")):
         with working():
             table = Table.read(files)

@@ -1,7 +1,7 @@
 """The scikit-learn face."""
 
-from kernwright.estimators.base import load
 from kernwright.estimators.classifier import KernelClassifier
+from kernwright.estimators.loading import load
 from kernwright.estimators.regressor import KernelRegressor
 from kernwright.estimators.survival import KernelSurvival
 

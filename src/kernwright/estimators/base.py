@@ -1,59 +1,56 @@
-"""What the estimators share: their settings, `fit`, the fitted attributes, saving and loading."""
+"""What the estimators share. Each method checks its arguments, and hands the work to a layer below."""
 
-import logging
+import copy
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from importlib.util import find_spec
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from kernwright.analysis.measures import by_segment, segments_of
+from kernwright.cluster.session import require_ray
+from kernwright.compress.models import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.estimators import advice
-from kernwright.estimators.compression import CompressionMixin
-from kernwright.estimators.datasets import DatasetMixin
-from kernwright.estimators.evidence import EvidenceMixin
-from kernwright.estimators.exporting import ExportMixin
-from kernwright.estimators.inputs import (
-    Targets,
-    labelled,
-    pair_of,
-    provenance_of,
-    read_rows,
-    require_rows,
-    segments_of,
-    target_frame,
-    weights_of,
-)
-from kernwright.estimators.measures import by_segment
-from kernwright.estimators.reporting import ReportMixin
-from kernwright.estimators.settings import check_settings, procedure_for, ridge_of
+from kernwright.estimators.arguments import count_of, pair_of
+from kernwright.evidence import edits, effects, explanation, familiarity, reasons
 from kernwright.evidence.importance import column_importances
-from kernwright.fitting import folds, loop
-from kernwright.fitting.plan import make_plan
-from kernwright.losses import loss_for
-from kernwright.model import Model, Training, ledger
+from kernwright.evidence.outputs import predictions
+from kernwright.fitting.assembly import Request, fit_model
+from kernwright.fitting.settings import check_settings
+from kernwright.model import Model, ledger
+from kernwright.model.new_rows import mostly_seen, read_new_rows
 from kernwright.runtime import memory
-from kernwright.runtime.device import HOST, resolve, room, using
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.storage import read_model, write_model
+from kernwright.storage import write_model
 from kernwright.tables.data import Data
+from kernwright.tables.outcomes import Targets, read_targets, target_frame
+from kernwright.tables.rows import read_rows, require_rows
 
-_ESTIMATORS: dict[str, type["KernelEstimator"]] = {}
+T = TypeVar("T")
+
+_FAULTY = 0.01  # `explain` names the columns at fault in the rows that `abstain` flags by default.
+_SEEN = (
+    "Most of these rows, with their targets, are among those that the model was fitted on, so this score "
+    "flatters it. The ledger's query score comes from rows that it never saw."
+)
+# Beside the model and not in it, so that no saved file names the rows that were removed.
+_moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin, DatasetMixin, BaseEstimator):
+class KernelEstimator(BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters
@@ -115,12 +112,8 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
     random_state: Any = 0
     verbose: bool = False
     model_: Model = field(init=False)
+    _task: ClassVar[str]
     _saved_as: ClassVar[str]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "_saved_as" in vars(cls):
-            _ESTIMATORS[cls._saved_as] = cls
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,15 +121,37 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         tags.input_tags.string = True
         return tags
 
-    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
-        """Check `y`: as a new target, or as one to score the `fitted` model against."""
-        raise NotImplementedError
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _request(self) -> Request:
+        return Request(self._task, self.get_params(deep=False), self._with_loss, self._completed)
+
+    def _holding(self, model: Model) -> Self:
+        """A new estimator with these settings, and that model."""
+        other = copy.copy(self)
+        other.model_ = model
+        return other
+
+    def _run(self, work: Callable[[], T]) -> T:
+        """Do `work` on `n_jobs` threads."""
+        threads = thread_count(self.n_jobs)
+        return work() if threads == torch.get_num_threads() else run_tasks([work], threads=threads)[0]
+
+    def _raw(self, X: Any) -> Tensor:
+        return self._model.raw(self._model.encode(X), thread_count(self.n_jobs), self.device)
+
+    def _targets(self, y: Any) -> Targets:
+        """Check `y` as the true values of the fitted model's targets."""
+        return read_targets(self._task, y, self._model.target_names, self._model.classes)
 
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         """The task's own figures for `evaluate`."""
         raise NotImplementedError
 
-    def _posed(self, data: Data) -> Data:
+    def _with_loss(self, data: Data) -> Data:
         """The rows with the task's loss named, once its settings and targets are checked."""
         return data
 
@@ -148,24 +163,6 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
         return self._model.loss.link(raw), rows.y, self.target_names_
 
-    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
-        """Raw predictions as users get them."""
-        return self._model.loss.link(raw).numpy()
-
-    def _fit_rows(self, data: Data, splits: list[folds.Fold]) -> loop.Fit:
-        """Plan and fit the machines that the settings ask for."""
-        procedure = procedure_for(self.fusion, self.criterion, data, refit=self.refit)
-        alpha, budget = ridge_of(self.alpha), memory.budget(self.max_memory)
-        with using(device := resolve(self.device)), _progress(self.verbose):
-            if device != HOST and self.max_memory == "auto":
-                budget = min(budget, room(device, data.x))
-            plan = make_plan(
-                self.kernel, self.solver, data, splits[0], budget, keep_rows=self.keep_rows, refit=self.refit
-            )
-            task = partial(procedure, data, plan, splits, loss_for(data), alpha)
-            [fit] = run_tasks([task], threads=thread_count(self.n_jobs))
-        return replace(fit, notes=tuple(plan.notes))
-
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None
     ) -> Self:
@@ -174,52 +171,52 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         Rows with no target, or no weight, are skipped. Rows of one of the `groups` are held out together.
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
-        settings, targets = self.get_params(deep=False), self._targets(y)
-        check_settings(settings)
-        table = read_rows(X, targets, sample_weight, groups, settings)
-        data, unseen = self._posed(table.data), pair_of(eval_set)
-        loss = loss_for(data)
-        loss.check(data.y, table.positions)
+        request, targets = self._request(), read_targets(self._task, y)
+        check_settings(request.settings)
+        table, unseen = read_rows(X, targets, sample_weight, groups, request.settings), pair_of(eval_set)
         if unseen is not None:  # A mistake in these should not wait for the end of the fit.
             require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
-        splits = folds.make_folds(data, self.cv, refit=self.refit)
-        fit = self._fit_rows(data, splits)
-        order = fit.order.numpy()
-        positions = torch.from_numpy(table.positions[order])
-        cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
-        model = Model(
-            schema=table.schema,
-            level_means=fit.level_means,
-            machines=fit.machines,
-            loss=loss,
-            baseline=loss.baseline(data),
-            ledger=fit.ledger,
-            target_names=targets.names,
-            flat=targets.flat,
-            classes=targets.classes,
-            training=Training(
-                fit.data, positions, table.labels[order], fit.held_out, len(targets.values), fit.n_solved
-            ),
-            notes=(*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes),
-            warnings=(*table.warnings, *advice.warnings(data, splits), *cautions),
-            provenance=provenance_of(data),
-        )
-        self.model_ = self._completed(model)
-        if not self.keep_rows:
-            self._drop_rows()
+        model = fit_model(table, request)
+        self.model_ = model if self.keep_rows else dropping_rows(model, request)
         if unseen is not None:
             self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
+        return self._warned()
+
+    def fit_dataset(self, dataset: Any, target: str | list[str], *, weight: str | None = None) -> Self:
+        """Fit on a Ray cluster. Kernels are learned on a sample, and solved on every row by its workers.
+
+        `dataset` is a Ray Dataset, or Parquet files as a path, a folder or a pattern. `target` and `weight`
+        name its columns. `kernel="auto"` is the metric kernel here, and `solver="auto"` is cells.
+
+        Examples
+        --------
+        >>> with kernwright.cluster.connect("local"):  # doctest: +SKIP
+        ...     model = KernelRegressor().fit_dataset("parts/*.parquet", "price")
+        """
+        require_ray()
+        from kernwright.cluster import datasets
+
+        datasets.check_for_cluster(
+            self._task, self.get_params(deep=False), type(self)().get_params(deep=False)
+        )
+        self.model_ = datasets.fit_dataset(dataset, target, weight, self._request())
+        return self._warned()
+
+    def _warned(self) -> Self:
         for message in self.model_.warnings:
-            warnings.warn(message, KernwrightWarning, stacklevel=2)
+            warnings.warn(message, KernwrightWarning, stacklevel=3)
         return self
 
-    @property
-    def _model(self) -> Model:
-        check_is_fitted(self, "model_")
-        return self.model_
+    def predict_dataset(self, dataset: Any, *, keep: str | list[str] | None = None) -> Any:
+        """Predict on a Ray cluster: a Ray Dataset with a row for each of `dataset`'s, in their order.
 
-    def _raw(self, X: Any) -> Tensor:
-        return self._model.raw(self._model.encode(X), thread_count(self.n_jobs), self.device)
+        It has the columns named in `keep`, then "prediction" (or "prediction_NAME" for each of several
+        targets) and a "probability_CLASS" for each class. It lasts as long as the connection does.
+        """
+        require_ray()
+        from kernwright.cluster import datasets
+
+        return datasets.predict_dataset(self._model, dataset, keep)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
         """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
@@ -227,18 +224,15 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
         against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
         """
-        model = self._model
-        targets, x = self._targets(y, model), model.encode(X)
-        raw = model.raw(x, thread_count(self.n_jobs), self.device)
-        require_rows("y", targets.values, len(raw))
-        weight = weights_of(sample_weight, len(raw))
-        if not len(known := np.flatnonzero(targets.known & (weight > 0))):
-            raise InputError("No row has a target, so there is nothing to score.")
-        rows = labelled(targets, known, weight, model.schema.exposure(X))
-        skipped, raw = len(raw) - len(known), raw[known]
+        model, targets = self._model, self._targets(y)
+        rows, known = read_new_rows(model, X, targets, sample_weight)
         model.loss.check(rows.y, known)
-        if model.training is not None and advice.mostly_seen(model.training.solved, x[known], rows.y):
-            warnings.warn(advice.SEEN, KernwrightWarning, stacklevel=2)
+        if mostly_seen(model, rows):
+            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
+        raw, skipped = (
+            model.raw(rows.x, thread_count(self.n_jobs), self.device),
+            len(targets.values) - len(known),
+        )
         score, se = model.loss.score(raw, model.baseline, rows)
         error = model.loss.error(raw, rows.y, rows.weights())
         figures = {"rows": len(known), "skipped": skipped, "score": score, "score_se": se, "error": error}
@@ -249,6 +243,134 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         column = segments_of(by, X, len(targets.values)).iloc[known]
         segments = by_segment(column, predicted.numpy(), actual.numpy(), rows.weights().numpy(), names)
         return {**figures, "by": segments}
+
+    def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
+        """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
+
+        `target` picks the class, or the name of the target, to explain: by default the predicted class,
+        or the first target. See `Explanation` for what is returned.
+        """
+        model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
+        x = model.encode(X)
+        return self._run(
+            lambda: explanation.explain(model, x, top=count, target=target, rate=_FAULTY, budget=budget)
+        )
+
+    def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
+        """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
+
+        `reference` is a table of rows to compare with, or how many typical training rows to take. A row costs
+        about 2 × columns × max(16, reference rows) predictions. `target` is as in `explain`. Returns
+        `Reasons`, or if shap is installed a `shap.Explanation` with the same attributes.
+        """
+        model, count = self._model, count_of("top", top)
+        rows = (
+            count_of("reference", reference)
+            if np.isscalar(reference) or reference is None
+            else model.encode(reference)
+        )
+        x = model.encode(X)
+        return self._run(lambda: reasons.reasons(model, x, top=count, target=target, reference=rows))
+
+    def effect(self, column: str | int, points: int = 21) -> pd.DataFrame:
+        """The mean prediction when typical rows all take one value of `column`: its partial dependence.
+
+        The index holds at most `points` quantiles or commonest levels. There is a column for each target, or
+        for each class's probability. A date's part, such as "when (hour)", may be named too.
+        """
+        return self._run(lambda: effects.effect(self._model, column, count_of("points", points, 2)))
+
+    def warp(self, column: str | int, points: int = 21) -> pd.DataFrame:
+        """The distance that each kernel puts between the lowest of a number column's values and the others.
+
+        The index is that of `effect`. There is a column for each machine whose kernel has distances.
+        """
+        return self._run(lambda: effects.warp(self._model, column, count_of("points", points, 2)))
+
+    def familiarity(self, X: Any) -> np.ndarray:
+        """The share of held-out rows that are at least as unusual as each row, (n,): uniform if ordinary."""
+        x = self._model.encode(X)
+        return self._run(lambda: familiarity.familiarity(self._model, x)).numpy()
+
+    def abstain(self, X: Any, rate: float = 0.01) -> np.ndarray:
+        """Which rows are too unlike the training rows to trust, (n,). About `rate` of ordinary rows are."""
+        if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
+            raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
+        return self.familiarity(X) <= rate
+
+    def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
+        """A new model without some training rows or centers. Its `moved_` says whose predictions changed.
+
+        `rows` are labels of the training table's index, `mask` has a boolean for each of that table's rows,
+        and `centers` are labels from `explain(X).centers`. Kernels and trees' splits stay as they were
+        learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
+        """
+        model, moved = self._run(lambda: edits.without(self._model, rows, mask, centers))
+        if model.training and (len(model.training.held_out.rows) or model.classes is None):
+            model = self._completed(model)
+        if moved is not None:
+            _moves[model] = moved
+        return self._holding(model)
+
+    @property
+    def moved_(self) -> pd.DataFrame:
+        """After `without`: each training row's prediction `before` and `after`, largest `change` first."""
+        if self._model not in _moves:
+            raise AttributeError(
+                "moved_ is set by without, on a model that has training rows. It is not saved."
+            )
+        return _moves[self._model].copy()
+
+    def compress(self, n_centers: int = 256) -> Self:
+        """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
+
+        Its ledger and intervals are its own. For them the model is fitted again without the query rows and
+        distilled again, so this takes longer than the fit did.
+        """
+        return self._holding(compressed(self._model, n_centers, self._request()))
+
+    @property
+    def centers_(self) -> pd.DataFrame:
+        """The learned centers in the table's own columns and units, numbered as `explain` numbers them.
+
+        A center lies in the kernel's embedding, and this gives the row that is most like it.
+        """
+        return centers_of(self._model)
+
+    def report(self, path: str | os.PathLike[str], rows: bool = True) -> Path:
+        """Write one HTML file, which works offline, for someone who must decide whether to trust the model.
+
+        It shows some rows of the data, unless `rows` is false.
+        """
+        from kernwright.report.summary import write_report  # Matplotlib is slow to import.
+
+        model, budget = self._model, memory.budget(self.max_memory)
+        return self._run(lambda: write_report(model, path, rows=bool(rows), budget=budget))
+
+    def _repr_html_inner(self) -> str:
+        """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
+        if not hasattr(self, "model_"):
+            return estimator_html_repr(self)
+        from kernwright.report.notebook import notebook_view
+
+        return notebook_view(self._model, type(self).__name__)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        shown = {"text/html": self._repr_html_inner()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **shown}
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as ONNX, with an input named after each column that it uses.
+
+        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. Like a model file, it
+        holds the training rows that the machines are solved on.
+        """
+        model = self._model
+        if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
+            raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
+        from kernwright.export import write_onnx
+
+        return self._run(lambda: write_onnx(model, path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `kernwright.load`. A solved model holds its training rows."""
@@ -283,7 +405,7 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         if (training := self._model.training) is None:
             raise AttributeError("The model keeps no rows, and so no predictions for them.")
         rows = training.held_out.rows
-        answers = self._answer(training.held_out.raw, training.data.take(rows).exposure)
+        answers = predictions(self._model, training.held_out.raw, training.data.take(rows).exposure)
         means = pd.DataFrame(answers).groupby(training.positions[rows].numpy()).mean()
         return means.reindex(range(training.table_rows)).to_numpy().reshape(-1, *answers.shape[1:])
 
@@ -338,32 +460,3 @@ class KernelEstimator(EvidenceMixin, CompressionMixin, ReportMixin, ExportMixin,
         if not self._model.schema.named:
             raise AttributeError("The model was fitted on an array, so its columns have no names.")
         return np.array(self._model.schema.columns, dtype=object)
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model that `save` wrote, as its estimator. No code from the file is run."""
-    model, kind, settings = read_model(path)
-    if kind not in _ESTIMATORS or settings.keys() - _ESTIMATORS[kind]().get_params().keys():
-        raise InputError(
-            f"{path} holds an estimator or settings that this release does not know. Upgrade kernwright."
-        )
-    estimator = _ESTIMATORS[kind](**settings)
-    estimator.model_ = model
-    return estimator
-
-
-@contextmanager
-def _progress(verbose: bool) -> Iterator[None]:
-    """Show the fit's log on standard error, if asked."""
-    if not verbose:
-        yield
-        return
-    log, handler = logging.getLogger("kernwright"), logging.StreamHandler()
-    level = log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)

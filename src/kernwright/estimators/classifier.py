@@ -1,28 +1,24 @@
 """Classification."""
 
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
+from kernwright.analysis.measures import best_threshold, ranking
 from kernwright.errors import InputError
-from kernwright.estimators.base import KernelEstimator
-from kernwright.estimators.evidence import SetMixin
-from kernwright.estimators.inputs import Targets, target_frame
-from kernwright.estimators.measures import best_threshold, ranking
+from kernwright.estimators.observed import ObservedEstimator
+from kernwright.evidence import conformal
+from kernwright.evidence.outputs import decided
 from kernwright.model import Model
-from kernwright.tables import MAX_CLASSES
 from kernwright.tables.data import Data
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
+class KernelClassifier(ClassifierMixin, ObservedEstimator):
     """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the shared settings.
 
     Parameters
@@ -40,28 +36,10 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
     """
 
     threshold: float | str | None = None
+    _task: ClassVar[str] = "classification"
     _saved_as: ClassVar[str] = "classifier"
 
-    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
-        frame, flat = target_frame(y)
-        if frame.shape[1] != 1:
-            raise InputError(
-                f"A classifier takes one target: y should be a 1d array, not {frame.shape[1]} columns."
-            )
-        if not flat:
-            message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n,)."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
-        column = frame.iloc[:, 0]
-        classes = _classes_in(column) if fitted is None else np.asarray(fitted.classes)
-        codes = pd.Index(classes, tupleize_cols=False).get_indexer(pd.Index(column, tupleize_cols=False))
-        if len(new := np.flatnonzero((codes < 0) & column.notna().to_numpy())):
-            raise InputError(
-                f"Row {new[0] + 1:,} has the class {column.iloc[new[0]]!r}, which the model never saw. "
-                f"It knows {classes[:10].tolist()}{' and more' if len(classes) > 10 else ''}."
-            )
-        return Targets(codes.astype(np.int64), (str(column.name),), classes=classes)
-
-    def _posed(self, data: Data) -> Data:
+    def _with_loss(self, data: Data) -> Data:
         given = self.threshold
         if not (given in (None, "f1", "balanced") or (isinstance(given, Real) and 0 < given < 1)):
             raise InputError(f"threshold must lie between 0 and 1, or be 'f1' or 'balanced'; not {given!r}.")
@@ -80,15 +58,13 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
         sides = (rows.y[:, 1].numpy(), chances[:, 1].numpy(), rows.weights().numpy())
         return replace(model, threshold=best_threshold(*sides, self.threshold))
 
-    def _decided(self, raw: Tensor) -> Tensor:
-        cut = self._model.threshold
-        return raw.argmax(1) if cut is None else (raw.softmax(1)[:, 1] >= cut).long()
-
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         weight = rows.weights()
         return {
             "log_loss": self._model.loss.error(raw, rows.y, weight),
-            "accuracy": float(weight @ rows.y.gather(1, self._decided(raw)[:, None])[:, 0] / weight.sum()),
+            "accuracy": float(
+                weight @ rows.y.gather(1, decided(self._model, raw)[:, None])[:, 0] / weight.sum()
+            ),
             **ranking(rows.y.numpy(), raw.softmax(1).numpy(), weight.numpy()),
         }
 
@@ -119,7 +95,18 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row, or the one that `threshold` gives."""
-        return self.classes_[self._decided(self._raw(X)).numpy()]
+        return self.classes_[decided(self._model, self._raw(X)).numpy()]
+
+    def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool | None = None) -> np.ndarray:
+        """For each row, the classes that cannot be ruled out, (n, classes). A set may be empty.
+
+        By default `coverage` holds within each class that has enough held-out rows, so rare classes are not
+        given up. `per_class=True` insists on that for all, and False asks for it only over all rows together.
+        """
+        if per_class not in (None, True, False):
+            raise InputError(f"per_class must be True, False or None, not {per_class!r}.")
+        x = self._model.encode(X)
+        return self._run(lambda: conformal.sets(self._model, x, coverage, per_class)).numpy()
 
     def expected_error(self) -> str:
         """One plain sentence on the error to expect, from the query rows."""
@@ -135,24 +122,3 @@ class KernelClassifier(ClassifierMixin, SetMixin, KernelEstimator):
             f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} "
             f"of the time (always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."
         )
-
-
-def _classes_in(column: pd.Series) -> np.ndarray:
-    found = pd.Series(np.asarray(column.dropna().unique()))
-    if found.dtype.kind == "c":
-        raise InputError(f"Complex data not supported in the target {column.name!r}.")
-    if found.dtype.kind == "f" and np.isinf(found).any():
-        raise InputError(f"The target {column.name!r} holds infinity, which is not a class.")
-    if found.dtype.kind == "f" and (found % 1).any() and len(found) > max(2, min(20, len(column) / 2)):
-        raise InputError(
-            f"Unknown label type: the target {column.name!r} is continuous. Use a regressor for it."
-        )
-    if len(found) > MAX_CLASSES:
-        raise InputError(
-            f"The target {column.name!r} has {len(found):,} classes; the limit is {MAX_CLASSES:,}."
-        )
-    found = found.infer_objects()
-    try:
-        return found.sort_values().to_numpy()
-    except TypeError:  # Labels of several types have no order of their own.
-        return found.sort_values(key=lambda labels: labels.map(repr)).to_numpy()

@@ -16,12 +16,11 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.classifier import KernelClassifier
-from kernwright.estimators.inputs import read_rows, target_frame
 from kernwright.estimators.regressor import KernelRegressor
-from kernwright.estimators.settings import ridge_of
 from kernwright.fitting.folds import make_folds
 from kernwright.fitting.fusion import cross_fit
 from kernwright.fitting.plan import Member, make_plan, resolve
+from kernwright.fitting.settings import ridge_of
 from kernwright.fitting.training import train
 from kernwright.kernels import Data, Kernel
 from kernwright.kernels.base import KERNELS
@@ -33,6 +32,8 @@ from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Cholesky, Solver
 from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.tables import infer_task
+from kernwright.tables.outcomes import read_targets, target_frame
+from kernwright.tables.rows import read_rows
 from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
@@ -131,7 +132,9 @@ def _rows(
     estimator: KernelEstimator, X: Any, y: Any, sample_weight: Any, groups: Any, max_support: int | None
 ) -> tuple[Data, Data, list[str]]:
     """The support rows, the query rows, and the notes on reading the table."""
-    table = read_rows(X, estimator._targets(y), sample_weight, groups, estimator.get_params(deep=False))
+    table = read_rows(
+        X, read_targets(estimator._task, y), sample_weight, groups, estimator.get_params(deep=False)
+    )
     [fold] = make_folds(table.data, "auto", refit=False)
     kept = fold.support[torch.randperm(len(fold.support), generator=table.data.generator())[:max_support]]
     rows, _ = with_level_means(table.data.take(torch.cat([kept.sort().values, fold.query])), len(kept))

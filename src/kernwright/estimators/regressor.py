@@ -10,20 +10,19 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from torch import Tensor
 
+from kernwright.analysis.measures import lorenz_gini
 from kernwright.errors import InputError
-from kernwright.estimators.base import KernelEstimator
-from kernwright.estimators.evidence import IntervalMixin
-from kernwright.estimators.inputs import Targets, target_frame, target_numbers
-from kernwright.estimators.measures import lorenz_gini
+from kernwright.estimators.observed import ObservedEstimator
+from kernwright.evidence import conformal
+from kernwright.evidence.outputs import predictions
 from kernwright.losses import Quantile, SquaredError
-from kernwright.model import Model
 from kernwright.tables.data import Data
 
 _LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
+class KernelRegressor(RegressorMixin, ObservedEstimator):
     """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the shared settings.
 
     Parameters
@@ -50,6 +49,7 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
     exposure: str | int | None = None
     tweedie_power: float = 1.5
     quantile: float = 0.5
+    _task: ClassVar[str] = "regression"
     _saved_as: ClassVar[str] = "regressor"
 
     def __sklearn_tags__(self) -> Tags:
@@ -57,18 +57,7 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
-        frame, flat = target_frame(y)
-        if fitted is not None and set(map(str, frame.columns)) == set(fitted.target_names):
-            frame = frame.rename(columns=str)[list(fitted.target_names)]
-        if fitted is not None and frame.shape[1] != len(fitted.target_names):
-            raise InputError(
-                f"The model predicts {len(fitted.target_names)} target(s), but y has {frame.shape[1]}."
-            )
-        values = np.column_stack([target_numbers(column) for _, column in frame.items()])
-        return Targets(values, tuple(map(str, frame.columns)), flat)
-
-    def _posed(self, data: Data) -> Data:
+    def _with_loss(self, data: Data) -> Data:
         if self.loss not in _LOSSES:
             raise InputError(f"loss must be one of {', '.join(_LOSSES)}; not {self.loss!r}.")
         if self.exposure is not None and self.loss in ("squared_error", "quantile"):
@@ -103,14 +92,21 @@ class KernelRegressor(RegressorMixin, IntervalMixin, KernelEstimator):
             figures |= {"gini": lorenz_gini(actual, predicted, mass), **totals}
         return figures
 
-    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
-        predicted = self._model.loss.link(raw) * (1 if exposure is None else exposure[:, None])
-        return predicted.numpy()[:, 0] if self._model.flat else predicted.numpy()
-
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
-        return self._answer(raw, None if exposure is None else torch.tensor(exposure))
+        return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """The lower and upper end for each row, (n, 2) or (n, targets, 2), from the errors of held-out rows.
+
+        Intervals are wider where witnesses are far or disagree. Coverage is measured, not guaranteed.
+        """
+        model = self._model
+        x, given = model.encode(X), model.schema.exposure(X)
+        exposure = torch.tensor(np.ones(len(x)) if given is None else given)[:, None]
+        ends = self._run(lambda: conformal.intervals(model, x, exposure, coverage)).numpy()
+        return ends[:, 0] if model.flat else ends
 
     def expected_error(self) -> str:
         """One plain sentence on the error to expect, from the query rows."""

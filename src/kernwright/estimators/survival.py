@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
-from kernwright.estimators.inputs import Targets, target_frame, target_numbers
+from kernwright.evidence.outputs import predictions
 from kernwright.losses.cox import RiskSets
 from kernwright.model import Model
 from kernwright.tables.data import Data
@@ -33,6 +33,7 @@ class KernelSurvival(KernelEstimator):
     True
     """
 
+    _task: ClassVar[str] = "survival"
     _saved_as: ClassVar[str] = "survival"
 
     def __sklearn_tags__(self) -> Tags:
@@ -40,26 +41,7 @@ class KernelSurvival(KernelEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _targets(self, y: Any, fitted: Model | None = None) -> Targets:
-        frame, _ = target_frame(y)
-        if frame.shape[1] != 2:
-            raise InputError(
-                f"Survival needs two columns in y, the time and the event, not {frame.shape[1]}."
-            )
-        values = np.column_stack([target_numbers(column) for _, column in frame.items()])
-        flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
-        swapped = flags[0] and (not flags[1] or frame.dtypes.iloc[0].kind == "b")
-        order = [1, 0] if swapped else [0, 1]
-        values, (time, event) = values[:, order], map(str, frame.columns[order])
-        if not flags[order[1]]:
-            raise InputError(
-                f"The event {event!r} must be 1 or true where it was seen and 0 or false where it was not."
-            )
-        if len(early := np.flatnonzero(values[:, 0] < 0)):
-            raise InputError(f"The time {time!r} cannot be negative, as it is in row {early[0] + 1:,}.")
-        return Targets(values, (time, event), timed=True)
-
-    def _posed(self, data: Data) -> Data:
+    def _with_loss(self, data: Data) -> Data:
         if data.weight is not None:
             raise InputError(
                 "Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more."
@@ -81,9 +63,6 @@ class KernelSurvival(KernelEstimator):
     def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]
 
-    def _answer(self, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
-        return raw[:, 0].numpy()
-
     def _hazard_at(self, times: Tensor) -> Tensor:
         table = self._model.hazard
         assert table is not None
@@ -92,7 +71,7 @@ class KernelSurvival(KernelEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk score, (n,): its log hazard. A higher score means an earlier event."""
-        return self._answer(self._raw(X))
+        return predictions(self._model, self._raw(X))
 
     def predict_survival_function(self, X: Any, times: Any = None) -> pd.DataFrame:
         """Each row's chance of lasting past each of the `times`, by default those of the training events.

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
 from kernwright.fitting import kernel_fusion, loop
@@ -42,19 +41,6 @@ def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Ca
         if needed:
             raise InputError(f"fusion='kernels' cannot serve {name}. Use fusion='machines'.")
     return partial(kernel_fusion.fit, criterion=criterion)
-
-
-def seed_of(random_state: Any) -> int:
-    """A seed, drawn without touching NumPy's global state."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    raise InputError(
-        f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
-    )
 
 
 def ridge_of(alpha: Any) -> float | None:

@@ -1,17 +1,8 @@
 """What a fit should tell the user about the way the problem was posed."""
 
-import pandas as pd
-import torch
-from torch import Tensor
-
 from kernwright.fitting.folds import runs_forward
 from kernwright.model import Fold
 from kernwright.tables.data import Data
-
-SEEN = (
-    "Most of these rows, with their targets, are among those that the model was fitted on, so this score "
-    "flatters it. The ledger's query score comes from rows that it never saw."
-)
 
 
 def notes(data: Data) -> list[str]:
@@ -33,13 +24,3 @@ def warnings(data: Data, folds: list[Fold]) -> list[str]:
         f"The table has dates in {dated[0]!r}, but the query rows were not taken by date. If the model is "
         f"to predict later rows, its scores and intervals will be too good: use time={dated[0]!r} (--time)."
     ]
-
-
-def mostly_seen(training: Data, x: Tensor, y: Tensor) -> bool:
-    """Whether the encoded rows repeat training rows far more often than those repeat each other."""
-    own = [j for j, feature in enumerate(training.features) if feature.role != "mean"]
-    old, new = (
-        pd.util.hash_pandas_object(pd.DataFrame(torch.cat([a[:, own], b], 1).numpy()), index=False)
-        for a, b in ((training.x, training.y), (x, y))
-    )
-    return bool(new.isin(old).mean() > (1 + old.duplicated(keep=False).mean()) / 2)

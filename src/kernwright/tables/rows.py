@@ -1,79 +1,31 @@
-"""Checking what `fit` is given, and turning it into `Data`."""
+"""A user's table, weights and groups, checked and turned into `Data`."""
 
-import hashlib
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from sklearn.utils import check_random_state
 
-import kernwright
 from kernwright.errors import InputError
-from kernwright.estimators.settings import seed_of
 from kernwright.tables import Schema, absurd_targets, giveaway_columns
 from kernwright.tables.data import Data
+from kernwright.tables.outcomes import Targets
 
 
 @dataclass(frozen=True)
-class Targets:
-    """A user's `y`, checked."""
-
-    values: np.ndarray  # (n, t) float64 with NaN for gaps, or (n,) class codes with -1
-    names: tuple[str, ...]
-    flat: bool = True
-    classes: np.ndarray | None = None
-    timed: bool = False  # Whether the two columns are a time and an event.
-
-    @property
-    def known(self) -> np.ndarray:
-        """Which rows have a target."""
-        return self.values >= 0 if self.classes is not None else ~np.isnan(self.values).any(1)
-
-    def tensors(self, rows: np.ndarray) -> tuple[Tensor, Tensor | None]:
-        """`Data`'s y and labels for the chosen rows."""
-        values = torch.from_numpy(self.values[rows])
-        if self.classes is None:
-            return values, None
-        return torch.eye(len(self.classes), dtype=torch.float64)[values], values
-
-
-@dataclass(frozen=True)
-class Table:
+class TrainingTable:
     """A user's table, ready to fit."""
 
     schema: Schema
+    targets: Targets
     data: Data
     positions: np.ndarray  # Of the rows in use.
     labels: np.ndarray  # Their index.
     notes: list[str]
     warnings: list[str]
-
-
-def target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
-    """`y` as a frame with a name for each column, and whether it came flat."""
-    if y is None:
-        raise InputError("fit requires y to be passed, but the target y is None.")
-    if hasattr(y, "tocsr"):
-        raise InputError("The target y is sparse, but dense data is required. Use y.toarray().")
-    y = y.to_pandas() if hasattr(y, "to_pandas") else y
-    if isinstance(y, pd.DataFrame) or (isinstance(y, np.ndarray) and y.dtype.names):
-        return pd.DataFrame(y), False
-    if isinstance(y, pd.Series | pd.Index | pd.Categorical):
-        return pd.Series(y).to_frame(getattr(y, "name", None) or "target"), True
-    array = np.asarray(y)
-    if array.dtype.kind in "US" and isinstance(y, list | tuple):
-        array = np.asarray(y, dtype=object)  # NumPy would turn a number or a NaN among words into text.
-    if array.ndim not in (1, 2) or not array.size:
-        raise InputError(
-            f"y must have one value, or one row of values, per row of X; its shape is {array.shape}."
-        )
-    names = ["target"] if array.size == len(array) else [f"target{j}" for j in range(array.shape[1])]
-    return pd.DataFrame(
-        array, columns=names, dtype=object if array.dtype.kind in "OS" else None
-    ), array.ndim == 1
 
 
 def require_rows(name: str, values: Any, n: int) -> None:
@@ -112,46 +64,6 @@ def _group_codes(groups: Any, n: int) -> np.ndarray:
     return np.where(codes < 0, n + np.arange(n), codes)  # A row without a group is a group of its own.
 
 
-def target_numbers(column: pd.Series) -> np.ndarray:
-    """A target column as finite floats, with NaN for gaps."""
-    if column.dtype.kind in "cmM":
-        what = (
-            "Complex data not supported"
-            if column.dtype.kind == "c"
-            else "Dates and durations are not supported"
-        )
-        raise InputError(f"{what} in the target {column.name!r}. Convert it to plain numbers.")
-    plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
-    values = plain.to_numpy(np.float64, na_value=np.nan)
-    if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):
-        cell = column.iloc[bad[0]]
-        found = "infinity" if np.isinf(values[bad[0]]) else f"{cell!r} (to predict labels, use a classifier)"
-        raise InputError(
-            f"The target {column.name!r} must hold finite numbers, but row {bad[0] + 1:,} has {found}."
-        )
-    return values
-
-
-def pair_of(eval_set: Any) -> tuple[Any, Any] | None:
-    """`eval_set` as (X, y). A list of one pair, as boosting libraries take it, will do."""
-    if isinstance(eval_set, list) and len(eval_set) == 1:
-        eval_set = eval_set[0]
-    if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
-        raise InputError("eval_set must be one pair, (X, y).")
-    return None if eval_set is None else (eval_set[0], eval_set[1])
-
-
-def segments_of(by: Any, X: Any, n: int) -> pd.Series:
-    """The column of `X` that `by` names, or the values that it holds."""
-    if np.ndim(by) == 0:
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
-        if by not in frame.columns:
-            raise InputError(f"by={by!r} is not a column of the table.")
-        by = frame[by]
-    require_rows("by", by, n)
-    return pd.Series(by)
-
-
 def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: np.ndarray | None) -> Data:
     """The chosen rows' targets and weights, without features. An exposure turns amounts into rates."""
     (y, labels), weights = targets.tensors(rows), torch.from_numpy(weight[rows])
@@ -161,7 +73,9 @@ def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: n
     return Data(y[:, :0], y / exposed[:, None], (), labels, weights * exposed, exposure=exposed)
 
 
-def read_rows(X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]) -> Table:
+def read_rows(
+    X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]
+) -> TrainingTable:
     """Type the columns, drop the rows that cannot teach anything, and encode the rest."""
     named = ("categorical", "ignore", "time", "special_values", "exposure")
     schema = Schema.infer(X, **{name: settings.get(name) for name in named})
@@ -201,14 +115,17 @@ def read_rows(X: Any, targets: Targets, sample_weight: Any, groups: Any, setting
         absurd = absurd_targets(targets.values, targets.names)
         warnings += absurd if settings["loss"] == "squared_error" else []
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
-    return Table(schema, data, rows, index[rows], notes, warnings)
+    return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings)
 
 
-def provenance_of(data: Data) -> dict[str, Any]:
-    """Which rows and which libraries made a model."""
-    digest = hashlib.sha256()
-    for values in (data.x, data.y, data.weights()):
-        digest.update(values.contiguous().numpy().data)
-    libraries = {name: version(name) for name in ("torch", "numpy", "pandas", "scikit-learn")}
-    versions = {"kernwright": kernwright.__version__, **libraries}
-    return {"rows": len(data), "data_sha256": digest.hexdigest(), "versions": versions}
+def seed_of(random_state: Any) -> int:
+    """A seed, drawn without touching NumPy's global state."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    raise InputError(
+        f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
+    )

@@ -1,11 +1,9 @@
 """Models that hold learned centers in place of their training rows."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
 
 import pandas as pd
 import torch
@@ -15,6 +13,7 @@ from kernwright.compress import bank as compression
 from kernwright.compress.distillation import distilling_bytes
 from kernwright.errors import InputError
 from kernwright.evidence.summary import summarized
+from kernwright.fitting.assembly import Request
 from kernwright.kernels import Data, Kernel
 from kernwright.model import Machine, Model
 from kernwright.runtime import memory
@@ -26,76 +25,55 @@ from kernwright.solvers.base import Shape
 from kernwright.solvers.row_free import RowFree, holds_rows
 
 
-class CompressionMixin:
-    """`compress`, `centers_`, and the last step of a fit with `keep_rows=False`."""
+def compressed(model: Model, n_centers: int, request: Request) -> Model:
+    """A bank of centers that imitates the model, scored by banks whose teachers never saw the query rows."""
+    data = _rows_to_distil(model)
+    assert model.training is not None
+    width = _room(model, data, n_centers, memory.budget(request.settings["max_memory"]))
+    folds, tasks = zip(
+        *compression.rehearse(request.fit_rows, data, model.training.held_out.folds, model.loss, n_centers),
+        strict=True,
+    )
+    whole = partial(
+        compression.teach, model.machines, model.level_means, model.training.solved, model.loss, n_centers
+    )
+    # Without a refit, the student that was scored is the one that ships.
+    tasks += (whole,) if request.settings["refit"] else ()
+    students = run_tasks(tasks, threads=thread_count(request.settings["n_jobs"]), width=width)
+    machine = students[-1].machine
+    ledger, held_out = compression.scored(students[: len(folds)], folds, data, model.loss, machine.name)
+    note = (
+        f"Compressed: {machine.solution.status}. Its scores come from {len(held_out.rows):,} query rows, "
+        "predicted by banks whose teachers were fitted without them."
+    )
+    small = replace(
+        model,
+        machines=(machine,),
+        level_means=students[-1].level_means,
+        ledger=ledger,
+        training=replace(model.training, held_out=held_out),
+        notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
+        evaluation={},
+    )
+    return _without_rows(small, request.completed)
 
-    model_: Model
-    max_memory: float | str
-    n_jobs: int | None
-    refit: bool
-    _model: Any
-    _fit_rows: Any
-    _completed: Any
 
-    def compress(self, n_centers: int = 256) -> Self:
-        """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
-
-        Its ledger and intervals are its own. For them the model is fitted again without the query rows and
-        distilled again, so this takes longer than the fit did.
-        """
-        model: Model = self._model
-        data = _rows_to_distil(model)
-        assert model.training is not None
-        width = _room(model, data, n_centers, memory.budget(self.max_memory))
-        folds, tasks = zip(
-            *compression.rehearse(self._fit_rows, data, model.training.held_out.folds, model.loss, n_centers),
-            strict=True,
+def centers_of(model: Model) -> pd.DataFrame:
+    """The learned centers in the table's own columns and units."""
+    banks = [m.solution.expansion for m in model.machines if isinstance(m.solution.expansion, Bank)]
+    if not banks:
+        raise AttributeError(
+            "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
         )
-        whole = partial(
-            compression.teach, model.machines, model.level_means, model.training.solved, model.loss, n_centers
-        )
-        # Without a refit, the student that was scored is the one that ships.
-        tasks += (whole,) if self.refit else ()
-        students = run_tasks(tasks, threads=thread_count(self.n_jobs), width=width)
-        machine = students[-1].machine
-        ledger, held_out = compression.scored(students[: len(folds)], folds, data, model.loss, machine.name)
-        note = (
-            f"Compressed: {machine.solution.status}. Its scores come from {len(held_out.rows):,} query rows, "
-            "predicted by banks whose teachers were fitted without them."
-        )
-        small = replace(
-            model,
-            machines=(machine,),
-            level_means=students[-1].level_means,
-            ledger=ledger,
-            training=replace(model.training, held_out=held_out),
-            notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
-            evaluation={},
-        )
-        compressed = copy.copy(self)
-        compressed.model_ = _without_rows(small, self._completed)
-        return compressed
+    places = torch.cat([bank.places for bank in banks])
+    return model.schema.decode(places[:, : len(model.schema.features)].numpy()).rename_axis("center")
 
-    @property
-    def centers_(self) -> pd.DataFrame:
-        """The learned centers in the table's own columns and units, numbered as `explain` numbers them.
 
-        A center lies in the kernel's embedding, and this gives the row that is most like it.
-        """
-        model: Model = self._model
-        banks = [m.solution.expansion for m in model.machines if isinstance(m.solution.expansion, Bank)]
-        if not banks:
-            raise AttributeError(
-                "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
-            )
-        places = torch.cat([bank.places for bank in banks])
-        return model.schema.decode(places[:, : len(model.schema.features)].numpy()).rename_axis("center")
-
-    def _drop_rows(self) -> None:
-        if kept := [m.name for m in self.model_.machines if holds_rows(m.solution.expansion)]:
-            del self.model_
-            raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
-        self.model_ = _without_rows(self.model_, self._completed)
+def dropping_rows(model: Model, request: Request) -> Model:
+    """The last step of a fit with `keep_rows=False`."""
+    if kept := [m.name for m in model.machines if holds_rows(m.solution.expansion)]:
+        raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
+    return _without_rows(model, request.completed)
 
 
 def _rows_to_distil(model: Model) -> Data:

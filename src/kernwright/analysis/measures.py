@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 
+from kernwright.errors import InputError
+from kernwright.tables.rows import require_rows
+
 _MOST_SEGMENTS = 20
 _BANDS = 10
 
@@ -42,6 +45,17 @@ def best_threshold(positive: np.ndarray, chances: np.ndarray, weight: np.ndarray
         return float(cuts[1:][(true - false)[1:].argmax()])
     precision, recall, cuts = precision_recall_curve(positive, chances, sample_weight=weight)
     return float(cuts[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()])
+
+
+def segments_of(by: Any, X: Any, n: int) -> pd.Series:
+    """The column of `X` that `by` names, or the values that it holds."""
+    if np.ndim(by) == 0:
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+        if by not in frame.columns:
+            raise InputError(f"by={by!r} is not a column of the table.")
+        by = frame[by]
+    require_rows("by", by, n)
+    return pd.Series(by)
 
 
 def by_segment(

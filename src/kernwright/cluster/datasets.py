@@ -1,0 +1,184 @@
+"""From a dataset and an estimator's settings to a fitted `Model`, and from both to predictions."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kernwright.cluster import fitting
+from kernwright.cluster.prediction import predict
+from kernwright.cluster.rows import Roles, Sample, draw, spread
+from kernwright.cluster.table import Table
+from kernwright.errors import InputError
+from kernwright.evidence.outputs import answer_columns
+from kernwright.fitting import advice
+from kernwright.fitting.assembly import Request, provenance_of
+from kernwright.fitting.plan import make_plan
+from kernwright.fitting.settings import check_settings, ridge_of
+from kernwright.losses import loss_for
+from kernwright.model import Fold, Model, Training
+from kernwright.runtime import memory
+from kernwright.runtime.progress import showing_progress
+from kernwright.runtime.threads import run_tasks, thread_count
+from kernwright.tables import Schema
+from kernwright.tables.data import Data
+from kernwright.tables.names import find_column, quote
+from kernwright.tables.outcomes import Targets, read_targets
+from kernwright.tables.rows import labelled, read_rows, seed_of, weights_of
+
+log = logging.getLogger("kernwright")
+
+#: The settings that a cluster honours. Any other must be left as it is by default.
+SETTINGS = frozenset(
+    {"kernel", "solver", "alpha", "scale", "categorical", "ignore", "special_values", "refit", "threshold"}
+    | {"max_memory", "n_jobs", "random_state", "verbose"}
+)
+
+
+def fit_dataset(dataset: Any, target: Any, weight: str | None, request: Request) -> Model:
+    """Learn kernels on a sample, and have the workers solve them on every row."""
+    with showing_progress(request.settings["verbose"]):
+        log.info("Reading the table")
+        table = Table.read(dataset)
+        task = partial(_fit, request, table, _roles(table.names, target, weight))
+        return run_tasks([task], threads=thread_count(request.settings["n_jobs"]))[0]
+
+
+def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) -> Any:
+    """A Ray Dataset of the columns in `keep`, and the model's answers."""
+    if model.schema.exposure_column is not None:
+        raise InputError("A cluster cannot predict with an exposure. Use predict, on one machine.")
+    table = Table.read(dataset)
+    kept = _find(table.names, [] if keep is None else keep, "keep")
+    # Only what turns raw predictions into answers goes to every task.
+    answers = partial(answer_columns, replace(model, machines=(), training=None, summaries={}))
+    if clash := [name for name in kept if name in answers(model.baseline[None])]:
+        raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
+    return predict(model, table, kept, answers)
+
+
+def check_for_cluster(task: str, settings: dict[str, Any], usual: dict[str, Any]) -> None:
+    """Refuse, by name, what a cluster cannot fit. `usual` holds the settings' defaults."""
+    if task == "survival":
+        raise InputError("A cluster cannot fit survival, since a risk set spans every part of the table.")
+    check_settings(settings)
+    for name, value in settings.items():
+        if name not in SETTINGS and repr(value) != repr(usual[name]) and (name, value) != ("device", "cpu"):
+            raise InputError(f"A cluster does not support {name}={value!r}. Leave it out, or use fit.")
+    fitting.machines_for(settings["kernel"], settings["solver"])
+
+
+def _find(names: list[str], wanted: Any, purpose: str) -> list[str]:
+    listed = wanted if isinstance(wanted, list | tuple) else [wanted]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(
+            f"{purpose} must name columns of the dataset; it cannot be a {type(wanted).__name__}."
+        )
+    return list(dict.fromkeys(names[find_column(name, names, purpose)] for name in listed))
+
+
+def _roles(names: list[str], target: Any, weight: str | None) -> Roles:
+    targets, weights = _find(names, target, "target"), _find(names, weight or [], "weight")
+    if not targets or len(weights) > 1:
+        raise InputError("target must name at least one column, and weight at most one.")
+    if clash := [name for name in weights if name in targets]:
+        raise InputError(f"The target {quote(clash[0])} cannot also be the weight.")
+    return Roles([name for name in names if name not in (*targets, *weights)], targets, *weights)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads any part of the table alike."""
+
+    task: str
+    roles: Roles
+    classes: np.ndarray | None = None
+
+    def y(self, frame: pd.DataFrame) -> Any:
+        return frame[self.roles.targets if len(self.roles.targets) > 1 else self.roles.targets[0]]
+
+    def targets(self, frame: pd.DataFrame) -> Targets:
+        return read_targets(self.task, self.y(frame), self.roles.targets, self.classes)
+
+    def weight(self, frame: pd.DataFrame) -> pd.Series | None:
+        return None if self.roles.weight is None else frame[self.roles.weight]
+
+    def encode(self, schema: Schema, frame: pd.DataFrame, usable: np.ndarray) -> tuple[Data, str]:
+        # A skipped row may hold a class that no other row does.
+        y = frame[self.roles.targets].iloc[usable].reindex(frame.index)
+        rows = labelled(self.targets(y), usable, weights_of(self.weight(frame), len(frame)), None)
+        rows = replace(rows, x=torch.from_numpy(schema.encode(frame[self.roles.inputs])[usable]))
+        return rows, provenance_of(rows)["data_sha256"]
+
+
+def _reader(task: str, roles: Roles, sample: Sample) -> _Reader:
+    reader = _Reader(task, roles)
+    if task != "classification":
+        return reader
+    # The classes are the whole table's, since a rare one may miss the sample.
+    labels = reader.y(pd.concat([sample.frame[roles.targets], sample.distinct]))
+    return replace(reader, classes=read_targets(task, labels).classes)
+
+
+def _fit(request: Request, table: Table, roles: Roles) -> Model:
+    seed = seed_of(request.settings["random_state"])
+    settings = request.settings | {"random_state": seed}
+    alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
+    sample = draw(table, roles, seed)
+    frame, reader = sample.frame, _reader(request.task, roles, sample)
+    among = f"In a random sample of {len(frame):,} rows, numbered on their own: "
+    try:
+        targets = reader.targets(frame)
+        read = read_rows(frame[roles.inputs], targets, reader.weight(frame), None, settings)
+    except InputError as fault:
+        raise InputError(f"{among}{fault}") from fault
+    data, every = request.with_loss(read.data), torch.arange(len(frame))
+    fold = Fold(every[: sample.n_support], every[sample.n_support :])
+    kernels, solver = fitting.machines_for(settings["kernel"], settings["solver"])
+    plan = make_plan(kernels, solver, data, fold, budget, refit=settings["refit"])
+    rows = spread(table, roles, sample, data, partial(reader.encode, read.schema), refit=settings["refit"])
+    fit = fitting.fit(data, plan, fold, alpha, rows)
+    positions, loss = frame.index.to_numpy().copy(), loss_for(data)
+    training = Training(
+        fit.data, torch.from_numpy(positions), positions, fit.held_out, len(table), fit.n_solved
+    )
+    digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
+    cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
+    sampled = [among + message if "in row" in message else message for message in read.warnings]
+    model = Model(
+        schema=read.schema,
+        level_means=fit.level_means,
+        machines=fit.machines,
+        loss=loss,
+        baseline=loss.baseline(replace(data, origin=tuple(rows.intercepts[-1].tolist()))),
+        ledger=fit.ledger,
+        target_names=targets.names,
+        flat=targets.flat,
+        classes=targets.classes,
+        training=training,
+        notes=_notes(len(table), sample),
+        warnings=(*sampled, *_undated(data, fold), *cautions),
+        provenance=provenance_of(data) | {"rows": sample.n_usable, "data_sha256": digest},
+    )
+    return fitting.brought_home(request.completed(model), rows, budget)
+
+
+def _undated(data: Data, fold: Fold) -> list[str]:
+    """The warning that dates were ignored. The sample's order would pass for a split that runs forward."""
+    found = advice.warnings(data, [Fold(fold.query, fold.support)])
+    return [f"{message} That needs a fit on one machine." for message in found]
+
+
+def _notes(table_rows: int, sample: Sample) -> tuple[str, ...]:
+    n, n_query = sample.n_usable, len(sample.frame) - sample.n_support
+    skipped = f"Skipped {table_rows - n:,} of the {table_rows:,} rows for having no target, or zero weight."
+    return (
+        *([skipped] if n < table_rows else []),
+        f"Query scores come from {n_query:,} of the {n:,} rows, held out in one fold.",
+        f"Fitted on a cluster. Kernels learned on {sample.n_support:,} of {n - n_query:,} support rows.",
+    )

@@ -1,0 +1,22 @@
+"""Checks of the methods' simple arguments."""
+
+from numbers import Integral
+from typing import Any
+
+from kernwright.errors import InputError
+
+
+def count_of(name: str, value: Any, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
+
+
+def pair_of(eval_set: Any) -> tuple[Any, Any] | None:
+    """`eval_set` as (X, y). A list of one pair, as boosting libraries take it, will do."""
+    if isinstance(eval_set, list) and len(eval_set) == 1:
+        eval_set = eval_set[0]
+    if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
+        raise InputError("eval_set must be one pair, (X, y).")
+    return None if eval_set is None else (eval_set[0], eval_set[1])

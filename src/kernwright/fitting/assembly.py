@@ -1,0 +1,94 @@
+"""From a table and an estimator's settings to a fitted `Model`."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+import kernwright
+from kernwright.fitting import advice, folds, loop
+from kernwright.fitting.plan import make_plan
+from kernwright.fitting.settings import procedure_for, ridge_of
+from kernwright.losses import loss_for
+from kernwright.model import Fold, Model, Training
+from kernwright.runtime import memory
+from kernwright.runtime.device import HOST, resolve, room, using
+from kernwright.runtime.progress import showing_progress
+from kernwright.runtime.threads import run_tasks, thread_count
+from kernwright.tables.data import Data
+from kernwright.tables.rows import TrainingTable
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an estimator asks for. It is all that the layers below know of one."""
+
+    task: str  # "regression", "classification" or "survival"
+    settings: dict[str, Any]  # The estimator's parameters.
+    with_loss: Callable[[Data], Data]  # Checks the task's own settings, and names its loss in the rows.
+    completed: Callable[[Model], Model]  # Adds what else the task keeps: a threshold, a baseline hazard.
+
+    def fit_rows(self, data: Data, splits: list[Fold]) -> loop.Fit:
+        """Plan and fit the machines that the settings ask for."""
+        settings = self.settings
+        procedure = procedure_for(settings["fusion"], settings["criterion"], data, refit=settings["refit"])
+        alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
+        with using(device := resolve(settings["device"])), showing_progress(settings["verbose"]):
+            if device != HOST and settings["max_memory"] == "auto":
+                budget = min(budget, room(device, data.x))
+            plan = make_plan(
+                settings["kernel"],
+                settings["solver"],
+                data,
+                splits[0],
+                budget,
+                keep_rows=settings["keep_rows"],
+                refit=settings["refit"],
+            )
+            task = partial(procedure, data, plan, splits, loss_for(data), alpha)
+            [fit] = run_tasks([task], threads=thread_count(settings["n_jobs"]))
+        return replace(fit, notes=tuple(plan.notes))
+
+
+def fit_model(table: TrainingTable, request: Request) -> Model:
+    """Divide the rows into folds, fit the machines, and record how it went."""
+    data, targets = request.with_loss(table.data), table.targets
+    loss = loss_for(data)
+    loss.check(data.y, table.positions)
+    splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"])
+    fit = request.fit_rows(data, splits)
+    order = fit.order.numpy()
+    positions = torch.from_numpy(table.positions[order])
+    cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
+    model = Model(
+        schema=table.schema,
+        level_means=fit.level_means,
+        machines=fit.machines,
+        loss=loss,
+        baseline=loss.baseline(data),
+        ledger=fit.ledger,
+        target_names=targets.names,
+        flat=targets.flat,
+        classes=targets.classes,
+        training=Training(
+            fit.data, positions, table.labels[order], fit.held_out, len(targets.values), fit.n_solved
+        ),
+        notes=(*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes),
+        warnings=(*table.warnings, *advice.warnings(data, splits), *cautions),
+        provenance=provenance_of(data),
+    )
+    return request.completed(model)
+
+
+def provenance_of(data: Data) -> dict[str, Any]:
+    """Which rows and which libraries made a model."""
+    digest = hashlib.sha256()
+    for values in (data.x, data.y, data.weights()):
+        digest.update(values.contiguous().numpy().data)
+    libraries = {name: version(name) for name in ("torch", "numpy", "pandas", "scikit-learn")}
+    versions = {"kernwright": kernwright.__version__, **libraries}
+    return {"rows": len(data), "data_sha256": digest.hexdigest(), "versions": versions}
