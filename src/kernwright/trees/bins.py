@@ -9,7 +9,6 @@ from kernwright.runtime.records import record
 from kernwright.trees.worker import MISSING_BIN
 
 _EDGES = MISSING_BIN - 2
-_SAMPLE = 100_000
 
 
 @record("bins")
@@ -25,7 +24,8 @@ class Bins:
     def fit(cls, x: np.ndarray, categorical: Sequence[bool]) -> "Bins":
         edges = np.full((x.shape[1], _EDGES), np.inf)
         missing = np.full(x.shape[1], MISSING_BIN, np.uint8)
-        for j, column in enumerate(x[:: 1 + len(x) // _SAMPLE].T):
+        # Every row counts: sorting is cheap beside boosting, and a stride can miss a whole series.
+        for j, column in enumerate(x.T):
             values = np.sort(column[~np.isnan(column)])
             # Codes fall in frequency, so bin 0 takes the unseen levels and the last bin the rare ones.
             cuts = np.arange(_EDGES) - 0.5 if categorical[j] else _cuts(values)
