@@ -26,6 +26,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: count - 1)
+        monkeypatch.setattr(device, "_started", lambda gpu: gpu)
 
     return give
 
@@ -92,8 +93,20 @@ def test_a_failing_gpu_is_named(pretend_gpu, table, monkeypatch, owner, name, fa
 
     monkeypatch.setattr(owner, name, fail)
     with pytest.raises(kw.InputError, match=f"{message}.*device='cpu'"):
-        quick().fit(*table)
+        quick(device="cuda").fit(*table)
     assert device.current() == HOST
+
+
+@pytest.mark.parametrize(("owner", "name"), [(torch.cuda, "current_device"), (device, "_started")])
+def test_auto_passes_over_a_gpu_that_pytorch_cannot_drive(machine, table, monkeypatch, owner, name):
+    def fail(*_):
+        raise RuntimeError("CUDA error: no kernel image is available\nCompile with more.")
+
+    expected = quick(device="cpu").fit(*table).predict(table[0])
+    machine(1)
+    monkeypatch.setattr(owner, name, fail)
+    with pytest.warns(kw.KernwrightWarning, match=r"no kernel image is available\), so the CPU is used"):
+        np.testing.assert_array_equal(quick().fit(*table).predict(table[0]), expected)
 
 
 def precision_settings():

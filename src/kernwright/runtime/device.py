@@ -7,6 +7,7 @@ wherever they lie, and fetches the answer. On the CPU, sending hands back the ve
 import copy
 import re
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from kernwright.errors import InputError
+from kernwright.errors import InputError, KernwrightWarning
 
 T = TypeVar("T")
 
@@ -38,19 +39,32 @@ def _gpus() -> list[torch.device]:
 
 
 def resolve(name: Any, *, required: bool = True) -> torch.device:
-    """The device that a `device=` setting names. An absent GPU that is not `required` counts as "auto"."""
+    """The device that a `device=` setting names. An absent GPU that is not `required` counts as "auto".
+
+    "auto" passes over a GPU that the installed PyTorch cannot drive, with a warning.
+    """
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", str(name))
     if not match:
         raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
     gpus = [] if match[0] == "cpu" else _gpus()
-    if match[1] and int(match[1]) < len(gpus):
-        return gpus[int(match[1])]
-    if required and match[0].startswith("cuda") and (match[1] or not gpus):
+    index = int(match[1]) if match[1] and int(match[1]) < len(gpus) else None
+    insisted = required and match[0].startswith("cuda")
+    if insisted and index is None and (match[1] or not gpus):
         found = {0: "no GPU", 1: "only cuda:0"}.get(len(gpus), f"only cuda:0 to cuda:{len(gpus) - 1}")
         why = "" if gpus or torch.backends.cuda.is_built() else ", since it was built without CUDA"
         raise InputError(f"device={match[0]!r} is not available: PyTorch finds {found}{why}. Use 'auto'.")
-    # The index is spelled out, because each new thread would take "cuda" to mean the first GPU.
-    return gpus[torch.cuda.current_device()] if gpus else HOST
+    if not gpus:
+        return HOST
+    try:
+        # The index is spelled out, because each new thread would take "cuda" to mean the first GPU.
+        return _started(gpus[torch.cuda.current_device() if index is None else index])
+    except RuntimeError as fault:
+        cause = "PyTorch cannot compute on the GPU ({})".format(str(fault).partition("\n")[0])
+        if insisted:
+            raise InputError(f"{cause}. Use device='cpu'.") from fault
+        message = f"{cause}, so the CPU is used. device='cpu' silences this."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        return HOST
 
 
 def current() -> torch.device:
@@ -76,12 +90,11 @@ def tile(like: Tensor, on_host: int) -> int:
 
 @contextmanager
 def using(device: torch.device) -> Iterator[None]:
-    """Make `device` the current one."""
+    """Make `device`, which `resolve` gave, the current one."""
     if device == HOST:
         with _setting(_current, device):
             yield
         return
-    _start(device)
     # A power of two, so that small changes in the free memory do not change the rounding.
     fitting = 1 << max(12, (free_bytes(device) // (8 * _TILES_IN_MEMORY)).bit_length() - 1)
     try:
@@ -103,14 +116,11 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 _starting = threading.Lock()
 
 
-def _start(device: torch.device) -> None:
+def _started(device: torch.device) -> torch.device:
     """PyTorch loads its GPU linear algebra at the first call, which fails if two threads make it at once."""
-    try:
-        with _starting:
-            torch.linalg.cholesky_ex(torch.ones(1, 1, device=device))
-    except RuntimeError as fault:
-        cause = str(fault).partition("\n")[0]
-        raise InputError(f"PyTorch cannot compute on {device} ({cause}). Use device='cpu'.") from fault
+    with _starting:
+        torch.linalg.cholesky_ex(torch.ones(1, 1, device=device))
+    return device
 
 
 class _FullPrecision:
