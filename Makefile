@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles only the modules in use, which is a minute faster than pip compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: .venv/.installed
 	$(BIN)/kernwright demo
@@ -16,6 +16,14 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests, on the lowest versions that pyproject.toml allows. EXCEPT names packages to leave at their usual
+# version, and TESTS picks the tests: make lowest EXCEPT=torch TESTS=tests/cli
+lowest:
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) .ci/lowest.py $(EXCEPT) > .venv-lowest/requirements.txt
+	.venv-lowest/bin/pip install --quiet --no-compile --requirement .venv-lowest/requirements.txt --editable .
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q $(TESTS)
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
