@@ -7,3 +7,11 @@ class InputError(ValueError):
 
 class KernwrightWarning(UserWarning):
     """The answer stands, but something changed it or puts it in doubt."""
+
+
+class MachineError(RuntimeError):
+    """The computer could not do the work: a library would not load, or a process was killed."""
+
+
+class OutOfMemoryError(MachineError, MemoryError):
+    """PyTorch or LightGBM was refused memory. NumPy raises a plain `MemoryError`, which catches this too."""

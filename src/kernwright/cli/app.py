@@ -1,11 +1,9 @@
 """The list of commands, and what becomes of their errors."""
 
+import errno
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -25,8 +23,11 @@ from kernwright.cli import (
     report,
 )
 from kernwright.cli.terminal import complain, reporting
-from kernwright.errors import InputError
+from kernwright.errors import InputError, MachineError
+from kernwright.runtime.memory import naming_exhaustion
+from kernwright.runtime.signals import orderly_termination
 
+_WINDOWS = os.name == "nt"
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -58,7 +59,7 @@ def _kernwright(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 2 for a user's mistake, 1 if the system fails, 130 for Ctrl-C."""
     try:
-        with _orderly_termination(), reporting():
+        with orderly_termination(), naming_exhaustion(), reporting():
             status = typer.main.get_command(app).main(arguments, "kernwright", standalone_mode=False)
             sys.stdout.flush()
     except _UsageError as error:
@@ -67,29 +68,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         complain(str(error))
         return 2
-    except BrokenPipeError:
-        # The reader has had enough. Python would complain again when it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except OSError as error:
-        complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        if _is_closed_pipe(error):
+            # The reader has had enough. Python would complain again when it flushes on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        else:
+            complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
         return 1
     except MemoryError:
         complain("Out of memory. Use fewer rows, or lower --max-memory.")
+        return 1
+    except MachineError as error:
+        complain(str(error))
         return 1
     except (KeyboardInterrupt, typer.Abort):
         return 130
     return status or 0
 
 
-@contextmanager
-def _orderly_termination() -> Iterator[None]:
-    """Unwind on SIGTERM as on Ctrl-C, so that half-written files are removed and workers stopped."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports one as EINVAL, with no file's name."""
+    bare = error.errno == errno.EINVAL and not error.filename and error.strerror == os.strerror(errno.EINVAL)
+    return isinstance(error, BrokenPipeError) or (_WINDOWS and bare)

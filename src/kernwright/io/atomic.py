@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernwright.errors import InputError
+from kernwright.runtime.signals import orderly_termination
 
 
 @contextmanager
@@ -22,6 +23,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    with orderly_termination():
+        yield from _replacing(target, path)
+
+
+def _replacing(target: Path, path: str | os.PathLike[str]) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.part")
     try:
         temporary.touch(exist_ok=False)

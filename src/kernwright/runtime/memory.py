@@ -1,16 +1,20 @@
 """The memory budget of a fit."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-from kernwright.errors import InputError
+from kernwright.errors import InputError, OutOfMemoryError
 
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 # psutil reports the host's memory, even inside a container: these hold the limit under cgroups 2 and 1.
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _SHARE_OF_FREE = 0.8
+# PyTorch has no class for running out on the CPU, and Python none for a thread whose stack does not fit.
+_REFUSALS = ("DefaultCPUAllocator", "bad_alloc", "bad allocation", "can't start new thread")
 
 
 def budget(max_memory: float | str) -> int:
@@ -27,8 +31,30 @@ def budget(max_memory: float | str) -> int:
 
 def _free() -> int:
     limits = (path.read_text().strip() for path in _CGROUP_LIMITS if path.exists())
-    held = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(int(text) - held for text in limits if text.isdigit())])
+    process = psutil.Process()
+    held = process.memory_info()
+    left = [psutil.virtual_memory().available, *(int(text) - held.rss for text in limits if text.isdigit())]
+    if hasattr(process, "rlimit"):  # `ulimit -v` and `ulimit -d`, which batch schedulers set.
+        for kind, used in ((psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                left.append(limit - used)
+    return max(0, min(left))
+
+
+def ran_out(message: str) -> bool:
+    """Whether a library's message says that it was refused memory."""
+    return any(sign in message for sign in _REFUSALS)
+
+
+@contextmanager
+def naming_exhaustion() -> Iterator[None]:
+    """Turn a library's own way of running out of memory into `OutOfMemoryError`."""
+    try:
+        yield
+    except RuntimeError as fault:
+        if not ran_out(str(fault)):
+            raise
+        raise OutOfMemoryError("Out of memory. Use fewer rows, or lower max_memory or n_jobs.") from None
 
 
 def size_text(n_bytes: float) -> str:

@@ -10,6 +10,7 @@ import joblib
 import torch
 
 from kernwright.errors import InputError
+from kernwright.runtime.memory import naming_exhaustion
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ def _adopt(threads: int) -> None:
         restorer.join()
 
 
+@naming_exhaustion()
 def run_tasks(
     tasks: Sequence[Callable[[], T]], *, threads: int | None = None, width: int | None = None
 ) -> list[T]:

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import textwrap
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,8 +12,21 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from kernwright.errors import MachineError, OutOfMemoryError
+from kernwright.runtime.memory import ran_out
 from kernwright.runtime.threads import checkpoint
 from kernwright.trees import worker
+
+_CURES = {
+    "libomp": "It needs OpenMP: run `brew install libomp`.",
+    "libgomp": "It needs OpenMP: install the system's libgomp1 or libgomp package.",
+}
+_NO_TREES = "Kernels such as 'metric' need none."
+_LIGHTER = "Use fewer rows, or a kernel without trees, such as 'metric'."
+
+
+class NoTreesError(MachineError):
+    """LightGBM does not load on this computer."""
 
 
 class _Worker:
@@ -37,14 +51,14 @@ class _Worker:
             except BaseException:
                 self.process.kill()
                 raise
-        text, fault = reply.result()
-        if fault:
-            raise RuntimeError(f"The trees could not be grown ({fault}). Kernels such as 'metric' need none.")
+        outcome, text = reply.result()
+        if outcome != "trees":
+            raise _failure(outcome, text)
         return text
 
     def close(self) -> None:
         if self.process:
-            with suppress(BrokenPipeError), self.process:
+            with suppress(OSError), self.process:
                 self.process.kill()
 
 
@@ -53,10 +67,26 @@ def _exchange(process: "subprocess.Popen[bytes]", request: dict[str, Any]) -> tu
     try:
         pickle.dump(request, process.stdin, protocol=5)
         process.stdin.flush()
-        text, fault = pickle.load(process.stdout)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        return "", f"the worker ended with status {process.wait()}"
-    return text, fault
+        outcome, text = pickle.load(process.stdout)
+    except (EOFError, OSError, pickle.UnpicklingError):  # On Windows a closed pipe is EINVAL, not EPIPE.
+        return "ended", str(process.wait())
+    return outcome, text
+
+
+def _failure(outcome: str, text: str) -> MachineError:
+    """One line for a reply that holds no trees."""
+    detail = textwrap.shorten(text, 160, placeholder=" …")
+    if outcome == "unloadable":
+        cure = next((cure for name, cure in _CURES.items() if name in text), "Reinstall lightgbm.")
+        return NoTreesError(f"LightGBM, which grows the trees, does not load ({detail}). {cure}")
+    if outcome == "MemoryError" or ran_out(text):
+        return OutOfMemoryError(f"Out of memory while growing trees. {_LIGHTER}")
+    if outcome == "ended":
+        return MachineError(
+            f"The process that grows trees ended with status {text}. Most often the system killed it for "
+            f"want of memory. {_LIGHTER}"
+        )
+    return MachineError(f"The trees could not be grown ({outcome}: {detail}). {_NO_TREES}")
 
 
 _idle: ContextVar["deque[_Worker] | None"] = ContextVar("idle_tree_workers", default=None)

@@ -10,6 +10,7 @@ import queue
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -61,13 +62,16 @@ def main() -> None:
         sys.modules[unused] = None  # type: ignore[assignment]
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must stay out of the replies.
+    # On Windows, loading SciPy's libraries hangs while another thread reads standard input (numpy#24290).
+    with suppress(ImportError, OSError):  # The first request meets the fault again, and relays it.
+        import lightgbm  # noqa: F401
     requests: queue.Queue[dict[str, Any]] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:
         try:
-            reply = (grow(**requests.get()), "")
+            reply = ("trees", grow(**requests.get()))
         except Exception as fault:  # Relayed, and raised in the parent.
-            reply = ("", f"{type(fault).__name__}: {fault}")
+            reply = (type(fault).__name__ if "lightgbm" in sys.modules else "unloadable", str(fault))
         pickle.dump(reply, replies)
         replies.flush()
 
