@@ -34,7 +34,7 @@ def test_the_grid_takes_its_best_point(problems):
 
 
 def test_descent_does_as_well_as_the_grid(problems):
-    grid, descent = (kind([problems[:3]], ALPHAS) for kind in (mixing.Grid, mixing.Descent))
+    grid, descent = (kind([problems[:3]], ALPHAS) for kind in (mixing.Grid, mixing.Continuous))
     assert query_error(problems[:3], descent.by_query()) < 1.001 * query_error(problems[:3], grid.by_query())
     assert descent.by_sure().noise == pytest.approx(grid.by_sure().noise, rel=0.05)
 
@@ -42,7 +42,7 @@ def test_descent_does_as_well_as_the_grid(problems):
 @pytest.mark.parametrize("criterion", ["by_query", "by_sure"])
 def test_many_kernels_lose_the_useless_ones(problems, criterion):
     search = mixing.search([problems], ALPHAS)
-    assert isinstance(search, mixing.Descent)
+    assert isinstance(search, mixing.Continuous)
     weights = getattr(search, criterion)().weights
     assert sum(weights) == pytest.approx(1)
     assert sum(weights[2:]) < 0.05

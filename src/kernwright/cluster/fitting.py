@@ -18,9 +18,7 @@ from kernwright.expansions import KernelExpansion
 from kernwright.fitting import loop
 from kernwright.fitting.loop import Fit
 from kernwright.fitting.plan import Plan, resolve
-from kernwright.kernels import Additive
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.losses import loss_for
 from kernwright.model import Fold, Machine, Model, Training
 from kernwright.solvers import Cells, Centers, Nystrom
 from kernwright.solvers.base import SOLVERS, Solution, Solver
@@ -76,7 +74,7 @@ def machines_for(kernel: Any, solver: Any) -> tuple[list[Kernel], Solver]:
     listed = kernel if isinstance(kernel, list | tuple) else [kernel]
     kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
     for each in kernels:
-        if each.grows_trees or isinstance(each, Additive):
+        if each.grows_trees or each.suited_solver:
             raise InputError(
                 f"A cluster does not support the {each.name} kernel. Use another, such as 'metric'."
             )
@@ -84,16 +82,16 @@ def machines_for(kernel: Any, solver: Any) -> tuple[list[Kernel], Solver]:
     return kernels, solver
 
 
-def fit(sample: Data, plan: Plan, fold: Fold, alpha: float | None, rows: Rows) -> Fit:
+def fit(sample: Data, plan: Plan, fold: Fold, rows: Rows) -> Fit:
     """Learn on the `sample`, solve on the `rows`, and score on the fold's query rows.
 
-    Cells stay on the cluster until `brought_home` takes them.
+    Cells stay on the cluster until `collected` takes them.
     """
-    members = [
-        replace(member, solvers={name: _OnCluster(solver, rows) for name, solver in member.solvers.items()})
-        for member in plan.members
+    candidates = [
+        replace(each, solvers={name: _OnCluster(solver, rows) for name, solver in each.solvers.items()})
+        for each in plan.candidates
     ]
-    found = loop.fit(sample, replace(plan, members=members, width=1), [fold], loss_for(sample), alpha)
+    found = loop.fit(sample, replace(plan, candidates=candidates, width=1), [fold])
     return replace(found, machines=tuple(map(_plain, found.machines)), level_means=rows.level_means)
 
 
@@ -105,7 +103,7 @@ def _plain(machine: Machine) -> Machine:
     return replace(machine, solver=machine.solver.inner, solution=solution)
 
 
-def brought_home(model: Model, rows: Rows, budget: int) -> Model:
+def collected(model: Model, rows: Rows, budget: int) -> Model:
     """A model that needs no cluster, from one whose training rows are the sample.
 
     Cells hold their rows anyway, so a small model of them keeps the table as one machine's would. Any other

@@ -15,7 +15,7 @@ from kernwright.fitting.loop import Fit
 from kernwright.kernels import Data, Kernel, Metric
 from kernwright.losses import Loss
 from kernwright.model import Calibration, Fold, HeldOut, Machine
-from kernwright.model.ledger import FUSED, Entry
+from kernwright.model.ledger import FUSED, Entry, Scorer
 from kernwright.model.level_means import LevelMeans
 from kernwright.solvers import Centers, auto
 
@@ -89,17 +89,12 @@ def scored(
 ) -> tuple[tuple[Entry, ...], HeldOut]:
     """The ledger and the held-out record, from each fold's student."""
     supports = [data.take(fold.support) for fold in folds]
-    baselines = [loss.baseline(support) for support in supports]
-
-    def pooled(parts: list[Data]) -> tuple[Tensor, Tensor, Data]:
-        raw = [student(part.x) for student, part in zip(students, parts, strict=True)]
-        base = [each.expand(len(part), -1) for each, part in zip(baselines, parts, strict=True)]
-        return torch.cat(raw), torch.cat(base), Data.join(parts)
-
-    inside, _ = loss.score(
-        *pooled([support.sample(_SUPPORT_SAMPLE // len(folds) + 1) for support in supports])
+    samples = [support.sample(_SUPPORT_SAMPLE // len(folds) + 1) for support in supports]
+    queries = [data.take(fold.query) for fold in folds]
+    inside, raw = (
+        torch.cat([student(rows.x) for student, rows in zip(students, side, strict=True)])
+        for side in (samples, queries)
     )
-    raw, base, query = pooled([data.take(fold.query) for fold in folds])
-    error = loss.error(raw, query.y, query.weights())
-    entry = Entry(name, inside, *loss.score(raw, base, query), 1.0, Centers.name, error)
+    scorer = Scorer(loss, [loss.baseline(support) for support in supports], samples, queries)
+    entry = scorer.entry(name, inside, raw, solver=Centers.name)
     return (entry, replace(entry, kernel=FUSED, solver="")), HeldOut(tuple(folds), {name: raw}, raw)

@@ -19,7 +19,7 @@ from kernwright.kernels.additive import Additive
 from kernwright.model import Machine, Model
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.bank import Bank
-from kernwright.solvers.newton import Newton, quadratic
+from kernwright.solvers.newton import Newton
 
 _FITTED_UP_TO = 20_000
 
@@ -199,7 +199,7 @@ def ridge_of(model: Model, machine: Machine) -> Tensor:
         # Its last step weighed rows by the loss's curvature. On a large table, an average row's stands in.
         near = len(data) <= _FITTED_UP_TO
         raw = machine.solution.expansion(data.x) if near else model.baseline.expand(len(data), -1)
-        data = quadratic(model.loss, raw, data)
+        data = model.loss.quadratic(raw, data)
     return machine.alpha / data.weights() + machine.solution.added_ridge
 
 

@@ -1,11 +1,12 @@
 """What `kernel="auto"` fits on a table of a given shape, and for how long kernels learn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from kernwright.fitting.candidate import Proposal
 from kernwright.fitting.learning import Schedule
 from kernwright.fitting.periods import seasonal_kernel
-from kernwright.kernels import Additive, Data, Kernel, Leaf, Metric
+from kernwright.kernels import Additive, Data, Leaf, Metric
 from kernwright.model import Fold
 from kernwright.solvers import Boosting, Solver, auto
 
@@ -15,21 +16,11 @@ _WIDEST_ADDITIVE = 1_500
 _MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
 
 
-@dataclass(frozen=True)
-class Wish:
-    """A kernel to learn, and its machines' solvers by name. None leaves a choice to the plan."""
-
-    kernel: Kernel
-    solvers: dict[str, Solver | None]
-    schedule: Schedule | None = None
-    shipped: bool = True
-
-
-def wishes(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
+def proposals(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     """The default kernels, less those that the table's shape or the asked solver rules out."""
     found = _monotone(data, asked) if any(data.monotone) else _free(data, fold, asked)
-    suited = [wish for wish in found if asked is None or auto.suits(asked, wish.kernel)]
-    return suited if any(wish.shipped for wish in suited) else found
+    suited = [each for each in found if asked is None or auto.suits(asked, each.kernel)]
+    return suited if any(each.shipped for each in suited) else found
 
 
 def schedule(data: Data) -> Schedule:
@@ -41,26 +32,26 @@ def schedule(data: Data) -> Schedule:
     return Schedule(steps=160, batch=1024, rough=0.75, prior=0.35)  # It ends on batches as large as a cell.
 
 
-def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Wish]:
-    found = [Wish(Metric(), {"metric": asked})]
+def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
+    found = [Proposal(Metric(), {"metric": asked})]
     if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
-        found.append(Wish(seasonal, {seasonal.name: asked}))
+        found.append(Proposal(seasonal, {seasonal.name: asked}))
     if data.outputs() <= _MOST_BOOSTED_TARGETS:
         found += _trees(data, asked, ridge=len(data) <= _LARGE and not data.family)
     scarce = len(data) < _SMALL or data.family == "cox"
     if scarce and data.outputs() <= 2 and Additive().width(data.features) <= _WIDEST_ADDITIVE:
-        found.append(Wish(Additive(), {"additive": asked}))
+        found.append(Proposal(Additive(), {"additive": asked}))
     return found
 
 
-def _monotone(data: Data, asked: Solver | None) -> list[Wish]:
-    """The members that can hold the constraint, and two free ones that show what it costs."""
-    held = [Wish(Additive(), {"additive": asked}), *_trees(data, asked, ridge=False)]
-    free = [Wish(Metric(), {"free metric": None}), replace(held[1], solvers={"free booster": Boosting()})]
-    return held + [replace(wish, shipped=False) for wish in free]
+def _monotone(data: Data, asked: Solver | None) -> list[Proposal]:
+    """The kernels that can hold the constraint, and two free ones that show what it costs."""
+    held = [Proposal(Additive(), {"additive": asked}), *_trees(data, asked, ridge=False)]
+    free = [Proposal(Metric(), {"free metric": None}), replace(held[1], solvers={"free booster": Boosting()})]
+    return held + [replace(each, shipped=False) for each in free]
 
 
-def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
+def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Proposal]:
     """A booster. Beside it stands a solve on its leaves if `ridge`, or else a booster of random splits."""
     shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.075, "l2": 0.3, "column_share": 0.35}
     if len(data) > _HUGE:
@@ -72,9 +63,9 @@ def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Wish]:
     elif data.outputs() > 2:
         shape["learning_rate"] = 0.12
     if ridge and not isinstance(asked, Boosting):
-        return [Wish(Leaf(**shape), {"leaf": asked, "booster": Boosting()})]
+        return [Proposal(Leaf(**shape), {"leaf": asked, "booster": Boosting()})]
     random: dict[str, Any] = shape | {"learning_rate": 0.1, "column_share": 0.8, "random_splits": True}
     return [
-        Wish(Leaf(**shape), {"booster": Boosting()}),
-        Wish(Leaf(**random), {"random booster": Boosting()}),
+        Proposal(Leaf(**shape), {"booster": Boosting()}),
+        Proposal(Leaf(**random), {"random booster": Boosting()}),
     ]

@@ -60,7 +60,7 @@ class Grid:
         return Choice(tuple(self.mixtures[mixture].tolist()), float(self.alphas[ridge]), noise)
 
 
-class Descent:
+class Continuous:
     """The same choices by L-BFGS, with the ridge anywhere between the ends of `alphas`.
 
     Only v = w / alpha matters, so the system is Σ v_c K_c + I, and a step costs one Cholesky factor a fold.
@@ -117,9 +117,9 @@ class Descent:
         return Choice(tuple((weights / weights.sum()).tolist()), math.exp(point[0]))
 
 
-def search(folds: Sequence[Sequence[Problem]], alphas: Tensor) -> Grid | Descent:
+def search(folds: Sequence[Sequence[Problem]], alphas: Tensor) -> Grid | Continuous:
     """The search that suits the number of kernels."""
-    return (Grid if len(folds[0]) <= GRID_UP_TO else Descent)(folds, alphas)
+    return (Grid if len(folds[0]) <= GRID_UP_TO else Continuous)(folds, alphas)
 
 
 def _with_slope(value: Tensor, slope: Tensor, v: Tensor) -> Tensor:

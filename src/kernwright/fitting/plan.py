@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 
 from kernwright.errors import InputError
 from kernwright.fitting import defaults
-from kernwright.fitting.defaults import Wish
-from kernwright.fitting.learning import Schedule
-from kernwright.kernels import Additive, Kernel, Leaf
+from kernwright.fitting.candidate import Candidate, Proposal
+from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
 from kernwright.model import Fold
-from kernwright.solvers import Boosting, Newton, Primal, Solver, auto
+from kernwright.solvers import Newton, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.solvers.row_free import row_free
 from kernwright.tables.data import Data
@@ -21,24 +20,12 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Member:
-    """A kernel, learned once, and the solver of each machine made from it, by the machine's name."""
-
-    kernel: Kernel
-    solvers: dict[str, Solver]
-    schedule: Schedule
-    linked: bool = False  # Whether its solves go through the link.
-    shipped: bool = True  # False for one that is scored only to show what a constraint costs.
-    keep_rows: bool = True
-
-
-@dataclass(frozen=True)
 class Plan:
     """What to fit."""
 
-    members: list[Member]
+    candidates: list[Candidate]
     notes: list[str]  # Why these solvers.
-    width: int  # How many members the memory lets run side by side.
+    width: int  # How many candidates the memory lets run side by side.
     refit: bool = True  # False ships the machines that were scored.
 
 
@@ -49,38 +36,43 @@ def make_plan(
     fold: Fold,
     budget: int,
     *,
+    alpha: float | None = None,
     keep_rows: bool = True,
     refit: bool = True,
 ) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
     asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
-    wishes = defaults.wishes(data, fold, asked) if _is_auto(kernel) else _listed(kernel, asked, data)
-    members, notes, needs, seen = [], [], [], Counter[str]()
-    for wish in wishes:
-        each, solvers = wish.kernel, {}
+    proposals = defaults.proposals(data, fold, asked) if _is_auto(kernel) else _listed(kernel, asked, data)
+    candidates, notes, needs, seen = [], [], [], Counter[str]()
+    for proposal in proposals:
+        each, shipped, solvers = proposal.kernel, proposal.shipped, {}
         shape = Shape(len(data), each.width(data.features), data.outputs())
-        two_classes = data.labels is not None and shape.targets == 2
-        linked = bool(data.family) or (two_classes and isinstance(each, Additive))
-        for name, picked in wish.solvers.items():
-            seen[name] += 1
-            name = name if seen[name] == 1 else f"{name}_{seen[name]}"
+        linked = bool(data.family) or each.wants_link(data)
+        for name, picked in proposal.solvers.items():
+            name = numbered(name, seen)
             if picked is None:
                 picked, why = auto.choose(each, shape, budget, cells=data.family != "cox")
                 notes.append(f"Solver for {name}: {picked!r}, because {why}.")
-            _require_suited(picked, each, data, monotone=wish.shipped and any(data.monotone))
-            linked = linked or isinstance(picked, Newton)
-            picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not wish.shipped)
+            _require_suited(picked.core(), each, data, monotone=shipped and any(data.monotone))
+            linked = linked or picked.links
+            picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not shipped)
             picked.check(each)
             auto.require_room(picked, each, shape, budget)
             needs.append(picked.memory(shape))
             solvers[name] = picked
-        schedule = wish.schedule or defaults.schedule(data)
+        schedule, seed = proposal.schedule or defaults.schedule(data), data.seed + proposal.reseed
         if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
             schedule = replace(schedule, likelihood=1.0)
-        members.append(Member(each, solvers, schedule, linked, wish.shipped, keep_rows))
-    # On a large table each member can use every thread, and memory is better spent on one at a time.
+        candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows))
+    # On a large table each candidate can use every thread, and memory is better spent on one at a time.
     width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
-    return Plan(members, notes, width, refit)
+    return Plan(candidates, notes, width, refit)
+
+
+def numbered(name: str, seen: Counter[str]) -> str:
+    """`name`, with a number if it has been `seen` before."""
+    seen[name] += 1
+    return name if seen[name] == 1 else f"{name}_{seen[name]}"
 
 
 def resolve(given: Any, registry: dict[str, type[T]], base: type[T], noun: str) -> T:
@@ -98,23 +90,24 @@ def _is_auto(option: Any) -> bool:
     return option in ("auto", ["auto"]) if isinstance(option, str | list) else False
 
 
-def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Wish]:
+def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Proposal]:
     listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
     if not listed:
         raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
     kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
-    boosted = Boosting() if any(data.monotone) else None
-    return [Wish(k, {k.name: asked or (boosted if isinstance(k, Leaf) else None)}) for k in kernels]
+    held = (
+        SOLVERS[k.monotone_solver]() if k.monotone_solver and any(data.monotone) else None for k in kernels
+    )
+    return [Proposal(k, {k.name: asked or own}) for k, own in zip(kernels, held, strict=True)]
 
 
 def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: bool) -> None:
-    inner = solver.inner if isinstance(solver, Newton) else solver
-    if monotone and not isinstance(inner, Primal | Boosting):
+    if monotone and not solver.holds_monotone:
         raise InputError(
-            f"The {kernel.name} kernel solved by {inner.name} cannot promise a monotone column. "
+            f"The {kernel.name} kernel solved by {solver.name} cannot promise a monotone column. "
             "Leave the kernel and the solver on 'auto', or use the kernels 'additive' and 'leaf'."
         )
-    if data.family == "cox" and getattr(inner, "name", "") == "cells":
+    if data.family == "cox" and solver.local:
         raise InputError(
             "The cells solver cannot fit survival, since a risk set spans every cell. Use 'centers'."
         )
@@ -122,9 +115,9 @@ def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: boo
 
 def _wrapped(solver: Solver, data: Data, *, linked: bool, keep_rows: bool) -> Solver:
     """The solver as the task needs it: through the link, and leaving no rows in its answer."""
-    if not keep_rows and isinstance(solver, Primal):
-        solver, keep_rows = Primal(keep_rows=False), True
-    if linked and solver.penalized and not isinstance(solver, Newton):
+    if not keep_rows and (own := solver.without_rows()):
+        solver, keep_rows = own, True
+    if linked and solver.penalized and not solver.links:
         # On a large table each step is dear, and the last ones move no score.
         solver = Newton(solver) if len(data) <= auto.EXACT_UP_TO else Newton(solver, tol=0.05, max_iter=8)
     return solver if keep_rows else row_free(solver)

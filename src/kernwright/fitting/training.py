@@ -1,12 +1,11 @@
-"""One member's kernel: built and learned on support rows, and later carried over to every row."""
+"""One candidate's kernel: built and learned on support rows, and later carried over to every row."""
 
 import copy
 from dataclasses import replace
 
+from kernwright.fitting.candidate import Candidate
 from kernwright.fitting.learning import learn
-from kernwright.fitting.plan import Member
-from kernwright.fitting.smoothness import learn_smoothness
-from kernwright.kernels import Additive, Data, Kernel
+from kernwright.kernels import Data, Kernel
 from kernwright.losses import Quantile, loss_for
 from kernwright.solvers import ConjugateGradient, Newton, Solver
 from kernwright.solvers.anonymous import blurred
@@ -16,26 +15,27 @@ _QUANTILE_FACTORS = (256.0, 64.0, 16.0, 4.0, 1.0)
 _QUANTILE_ROWS = 1_500
 
 
-def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, float]:
-    """A copy of the member's kernel, prepared and learned on `support` alone, and its ridge."""
-    kernel, loss = copy.deepcopy(member.kernel).double(), loss_for(support)
-    kernel.build(_shown(member, support))
+def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
+    """A copy of the candidate's kernel, prepared and learned on `support` alone, and its ridge."""
+    kernel, alpha = copy.deepcopy(candidate.kernel).double(), candidate.alpha
+    support, loss = replace(support, seed=candidate.seed), loss_for(support)
+    kernel.build(_shown(candidate, support))
     trial = kernel.trial()
-    if not any(solver.penalized for solver in member.solvers.values()) and kernel.grows_trees:
+    if kernel.grows_trees and not any(solver.penalized for solver in candidate.solvers.values()):
         return kernel, 0.0
-    if isinstance(kernel, Additive):
-        ridge = learn_smoothness(kernel, support, loss, linked=member.linked)
+    if not kernel.descends:
+        ridge = kernel.settle(support, linked=candidate.linked)
         return kernel, ridge if alpha is None else alpha
     if trial:
         copied, kept, held = trial[0], support.take(trial[1]), support.take(trial[2])
         if any(parameter.requires_grad for parameter in kernel.parameters()):
-            learn(copied, held, alpha, member.schedule)  # The copy shares its parameters with the kernel.
+            learn(copied, held, alpha, candidate.schedule)  # The copy shares its parameters with the kernel.
         if alpha is not None:
             return kernel, alpha
         unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
         solver = Newton(quick, tol=0.05, max_iter=6) if support.family else quick
         return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
-    ridge = learn(kernel, support, alpha, member.schedule)
+    ridge = learn(kernel, support, alpha, candidate.schedule)
     if isinstance(loss, Quantile) and alpha is None:
         # The ridge that suits the mean lets a quantile pass through every row.
         some = support.sample(_QUANTILE_ROWS)
@@ -46,24 +46,25 @@ def train(member: Member, support: Data, alpha: float | None) -> tuple[Kernel, f
 
 
 def carry_over(
-    member: Member, kernel: Kernel, ridge: float, whole: Data, alpha: float | None, *, relearn: bool
+    candidate: Candidate, kernel: Kernel, ridge: float, whole: Data, *, relearn: bool
 ) -> tuple[Kernel, float]:
     """The kernel and the ridge to ship. Trees grow again on every row; with `relearn`, the rest learns on."""
-    if relearn and isinstance(kernel, Additive):
-        return train(member, whole, alpha)
-    kernel = kernel.refitted(_shown(member, whole))
+    if relearn and not kernel.descends:
+        return train(candidate, whole)
+    whole = replace(whole, seed=candidate.seed)
+    kernel = kernel.refitted(_shown(candidate, whole))
     if relearn and not kernel.grows_trees:
-        learned = learn(kernel, whole, alpha, member.schedule.continued(), start=ridge)
+        learned = learn(kernel, whole, candidate.alpha, candidate.schedule.continued(), start=ridge)
         ridge = ridge if whole.family == "quantile" else learned
     if relearn or kernel.grows_trees:
         kernel.record_labels(whole)
     return kernel, ridge
 
 
-def _shown(member: Member, data: Data) -> Data:
-    """The rows as the member's kernel may see them when it sets its knots or grows its trees."""
-    data = loss_for(data).for_trees(data if member.shipped else replace(data, monotone=()))
-    return data if member.keep_rows else blurred(data)
+def _shown(candidate: Candidate, data: Data) -> Data:
+    """The rows as the candidate's kernel may see them when it sets its knots or grows its trees."""
+    data = loss_for(data).for_trees(data if candidate.shipped else replace(data, monotone=()))
+    return data if candidate.keep_rows else blurred(data)
 
 
 def _best_ridge(kernel: Kernel, solver: Solver, kept: Data, held: Data, ridges: list[float]) -> float:

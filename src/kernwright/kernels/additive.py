@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.ramps import Ramps
+from kernwright.kernels.smoothness import learn_smoothness
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
 
@@ -25,6 +26,8 @@ class Additive(Kernel, name="additive"):
     """
 
     spatial = False
+    descends = False
+    suited_solver = monotone_solver = "primal"
 
     def __init__(self, *, n_ramps: int = 10) -> None:
         super().__init__()
@@ -40,6 +43,13 @@ class Additive(Kernel, name="additive"):
         self.gain_ = torch.ones(len(self.feature_), dtype=torch.float64)
         self.centre_ = torch.zeros_like(self.gain_)
         self.centre_ = self.embed_all(data.sample(4_000).x).mean(0)
+
+    def settle(self, data: Data, *, linked: bool) -> float:
+        self.gain_, ridge = learn_smoothness(self, self.group_, data, linked=linked)
+        return ridge
+
+    def wants_link(self, data: Data) -> bool:
+        return data.labels is not None and data.outputs() == 2
 
     def embed(self, x: Tensor) -> Tensor:
         ramps, height = self.ramps_(x), self.ramps_.height

@@ -57,6 +57,11 @@ class Kernel(Settings, nn.Module):
     #: Whether it computes in PyTorch alone, wherever its tensors lie, and so may run on a GPU. A subclass
     #: from outside this package does not inherit it, and stays on the host unless it sets this itself.
     portable: ClassVar[bool] = True
+    #: Whether the fit learns its parameters and ridge by gradient steps. If not, it calls `settle`.
+    descends: ClassVar[bool] = True
+    #: The solver that "auto" means for it at any size, if there is one, and the one for monotone columns.
+    suited_solver: ClassVar[str] = ""
+    monotone_solver: ClassVar[str] = ""
     #: Hashes of the labelled rows that built the kernel, or of a sample of them. None if no label did.
     built_on_: Tensor | None = None
 
@@ -112,6 +117,21 @@ class Kernel(Settings, nn.Module):
     def prepare(self, data: Data) -> None:
         """Fit the encoding to the support rows, and create the parameters."""
         self.dense_ = Dense.fit(data)
+
+    def settle(self, data: Data, *, linked: bool) -> float:
+        """For a kernel that does not descend: finish learning on the support rows, and return the ridge.
+
+        `linked` says that the solves will go through the loss's link.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not descend, so it must define settle.")
+
+    def wants_link(self, data: Data) -> bool:
+        """Whether to solve through the link even where least squares would do, as it would for classes."""
+        return False
+
+    def working(self, data: Data) -> Data | None:
+        """Its own targets on the link's scale, and weights, for these rows. They replace Newton's steps."""
+        return None
 
     def embed(self, x: Tensor) -> Tensor:
         """Encoded rows (n, d) to the rows that `forward` compares (n, e): by default, plain vectors."""

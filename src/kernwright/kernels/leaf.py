@@ -51,6 +51,7 @@ class Leaf(Kernel, name="leaf"):
 
     spatial = False
     grows_trees = True
+    monotone_solver = "boosting"
 
     def __init__(
         self,

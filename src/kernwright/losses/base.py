@@ -1,6 +1,6 @@
 """What every loss offers, and the two that least squares serves directly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -63,6 +63,19 @@ class Loss:
     def working(self, data: Data) -> Data:
         """A least-squares problem on the link's scale that resembles this one. Kernels are learned on it."""
         return data
+
+    def quadratic(self, raw: Tensor, data: Data) -> Data:
+        """The least-squares problem that matches the loss's slope and curvature at `raw`."""
+        curvature = self.curvature(raw, data.y).sum(1, keepdim=True)
+        curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
+        return replace(
+            data,
+            y=raw - self.gradient(raw, data.y) / curvature,
+            weight=data.weights() * curvature[:, 0] / 2,
+            labels=None,
+            family="",
+            origin=tuple(self.baseline(data).tolist()),
+        )
 
     def for_trees(self, data: Data) -> Data:
         """The problem as boosting can take it."""

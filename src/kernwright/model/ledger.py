@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from math import nan
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from kernwright.losses import Loss
@@ -29,9 +31,37 @@ class Entry:
     note: str = ""
 
 
-def score(loss: Loss, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
-    """The ledger's score of raw predictions for `rows`, and its standard error."""
-    return loss.score(raw, baseline, rows)
+class Scorer:
+    """Writes ledger lines, from predictions for the folds' query rows and for samples of their support rows.
+
+    `baselines` holds, for each fold, the raw prediction (t,) of a model that ignores the columns.
+    """
+
+    def __init__(
+        self, loss: Loss, baselines: Sequence[Tensor], samples: list[Data], queries: list[Data]
+    ) -> None:
+        self.loss, self.sample, self.query = loss, Data.join(samples), Data.join(queries)
+        self.sample_baseline, self.query_baseline = (
+            torch.cat([each.expand(len(rows), -1) for each, rows in zip(baselines, side, strict=True)])
+            for side in (samples, queries)
+        )
+
+    def entry(
+        self,
+        name: str,
+        on_sample: Tensor,
+        on_query: Tensor,
+        weight: float = 1.0,
+        solver: str = "",
+        note: str = "",
+    ) -> Entry:
+        """The line for these raw predictions, fold after fold."""
+        support, _ = self.loss.score(on_sample, self.sample_baseline, self.sample)
+        if not len(self.query):
+            return Entry(name, support, nan, nan, weight, solver, nan, note)
+        query, query_se = self.loss.score(on_query, self.query_baseline, self.query)
+        error = self.loss.error(on_query, self.query.y, self.query.weights())
+        return Entry(name, support, query, query_se, weight, solver, error, note)
 
 
 def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from dataclasses import replace
 
 from kernwright.errors import InputError
-from kernwright.kernels.additive import Additive
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.memory import size_text
 from kernwright.solvers.base import SOLVERS, Shape, Solver
@@ -12,7 +11,6 @@ from kernwright.solvers.cells import Cells
 from kernwright.solvers.centers import Centers
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
-from kernwright.solvers.primal import Primal
 
 EXACT_UP_TO = 12_000
 _LARGE_CELLS_UP_TO = 100_000
@@ -26,8 +24,8 @@ def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> 
     the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
     the task, learned centers take their place.
     """
-    if isinstance(kernel, Additive):
-        return Primal(), "the additive kernel has few terms"
+    if kernel.suited_solver:
+        return SOLVERS[kernel.suited_solver](), f"it suits the {kernel.name} kernel at any size"
     if kernel.grows_trees:
         return ConjugateGradient(tol=1e-2), "products with the leaf kernel are cheap"
     exact = Cholesky().memory(shape)
@@ -52,7 +50,7 @@ def require_room(solver: Solver, kernel: Kernel, shape: Shape, budget: int) -> N
     others = [
         name
         for name, kind in SOLVERS.items()
-        if name != "newton" and suits(kind(), kernel) and kind().memory(shape) <= budget
+        if not kind.links and suits(kind(), kernel) and kind().memory(shape) <= budget
     ]
     ways = (
         f"Use solver={' or '.join(map(repr, others))}, or raise max_memory."

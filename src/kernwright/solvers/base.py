@@ -47,6 +47,12 @@ class Solver(Settings):
     penalized: ClassVar[bool] = True
     #: Whether `solve_nested` costs little more than one `solve`.
     nests: ClassVar[bool] = False
+    #: Whether it takes the task's loss through its link by steps of another solver, its `core`.
+    links: ClassVar[bool] = False
+    #: Whether it can hold a column monotone.
+    holds_monotone: ClassVar[bool] = False
+    #: Whether it solves neighbourhoods apart, which a loss that compares distant rows cannot allow.
+    local: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -58,6 +64,14 @@ class Solver(Settings):
     def label(self) -> str:
         """What the ledger calls it."""
         return self.name
+
+    def core(self) -> "Solver":
+        """The solver that does the solving: this one, unless it `links`."""
+        return self
+
+    def without_rows(self) -> "Solver | None":
+        """This solver set to leave no training row in its answer, if it can be."""
+        return None
 
     def check(self, kernel: Kernel) -> None:
         """Refuse, with an InputError, bad parameters or a kernel that lacks what this solver needs."""

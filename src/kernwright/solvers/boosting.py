@@ -14,6 +14,10 @@ class Boosting(Solver, name="boosting"):
     """The booster's own output, for a kernel that grows trees. It takes no time and no `alpha`."""
 
     penalized = False
+    holds_monotone = True
+
+    def without_rows(self) -> Solver:
+        return self
 
     def check(self, kernel: Kernel) -> None:
         if not isinstance(kernel, Leaf):

@@ -35,6 +35,8 @@ class Cells(PrefixSolver, name="cells"):
         Cells that a row lands in, on average.
     """
 
+    local = True
+
     def __init__(self, size: int = 1024, *, overlap: float = 2.0) -> None:
         self.size = size
         self.overlap = overlap

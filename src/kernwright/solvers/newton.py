@@ -2,30 +2,14 @@
 
 from dataclasses import replace
 
-from torch import Tensor
-
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.losses import Loss, Quantile, loss_for
+from kernwright.losses import Quantile, loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.tables.data import Data
 
 _LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
-
-
-def quadratic(loss: Loss, raw: Tensor, data: Data) -> Data:
-    """The least-squares problem that matches the loss's slope and curvature at `raw`."""
-    curvature = loss.curvature(raw, data.y).sum(1, keepdim=True)
-    curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
-    return replace(
-        data,
-        y=raw - loss.gradient(raw, data.y) / curvature,
-        weight=data.weights() * curvature[:, 0] / 2,
-        labels=None,
-        family="",
-        origin=tuple(loss.baseline(data).tolist()),
-    )
 
 
 class Newton(Solver, name="newton"):
@@ -43,6 +27,8 @@ class Newton(Solver, name="newton"):
     max_iter : int
     """
 
+    links = True
+
     def __init__(self, solver: Solver | None = None, *, tol: float = 0.01, max_iter: int = 25) -> None:
         self.solver = solver
         self.tol = tol
@@ -57,6 +43,9 @@ class Newton(Solver, name="newton"):
     def label(self) -> str:
         return f"newton, {self.inner.label}"
 
+    def core(self) -> Solver:
+        return self.inner
+
     def check(self, kernel: Kernel) -> None:
         self.require_positive("tol")
         self.require_count("max_iter")
@@ -68,10 +57,12 @@ class Newton(Solver, name="newton"):
         return self.inner.memory(shape) + 64 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        if (own := kernel.working(data)) is not None:
+            return replace(self.inner.solve(kernel, own, alpha), linked=True)
         loss = loss_for(data)
         unit = loss.spread / 10 if isinstance(loss, Quantile) else 1.0
         raw = loss.baseline(data).expand(len(data), -1)
-        problem = quadratic(loss, raw, data) if data.labels is not None else loss.working(data)
+        problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)
         for steps in range(1, self.max_iter + 1):
             solution = self.inner.solve(kernel, problem, alpha)
             fitted = solution.expansion(data.x)
@@ -80,7 +71,7 @@ class Newton(Solver, name="newton"):
             if change <= self.tol and steps > 1:
                 break
             raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)
-            problem = quadratic(loss, raw, data)
+            problem = loss.quadratic(raw, data)
         intercept = solution.expansion.intercept + loss.shift(fitted, data)
         return replace(
             solution,

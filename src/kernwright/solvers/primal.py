@@ -28,8 +28,13 @@ class Primal(Solver, name="primal"):
         Give the answer as one term per training row, which has witnesses, where memory allows.
     """
 
+    holds_monotone = True
+
     def __init__(self, *, keep_rows: bool = True) -> None:
         self.keep_rows = keep_rows
+
+    def without_rows(self) -> Solver:
+        return Primal(keep_rows=False)
 
     def check(self, kernel: Kernel) -> None:
         if not isinstance(kernel, Additive):

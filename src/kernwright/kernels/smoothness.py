@@ -1,10 +1,10 @@
 """Learning how much each of the additive kernel's curves may bend."""
 
 import torch
+from torch import Tensor
 
-from kernwright.kernels.additive import Additive
-from kernwright.losses import Loss
-from kernwright.solvers.newton import quadratic
+from kernwright.kernels.base import Kernel
+from kernwright.losses import loss_for
 from kernwright.tables.data import Data
 
 _ROUNDS = 7
@@ -12,18 +12,18 @@ _MOST_VALUES = 12_000_000
 _POOLING = 0.5  # Degrees of freedom that each curve borrows from the average curve.
 
 
-def learn_smoothness(kernel: Additive, data: Data, loss: Loss, *, linked: bool) -> float:
-    """Set the prepared kernel's gains by the evidence, and return the ridge.
+def learn_smoothness(kernel: Kernel, group: Tensor, data: Data, *, linked: bool) -> tuple[Tensor, float]:
+    """The gain of each embedded term, and the ridge, by the evidence. Terms of one `group` share a gain.
 
     Each round solves for the weights, and then gives each group of them the variance that its own
     weights show per degree of freedom (MacKay, 1992). `linked` takes a Newton step on the loss each round.
     """
-    data = data.sample(max(4_000, _MOST_VALUES // max(1, len(kernel.gain_))))
-    z, group = kernel.embed_all(data.x), kernel.group_
     if not len(group):
-        return 1.0
+        return group.double(), 1.0
+    loss, data = loss_for(data), data.sample(max(4_000, _MOST_VALUES // len(group)))
+    z = kernel.embed_all(data.x)
     raw = loss.baseline(data).expand(len(data), -1)
-    problem = quadratic(loss, raw, data) if linked and data.labels is not None else loss.working(data)
+    problem = loss.quadratic(raw, data) if linked and data.labels is not None else loss.working(data)
     size = 1.0 if linked and loss.logarithmic else problem.spread()
     noise = float(problem.weights().mean()) if loss.dispersed or not linked else 0.25 * raw.shape[1]
     variance, system = z.new_full((len(group),), 0.3 / len(data.features)), None
@@ -45,7 +45,6 @@ def learn_smoothness(kernel: Additive, data: Data, loss: Loss, *, linked: bool) 
             noise = max(left / max(1.0, len(data) - float(freedom.sum())), 1e-6 * float(weight.mean()))
         if linked and loss.logarithmic:
             raw = raw + (problem.mean() + fitted - raw).clamp(-2, 2)
-            problem = quadratic(loss, raw, data)
+            problem = loss.quadratic(raw, data)
     total = float(variance @ z.square().mean(0)) or 1.0  # The mean of the kernel's diagonal, which becomes 1.
-    kernel.gain_ = (variance / total).sqrt()
-    return noise / total
+    return (variance / total).sqrt(), noise / total

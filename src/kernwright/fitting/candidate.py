@@ -1,0 +1,39 @@
+"""One kernel that a fit will try."""
+
+from dataclasses import dataclass
+from math import inf
+
+from kernwright.fitting.learning import Schedule
+from kernwright.kernels import Kernel
+from kernwright.solvers import Solver
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A kernel to try, and its machines' solvers by name. None leaves a choice to the plan."""
+
+    kernel: Kernel
+    solvers: dict[str, Solver | None]
+    schedule: Schedule | None = None
+    shipped: bool = True  # False for one that is scored only to show what a constraint costs.
+    reseed: int = 0  # Added to the fit's seed, so that two proposals of one kernel differ.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A proposal with every choice made: all that it takes to learn the kernel and solve it on any rows."""
+
+    kernel: Kernel
+    solvers: dict[str, Solver]
+    schedule: Schedule
+    alpha: float | None  # The ridge that was asked for, or None to learn it.
+    seed: int
+    linked: bool  # Whether its solves go through the link.
+    shipped: bool
+    keep_rows: bool
+    deadline: float = inf  # When its learning must end, on the clock of `time.monotonic`.
+
+    @property
+    def title(self) -> str:
+        """Its machines' names, for the log."""
+        return " and ".join(self.solvers) or self.kernel.name

@@ -1,0 +1,134 @@
+"""The one loop: each candidate is learned on a fold's support rows, and predicts its query rows."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from kernwright.fitting.candidate import Candidate
+from kernwright.fitting.training import carry_over, train
+from kernwright.kernels import Data, Kernel
+from kernwright.model import Fold
+from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.runtime.threads import run_tasks
+from kernwright.solvers import Solution, Solver
+from kernwright.trees.client import shared_workers
+
+log = logging.getLogger("kernwright")
+
+_QUICK_TREES = 12_000  # Up to this many rows, trees regrow before it is known whether they earned a weight.
+
+
+@dataclass(frozen=True)
+class FoldRows:
+    """A fold's rows with their level means, support first."""
+
+    data: Data
+    n_support: int
+    sampled: Tensor  # Positions of the support rows behind the support score.
+    level_means: LevelMeans  # Over all these rows.
+
+    @classmethod
+    def of(cls, data: Data, fold: Fold, n_sampled: int = 1) -> "FoldRows":
+        n = len(fold.support)
+        rows, level_means = with_level_means(data.take(torch.cat([fold.support, fold.query])), n)
+        return cls(rows, n, torch.randperm(n, generator=data.generator())[: max(1, n_sampled)], level_means)
+
+    @property
+    def support(self) -> Data:
+        return self.data.take(slice(self.n_support))
+
+    @property
+    def query(self) -> Data:
+        return self.data.take(slice(self.n_support, None))
+
+    @property
+    def sample(self) -> Data:
+        return self.data.take(self.sampled)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a machine that was solved on the support rows says, before any calibration."""
+
+    query: Tensor
+    sample: Tensor
+    linked: bool
+    seconds: float = 0.0  # Of the solve.
+
+    @staticmethod
+    def join(folds: "Sequence[Output]") -> "Output":
+        """One machine's outputs, fold after fold."""
+        query, sample = torch.cat([own.query for own in folds]), torch.cat([own.sample for own in folds])
+        return Output(query, sample, folds[0].linked, sum(own.seconds for own in folds))
+
+
+@dataclass
+class Trial:
+    """A kernel and its ridge, learned on one fold. Each dict is keyed by its machines' names."""
+
+    rows: FoldRows
+    kernel: Kernel
+    alpha: float
+    outputs: dict[str, Output] = field(default_factory=dict)
+    finished: dict[str, Solution] = field(default_factory=dict)  # Solutions that can ship as they are.
+    regrown: Kernel | None = None  # Its trees on every row, where they grew while a kernel was learning.
+
+    def solve(self, solvers: dict[str, Solver], *, nest: bool = False, keep: bool = False) -> None:
+        """Solve on the support rows and predict. `keep` keeps that solution, and `nest` one on every row."""
+        rows = self.rows
+        for name, solver in solvers.items():
+            log.info("Solving %s by %s", name, solver.label)
+            start = perf_counter()
+            if nest and solver.nests:
+                solutions = solver.solve_nested(self.kernel, rows.data, self.alpha, rows.n_support)
+                scored, self.finished[name] = solutions
+            else:
+                scored = solver.solve(self.kernel, rows.support, self.alpha)
+            seconds = perf_counter() - start
+            if keep:
+                self.finished[name] = scored
+            outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
+            self.outputs[name] = Output(
+                *outputs.split([len(rows.query), len(rows.sampled)]), scored.linked, seconds
+            )
+
+
+@shared_workers()
+def run_trials(
+    candidates: Sequence[Candidate],
+    folds: Sequence[FoldRows],
+    *,
+    width: int | None = None,
+    solve: bool = True,
+    nest: bool = False,
+    keep: bool = False,
+) -> list[list[Trial]]:
+    """Each candidate's trial on each fold, `width` at a time. Without `solve`, kernels are only learned.
+
+    Learning gains little from threads, so kernels learn side by side while the trees grow. Factorizations
+    gain much, and so come after. `nest` allows work on every row to be done along the way.
+    """
+    pairs = [(candidate, rows) for candidate in candidates for rows in folds]
+
+    def start(candidate: Candidate, rows: FoldRows) -> Trial:
+        log.info("Learning %s on %s support rows", candidate.title, f"{rows.n_support:,}")
+        trial = Trial(rows, *train(candidate, rows.support))
+        if solve and candidate.kernel.grows_trees:
+            trial.solve(candidate.solvers, keep=keep)
+            if nest and candidate.shipped and len(rows.data) <= _QUICK_TREES and rows.data.outputs() <= 2:
+                trial.regrown, _ = carry_over(candidate, trial.kernel, trial.alpha, rows.data, relearn=False)
+        return trial
+
+    trials = run_tasks([partial(start, *pair) for pair in pairs], width=width)
+    solves = [
+        partial(trial.solve, candidate.solvers, nest=nest and candidate.shipped, keep=keep)
+        for (candidate, _), trial in zip(pairs, trials, strict=True)
+        if solve and not trial.outputs
+    ]
+    run_tasks(solves, width=width if len(folds) > 1 else 1)
+    return [trials[k : k + len(folds)] for k in range(0, len(trials), len(folds))]
