@@ -16,7 +16,7 @@ _HOMES = {
     "KernwrightWarning": "errors",
     "KernelSurvival": "estimators",
     "audit": "estimators.audit",
-    "compare": "estimators.compare",
+    "compare": "analysis.compare",
     "load": "estimators",
     "playground": "report.playground",
     "read_table": "io",

@@ -280,8 +280,10 @@ class Study:
         _require_room(len(support), len(query), 1)
         log.info("Learning %s on %s support rows", kernel.name, f"{len(support):,}")
         everything = Fold(torch.arange(len(support)), torch.arange(0))
-        [member] = make_plan(kernel, Cholesky(), support, everything, memory.budget("auto")).members
-        built, ridge = train(member, support, alpha)
+        [candidate] = make_plan(
+            kernel, Cholesky(), support, everything, memory.budget("auto"), alpha=alpha
+        ).candidates
+        built, ridge = train(candidate, support)
         vars(built).update(schema_=self._schema, alpha_=ridge)
         return built
 

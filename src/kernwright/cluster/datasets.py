@@ -17,11 +17,10 @@ from kernwright.cluster.table import Table
 from kernwright.errors import InputError
 from kernwright.evidence.outputs import answer_columns
 from kernwright.fitting import advice
-from kernwright.fitting.assembly import Request, provenance_of
+from kernwright.fitting.assembly import Request, assemble, provenance_of
 from kernwright.fitting.plan import make_plan
 from kernwright.fitting.settings import check_settings, ridge_of
-from kernwright.losses import loss_for
-from kernwright.model import Fold, Model, Training
+from kernwright.model import Fold, Model
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
@@ -140,32 +139,21 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
     data, every = request.with_loss(read.data), torch.arange(len(frame))
     fold = Fold(every[: sample.n_support], every[sample.n_support :])
     kernels, solver = fitting.machines_for(settings["kernel"], settings["solver"])
-    plan = make_plan(kernels, solver, data, fold, budget, refit=settings["refit"])
+    plan = make_plan(kernels, solver, data, fold, budget, alpha=alpha, refit=settings["refit"])
     rows = spread(table, roles, sample, data, partial(reader.encode, read.schema), refit=settings["refit"])
-    fit = fitting.fit(data, plan, fold, alpha, rows)
-    positions, loss = frame.index.to_numpy().copy(), loss_for(data)
-    training = Training(
-        fit.data, torch.from_numpy(positions), positions, fit.held_out, len(table), fit.n_solved
-    )
-    digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
-    cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
+    fit = fitting.fit(data, plan, fold, rows)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
-    model = Model(
-        schema=read.schema,
-        level_means=fit.level_means,
-        machines=fit.machines,
-        loss=loss,
-        baseline=loss.baseline(replace(data, origin=tuple(rows.intercepts[-1].tolist()))),
-        ledger=fit.ledger,
-        target_names=targets.names,
-        flat=targets.flat,
-        classes=targets.classes,
-        training=training,
-        notes=_notes(len(table), sample),
-        warnings=(*sampled, *_undated(data, fold), *cautions),
-        provenance=provenance_of(data) | {"rows": sample.n_usable, "data_sha256": digest},
+    read = replace(read, positions=frame.index.to_numpy())
+    model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_undated(data, fold)))
+    assert model.training is not None
+    digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
+    model = replace(
+        model,
+        baseline=model.loss.baseline(replace(data, origin=tuple(rows.intercepts[-1].tolist()))),
+        training=replace(model.training, table_rows=len(table)),
+        provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )
-    return fitting.brought_home(request.completed(model), rows, budget)
+    return fitting.collected(request.completed(model), rows, budget)
 
 
 def _undated(data: Data, fold: Fold) -> list[str]:

@@ -46,25 +46,36 @@ class Request:
                 data,
                 splits[0],
                 budget,
+                alpha=alpha,
                 keep_rows=settings["keep_rows"],
                 refit=settings["refit"],
             )
-            task = partial(procedure, data, plan, splits, loss_for(data), alpha)
+            if data.times is None and folds.runs_forward(data, splits):
+                data = replace(data, times=torch.arange(len(data), dtype=torch.float64))
+            task = partial(procedure, data, plan, splits)
             [fit] = run_tasks([task], threads=thread_count(settings["n_jobs"]))
         return replace(fit, notes=tuple(plan.notes))
 
 
 def fit_model(table: TrainingTable, request: Request) -> Model:
     """Divide the rows into folds, fit the machines, and record how it went."""
-    data, targets = request.with_loss(table.data), table.targets
-    loss = loss_for(data)
-    loss.check(data.y, table.positions)
+    data = request.with_loss(table.data)
+    loss_for(data).check(data.y, table.positions)
     splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"])
     fit = request.fit_rows(data, splits)
-    order = fit.order.numpy()
+    notes = (*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes)
+    warnings = (*table.warnings, *advice.warnings(data, splits))
+    return request.completed(assemble(table, data, fit, notes, warnings))
+
+
+def assemble(
+    table: TrainingTable, data: Data, fit: loop.Fit, notes: tuple[str, ...], warnings: tuple[str, ...]
+) -> Model:
+    """The model that records a fit of `data`, which is the table's rows with their loss named."""
+    order, targets, loss = fit.order.numpy(), table.targets, loss_for(data)
     positions = torch.from_numpy(table.positions[order])
     cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
-    model = Model(
+    return Model(
         schema=table.schema,
         level_means=fit.level_means,
         machines=fit.machines,
@@ -77,11 +88,10 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
         training=Training(
             fit.data, positions, table.labels[order], fit.held_out, len(targets.values), fit.n_solved
         ),
-        notes=(*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes),
-        warnings=(*table.warnings, *advice.warnings(data, splits), *cautions),
+        notes=notes,
+        warnings=(*warnings, *cautions),
         provenance=provenance_of(data),
     )
-    return request.completed(model)
 
 
 def provenance_of(data: Data) -> dict[str, Any]:

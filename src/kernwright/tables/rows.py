@@ -89,7 +89,7 @@ def read_rows(
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
     answers = labelled(targets, rows, weight, schema.exposure(X))
-    labels, monotone = answers.labels, schema.directions(settings["monotone"])
+    labels, monotone = answers.labels, schema.directions(settings.get("monotone"))
     if labels is not None and len(labels.unique()) < 2:
         raise InputError("The target has only one class. A classifier needs two or more.")
     if any(monotone) and (answers.y.shape[1] > 2 or len(targets.names) > 1 + targets.timed):
@@ -99,7 +99,7 @@ def read_rows(
         x=torch.from_numpy(x if len(rows) == n else x[rows]),
         features=schema.features,
         monotone=monotone if any(monotone) else (),
-        gap=float(settings["gap"]),
+        gap=float(settings.get("gap", 0)),
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),
         scale=bool(settings["scale"]),
@@ -113,7 +113,7 @@ def read_rows(
     warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
     if labels is None and not targets.timed:
         absurd = absurd_targets(targets.values, targets.names)
-        warnings += absurd if settings["loss"] == "squared_error" else []
+        warnings += absurd if settings.get("loss", "squared_error") == "squared_error" else []
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
     return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings)
 

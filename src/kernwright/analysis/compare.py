@@ -1,11 +1,9 @@
 """One kernel, fitted by each solver."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from numbers import Integral
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,19 +12,16 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.estimators.base import KernelEstimator
-from kernwright.estimators.classifier import KernelClassifier
-from kernwright.estimators.regressor import KernelRegressor
+from kernwright.fitting.candidate import Candidate
 from kernwright.fitting.folds import make_folds
-from kernwright.fitting.fusion import cross_fit
-from kernwright.fitting.plan import Member, make_plan, resolve
+from kernwright.fitting.plan import make_plan, resolve
+from kernwright.fitting.scoring import fuse, scorer_for
 from kernwright.fitting.settings import ridge_of
-from kernwright.fitting.training import train
-from kernwright.kernels import Data, Kernel
+from kernwright.fitting.trials import FoldRows, run_trials
+from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
 from kernwright.losses import loss_for
 from kernwright.model import Fold
-from kernwright.model.level_means import with_level_means
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Cholesky, Solver
@@ -34,13 +29,9 @@ from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.tables import infer_task
 from kernwright.tables.outcomes import read_targets, target_frame
 from kernwright.tables.rows import read_rows
-from kernwright.trees.client import shared_workers
-
-log = logging.getLogger("kernwright")
 
 _SOLVERS = ("cholesky", "cg", "cells", "nystrom", "random_features", "centers")
 _COLUMNS = ("error", "seconds", "memory", "size", "correlation", "rms_difference", "residual", "iterations")
-_ESTIMATORS = {"regression": KernelRegressor, "classification": KernelClassifier}
 
 
 def compare(
@@ -84,7 +75,7 @@ def compare(
         `correlation` and `rms_difference` compare its predictions, or probabilities, with the exact solve's.
         Then come its `residual`, `iterations` and `status`. `attrs["notes"]` says which rows were used.
     """
-    if task not in ("auto", *_ESTIMATORS):
+    if task not in ("auto", "regression", "classification"):
         raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
     if max_support is not None and not (isinstance(max_support, Integral) and max_support >= 2):
         raise InputError(f"max_support must be None or a whole number from 2, not {max_support!r}.")
@@ -92,26 +83,28 @@ def compare(
         "metric" if isinstance(kernel, str) and kernel == "auto" else kernel, KERNELS, Kernel, "kernel"
     )
     named, ridge, budget = _named(solvers), ridge_of(alpha), memory.budget(max_memory)
-    estimator = _ESTIMATORS[infer_task(target_frame(y)[0]) if task == "auto" else task](
-        scale=scale, categorical=categorical, ignore=ignore, time=time, random_state=random_state
-    )
-    support, query, notes = _rows(estimator, X, y, sample_weight, groups, max_support)
+    targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
+    settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
+    read = read_rows(X, targets, sample_weight, groups, settings | {"random_state": random_state})
+    [fold] = make_folds(read.data, "auto", refit=False)
+    kept = fold.support[torch.randperm(len(fold.support), generator=read.data.generator())[:max_support]]
+    rows = FoldRows.of(read.data, Fold(kept.sort().values, fold.query))
+    support, query = rows.support, rows.query
     lines: dict[str, dict[str, Any]] = {}
-    members: dict[str, Member] = {}
+    candidates: dict[str, Candidate] = {}
     for name, solver in named.items():
         try:
-            fold = Fold(torch.arange(len(support)), torch.arange(0))
-            [members[name]] = make_plan(kernel, solver, support, fold, budget).members
+            [candidates[name]] = make_plan(kernel, solver, support, fold, budget, alpha=ridge).candidates
         except InputError as refusal:
             lines[name] = {"status": str(refusal)}
-    if not members:
+    if not candidates:
         raise InputError(f"No solver can run. {lines[next(iter(named))]['status']}")
-    with shared_workers():
-        [found] = run_tasks([partial(_race, members, support, query, ridge)], threads=thread_count(n_jobs))
+    [found] = run_tasks([partial(_solve_by_each, candidates, rows)], threads=thread_count(n_jobs))
     table = pd.DataFrame([(lines | found)[name] for name in named], pd.Index(named, name="solver"))
     table = table.reindex(columns=[*_COLUMNS, "status"])
     table.attrs["notes"] = [
-        *notes,
+        *read.notes,
+        *read.warnings,
         f"The {kernel.name} kernel was learned once and solved on {len(support):,} support rows.",
         f"The error is the {loss_for(support).measure} on {len(query):,} query rows.",
     ]
@@ -122,67 +115,45 @@ def _named(given: Sequence[str | Solver]) -> dict[str, Solver]:
     """The solvers by their names, or by their settings too where names repeat. The exact one comes first."""
     listed = [given] if isinstance(given, str | Solver) else given
     solvers = [resolve(each, SOLVERS, Solver, "solver") for each in listed]
-    exact = [solver for solver in solvers if isinstance(solver, Cholesky)] or [Cholesky()]
-    solvers = exact + [solver for solver in solvers if not isinstance(solver, Cholesky)]
+    solvers.sort(key=lambda solver: solver.name != Cholesky.name)
+    if not solvers or solvers[0].name != Cholesky.name:
+        solvers.insert(0, Cholesky())
     names = [solver.name for solver in solvers]
     return {each.name if names.count(each.name) == 1 else repr(each): each for each in solvers}
 
 
-def _rows(
-    estimator: KernelEstimator, X: Any, y: Any, sample_weight: Any, groups: Any, max_support: int | None
-) -> tuple[Data, Data, list[str]]:
-    """The support rows, the query rows, and the notes on reading the table."""
-    table = read_rows(
-        X, read_targets(estimator._task, y), sample_weight, groups, estimator.get_params(deep=False)
+def _solve_by_each(candidates: dict[str, Candidate], rows: FoldRows) -> dict[str, dict[str, Any]]:
+    """Each solver's figures, on the kernel that the first candidate learns."""
+    [[trial]] = run_trials([next(iter(candidates.values()))], [rows], solve=False)
+    trial.kernel.requires_grad_(
+        False
+    )  # Else descent would go on learning it, and it would not be one kernel.
+    support, lines, exact = rows.support, {}, None
+    loss, shape = (
+        loss_for(support),
+        Shape(len(support), trial.kernel.width(support.features), support.outputs()),
     )
-    [fold] = make_folds(table.data, "auto", refit=False)
-    kept = fold.support[torch.randperm(len(fold.support), generator=table.data.generator())[:max_support]]
-    rows, _ = with_level_means(table.data.take(torch.cat([kept.sort().values, fold.query])), len(kept))
-    return rows.take(slice(len(kept))), rows.take(slice(len(kept), None)), [*table.notes, *table.warnings]
-
-
-@dataclass(frozen=True)
-class _Result:
-    figures: dict[str, Any]
-    predicted: Tensor
-
-
-def _race(
-    members: dict[str, Member], support: Data, query: Data, alpha: float | None
-) -> dict[str, dict[str, Any]]:
-    log.info("Learning the kernel on %s support rows", f"{len(support):,}")
-    kernel, ridge = train(next(iter(members.values())), support, alpha)
-    kernel.requires_grad_(False)  # Else descent would go on learning it, and it would not be one kernel.
-    results, exact = {}, None
-    for name, member in members.items():
-        [solver] = member.solvers.values()
-        log.info("Solving by %s", name)
-        results[name] = _run(solver, kernel, ridge, support, query)
-        if exact is None and isinstance(getattr(solver, "inner", solver), Cholesky):
-            exact = results[name].predicted
-    return {
-        name: result.figures | ({} if exact is None else _agreement(result.predicted, exact))
-        for name, result in results.items()
-    }
-
-
-def _run(solver: Solver, kernel: Kernel, ridge: float, support: Data, query: Data) -> _Result:
-    loss, start = loss_for(support), perf_counter()
-    solution = solver.solve(kernel, support, ridge)
-    seconds = perf_counter() - start
-    raw = solution.expansion(query.x)
-    if query.labels is not None:  # Each row's probabilities are calibrated on the other query rows.
-        _, raw = cross_fit(raw[None], [solution.linked], query, loss, loss.baseline(support))
-    figures = {
-        "error": loss.error(raw, query.y, query.weights()),
-        "seconds": seconds,
-        "memory": solver.memory(Shape(len(support), kernel.width(support.features), support.outputs())),
-        "size": _bytes(solution.expansion),
-        "residual": solution.residual,
-        "iterations": solution.iterations,
-        "status": solution.status,
-    }
-    return _Result(figures, loss.link(raw))
+    scorer = scorer_for([rows], loss)
+    for name, candidate in candidates.items():
+        [solver] = candidate.solvers.values()
+        trial.solve({name: solver}, keep=True)
+        solution, fused = (
+            trial.finished.pop(name),
+            fuse([trial.outputs[name]], scorer, loss.baseline(support)),
+        )
+        predicted = loss.link(fused.on_query[-1])
+        if exact is None and solver.core().name == Cholesky.name:
+            exact = predicted
+        lines[name] = {
+            "error": scorer.entry(name, fused.on_sample[-1], fused.on_query[-1]).error,
+            "seconds": trial.outputs[name].seconds,
+            "memory": solver.memory(shape),
+            "size": _bytes(solution.expansion),
+            "residual": solution.residual,
+            "iterations": solution.iterations,
+            "status": solution.status,
+        } | ({} if exact is None else _agreement(predicted, exact))
+    return lines
 
 
 def _agreement(predicted: Tensor, exact: Tensor) -> dict[str, float]:
