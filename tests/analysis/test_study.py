@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from kernwright import InputError
+from kernwright import InputError, KernelRegressor
 from kernwright.kernels import RBF, Kernel, Leaf, Linear
 from kernwright.selection import LeakWarning, Study
 
@@ -105,6 +105,18 @@ def test_free_centers_count_as_parameters(table):
     assert counts.to_dict() == {3: 2 + 3 * (2 + 1)}
 
 
+def test_it_judges_the_kernel_that_a_fit_scores():
+    rng = np.random.default_rng(0)
+    level = rng.integers(50, size=300)
+    X = pd.DataFrame({"a": rng.normal(size=300), "shop": [f"shop {k}" for k in level]})
+    y = X.a + rng.normal(size=50)[level] + 0.3 * rng.normal(size=300)
+    support, query = np.arange(60, 300), np.arange(60)
+    line = Study(X, y, support=support, query=query).ledger(RBF(2), alpha=0.1).loc["rbf"]
+    fitted = KernelRegressor(kernel=RBF(2), alpha=0.1, cv=[(support, query)]).fit(X, y).ledger_.loc["rbf"]
+    assert line.from_labels
+    assert (line["query"], line.error) == pytest.approx((fitted["query"], fitted.error), rel=1e-4)
+
+
 def test_two_classes_score_as_their_indicator(table):
     X, y = table
     rows = {"support": slice(100), "query": slice(100, 200)}
@@ -150,8 +162,8 @@ def test_a_kernel_that_is_not_positive_semi_definite_is_refused(study):
         ({"query": 5}, "query must be a list"),
         ({"support": slice(None)}, "has 600 and 0"),
         ({"groups": np.zeros(600)}, "more rows, groups or times"),
-        ({"groups": [1, 2]}, "groups has the shape"),
-        ({"sample_weight": -np.ones(600)}, "row 1's is not"),
+        ({"groups": [1, 2]}, "groups must have one value per row"),
+        ({"sample_weight": -np.ones(600)}, "row 1 has -1"),
         ({"task": "ranking"}, "task must be"),
         ({"max_support": 0.5}, "max_support must be"),
     ],

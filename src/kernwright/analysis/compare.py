@@ -26,9 +26,7 @@ from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Cholesky, Solver
 from kernwright.solvers.base import SOLVERS, Shape
-from kernwright.tables import infer_task
-from kernwright.tables.outcomes import read_targets, target_frame
-from kernwright.tables.rows import read_rows
+from kernwright.tables.rows import read_any_task
 
 _SOLVERS = ("cholesky", "cg", "cells", "nystrom", "random_features", "centers")
 _COLUMNS = ("error", "seconds", "memory", "size", "correlation", "rms_difference", "residual", "iterations")
@@ -75,17 +73,14 @@ def compare(
         `correlation` and `rms_difference` compare its predictions, or probabilities, with the exact solve's.
         Then come its `residual`, `iterations` and `status`. `attrs["notes"]` says which rows were used.
     """
-    if task not in ("auto", "regression", "classification"):
-        raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
     if max_support is not None and not (isinstance(max_support, Integral) and max_support >= 2):
         raise InputError(f"max_support must be None or a whole number from 2, not {max_support!r}.")
     kernel = resolve(
         "metric" if isinstance(kernel, str) and kernel == "auto" else kernel, KERNELS, Kernel, "kernel"
     )
     named, ridge, budget = _named(solvers), ridge_of(alpha), memory.budget(max_memory)
-    targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
     settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
-    read = read_rows(X, targets, sample_weight, groups, settings | {"random_state": random_state})
+    read = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
     [fold] = make_folds(read.data, "auto", refit=False)
     kept = fold.support[torch.randperm(len(fold.support), generator=read.data.generator())[:max_support]]
     rows = FoldRows.of(read.data, Fold(kept.sort().values, fold.query))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import pandas as pd
 import torch
-from torch import Tensor
 
+from kernwright.analysis.credit import mean_error
 from kernwright.analysis.study import KernelFusion
-from kernwright.fitting.credit import standard_error
+from kernwright.tables.data import Data
 
 
 def on_credit(ledger: pd.DataFrame) -> list[str]:
@@ -37,8 +37,8 @@ def on_credit(ledger: pd.DataFrame) -> list[str]:
     return [*sentences, verdict]
 
 
-def on_selection(fusions: Mapping[str, KernelFusion], groups: Tensor | None) -> list[str]:
-    """What choosing in-sample would have cost, on the test rows, whose `groups` these are."""
+def on_selection(fusions: Mapping[str, KernelFusion], test: Data) -> list[str]:
+    """What choosing in-sample would have cost, on the `test` rows."""
     inside, outside = fusions["sure"], fusions["query"]
     choices = f"In-sample, SURE chooses {_mix(inside)}. The query rows choose {_mix(outside)}."
     if not outside.test_error > 0:
@@ -46,9 +46,7 @@ def on_selection(fusions: Mapping[str, KernelFusion], groups: Tensor | None) -> 
     extra = torch.from_numpy(inside.test_losses - outside.test_losses)
     change = inside.test_error / outside.test_error - 1
     cost = f"cost {change:.1%} more error" if change > 0 else "cost nothing here"
-    chance = (
-        "" if abs(extra.mean()) > 2 * standard_error(extra, groups) else " The difference is within chance."
-    )
+    chance = "" if abs(extra.mean()) > 2 * mean_error(extra, test) else " The difference is within chance."
     return [
         choices,
         f"In-sample selection would have {cost}: {_size(inside.test_error)} against "

@@ -16,26 +16,35 @@ import torch
 from torch import Tensor
 
 from kernwright.analysis.capacity import capacity_point, require_axis
-from kernwright.analysis.study_rows import divide, labelled_rows
+from kernwright.analysis.credit import LeakWarning, credit
+from kernwright.analysis.study_rows import divide
 from kernwright.errors import InputError
 from kernwright.fitting import mixing
-from kernwright.fitting.credit import LeakWarning, credit, in_sample_leak
-from kernwright.fitting.plan import make_plan, resolve
-from kernwright.fitting.risk import AlphaPath, Problem, alpha_path, checked_alphas, default_alphas
-from kernwright.fitting.training import train
+from kernwright.fitting.plan import make_plan, numbered, resolve
+from kernwright.fitting.risk import (
+    AlphaPath,
+    Problem,
+    alpha_path,
+    checked_alphas,
+    default_alphas,
+    in_sample_leak,
+)
+from kernwright.fitting.trials import FoldRows, run_trials
 from kernwright.kernels import Data, Kernel
 from kernwright.kernels.base import KERNELS
+from kernwright.kernels.labels import fingerprints
 from kernwright.model import Fold
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Cholesky, Solver
 from kernwright.tables import Schema
-from kernwright.trees.client import shared_workers
+from kernwright.tables.rows import read_any_task
 
 log = logging.getLogger("kernwright")
 
 T = TypeVar("T")
 
+_SIDES = ("support", "query", "test")
 _SQUARE_MATRICES = 6  # Held at once by an eigendecomposition and its workspace.
 
 
@@ -112,19 +121,19 @@ class Study:
         time: str | int | None = None,
         random_state: int = 0,
     ) -> None:
-        for name, value, low in (("max_support", max_support, 3), ("random_state", random_state, 0)):
-            if not isinstance(value, Integral) or not low <= value < 2**62:
-                raise InputError(f"{name} must be a whole number from {low}, not {value!r}.")
-        self._table, self._schema = X, Schema.infer(X, categorical=categorical, ignore=ignore, time=time)
-        data, usable = labelled_rows(self._schema, X, y, task, sample_weight, groups)
-        self._data = replace(data, scale=bool(scale), seed=int(random_state))
-        given = {"support": support, "query": query, "test": test}
-        self._sides = divide(self._data, usable, given, int(max_support))
+        if not isinstance(max_support, Integral) or max_support < 3:
+            raise InputError(f"max_support must be a whole number from 3, not {max_support!r}.")
+        settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
+        table = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+        self._X, self._schema, self._positions, self._data = X, table.schema, table.positions, table.data
+        if len(table.targets.names) > 1:  # Else the target with the largest units would decide everything.
+            self._data = replace(table.data, y=table.data.y / replace(table.data, weight=None).spread())
+        self._sides = divide(table, {"support": support, "query": query, "test": test}, int(max_support))
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
         """The positions in the table of the "support", "query" and "test" rows."""
-        return {side: self._sides[side].numpy().copy() for side in ("support", "query", "test")}
+        return {side: self._positions[self._sides[side].numpy()] for side in _SIDES}
 
     @property
     def task(self) -> str:
@@ -134,7 +143,7 @@ class Study:
     @property
     def data(self) -> dict[str, Data]:
         """The same rows, encoded as kernels receive them."""
-        return {side: self._data.take(self._sides[side]) for side in ("support", "query", "test")}
+        return dict(zip(_SIDES, (*self._rows(), self._rows(scored="test")[1]), strict=True))
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(rows):,} {side}" for side, rows in self.rows.items())
@@ -158,9 +167,11 @@ class Study:
                     f"The {name} kernel was built from labels of this study's query rows, so even its query "
                     "error is too low. Pass it unbuilt, or choose query rows that it never saw."
                 )
-        with shared_workers():
-            built = run_tasks([partial(self._build, kernel, ridge) for kernel in fresh.values()])
-        return named | dict(zip(fresh, built, strict=True))
+        return (
+            named | dict(zip(fresh, self._build(list(fresh.values()), ridge), strict=True))
+            if fresh
+            else named
+        )
 
     def ledger(self, kernels: Any, *, alpha: float | str = "auto") -> pd.DataFrame:
         """A line for each kernel: what it claims on the support rows, and what it earns on the query rows.
@@ -268,24 +279,29 @@ class Study:
         lines = _run(lambda: [point(value, kernel) for value, kernel in built.items()])
         return pd.DataFrame(lines, pd.Index(list(built), name=axis if isinstance(axis, str) else "kernel"))
 
+    def _fold(self, schema: Schema, scored: str = "query") -> FoldRows:
+        data = self._data
+        if schema != self._schema:
+            x = torch.from_numpy(schema.encode(self._X)[self._positions])
+            data = replace(data, x=x, features=schema.features)
+        return FoldRows.of(data, Fold(self._sides["support"], self._sides[scored]))
+
     def _rows(self, kernel: Kernel | None = None, scored: str = "query") -> tuple[Data, Data]:
         """The support rows and the `scored` rows, encoded as the table that built `kernel` was."""
-        data, schema = self._data, getattr(kernel, "schema_", self._schema)
-        if schema != self._schema:
-            data = replace(data, x=torch.from_numpy(schema.encode(self._table)), features=schema.features)
-        return data.take(self._sides["support"]), data.take(self._sides[scored])
+        rows = self._fold(getattr(kernel, "schema_", self._schema), scored)
+        return rows.support, rows.query
 
-    def _build(self, kernel: Kernel, alpha: float | None) -> Kernel:
-        support, query = self._rows()
-        _require_room(len(support), len(query), 1)
-        log.info("Learning %s on %s support rows", kernel.name, f"{len(support):,}")
-        everything = Fold(torch.arange(len(support)), torch.arange(0))
-        [candidate] = make_plan(
-            kernel, Cholesky(), support, everything, memory.budget("auto"), alpha=alpha
-        ).candidates
-        built, ridge = train(candidate, support)
-        vars(built).update(schema_=self._schema, alpha_=ridge)
-        return built
+    def _build(self, kernels: list[Kernel], alpha: float | None) -> list[Kernel]:
+        rows = self._fold(self._schema)
+        _require_room(rows.n_support, len(rows.query), 1)
+        everything = Fold(torch.arange(rows.n_support), torch.arange(0))
+        plan = make_plan(kernels, Cholesky(), rows.support, everything, memory.budget("auto"), alpha=alpha)
+        trials = [trial for [trial] in run_trials(plan.candidates, [rows], solve=False)]
+        for trial in trials:
+            vars(trial.kernel).update(schema_=self._schema, alpha_=trial.alpha)
+            if rows.level_means.features:  # They carry labels into any kernel.
+                trial.kernel.built_on_ = fingerprints(rows.support)
+        return [trial.kernel for trial in trials]
 
     def _fuse(
         self, built: dict[Any, Kernel], criterion: str, alphas: Tensor, noise: float | None
@@ -312,8 +328,7 @@ def _named(kernels: Any) -> dict[Any, Kernel]:
         named, seen = {}, Counter[str]()
         for given in kernels if isinstance(kernels, Iterable) and not isinstance(kernels, str) else [kernels]:
             kernel = resolve(given, KERNELS, Kernel, "kernel")
-            seen[kernel.name] += 1
-            named[kernel.name if seen[kernel.name] == 1 else f"{kernel.name}_{seen[kernel.name]}"] = kernel
+            named[numbered(kernel.name, seen)] = kernel
     if not named:
         raise InputError("There is no kernel to judge. Name at least one.")
     return named

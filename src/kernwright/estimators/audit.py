@@ -115,7 +115,7 @@ def audit(
     rows = {"table": len(y), **{side: len(part) for side, part in data.items()}}
     sentences = [
         *findings.on_credit(ledger),
-        *findings.on_selection(fusions, data["test"].groups),
+        *findings.on_selection(fusions, data["test"]),
         *(findings.on_capacity(axis, table) for axis, table in maps.items()),
     ]
     notes = _notes(rows, study.task, np.ndim(y) > 1 and np.shape(y)[1] > 1, options)

@@ -10,11 +10,10 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.fitting import mixing
 from kernwright.fitting.candidate import Candidate
-from kernwright.fitting.credit import in_sample_leak
 from kernwright.fitting.loop import Fit
 from kernwright.fitting.mixing import Choice
 from kernwright.fitting.plan import Plan
-from kernwright.fitting.risk import Problem, default_alphas
+from kernwright.fitting.risk import Problem, default_alphas, in_sample_leak
 from kernwright.fitting.scoring import fuse, scorer_for
 from kernwright.fitting.training import carry_over
 from kernwright.fitting.trials import FoldRows, Output, Trial, run_trials

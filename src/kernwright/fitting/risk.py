@@ -182,3 +182,12 @@ def alpha_path(problem: Problem, alphas: Tensor | None, noise: float | None) -> 
     }
     index = pd.Index(alphas.numpy(), name="alpha")
     return AlphaPath(pd.DataFrame({name: values.numpy() for name, values in columns.items()}, index), noise)
+
+
+def in_sample_leak(*names: object) -> str:
+    """Why an in-sample estimate over-credits the kernels of these names."""
+    subject = f"{names[0]} kernel was" if len(names) == 1 else f"kernels {', '.join(map(str, names))} were"
+    return (
+        f"The {subject} built from the very labels being scored. SURE, GCV and leave-one-out take "
+        "a kernel as fixed, so they cannot see what building it spent on the noise, and come out too low."
+    )

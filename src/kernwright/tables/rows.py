@@ -10,9 +10,9 @@ import torch
 from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
-from kernwright.tables import Schema, absurd_targets, giveaway_columns
+from kernwright.tables import Schema, absurd_targets, giveaway_columns, infer_task
 from kernwright.tables.data import Data
-from kernwright.tables.outcomes import Targets
+from kernwright.tables.outcomes import Targets, read_targets, target_frame
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,21 @@ class TrainingTable:
     labels: np.ndarray  # Their index.
     notes: list[str]
     warnings: list[str]
+
+    def places(self, rows: torch.Tensor) -> torch.Tensor:
+        """Where these rows of the user's table stand in `data`. Those that were skipped drop out."""
+        found = pd.Index(self.positions).get_indexer(rows.numpy())
+        return torch.from_numpy(found[found >= 0])
+
+
+def read_any_task(
+    X: Any, y: Any, task: str, sample_weight: Any, groups: Any, **settings: Any
+) -> TrainingTable:
+    """`read_rows` for a `task` that the user names, or leaves to the target with "auto"."""
+    if task not in ("auto", "regression", "classification"):
+        raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
+    targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
+    return read_rows(X, targets, sample_weight, groups, settings)
 
 
 def require_rows(name: str, values: Any, n: int) -> None:
