@@ -4,45 +4,27 @@ import errno
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 from kernwright import __version__
-from kernwright.cli import (
-    audit,
-    compare,
-    compress,
-    demo,
-    evaluate,
-    explain,
-    export,
-    fit,
-    playground,
-    predict,
-    report,
-)
+from kernwright.cli.options import with_groups
 from kernwright.cli.terminal import complain, reporting
 from kernwright.errors import InputError, MachineError
 from kernwright.runtime.memory import naming_exhaustion
 from kernwright.runtime.signals import orderly_termination
 
 _WINDOWS = os.name == "nt"
+# Each is the function of that name in the file of that name.
+_COMMANDS = "demo fit predict evaluate explain audit compare compress report export playground"
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
 _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(demo.demo)
-app.command()(fit.fit)
-app.command()(predict.predict)
-app.command()(evaluate.evaluate)
-app.command()(explain.explain)
-app.command()(audit.audit)
-app.command()(compare.compare)
-app.command()(compress.compress)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(playground.playground)
+for _name in _COMMANDS.split():
+    app.command()(with_groups(getattr(import_module(f"kernwright.cli.{_name}"), _name)))
 
 
 @app.callback(invoke_without_command=True)

@@ -1,89 +1,39 @@
 """`kernwright compare`: one kernel fitted by each solver."""
 
 import math
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import kernwright as kw
-from kernwright.cli import options
-from kernwright.cli.fit import Task
-from kernwright.cli.terminal import collecting_warnings, number, print_json, print_table, say, working
+from kernwright.cli.options import Json, Options, Roles, Source, in_panel, seed, split_commas
+from kernwright.cli.terminal import number, print_json, print_table, say
 
 _HEADER = ("solver", "error", "seconds", "memory", "size", "correlation", "RMS difference", "status")
+_comparing = in_panel("Comparing")
 
 
-def _column(text: str) -> Any:
-    return typer.Option(metavar="COL", help=text, rich_help_panel="Columns")
+class Comparing(Options):
+    """Each has the name of `kw.compare`'s argument."""
+
+    kernel: str = _comparing("NAME", "The one kernel.", "metric")
+    solvers: list[str] | None = _comparing("NAME", "A solver; repeat for several.", flag="--solver")
+    alpha: float | None = _comparing("A", "The ridge; learned if not given.")
+    scale: bool = _comparing(None, "Standardize numbers for the plain kernels.", True)
+    max_support: int = _comparing("N", "The most rows to solve on.", 10_000, min=2)
+    random_state: int = seed(_comparing)
+    max_memory: str = _comparing("SIZE", "A memory budget, such as 4GB.", "auto")
+    n_jobs: int | None = _comparing("N", "Threads; every core if not given.")
 
 
-def _setting(metavar: str, text: str, **checks: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Comparing", **checks)
-
-
-def compare(
-    table: options.TableArgument,
-    target: Annotated[
-        list[str], typer.Option(metavar="COL", help="The column to predict; repeat for several.")
-    ],
-    task: Annotated[Task | None, typer.Option(help="Inferred from the target if not given.")] = None,
-    as_json: options.Json = False,
-    ignore: Annotated[list[str] | None, _column("Columns to leave out.")] = None,
-    categorical: Annotated[list[str] | None, _column("Columns that are categories.")] = None,
-    weight: Annotated[str | None, _column("Each row's weight.")] = None,
-    group: Annotated[str | None, _column("Rows that share it are held out together.")] = None,
-    time: Annotated[str | None, _column("Score forward in this date or number.")] = None,
-    kernel: Annotated[str, _setting("NAME", "The one kernel.")] = "metric",
-    solver: Annotated[list[str] | None, _setting("NAME", "A solver; repeat for several.")] = None,
-    alpha: Annotated[float | None, _setting("A", "The ridge; learned if not given.")] = None,
-    scale: Annotated[bool, _setting("", "Standardize numbers for the plain kernels.")] = True,
-    max_support: Annotated[int, _setting("N", "The most rows to solve on.", min=2)] = 10_000,
-    seed: Annotated[int, _setting("N", "The same seed gives the same errors.", min=0, max=2**32 - 1)] = 0,
-    max_memory: Annotated[str, _setting("SIZE", "A memory budget, such as 4GB.")] = "auto",
-    n_jobs: Annotated[int | None, _setting("N", "Threads; every core if not given.")] = None,
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-) -> None:
+def compare(roles: Roles, asked: Comparing, source: Source, as_json: Json = False) -> None:
     """Fit one kernel by each solver: error, time, memory, size, and agreement with the exact solve."""
-    from kernwright.cli.inputs import InputTable
-    from kernwright.cli.training import prepare
+    from kernwright.cli.roles import assign_roles
 
-    solvers = options.split_commas(solver)
-    with collecting_warnings() as messages:
-        training = prepare(
-            InputTable.read(table, sheet, separator, decimal, dayfirst),
-            target=target,
-            task=task,
-            ignore=ignore,
-            categorical=categorical,
-            weight=weight,
-            group=group,
-            time=time,
-        )
-        with working(training.describe()):
-            found = kw.compare(
-                training.X,
-                training.y,
-                kernel=kernel,
-                task=training.task,
-                alpha="auto" if alpha is None else alpha,
-                max_support=max_support,
-                sample_weight=training.weights,
-                groups=training.groups,
-                scale=scale,
-                categorical=training.categorical,
-                ignore=training.ignore,
-                time=training.time,
-                max_memory=max_memory,
-                n_jobs=n_jobs,
-                random_state=seed,
-                **({"solvers": solvers} if solvers else {}),
-            )
+    asked.solvers = split_commas(asked.solvers)
+    inputs = assign_roles(source.read(), roles, roles.task, None, {})
+    found = inputs.study(kw.compare, **asked.given())
     lines, notes = found.reset_index().to_dict("records"), found.attrs["notes"]
     if as_json:
-        print_json({"solvers": lines, "notes": notes, "skipped": training.skipped, "warnings": messages})
+        print_json({"solvers": lines, "notes": notes, "skipped": inputs.skipped})
         return
     ran = [_cells(line) for line in lines if not math.isnan(line["seconds"])]
     print_table("Solvers", _HEADER, ran, numeric=_HEADER[1:-1])

@@ -9,7 +9,7 @@ import kernwright as kw
 from kernwright.cli import options
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import legend, print_ledger
-from kernwright.cli.terminal import collecting_warnings, print_json, say, working
+from kernwright.cli.terminal import print_json, say, working
 
 
 def compress(
@@ -20,14 +20,13 @@ def compress(
 ) -> None:
     """Replace a model's training rows by a few learned centers, and score the result afresh."""
     check_output(out, model)
-    with collecting_warnings() as messages:
-        fitted = kw.load(model)
-        with working():
-            small = fitted.compress(n_centers)
-        small.save(out)
+    fitted = kw.load(model)
+    with working():
+        small = fitted.compress(n_centers)
+    small.save(out)
     ledger, before = small.ledger_.to_dict("index"), fitted.ledger_.loc["fused", "query"]
     if as_json:
-        print_json({"ledger": ledger, "query_before": before, "warnings": messages, "model": out})
+        print_json({"ledger": ledger, "query_before": before, "model": out})
         return
     print_ledger(ledger, legend(small))
     say(f"Before compression the query score was {before:.3f}.")

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from kernwright.cli.fit import train
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import print_summary, summarize
-from kernwright.cli.terminal import collecting_warnings, number, print_table, say, working
+from kernwright.cli.terminal import number, print_table, say, working
 
 _SHOWN = 5
 _REPORT = Path("kernwright-demo.html")
@@ -21,7 +20,7 @@ def demo(
     from sklearn.datasets import load_diabetes
     from sklearn.model_selection import train_test_split
 
-    from kernwright.cli.training import Training
+    from kernwright.cli.roles import FitInputs
 
     check_output(report)
     X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
@@ -29,8 +28,7 @@ def demo(
         X, y.rename("progression"), test_size=0.2, random_state=0
     )
     say(f"Diabetes: how far the disease moves in a year, for {len(X)} patients. {len(X_new)} are set aside.")
-    with collecting_warnings():
-        model = train(Training(X_train, y_train, "regression"))
+    model = FitInputs(X_train, y_train, "regression").fit()
     print_summary(summarize(model, len(X_train)))
     predicted = model.predict(X_new)
     rows = [

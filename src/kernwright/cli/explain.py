@@ -1,12 +1,10 @@
 """`kernwright explain`: why one row got its prediction, for a reader who knows no kernels."""
 
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
-from kernwright.cli import options
-from kernwright.cli.terminal import collecting_warnings, number, print_json, print_table, say
+from kernwright.cli.options import Json, ModelArgument, Options, Source, option
+from kernwright.cli.terminal import number, print_json, print_table, say
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,42 +13,25 @@ if TYPE_CHECKING:
 _SHOWN_COLUMNS = 4
 
 
-def explain(
-    model: options.ModelArgument,
-    table: options.TableArgument,
-    row: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The row to explain; 1 is the first data row.")
-    ],
-    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many training rows to show.")] = 5,
-    target: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The class or target to explain, if not the predicted or the first."
-        ),
-    ] = None,
-    coverage: Annotated[
-        float, typer.Option(metavar="P", help="How often the stated range should hold the true value.")
-    ] = 0.9,
-    as_json: options.Json = False,
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-) -> None:
-    """Show one row's prediction, the columns that moved it, and the training rows behind it."""
-    from kernwright.cli.inputs import InputTable
+class Question(Options):
+    row: int = option("N", "The row to explain; 1 is the first data row.", ..., min=1)
+    top: int = option("N", "How many training rows to show.", 5, min=1)
+    target: str | None = option("NAME", "The class or target to explain, if not the predicted or the first.")
+    coverage: float = option("P", "How often the stated range should hold the true value.", 0.9)
 
-    if not 0 < coverage < 1:
-        raise InputError(f"--coverage must be between 0 and 1, such as 0.9, not {coverage:g}.")
-    with collecting_warnings() as messages:
-        source = InputTable.read(table, sheet, separator, decimal, dayfirst)
-        if row > len(source.page.frame):
-            raise InputError(f"--row is {row:,}, but the table has {len(source.page.frame):,} data rows.")
-        fitted = kw.load(model)
-        X = source.typed_like(fitted.model_.schema).iloc[[row - 1]]
-        found = {"row": row, **_account(fitted, X, top, _named(fitted, target), coverage)}
+
+def explain(model: ModelArgument, asked: Question, source: Source, as_json: Json = False) -> None:
+    """Show one row's prediction, the columns that moved it, and the training rows behind it."""
+    if not 0 < asked.coverage < 1:
+        raise InputError(f"--coverage must be between 0 and 1, such as 0.9, not {asked.coverage:g}.")
+    table = source.read()
+    if asked.row > len(table.page.frame):
+        raise InputError(f"--row is {asked.row:,}, but the table has {len(table.page.frame):,} data rows.")
+    fitted = kw.load(model)
+    X = table.typed_like(fitted.model_.schema).iloc[[asked.row - 1]]
+    found = {"row": asked.row, **_account(fitted, X, asked.top, _named(fitted, asked.target), asked.coverage)}
     if as_json:
-        print_json(found | {"warnings": messages})
+        print_json(found)
     else:
         _print(found)
 

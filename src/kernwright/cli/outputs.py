@@ -3,9 +3,10 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kernwright.cli.terminal import spell_controls
 from kernwright.errors import InputError
@@ -51,35 +52,21 @@ def _stat(source: str | Path) -> os.stat_result | None:
         return None  # Reading it will say what is wrong.
 
 
-def per_target(fitted: Any, name: str, values: Any) -> dict[str, Any]:
-    """Values, (n,) or (n, targets), as one column called `name`, or else one for each target."""
-    values = values.reshape(len(values), -1)
-    if values.shape[1] == 1:
-        return {name: values[:, 0]}
-    return {f"{name}_{target}": values[:, at] for at, target in enumerate(fitted.target_names_)}
-
-
-def prediction_columns(fitted: Any, values: Any) -> dict[str, Any]:
-    """A model's probabilities, or its predicted numbers, as named columns."""
-    if not hasattr(fitted, "classes_"):
-        return per_target(fitted, "prediction", values)
-    return {f"probability_{label}": values[:, at] for at, label in enumerate(fitted.classes_.tolist())}
-
-
-def write_table(frame: "pd.DataFrame", out: Path | None) -> None:
-    """Write CSV in UTF-8 to a file, all at once or not at all, or else to standard output."""
+def write_table(frames: "Iterable[pd.DataFrame]", out: Path | None) -> None:
+    """Write the frames as one CSV in UTF-8: to a file, whole or not at all, or else to standard output."""
     from kernwright.io import atomic_write
     from kernwright.io.writing import write_csv
 
-    if out is not None:
-        with atomic_write(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
-            write_csv(frame, stream)
-        return
-    if sys.stdout.isatty():
-        frame = frame.map(_for_terminal).rename(columns=_for_terminal)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", newline="")
-    write_csv(frame, sys.stdout)
+    with ExitStack() as stack:
+        stream = sys.stdout
+        if out is not None:
+            temporary = stack.enter_context(atomic_write(out))
+            stream = stack.enter_context(temporary.open("w", encoding="utf-8", newline=""))
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", newline="")
+        for at, frame in enumerate(frames):
+            shown = frame.map(_for_terminal).rename(columns=_for_terminal) if stream.isatty() else frame
+            write_csv(shown, stream, header=not at)
 
 
 def _for_terminal(cell: object) -> object:

@@ -1,94 +1,72 @@
 """`kernwright predict`: a line of predictions for each row of a table."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
-from kernwright.cli import cluster, options
-from kernwright.cli.outputs import check_output, per_target, prediction_columns, write_table
-from kernwright.cli.terminal import collecting_warnings, remark, working
+from kernwright.cli import cluster
+from kernwright.cli.options import ModelArgument, Options, Source, in_panel, option, split_commas
+from kernwright.cli.outputs import check_output, write_table
+from kernwright.cli.terminal import remark, working
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_EVIDENCE = "Evidence"
+_evidence = in_panel("Evidence")
 
 
-def _option(metavar: str | None, text: str, *names: str, **checks: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=_EVIDENCE, **checks)
+class Wanted(Options):
+    out: Path | None = option("FILE", "Where to write the CSV; standard output if not given.")
+    keep: list[str] | None = option("COL", "Columns to copy into the output, such as an id.")
+    interval: float | None = _evidence("P", "Add a range, or a set of classes, that holds this often.")
+    abstain: bool = _evidence(None, "Flag the rows too unfamiliar to trust.", False, "--abstain")
+    rate: float | None = _evidence("P", "The share of ordinary rows that --abstain flags; 0.01 if not given.")
+    reasons: int | None = _evidence("N", "Add the columns that moved each row most.", min=1)
+    times: list[str] | None = _evidence("T", "Survival: add the chance of lasting past each of these times.")
 
 
-def predict(
-    context: typer.Context,
-    model: options.ModelArgument,
-    table: options.TableArgument,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Where to write the CSV; standard output if not given."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="Columns to copy into the output, such as an id.")
-    ] = None,
-    interval: Annotated[
-        float | None, _option("P", "Add a range, or a set of classes, that holds this often, such as 0.9.")
-    ] = None,
-    abstain: Annotated[bool, _option(None, "Flag the rows too unfamiliar to trust.", "--abstain")] = False,
-    rate: Annotated[
-        float | None, _option("P", "The share of ordinary rows that --abstain flags; 0.01 if not given.")
-    ] = None,
-    reasons: Annotated[int | None, _option("N", "Add the columns that moved each row most.", min=1)] = None,
-    times: Annotated[
-        list[str] | None, _option("T", "Survival: add the chance of lasting past each of these times.")
-    ] = None,
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-    ray: cluster.Address = None,
-) -> None:
+def predict(model: ModelArgument, wanted: Wanted, source: Source, ray: cluster.Address = None) -> None:
     """Predict each row of a table, in order, with probabilities for classes."""
-    if ray is not None:
-        cluster.predict(context)
-        return
+    out = None if str(wanted.out) == "-" else wanted.out
+    check_output(out, model, source.table)
+    for flag, share in (("--interval", wanted.interval), ("--rate", wanted.rate)):
+        if share is not None and not 0 < share < 1:
+            raise InputError(f"{flag} must be above 0 and below 1, not {share:g}.")
+    if wanted.rate is not None and not wanted.abstain:
+        raise InputError("--rate needs --abstain.")
+    if ray is None:
+        count = _predict_here(kw.load(model), source, wanted, out)
+    else:
+        cluster.refuse_unsupported(source, wanted)
+        count = cluster.predict(ray, kw.load(model), source.table, wanted.keep, out)
+    if out is not None:
+        remark(f"Wrote {count:,} {'prediction' if count == 1 else 'predictions'} to {out}.")
+
+
+def _predict_here(fitted: Any, source: Source, wanted: Wanted, out: Path | None) -> int:
     import pandas as pd
 
-    from kernwright.cli.inputs import InputTable
-
-    out = None if str(out) == "-" else out
-    check_output(out, model, table)
-    for option, share in (("--interval", interval), ("--rate", rate)):
-        if share is not None and not 0 < share < 1:
-            raise InputError(f"{option} must be above 0 and below 1, not {share:g}.")
-    if rate is not None and not abstain:
-        raise InputError("--rate needs --abstain.")
-    with collecting_warnings():
-        source = InputTable.read(table, sheet, separator, decimal, dayfirst)
-        kept = source.as_written(source.columns(keep, "--keep"))
-        fitted = kw.load(model)
-        X = source.typed_like(fitted.model_.schema)
-        with working():
-            columns = _predictions(fitted, X)
-            columns |= _survival(fitted, X, options.split_commas(times)) if times else {}
-            columns |= _interval(fitted, X, interval) if interval else {}
-            columns |= _abstention(fitted, X, rate or 0.01) if abstain else {}
-            columns |= _reasons(fitted, X, reasons) if reasons else {}
+    table = source.read()
+    kept, X = table.as_written(table.columns(wanted.keep, "--keep")), table.typed_like(fitted.model_.schema)
+    with working():
+        columns = _predictions(fitted, X)
+        columns |= _survival(fitted, X, split_commas(wanted.times)) if wanted.times else {}
+        columns |= _interval(fitted, X, wanted.interval) if wanted.interval else {}
+        columns |= _abstention(fitted, X, wanted.rate or 0.01) if wanted.abstain else {}
+        columns |= _reasons(fitted, X, wanted.reasons) if wanted.reasons else {}
     if clash := [name for name in kept.columns if name in columns]:
         raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
-    write_table(kept.join(pd.DataFrame(columns)), out)
-    if out is not None:
-        remark(f"Wrote {len(kept):,} {'prediction' if len(kept) == 1 else 'predictions'} to {out}.")
+    write_table([kept.join(pd.DataFrame(columns))], out)
+    return len(kept)
 
 
 def _predictions(fitted: Any, X: "pd.DataFrame") -> dict[str, Any]:
-    if not hasattr(fitted, "classes_"):
-        return prediction_columns(fitted, fitted.predict(X))
-    chances = fitted.predict_proba(X)
-    # Without a threshold the predicted class is the likeliest, so one pass over the rows gives both.
-    labels = fitted.classes_[chances.argmax(axis=1)] if fitted.threshold is None else fitted.predict(X)
-    return {"prediction": labels, **prediction_columns(fitted, chances)}
+    from kernwright.evidence.outputs import answer_columns, per_output
+
+    if hasattr(fitted, "classes_"):  # One pass over the rows gives the classes and their probabilities.
+        return answer_columns(fitted.model_, fitted._raw(X))
+    return per_output(fitted.model_, "prediction", fitted.predict(X))
 
 
 def _survival(fitted: Any, X: "pd.DataFrame", times: list[str]) -> dict[str, Any]:
@@ -99,13 +77,15 @@ def _survival(fitted: Any, X: "pd.DataFrame", times: list[str]) -> dict[str, Any
 
 
 def _interval(fitted: Any, X: "pd.DataFrame", coverage: float) -> dict[str, Any]:
+    from kernwright.evidence.outputs import per_output
+
     if hasattr(fitted, "classes_"):
         labels = fitted.classes_.astype(str)
         return {"set": ["|".join(labels[row]) for row in fitted.predict_set(X, coverage)]}
     if isinstance(fitted, kw.KernelSurvival):
         raise InputError("A survival model has no --interval. Ask for survival probabilities with --times.")
     ends = fitted.predict_interval(X, coverage)
-    return per_target(fitted, "lower", ends[..., 0]) | per_target(fitted, "upper", ends[..., 1])
+    return per_output(fitted.model_, "lower", ends[..., 0]) | per_output(fitted.model_, "upper", ends[..., 1])
 
 
 def _abstention(fitted: Any, X: "pd.DataFrame", rate: float) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from kernwright.errors import KernwrightWarning
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 400
+_warned: list[str] = []  # By the command that is running.
 
 
 def spell_controls(text: str) -> str:
@@ -82,8 +83,8 @@ def number(value: Any, form: str = "") -> str:
 
 
 def print_json(record: dict[str, Any]) -> None:
-    """Print strict JSON, with null for what is not a finite number."""
-    print(json.dumps(_strict(record), indent=2, allow_nan=False, default=str))
+    """Print a result and the command's "warnings" as strict JSON, with null for what is not finite."""
+    print(json.dumps(_strict(record | {"warnings": _warned}), indent=2, allow_nan=False, default=str))
 
 
 def _strict(value: Any) -> Any:
@@ -146,25 +147,16 @@ def reporting() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: remark(f"Warning: {message}", "yellow")
+            warnings.simplefilter("always", KernwrightWarning)
+            warnings.showwarning = _show_once
             yield
     finally:
         logger.removeHandler(_PROGRESS)
         logger.setLevel(level)
+        _warned.clear()
 
 
-@contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
-    """Show each distinct warning once, and collect it for the JSON output."""
-    messages: list[str] = []
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def collect(message: Warning | str, *where: Any, **options: Any) -> None:
-            if str(message) not in messages:
-                messages.append(str(message))
-                show(message, *where, **options)
-
-        warnings.simplefilter("always", KernwrightWarning)
-        warnings.showwarning = collect
-        yield messages
+def _show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+    if str(message) not in _warned:
+        _warned.append(str(message))
+        remark(f"Warning: {message}", "yellow")

@@ -28,10 +28,11 @@ class _UnixLines:
         return self._stream.write(line[:-2] + "\n")
 
 
-def write_csv(frame: pd.DataFrame, stream: IO[str]) -> None:
+def write_csv(frame: pd.DataFrame, stream: IO[str], *, header: bool = True) -> None:
     """Write a frame without its index, floats in full and missing cells empty."""
     writer = csv.writer(_UnixLines(stream), lineterminator="\r\n")
-    writer.writerow([as_inert_text(str(name)) for name in frame.columns])
+    if header:
+        writer.writerow([as_inert_text(str(name)) for name in frame.columns])
     for start in range(0, len(frame), _BATCH_ROWS):
         batch = frame.iloc[start : start + _BATCH_ROWS]
         writer.writerows(zip(*(_cells(column) for _, column in batch.items()), strict=True))

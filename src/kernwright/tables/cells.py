@@ -43,7 +43,7 @@ class Parsed:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Lookalikes:
     """The cells that look alike: their pattern, their rows and their bytes, (rows, width)."""
 
     text: str
@@ -112,7 +112,7 @@ def tidy_values(cells: pa.Array) -> pa.Array:
     return pc.if_else(gaps, None, cells) if gaps.true_count else cells
 
 
-def shapes(cells: pa.Array) -> Iterator[Shape]:
+def shapes(cells: pa.Array) -> Iterator[Lookalikes]:
     """Group cells by pattern: a zero that starts a run of digits stays 0, any other digit becomes 9."""
     offsets, data = buffers(cells)
     digit = data - _ZERO < 10  # Bytes below zero wrap around.
@@ -130,4 +130,4 @@ def shapes(cells: pa.Array) -> Iterator[Shape]:
         width = len(text.encode())
         if len(members) and 0 < width <= _LONGEST_VALUE:
             windows = np.lib.stride_tricks.sliding_window_view(data, width)
-            yield Shape(text, members, windows[offsets[members]])
+            yield Lookalikes(text, members, windows[offsets[members]])

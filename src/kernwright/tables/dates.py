@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from kernwright.tables.cells import Parsed, Shape, present, shapes, tidy_values, try_cast
+from kernwright.tables.cells import Lookalikes, Parsed, present, shapes, tidy_values, try_cast
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -97,7 +97,7 @@ def _match(text: str) -> re.Match[str] | None:
     return None
 
 
-def _order_evidence(forms: list[tuple[Shape, re.Match[str]]]) -> tuple[set[str], list[int]]:
+def _order_evidence(forms: list[tuple[Lookalikes, re.Match[str]]]) -> tuple[set[str], list[int]]:
     """Find what the dates prove about day or month first, and a row per shape that reads both ways."""
     shown, two_way, dotted = set(), [], False
     for shape, match in forms:
@@ -112,7 +112,7 @@ def _order_evidence(forms: list[tuple[Shape, re.Match[str]]]) -> tuple[set[str],
     return shown or ({"day"} if dotted else set()), two_way
 
 
-def _days(shape: Shape, match: re.Match[str], order: str) -> np.ndarray:
+def _days(shape: Lookalikes, match: re.Match[str], order: str) -> np.ndarray:
     groups = match.re.groupindex
     year = shape.integer(match, "year")
     if len(match["year"]) == 2:
@@ -131,7 +131,7 @@ def _days(shape: Shape, match: re.Match[str], order: str) -> np.ndarray:
     return days
 
 
-def _time_of_day(shape: Shape, match: re.Match[str]) -> np.ndarray:
+def _time_of_day(shape: Lookalikes, match: re.Match[str]) -> np.ndarray:
     hour, minute, second = (shape.integer(match, part) for part in ("hour", "minute", "second"))
     impossible = (hour > (12 if match["half"] else 24)) | (minute > 59) | (second > 60)
     if match["half"]:
@@ -142,6 +142,6 @@ def _time_of_day(shape: Shape, match: re.Match[str]) -> np.ndarray:
     return times
 
 
-def _offset(shape: Shape, match: re.Match[str]) -> np.ndarray:
+def _offset(shape: Lookalikes, match: re.Match[str]) -> np.ndarray:
     minutes = shape.integer(match, "zone_hour") * 60 + shape.integer(match, "zone_minute")
     return (-minutes if match["east"] == "-" else minutes).astype("m8[m]")

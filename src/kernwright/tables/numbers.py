@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernwright.tables.cells import (
+    Lookalikes,
     Parsed,
-    Shape,
     buffers,
     from_buffers,
     present,
@@ -45,7 +45,7 @@ _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 class _Form:
     """How the cells of one shape read. `marks` holds each decimal mark under which they are numbers."""
 
-    shape: Shape
+    shape: Lookalikes
     match: re.Match[str]
     marks: str
     unit: str
@@ -120,7 +120,7 @@ def _parse_plain(cells: pa.Array) -> Parsed | None:
     return Parsed("number", values, doubt=pc.index(two_way, True).as_py() if two_way.true_count else None)
 
 
-def _form(shape: Shape) -> _Form | None:
+def _form(shape: Lookalikes) -> _Form | None:
     match = _NUMBER.fullmatch(shape.text)
     if match is None or (match["before"] and match["after"]):
         return None

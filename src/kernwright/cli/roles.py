@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import kernwright as kw
 from kernwright.cli.inputs import InputTable
+from kernwright.cli.options import Roles
+from kernwright.cli.terminal import working
 from kernwright.errors import InputError
 from kernwright.tables import MAX_CLASSES, Schema, infer_task
 from kernwright.tables.levels import match_labels, tidy_labels
 from kernwright.tables.names import listing, quote
 
+_ESTIMATORS = {
+    "regression": "KernelRegressor",
+    "classification": "KernelClassifier",
+    "survival": "KernelSurvival",
+}
 _ROW_NUMBER = re.compile(r"(?<=\brow )[1-9]\d*(?:,\d{3})*")
 
 
 @dataclass(frozen=True)
-class Training:
+class FitInputs:
     """What an estimator needs from a table. The index counts the file's data rows from 0."""
 
     X: pd.DataFrame
@@ -38,19 +46,34 @@ class Training:
         """The targets' names; for survival, the time's and the event's."""
         return [self.y.name] if isinstance(self.y, pd.Series) else list(self.y.columns)
 
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The settings that name columns."""
+        return {"categorical": self.categorical, "ignore": self.ignore, "time": self.time}
+
+    def fit(self, eval_set: Any = None, **settings: Any) -> Any:
+        """Fit the task's estimator."""
+        model = getattr(kw, _ESTIMATORS[self.task])(**self.columns, **settings)
+        with self._counting_skipped_rows(), working(self._describe()):
+            return model.fit(self.X, self.y, self.weights, self.groups, eval_set=eval_set)
+
+    def study(self, function: Callable[..., Any], **settings: Any) -> Any:
+        """Call `kw.audit` or `kw.compare`."""
+        rows = {"sample_weight": self.weights, "groups": self.groups}
+        with working(self._describe()):
+            return function(self.X, self.y, task=self.task, **rows, **self.columns, **settings)
+
     def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
         roles = {name: settings.get(name) for name in ("special_values", "exposure")}
-        schema = Schema.infer(
-            self.X, categorical=self.categorical, ignore=self.ignore, time=self.time, **roles
-        )
+        schema = Schema.infer(self.X, **self.columns, **roles)
         targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
         event = targets.pop() if self.task == "survival" else None
         classes = np.asarray(self.y.unique()) if self.task == "classification" else None
         return labelled(table, schema, targets, classes, event)
 
     @contextmanager
-    def counting_skipped_rows(self) -> Iterator[None]:
+    def _counting_skipped_rows(self) -> Iterator[None]:
         """An estimator's messages count the rows that it was given. Make them count the file's."""
 
         def renumbered(message: object) -> str:
@@ -68,7 +91,7 @@ class Training:
             except InputError as error:
                 raise InputError(renumbered(error)) from error
 
-    def describe(self) -> str:
+    def _describe(self) -> str:
         """One line on what is about to be fitted."""
         if self.task == "survival":
             what = f"the risk of {quote(self.targets[1])} over {quote(self.targets[0])}"
@@ -81,26 +104,15 @@ class Training:
         return f"Predicting {what}{hint}, from {len(self.X):,} rows and {self.X.shape[1]:,} columns."
 
 
-def prepare(
-    table: InputTable,
-    *,
-    target: Sequence[str],
-    task: str | None = None,
-    ignore: Sequence[str] | None = None,
-    categorical: Sequence[str] | None = None,
-    weight: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    event: str | None = None,
-    exposure: str | None = None,
-    numbers: Collection[str] = (),
-) -> Training:
+def assign_roles(
+    table: InputTable, roles: Roles, task: str | None, event: str | None, settings: dict[str, Any]
+) -> FitInputs:
     """Resolve the options' column names, type the table, and skip the rows without a target."""
-    targets = table.columns(target, "--target")
-    ignored, categories = table.columns(ignore, "--ignore"), table.columns(categorical, "--categorical")
-    weight, group = table.column(weight, "--weight"), table.column(group, "--group")
-    time = table.column(time, "--time")
-    event, exposure = table.column(event, "--event"), table.column(exposure, "--exposure")
+    targets, ignored = table.columns(roles.target, "--target"), table.columns(roles.ignore, "--ignore")
+    categories = table.columns(roles.categorical, "--categorical")
+    weight, group = table.column(roles.weight, "--weight"), table.column(roles.group, "--group")
+    time, event = table.column(roles.time, "--time"), table.column(event, "--event")
+    exposure, numbers = settings.get("exposure"), settings.get("special_values", ())
     weights, events = [weight] if weight else [], [event] if event else []
     others = {"--weight": weight, "--group": group, "--time": time, "--event": event, "--exposure": exposure}
     _check_roles(targets, {"--ignore": ignored, **{option: [name] for option, name in others.items()}})
@@ -137,7 +149,7 @@ def prepare(
         table.require(kept[time], kept[time].notna(), "a time")
     if exposure is not None:
         table.require(kept[exposure], kept[exposure] > 0, "an exposure above 0")
-    return Training(
+    return FitInputs(
         X=kept.drop(columns=list(aside)),
         y=y if len(targets) > 1 else _checked_target(y, task or infer_task(y)),
         task=str(task or infer_task(y)),
