@@ -13,7 +13,7 @@ from kernwright.runtime.device import number
 _ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
 _FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of the products.
 
-_TO_BASE_2 = 1 / math.log(2)  # PyTorch's exp2 is up to four times as fast as its exp.
+TO_BASE_2 = 1 / math.log(2)  # PyTorch's exp2 is up to four times as fast as its exp.
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -35,8 +35,8 @@ class _Decay(torch.autograd.Function):
         if a is b:
             d.fill_diagonal_(0)
         log_d = d.clamp_(min=_ZERO[d.dtype] ** 2).log()
-        r = (log_d * (number(h) * _TO_BASE_2)).exp2_().clamp_(max=_FAR)
-        k = (r * -_TO_BASE_2).exp2_()
+        r = (log_d * (number(h) * TO_BASE_2)).exp2_().clamp_(max=_FAR)
+        k = (r * -TO_BASE_2).exp2_()
         ctx.save_for_backward(left, right, h, d, log_d, r.mul_(k))
         return k
 
@@ -80,7 +80,7 @@ class Radial(Kernel):
         h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
         d = torch.threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
         r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
-        return r.clamp_(max=_FAR).mul_(-_TO_BASE_2).exp2_()
+        return r.clamp_(max=_FAR).mul_(-TO_BASE_2).exp2_()
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

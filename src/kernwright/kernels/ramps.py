@@ -55,6 +55,12 @@ class Ramps:
         return torch.cat([self.ramp_of, self.indicators.feature])
 
     @property
+    def slots(self) -> Tensor:
+        """Numbers the columns so that one feature's ramps share a slot, and each indicator has its own."""
+        warped, slots = self.ramp_of.unique(return_inverse=True)
+        return torch.cat([slots, len(warped) + torch.arange(len(self.indicators.feature))])
+
+    @property
     def heights(self) -> Tensor:
         """The starting weight of each column."""
         return torch.cat([self.height, self.height.new_ones(len(self.indicators.feature))])
