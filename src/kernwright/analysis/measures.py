@@ -4,36 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from kernwright.errors import InputError
 from kernwright.tables.rows import require_rows
 
 _MOST_SEGMENTS = 20
 _BANDS = 10
-
-
-def ranking(one_hot: np.ndarray, chances: np.ndarray, weight: np.ndarray) -> dict[str, float]:
-    """Brier score and AUC; for two classes, Gini and KS too. More classes average each against the rest."""
-    both = one_hot.any(0) & ~one_hot.all(0)
-    two = one_hot.shape[1] == 2
-    figures = {"brier": float(np.average(((chances - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)}
-    if not both.any():
-        return figures
-    figures["auc"] = float(roc_auc_score(one_hot[:, both], chances[:, both], sample_weight=weight))
-    if two:
-        false, true, _ = roc_curve(one_hot[:, 1], chances[:, 1], sample_weight=weight)
-        figures |= {"gini": 2 * figures["auc"] - 1, "ks": float(np.abs(true - false).max())}
-    return figures
-
-
-def lorenz_gini(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> float:
-    """Twice the area between the diagonal and the Lorenz curve of rows ordered by their prediction."""
-    _, slots = np.unique(predicted, return_inverse=True)
-    mass, amount = np.bincount(slots, weight), np.bincount(slots, weight * actual)
-    return (
-        float(1 - mass @ (2 * amount.cumsum() - amount) / mass.sum() / amount.sum()) if amount.any() else 0.0
-    )
 
 
 def best_threshold(positive: np.ndarray, chances: np.ndarray, weight: np.ndarray, aim: str) -> float:

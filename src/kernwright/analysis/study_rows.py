@@ -1,6 +1,5 @@
 """A user's table as the support, query and test rows of a study."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,9 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
         left = {name: rest[side == k] for k, name in enumerate(("support", "query", "test"))}
     for name, rows in left.items():
         most = max_support if name == "support" else _MOST_SCORED_ROWS
-        drawn = torch.randperm(len(rows), generator=replace(data, seed=data.seed + 1).generator())[:most]
+        drawn = torch.randperm(len(rows), generator=data.with_task(seed=data.task.seed + 1).generator())[
+            :most
+        ]
         sides.setdefault(name, rows[drawn.sort().values])
     if min(len(sides["support"]), len(sides["query"])) < _FEWEST_ROWS:
         raise InputError(

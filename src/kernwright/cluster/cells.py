@@ -157,7 +157,9 @@ def _survey(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Atlas:
     shared, share = ray.put(atlas), min(1.0, wanted * _ROWS_EACH / rows.count)
     drawn = [submit(sample_rows, part, shared, share, k) for k, part in enumerate(rows.parts)]
     density = wanted / (share * rows.count)
-    placed = gather([submit(place_cells, k, density, sample.seed, *drawn) for k in range(len(atlas.regions))])
+    placed = gather(
+        [submit(place_cells, k, density, sample.task.seed, *drawn) for k in range(len(atlas.regions))]
+    )
     filled = [k for k, centroids in enumerate(placed) if len(centroids)]
     return replace(atlas, regions=atlas.regions[filled], centroids=tuple(placed[k] for k in filled))
 
@@ -169,7 +171,7 @@ def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
 
 def sample_rows(part: Part, atlas: _Atlas, share: float, k: int) -> list[np.ndarray]:
     """A random `share` of the part, embedded, for each region."""
-    order = torch.randperm(len(part.data), generator=stream(part.data.seed, 0, k))
+    order = torch.randperm(len(part.data), generator=stream(part.data.task.seed, 0, k))
     z = atlas.embed(part.data.x[order[: max(1, round(share * len(order)))]])
     return [z[own].numpy() for own in _grouped(nearest(z, atlas.regions, 1)[1][:, 0], len(atlas.regions))]
 
@@ -185,7 +187,7 @@ def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
     data, starts = part.data, atlas.starts()
     found = [atlas.nearest(atlas.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
     distances, near = (torch.cat(side) for side in zip(*found, strict=True))
-    remoteness, cells = remoteness_of(distances, stream(data.seed, 2, k)).ravel(), near.ravel()
+    remoteness, cells = remoteness_of(distances, stream(data.task.seed, 2, k)).ravel(), near.ravel()
     regions = (torch.searchsorted(starts, cells, right=True) - 1).masked_fill_(
         remoteness.isinf(), len(starts)
     )

@@ -74,8 +74,12 @@ def descend(
     mass = float(data.weights().sum())
     if len(data):
         steps = max(_FEWEST_STEPS, -(-2 * len(data) // (_ROUNDS * batch_size)))
-        order = torch.randperm(len(data), generator=stream(data.seed, 3, j)).roll(-k * steps * batch_size)
-        data = replace(data.take(order[: steps * batch_size]), seed=stream(data.seed, 4, j, k).initial_seed())
+        order = torch.randperm(len(data), generator=stream(data.task.seed, 3, j)).roll(
+            -k * steps * batch_size
+        )
+        data = data.take(order[: steps * batch_size]).with_task(
+            seed=stream(data.task.seed, 4, j, k).initial_seed()
+        )
         objective = replace(judge, y=data.y, weight=data.weights())
         sizes = {"n_centers": len(state.centers), "batch_size": batch_size}
         descent = Descent(state.kernel, data, objective, start=state, **sizes)

@@ -149,7 +149,7 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
     digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
     model = replace(
         model,
-        baseline=model.loss.baseline(replace(data, origin=tuple(rows.intercepts[-1].tolist()))),
+        baseline=model.loss.baseline(data.with_task(origin=tuple(rows.intercepts[-1].tolist()))),
         training=replace(model.training, table_rows=len(table)),
         provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )

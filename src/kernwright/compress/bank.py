@@ -57,7 +57,7 @@ def teach(
     log.info("Distilling into %s centers on %s rows", f"{n_centers:,}", f"{len(rows):,}")
     kernel = student_kernel(machines)
     solution = distil(teacher, kernel, rows, n_centers)
-    if rows.family:  # Matching logarithms, or a smoother curve, leaves the total or the level a little off.
+    if not loss.least_squares:  # Matching logarithms, or a smoother curve, leaves the level a little off.
         bank = solution.expansion
         bank = replace(bank, intercept=bank.intercept + loss.shift(bank(rows.x), rows))
         solution = replace(solution, expansion=bank)

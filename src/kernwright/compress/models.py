@@ -84,11 +84,11 @@ def _rows_to_distil(model: Model) -> Data:
             "fitted with keep_rows=True."
         )
     data, count = model.training.data, len(model.schema.features)
-    if any(data.monotone):
+    if any(data.task.monotone):
         raise InputError(
             "A bank of centers cannot promise a monotone column. Fit with keep_rows=False instead."
         )
-    return replace(data, x=data.x[:, :count], features=data.features[:count], monotone=())
+    return replace(data, x=data.x[:, :count], features=data.features[:count]).with_task(monotone=())
 
 
 def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
@@ -109,7 +109,7 @@ def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
     assert model.training is not None
     data, held_out = model.training.data, model.training.held_out
     told = data
-    if data.family == "cox":  # The baseline hazard steps at the rows' own times.
+    if model.loss.censored:  # The baseline hazard steps at the rows' own times.
         times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
         told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
     model = completed(replace(model, training=replace(model.training, data=told)))

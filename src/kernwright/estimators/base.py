@@ -149,7 +149,7 @@ class KernelEstimator(BaseEstimator):
 
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         """The task's own figures for `evaluate`."""
-        raise NotImplementedError
+        return self._model.loss.measures(raw, rows)
 
     def _with_loss(self, data: Data) -> Data:
         """The rows with the task's loss named, once its settings and targets are checked."""

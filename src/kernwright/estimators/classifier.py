@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from kernwright.analysis.measures import best_threshold, ranking
+from kernwright.analysis.measures import best_threshold
 from kernwright.errors import InputError
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evidence import conformal
@@ -59,14 +59,9 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
         return replace(model, threshold=best_threshold(*sides, self.threshold))
 
     def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        weight = rows.weights()
-        return {
-            "log_loss": self._model.loss.error(raw, rows.y, weight),
-            "accuracy": float(
-                weight @ rows.y.gather(1, decided(self._model, raw)[:, None])[:, 0] / weight.sum()
-            ),
-            **ranking(rows.y.numpy(), raw.softmax(1).numpy(), weight.numpy()),
-        }
+        right = rows.y.gather(1, decided(self._model, raw)[:, None])[:, 0]
+        accuracy = float(rows.weights() @ right / rows.weights().sum())
+        return {"accuracy": accuracy} | super()._measures(raw, rows)
 
     def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         shown = slice(int(raw.shape[1] == 2), None)

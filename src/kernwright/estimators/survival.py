@@ -48,7 +48,7 @@ class KernelSurvival(KernelEstimator):
             )
         if not data.y[:, 1].any():
             raise InputError("Every row is censored, so there is no event to learn from.")
-        return replace(data, family="cox")
+        return data.with_task(family="cox")
 
     def _completed(self, model: Model) -> Model:
         assert model.training is not None
@@ -56,9 +56,6 @@ class KernelSurvival(KernelEstimator):
         sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
         steps = sets.at[sets.events].unique()
         return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
-
-    def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        return {"concordance": self._model.loss.score(raw, raw, rows)[0], "events": int(rows.y[:, 1].sum())}
 
     def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]

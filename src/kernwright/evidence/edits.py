@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.evidence.outputs import answer, direction
+from kernwright.evidence.outputs import direction
 from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
 from kernwright.evidence.witnesses import roll_of
 from kernwright.expansions import KernelExpansion
-from kernwright.losses import Cox
 from kernwright.model import Fold, HeldOut, Machine, Model, Training, ledger
 from kernwright.tables.names import listing
 
@@ -92,7 +91,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     solved = data.take(slice(n_solved))
     if n_solved < 2 or (solved.labels is not None and len(solved.labels.unique()) < 2):
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
-    if solved.family == "cox" and not solved.y[:, 1].any():
+    if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
     machines = tuple(replace(m, solution=solve_again(model, m, solved)) for m in model.machines)
     training = Training(
@@ -197,14 +196,12 @@ def _rescored(model: Model) -> Model:
     inside = {m.name: m.calibration(m.solution.expansion(support.x)) for m in model.machines}
     inside[ledger.FUSED] = model.raw(support.x)
     outside, entries = held_out.members | {ledger.FUSED: held_out.raw}, []
-    for entry in model.ledger:
-        if entry.kernel in inside and entry.kernel in outside:
-            raw, score, se, error = outside[entry.kernel], torch.nan, torch.nan, torch.nan
-            if len(query):
-                score, se = ledger.score(model.loss, raw, model.baseline, query)
-                error = model.loss.error(raw, query.y, query.weights())
-            fitted, _ = ledger.score(model.loss, inside[entry.kernel], model.baseline, support)
-            entries.append(replace(entry, support=fitted, query=score, query_se=se, error=error))
+    scorer = ledger.Scorer(model.loss, [model.baseline], [support], [query])
+    for line in model.ledger:
+        if (name := line.kernel) in inside and name in outside:
+            entries.append(
+                scorer.entry(name, inside[name], outside[name], line.weight, line.solver, line.note)
+            )
     return replace(model, ledger=tuple(entries))
 
 
@@ -215,10 +212,10 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     chosen, _ = direction(model, raw, None)
     scale = exposure_of(model.training.data)
     before, after = (
-        (answer(model, side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
+        (model.loss.answer(side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
     )
     columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
-    if isinstance(model.loss, Cox):  # A shift of every log hazard only moves into the baseline hazard.
+    if model.loss.censored:  # A shift of every log hazard only moves into the baseline hazard.
         columns["change"] -= np.median(columns["change"])
     if model.classes is not None:
         columns |= {

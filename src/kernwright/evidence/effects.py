@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.evidence.outline import probe, typical_rows
-from kernwright.evidence.outputs import answer, output_names
+from kernwright.evidence.outputs import output_names
 from kernwright.model import Model
 from kernwright.tables.names import find_column, quote
 
@@ -20,7 +20,7 @@ def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
     feature = _feature(model, column)
     grid, shown = _grid(model, feature, points)
     raw = probe(model, _swept(model, typical_rows(model)[:_AVERAGED], feature, grid))
-    means = answer(model, raw.flatten(0, 1)).view_as(raw).mean(1)
+    means = model.loss.answer(raw.flatten(0, 1)).view_as(raw).mean(1)
     return pd.DataFrame(means.numpy(), shown, pd.Index(output_names(model), tupleize_cols=False))
 
 

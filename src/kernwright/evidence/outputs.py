@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.losses import Cox
 from kernwright.model import Model
 from kernwright.tables.names import listing
 
@@ -16,17 +15,12 @@ def output_names(model: Model) -> np.ndarray:
     """The classes, or the name of each target, (t,)."""
     if model.classes is not None:
         return model.classes
-    return np.array(["log hazard"] if isinstance(model.loss, Cox) else model.target_names, dtype=object)
-
-
-def answer(model: Model, raw: Tensor) -> Tensor:
-    """What users get for raw predictions: probabilities, targets per unit of exposure, or log hazards."""
-    return raw if isinstance(model.loss, Cox) else model.loss.link(raw)
+    return np.array(["log hazard"] if model.loss.censored else model.target_names, dtype=object)
 
 
 def predictions(model: Model, raw: Tensor, exposure: Tensor | None = None) -> np.ndarray:
     """The answers in the shape that the targets had, each for its row's `exposure`."""
-    values = answer(model, raw) * (1 if exposure is None else exposure[:, None])
+    values = model.loss.answer(raw) * (1 if exposure is None else exposure[:, None])
     return values.numpy()[:, 0] if model.flat and model.classes is None else values.numpy()
 
 

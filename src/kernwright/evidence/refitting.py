@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from kernwright.expansions import TreeExpansion
 from kernwright.kernels.base import spans
-from kernwright.losses import Loss, Quantile, SquaredError, Tweedie, loss_for
+from kernwright.losses import loss_for
 from kernwright.model import Machine, Model
 from kernwright.solvers.base import Solution
 from kernwright.tables.data import Data
@@ -27,8 +26,6 @@ def solve_again(model: Model, machine: Machine, data: Data) -> Solution:
 
 def refit_leaves(expansion: TreeExpansion, data: Data) -> TreeExpansion:
     """Boost again through the same trees: each leaf takes a damped step on the rows that now reach it."""
-    if data.family == "quantile" and any(data.monotone):
-        data = replace(data, family="")  # Such trees were grown for the mean, which calibration shifts.
     forest, loss = expansion.forest, loss_for(data)
     start = loss.baseline(data)
     if data.labels is not None and len(start) == 2:
@@ -40,39 +37,16 @@ def refit_leaves(expansion: TreeExpansion, data: Data) -> TreeExpansion:
         for tree, leaves in enumerate(reached, trees.start):
             output = int(forest.output[tree])
             if output in stale:  # A round's trees all step from the same raw prediction.
-                slope, curvature = (side.T.numpy() * weight for side in _derivatives(loss, raw, data))
+                slope, curvature = (side.T.numpy() * weight for side in loss.tree_slopes(raw, data))
                 stale.clear()
             mass = np.bincount(leaves, curvature[output], width) + expansion.l2
-            if isinstance(loss, Quantile):
-                step = _quantiles((data.y - raw)[:, 0].numpy(), weight, leaves, width, loss.level)
-            else:
-                step = -np.bincount(leaves, slope[output], width) / mass
-            if any(data.monotone):
-                _order(step, mass, forest, tree, data.monotone)
+            step = loss.leaf_steps(-np.bincount(leaves, slope[output], width) / mass, leaves, raw, data)
+            if any(data.task.monotone):
+                _order(step, mass, forest, tree, data.task.monotone)
             value[tree] = expansion.rate * step
             raw[:, output] += torch.from_numpy(value[tree].take(leaves))
             stale.add(output)
     return replace(expansion, intercept=start, forest=replace(forest, value=value))
-
-
-def _derivatives(loss: Loss, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-    """Each row's slope and curvature, (n, t), on the scale that the trees were grown on."""
-    if isinstance(loss, SquaredError | Quantile):
-        return raw - data.y, torch.ones_like(raw)
-    slope, curvature, classes = loss.gradient(raw, data.y), loss.curvature(raw, data.y), raw.shape[1]
-    if isinstance(loss, Tweedie):
-        unit = 2 * (loss.baseline(data) * (2 - loss.power)).exp()  # Half a deviance, of targets of mean 1.
-        return slope / unit, curvature / unit
-    return slope, curvature * (classes / (classes - 1) if classes > 2 else 1)  # As LightGBM damps a softmax.
-
-
-def _quantiles(
-    errors: np.ndarray, weight: np.ndarray, leaves: np.ndarray, width: int, level: float
-) -> np.ndarray:
-    """The weighted quantile of each leaf's errors, and 0 for an empty leaf."""
-    order, mass = np.lexsort((errors, leaves)), np.bincount(leaves, weight, width)
-    places = weight[order].cumsum().searchsorted(mass.cumsum() - (1 - level) * mass)
-    return np.where(mass > 0, errors[order[places.clip(max=len(order) - 1)]], 0)
 
 
 def _order(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.evidence.difficulty import Difficulty
 from kernwright.evidence.signals import amounts
+from kernwright.losses import loss_for
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
 from kernwright.tables.names import quote
@@ -68,7 +69,7 @@ class ErrorRuler:
         fits = [Difficulty.fit(found[:, k], errors[:, k].abs(), rows, spread) for k, spread in spreads]
         sized = errors / torch.stack([own for _, own in fits], 1)
         # One period's bias says little about the next one's.
-        steady = rows.times is None or rows.family == "quantile"
+        steady = rows.times is None or loss_for(rows).quantile is not None
         lean = _lean(sized) if steady and len(rows) >= _LEANING_FROM else sized.new_ones(2, len(fits))
         scores = torch.maximum(-sized / lean[0], sized / lean[1])
         scores[torch.isclose(amounts(rows), bounds.nearest(predicted), rtol=1e-12, atol=0)] = 0

@@ -7,7 +7,6 @@ from torch import Tensor
 from kernwright.evidence.conformal import ruler_on
 from kernwright.evidence.familiarity import row_free_gauge
 from kernwright.evidence.outline import Outline, schema_rows
-from kernwright.losses import Cox
 from kernwright.model import Model
 from kernwright.tables.data import Data
 
@@ -25,6 +24,6 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
         "gauge": row_free_gauge(bare, seen, held.x),
         "outline": Outline.fit(schema_rows(model, seen.sample(_OUTLINED))),
     }
-    if not isinstance(model.loss, Cox):  # A log hazard has no error to put an interval on.
+    if not model.loss.censored:  # A log hazard has no error to put an interval on.
         summaries["ruler"] = ruler_on(bare, held, raw, seen)
     return replace(bare, summaries=summaries)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.outline import probe
-from kernwright.evidence.outputs import answer, output_names
+from kernwright.evidence.outputs import output_names
 from kernwright.evidence.signals import amounts
 from kernwright.evidence.votes import own_columns, witness_rows
 from kernwright.expansions import KernelExpansion
@@ -54,7 +54,7 @@ def roll_of(model: Model) -> Roll:
             order.append(torch.from_numpy(own))
             there = probe(model, _places(model, expansion))
             one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
-            outcomes.append(answer(model, there) if model.classes is None else one_hot)
+            outcomes.append(model.loss.answer(there) if model.classes is None else one_hot)
     joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
     names = output_names(model)
     ordered = pd.Index(joined[torch.cat(order).numpy()], tupleize_cols=False)
@@ -86,9 +86,9 @@ def witness_frame(
         "contribution": terms.ravel().numpy(),
         "target": target,
     }
-    if model.training and model.training.data.family and (n := witness_rows(model)):
+    if model.training and not model.loss.least_squares and (n := witness_rows(model)):
         data, is_row = model.training.data.take(flat.clamp(max=n - 1)), (flat < n).numpy()
-        if data.family == "cox":
+        if model.loss.censored:
             lead["event"] = np.where(is_row, data.y[:, 1].numpy(), np.nan)
         if data.exposure is not None:
             lead["target"] = np.where(is_row, amounts(data)[:, 0].numpy(), target)

@@ -15,7 +15,6 @@ from kernwright.export.columns import encode, inputs_of
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.export.machines import raw_prediction
 from kernwright.io import atomic_write
-from kernwright.losses import Cox, Tweedie
 from kernwright.model import Model
 from kernwright.runtime.memory import size_text
 
@@ -84,10 +83,10 @@ def _answers(model: Model, raw: Value) -> dict[str, Output]:
         kind = STRING if labels.dtype == object else helper.np_dtype_to_tensor_dtype(labels.dtype)
         prediction = graph.constant(labels).take(chosen, 0)
         return {"prediction": (prediction, kind, []), "probabilities": (chances, DOUBLE, [width]), **last}
-    answer = raw.then("Exp") if isinstance(model.loss, Tweedie) else raw
+    answer = raw.then("Exp") if model.loss.logarithmic and not model.loss.censored else raw
     if exposure := model.schema.exposure_column:
         answer = answer * Value(graph, exposure).with_axis()
-    flat = model.flat or isinstance(model.loss, Cox)
+    flat = model.flat or model.loss.censored
     return {"prediction": (answer.take(0), DOUBLE, []) if flat else (answer, DOUBLE, [width]), **last}
 
 

@@ -1,13 +1,14 @@
 """What a fit should tell the user about the way the problem was posed."""
 
 from kernwright.fitting.folds import runs_forward
+from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.tables.data import Data
 
 
 def notes(data: Data) -> list[str]:
     """A better loss, if the target looks like a count."""
-    if data.family or data.labels is not None or data.y.shape[1] > 1:
+    if not loss_for(data).least_squares or data.labels is not None or data.y.shape[1] > 1:
         return []
     y = data.y[:, 0]
     if (y % 1).any() or not 0 <= y.min() <= 1 or not y.mean() > y.median() or y.max() < 2:

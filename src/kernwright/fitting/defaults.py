@@ -7,6 +7,7 @@ from kernwright.fitting.candidate import Proposal
 from kernwright.fitting.learning import Schedule
 from kernwright.fitting.periods import seasonal_kernel
 from kernwright.kernels import Additive, Data, Leaf, Metric
+from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.solvers import Boosting, Solver, auto
 
@@ -18,7 +19,7 @@ _MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every
 
 def proposals(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     """The default kernels, less those that the table's shape or the asked solver rules out."""
-    found = _monotone(data, asked) if any(data.monotone) else _free(data, fold, asked)
+    found = _monotone(data, asked) if any(data.task.monotone) else _free(data, fold, asked)
     suited = [each for each in found if asked is None or auto.suits(asked, each.kernel)]
     return suited if any(each.shipped for each in suited) else found
 
@@ -37,8 +38,8 @@ def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
         found.append(Proposal(seasonal, {seasonal.name: asked}))
     if data.outputs() <= _MOST_BOOSTED_TARGETS:
-        found += _trees(data, asked, ridge=len(data) <= _LARGE and not data.family)
-    scarce = len(data) < _SMALL or data.family == "cox"
+        found += _trees(data, asked, ridge=len(data) <= _LARGE and loss_for(data).least_squares)
+    scarce = len(data) < _SMALL or loss_for(data).censored
     if scarce and data.outputs() <= 2 and Additive().width(data.features) <= _WIDEST_ADDITIVE:
         found.append(Proposal(Additive(), {"additive": asked}))
     return found
@@ -58,7 +59,7 @@ def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Proposal]:
         shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
     elif len(data) > _LARGE:
         shape = {"learning_rate": 0.05, "l2": 0.3, "min_rows": 10}
-    elif data.family == "cox":
+    elif loss_for(data).censored:
         shape = {"max_leaves": 8, "learning_rate": 0.07, "min_rows": 15}
     elif data.outputs() > 2:
         shape["learning_rate"] = 0.12

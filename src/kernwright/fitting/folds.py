@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from kernwright.errors import InputError
+from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.tables.data import Data
 
@@ -22,15 +23,19 @@ def make_folds(data: Data, cv: Any, *, refit: bool = True) -> list[Fold]:
     Without `refit`, the machines that were scored are shipped, so there can be only one fold.
     """
     if isinstance(cv, str) and cv == "auto":
-        fold = Fold(*data.holdout(_MOST_QUERY_ROWS * (1 if data.common() is None else _RARE_FACTOR)))
+        fold = Fold(
+            *data.holdout(_MOST_QUERY_ROWS * (1 if loss_for(data).common(data) is None else _RARE_FACTOR))
+        )
         enough = len(fold.query) >= (_TRUSTED_QUERY_ROWS if refit else 1)
         folds = [fold] if enough else _in_turn(data, _PARTS)
     elif isinstance(cv, Integral) and int(cv) >= 2:
         folds = _in_turn(data, int(cv) + (data.times is not None))
     else:
         folds = _given(data, cv)
-    if not folds and data.gap:
-        raise InputError(f"gap={data.gap:g} leaves no rows early enough to predict the later ones. Lower it.")
+    if not folds and data.task.gap:
+        raise InputError(
+            f"gap={data.task.gap:g} leaves no rows early enough to predict the later ones. Lower it."
+        )
     if len(folds) > 1 and not refit:
         raise InputError(
             f"refit=False ships the model of one fold, but cv gives {len(folds)}. Use cv='auto'."
@@ -53,9 +58,7 @@ def _given(data: Data, cv: Any) -> list[Fold]:
     if hasattr(cv, "split") and not isinstance(cv, str):
         order = order if data.times is None else data.times.argsort(stable=True)
         rows = data.take(order)
-        y = (
-            rows.y[:, -1] if rows.family else rows.y.squeeze(1) if rows.labels is None else rows.labels
-        ).numpy()
+        y = (rows.y[:, -rows.outputs() :].squeeze(1) if rows.labels is None else rows.labels).numpy()
         cv = cv.split(rows.x.numpy(), y, None if rows.groups is None else rows.groups.numpy())
     elif isinstance(cv, str) or not np.iterable(cv):
         raise InputError(
@@ -69,8 +72,8 @@ def _given(data: Data, cv: Any) -> list[Fold]:
         raise InputError("cv must give at least one fold, each with both support rows and query rows.")
     if any(torch.isin(fold.query, fold.support).any() for fold in folds):
         raise InputError("cv puts a row on both sides of a fold, where its label would build what it scores.")
-    if data.times is not None and data.gap:
-        early = (data.times[fold.support] < data.times[fold.query].min() - data.gap for fold in folds)
+    if data.times is not None and data.task.gap:
+        early = (data.times[fold.support] < data.times[fold.query].min() - data.task.gap for fold in folds)
         kept = (Fold(fold.support[marked], fold.query) for fold, marked in zip(folds, early, strict=True))
         return [fold for fold in kept if len(fold.support)]
     return folds
@@ -88,7 +91,7 @@ def describe(data: Data, folds: list[Fold]) -> str:
     how = "in one fold" if len(folds) == 1 else f"over {len(folds)} folds"
     if runs_forward(data, folds):
         how += ", each later than the rows that predicted it"
-        how += f" by more than {data.gap:g}" if data.gap else ""
+        how += f" by more than {data.task.gap:g}" if data.task.gap else ""
     elif data.groups is not None and not any(
         torch.isin(data.groups[fold.query], data.groups[fold.support]).any() for fold in folds
     ):

@@ -1,20 +1,18 @@
 """Calibrating machines and weighting them, on query rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
-from kernwright.losses import Cox, Loss, Quantile
-from kernwright.model.machine import Calibration, soft_log
+from kernwright.losses import Calibration, Loss
+from kernwright.losses.stretching import least, total_loss
 from kernwright.tables.data import Data
 
 _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
 _PULL_TO_EQUAL = 0.15  # A Dirichlet prior, worth this many rows of evidence for each machine.
-_PULL_SCORES, _PULL_LOGITS = 0.02, 20.0
 _TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS = 5
@@ -44,7 +42,7 @@ def fit_fusion(outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss,
     `linked` says which outputs are on the link's scale already. With no rows, the priors decide.
     """
     calibrations = tuple(
-        _calibrate(scores, is_linked, query, loss, baseline)
+        loss.calibrate(scores, is_linked, query, baseline)
         for scores, is_linked in zip(outputs, linked, strict=True)
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
@@ -70,55 +68,6 @@ def cross_fit(
     return members, fused
 
 
-def _total_loss(
-    terms: Tensor, offset: Tensor | float, query: Data, loss: Loss
-) -> Callable[[Tensor], tuple[float, Tensor]]:
-    """The function from c to the summed loss of offset + Σ_k c_k terms_k, and its gradient."""
-    weight, flat = query.weights() / query.weights().mean(), terms.flatten(1)
-
-    def evaluate(c: Tensor) -> tuple[float, Tensor]:
-        raw = (c @ flat).view_as(terms[0]) + offset
-        return float(weight @ loss.pointwise(raw, query.y)), flat @ (
-            loss.gradient(raw, query.y) * weight[:, None]
-        ).ravel()
-
-    return evaluate
-
-
-def _minimize(
-    objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, bounds: tuple[float, float]
-) -> Tensor:
-    def on_arrays(values: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(torch.from_numpy(values))
-        return value, gradient.numpy()
-
-    found = minimize(
-        on_arrays, start.numpy(), jac=True, method="L-BFGS-B", bounds=[bounds] * len(start), tol=1e-7
-    )
-    return torch.from_numpy(found.x)
-
-
-def _calibrate(scores: Tensor, linked: bool, query: Data, loss: Loss, baseline: Tensor) -> Calibration:
-    """Stretch the scores about those of an average row, so that no stretch at all gives the base rates."""
-    if isinstance(loss, Quantile) and len(query):  # A machine's own rows are too close to show the level.
-        return Calibration(offset=loss.shift(scores, query))
-    if query.labels is None and not isinstance(loss, Cox):
-        return Calibration()
-    rates = loss.link(baseline[None])[0]
-    terms = torch.stack([scores] if linked else [scores, soft_log(scores)])
-    centre = torch.stack([baseline] if linked else [rates, soft_log(rates)])
-    prior = torch.tensor([1.0] if linked else [1.0, 0.7], dtype=torch.float64)
-    pull = _PULL_LOGITS if linked else _PULL_SCORES
-    total = _total_loss(terms - centre[:, None], baseline, query, loss)
-
-    def objective(c: Tensor) -> tuple[float, Tensor]:
-        value, gradient = total(c)
-        return value + pull * float((c - prior).square().sum()), gradient + 2 * pull * (c - prior)
-
-    c = _minimize(objective, prior, (0, 30)) if len(query) else prior
-    return Calibration(float(c[0]), 0.0 if linked else float(c[1]), baseline - c @ centre)
-
-
 def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
     """Which machines may have weight: all, unless the rows have times.
 
@@ -133,7 +82,7 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
 def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
     """Convex weights with the least loss, pulled gently toward equal."""
     logits = torch.zeros(len(members), dtype=torch.float64)
-    total = _total_loss(members, 0.0, query, loss)
+    total = total_loss(members, 0.0, query, loss)
     pull = _PULL_TO_EQUAL if query.times is None else max(_PULL_TO_EQUAL, _TIMED_PULL * len(query))
 
     def objective(logits: Tensor) -> tuple[float, Tensor]:
@@ -145,8 +94,6 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
         pulled = weights * (gradient - weights @ gradient) + pull * (len(weights) * weights - 1)
         return value - pull * float(logits.log_softmax(0).sum()), pulled
 
-    weights = (
-        _minimize(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits
-    ).softmax(0)
+    weights = (least(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits).softmax(0)
     weights[weights < min(_NEGLIGIBLE, float(weights.max()) / 10)] = 0
     return weights / weights.sum()

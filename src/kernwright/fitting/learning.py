@@ -91,7 +91,7 @@ def learn(
 
 def _chances(pool: Data, schedule: Schedule) -> Tensor:
     """Each row's chance of being on offer for a batch. One row of a dominant class stands for several."""
-    chance, common = torch.ones(len(pool)), pool.common()
+    chance, common = torch.ones(len(pool)), loss_for(pool).common(pool)
     if common is not None and not schedule.likelihood:
         n_common = int(common.sum())
         n_rare = len(pool) - n_common

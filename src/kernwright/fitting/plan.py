@@ -10,6 +10,7 @@ from kernwright.fitting import defaults
 from kernwright.fitting.candidate import Candidate, Proposal
 from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
+from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.solvers import Newton, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
@@ -47,20 +48,20 @@ def make_plan(
     for proposal in proposals:
         each, shipped, solvers = proposal.kernel, proposal.shipped, {}
         shape = Shape(len(data), each.width(data.features), data.outputs())
-        linked = bool(data.family) or each.wants_link(data)
+        linked = not loss_for(data).least_squares or each.wants_link(data)
         for name, picked in proposal.solvers.items():
             name = numbered(name, seen)
             if picked is None:
-                picked, why = auto.choose(each, shape, budget, cells=data.family != "cox")
+                picked, why = auto.choose(each, shape, budget, cells=not loss_for(data).censored)
                 notes.append(f"Solver for {name}: {picked!r}, because {why}.")
-            _require_suited(picked.core(), each, data, monotone=shipped and any(data.monotone))
+            _require_suited(picked.core(), each, data, monotone=shipped and any(data.task.monotone))
             linked = linked or picked.links
             picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not shipped)
             picked.check(each)
             auto.require_room(picked, each, shape, budget)
             needs.append(picked.memory(shape))
             solvers[name] = picked
-        schedule, seed = proposal.schedule or defaults.schedule(data), data.seed + proposal.reseed
+        schedule, seed = proposal.schedule or defaults.schedule(data), data.task.seed + proposal.reseed
         if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
             schedule = replace(schedule, likelihood=1.0)
         candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows))
@@ -96,7 +97,8 @@ def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Proposal]:
         raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
     kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
     held = (
-        SOLVERS[k.monotone_solver]() if k.monotone_solver and any(data.monotone) else None for k in kernels
+        SOLVERS[k.monotone_solver]() if k.monotone_solver and any(data.task.monotone) else None
+        for k in kernels
     )
     return [Proposal(k, {k.name: asked or own}) for k, own in zip(kernels, held, strict=True)]
 
@@ -107,7 +109,7 @@ def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: boo
             f"The {kernel.name} kernel solved by {solver.name} cannot promise a monotone column. "
             "Leave the kernel and the solver on 'auto', or use the kernels 'additive' and 'leaf'."
         )
-    if data.family == "cox" and solver.local:
+    if loss_for(data).censored and solver.local:
         raise InputError(
             "The cells solver cannot fit survival, since a risk set spans every cell. Use 'centers'."
         )

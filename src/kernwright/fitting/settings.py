@@ -9,6 +9,7 @@ import numpy as np
 
 from kernwright.errors import InputError
 from kernwright.fitting import kernel_fusion, loop
+from kernwright.losses import loss_for
 from kernwright.runtime.device import resolve
 from kernwright.tables.data import Data
 
@@ -36,7 +37,8 @@ def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Ca
             "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
             f"not {fusion!r} with {criterion!r}."
         )
-    needs = {"this loss": data.family, "monotone columns": data.monotone, "refit=False": not refit}
+    plain = loss_for(data).least_squares
+    needs = {"this loss": not plain, "monotone columns": data.task.monotone, "refit=False": not refit}
     for name, needed in needs.items():
         if needed:
             raise InputError(f"fusion='kernels' cannot serve {name}. Use fusion='machines'.")

@@ -6,19 +6,18 @@ from dataclasses import replace
 from kernwright.fitting.candidate import Candidate
 from kernwright.fitting.learning import learn
 from kernwright.kernels import Data, Kernel
-from kernwright.losses import Quantile, loss_for
+from kernwright.losses import loss_for
 from kernwright.solvers import ConjugateGradient, Newton, Solver
 from kernwright.solvers.anonymous import blurred
 
 _LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
-_QUANTILE_FACTORS = (256.0, 64.0, 16.0, 4.0, 1.0)
 _QUANTILE_ROWS = 1_500
 
 
 def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
     """A copy of the candidate's kernel, prepared and learned on `support` alone, and its ridge."""
     kernel, alpha = copy.deepcopy(candidate.kernel).double(), candidate.alpha
-    support, loss = replace(support, seed=candidate.seed), loss_for(support)
+    support, loss = support.with_task(seed=candidate.seed), loss_for(support)
     kernel.build(_shown(candidate, support))
     trial = kernel.trial()
     if kernel.grows_trees and not any(solver.penalized for solver in candidate.solvers.values()):
@@ -33,14 +32,13 @@ def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
         if alpha is not None:
             return kernel, alpha
         unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
-        solver = Newton(quick, tol=0.05, max_iter=6) if support.family else quick
+        solver = quick if loss.least_squares else Newton(quick, tol=0.05, max_iter=6)
         return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
     ridge = learn(kernel, support, alpha, candidate.schedule)
-    if isinstance(loss, Quantile) and alpha is None:
-        # The ridge that suits the mean lets a quantile pass through every row.
+    if loss.ridge_factors and alpha is None:
         some = support.sample(_QUANTILE_ROWS)
         kept, held = map(some.take, some.holdout(len(some)))
-        ridges = [ridge * factor for factor in _QUANTILE_FACTORS]
+        ridges = [ridge * factor for factor in loss.ridge_factors]
         ridge = _best_ridge(kernel, Newton(tol=0.05), kept, held, ridges) if len(held) else ridge
     return kernel, ridge
 
@@ -51,11 +49,11 @@ def carry_over(
     """The kernel and the ridge to ship. Trees grow again on every row; with `relearn`, the rest learns on."""
     if relearn and not kernel.descends:
         return train(candidate, whole)
-    whole = replace(whole, seed=candidate.seed)
+    whole = whole.with_task(seed=candidate.seed)
     kernel = kernel.refitted(_shown(candidate, whole))
     if relearn and not kernel.grows_trees:
         learned = learn(kernel, whole, candidate.alpha, candidate.schedule.continued(), start=ridge)
-        ridge = ridge if whole.family == "quantile" else learned
+        ridge = ridge if loss_for(whole).ridge_factors else learned
     if relearn or kernel.grows_trees:
         kernel.record_labels(whole)
     return kernel, ridge
@@ -63,13 +61,13 @@ def carry_over(
 
 def _shown(candidate: Candidate, data: Data) -> Data:
     """The rows as the candidate's kernel may see them when it sets its knots or grows its trees."""
-    data = loss_for(data).for_trees(data if candidate.shipped else replace(data, monotone=()))
+    data = loss_for(data).for_trees(data if candidate.shipped else data.with_task(monotone=()))
     return data if candidate.keep_rows else blurred(data)
 
 
 def _best_ridge(kernel: Kernel, solver: Solver, kept: Data, held: Data, ridges: list[float]) -> float:
     """Of falling `ridges`, the last before the loss on `held` rises, for a solve on `kept`."""
-    loss = loss_for(kept if kept.family else replace(kept, labels=None))
+    loss = loss_for(replace(kept, labels=None))  # Classes are judged as they are solved, by least squares.
     best = (float("inf"), ridges[0])
     for ridge in ridges:
         raw = solver.solve(kernel, kept, ridge).expansion(held.x)

@@ -62,7 +62,7 @@ class Columns(Composite, name="columns"):
         narrowed: dict[str, Any] = {
             "x": data.x[:, chosen],
             "features": tuple(data.features[j] for j in chosen),
-            "monotone": tuple(data.monotone[j] for j in chosen) if data.monotone else (),
+            "monotone": tuple(data.task.monotone[j] for j in chosen) if data.task.monotone else (),
         }
         # `replace` would read the labels, and so count as using them.
         return type(data)(**vars(data) | narrowed)

@@ -65,7 +65,7 @@ class Dense:
         x = x.masked_fill(away > _ABSURD**2 * usual, torch.nan)
         mean = x.nanmean(0).nan_to_num()
         spread = (x - mean).square().nanmean(0).sqrt()
-        return cls(numbers, mean, torch.where(spread > 0, spread, 1.0), Indicators.fit(data), data.scale)
+        return cls(numbers, mean, torch.where(spread > 0, spread, 1.0), Indicators.fit(data), data.task.scale)
 
     @property
     def feature(self) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from kernwright.kernels.base import Kernel, spans
+from kernwright.losses import loss_for
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
 from kernwright.trees.boosting import boost
@@ -113,22 +114,15 @@ class Leaf(Kernel, name="leaf"):
 
     def _grow(self, data: Data, rounds: int, n_watched: int = 0) -> None:
         classes = data.labels is not None
-        # LightGBM holds targets in float32, so it gets them standardized.
-        self.offset_ = torch.zeros_like(data.mean()) if classes else data.mean()
-        self.spread_ = torch.ones_like(self.offset_) if classes else data.spread()
-        y, self.l2_ = (data.y - self.offset_) / self.spread_, float(self.l2)
-        if data.family == "tweedie":
-            mean = data.mean().clamp(min=1e-300)
-            y, self.offset_, self.spread_ = data.y / mean, mean.log(), torch.ones_like(mean)
-            self.l2_ *= len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
-            y = y if y.any() else y + 1
+        targets = loss_for(data).tree_targets(data)
+        self.offset_, self.spread_, self.l2_ = targets.offset, targets.spread, self.l2 * targets.rarity
         self.forest_: Forest = boost(
             data.x.numpy(),
-            y.numpy(),
+            targets.y.numpy(),
             None if data.weight is None else (data.weight / data.weight.mean()).numpy(),
             categorical=[feature.levels > 0 for feature in data.features],
             classes=classes,
-            params=self._params(data),
+            params=self._params(data) | targets.objective,
             rounds=rounds,
             n_watched=n_watched,
         )
@@ -150,9 +144,9 @@ class Leaf(Kernel, name="leaf"):
             "bagging_freq": 1,
             "lambda_l2": self.l2_,
             "max_cat_to_onehot": 64,
-            "seed": data.seed % 2**31,
+            "seed": data.task.seed % 2**31,
             "num_threads": torch.get_num_threads(),
-            **_objective(data),
+            **({"monotone_constraints": list(data.task.monotone)} if any(data.task.monotone) else {}),
         }
 
     def width(self, features: Sequence[Feature]) -> int:
@@ -192,15 +186,3 @@ class Leaf(Kernel, name="leaf"):
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
         incidence = self._incidence(z)
         return lambda v: torch.from_numpy(incidence @ (incidence.T @ v.numpy() / z.shape[1]))
-
-
-def _objective(data: Data) -> dict[str, Any]:
-    """LightGBM's settings for the task's loss and its monotone columns."""
-    settings: dict[str, Any] = {"monotone_constraints": list(data.monotone)} if any(data.monotone) else {}
-    if data.family == "tweedie":
-        name = {1.0: "poisson", 2.0: "gamma"}.get(data.family_parameter, "tweedie")
-        power = {"tweedie_variance_power": data.family_parameter} if name == "tweedie" else {}
-        return settings | power | {"objective": name, "poisson_max_delta_step": 0.1}
-    if data.family == "quantile" and not settings:  # LightGBM cannot constrain this one; the mean is shifted.
-        return {"objective": "quantile", "alpha": data.family_parameter}
-    return settings

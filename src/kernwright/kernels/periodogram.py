@@ -74,7 +74,7 @@ class Series:
 
 def series_of(data: Data) -> list[Series]:
     """The numbers that could show a period, dates first, on a sample of the rows and of a wide table."""
-    order = np.random.default_rng(data.seed).permutation(len(data.features)).tolist()
+    order = np.random.default_rng(data.task.seed).permutation(len(data.features)).tolist()
     chosen = [j for role in ("trend", "value") for j in order if data.features[j].role == role]
     chosen = [j for j in chosen if not data.features[j].levels]
     if not chosen:
@@ -105,7 +105,7 @@ def series_of(data: Data) -> list[Series]:
 
 def _linear_effects(rows: Data, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The encoded columns that tell most about `y`, the feature of each, and its slopes by ridge."""
-    dense = Dense.fit(replace(rows, scale=True))
+    dense = Dense.fit(rows.with_task(scale=True))
     z, source = dense(rows.x).numpy(), dense.feature.numpy()
     z = z - z.mean(0)
     telling = np.square(z.T @ y).sum(1) / (np.square(z).sum(0) + 1e-12)
@@ -162,7 +162,7 @@ def tallest_peaks(data: Data, count: int) -> list[Peak]:
 
 def random_peaks(data: Data, count: int, share: float) -> list[Peak]:
     """`count` frequencies drawn evenly from those that the columns can show."""
-    rng, candidates = np.random.default_rng(data.seed), series_of(data)
+    rng, candidates = np.random.default_rng(data.task.seed), series_of(data)
     chosen = [candidates[k % len(candidates)] for k in range(count if candidates else 0)]
     return [Peak(series.feature, rng.uniform(1, series.highest) / series.span, share) for series in chosen]
 

@@ -1,24 +1,69 @@
-"""What every loss offers, and the two that least squares serves directly."""
+"""What every loss offers. The defaults suit a loss on one number, in that number's own units."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.runtime.records import record
+from kernwright.losses.calibration import Calibration
 from kernwright.tables.data import Data
+
+FAMILIES: dict[str, type["Loss"]] = {}
+
+_NEARLY_ALL = 0.85
+
+
+@dataclass(frozen=True)
+class TreeTargets:
+    """A task as LightGBM takes it. A raw prediction is `offset` + `spread` × the trees' sum."""
+
+    y: Tensor  # (n, t) near 1 in size, since LightGBM holds them in float32
+    offset: Tensor  # (t,)
+    spread: Tensor  # (t,)
+    objective: dict[str, Any] = field(default_factory=dict)  # LightGBM's settings.
+    rarity: float = 1.0  # How many times the penalty on leaves counts.
 
 
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """How raw predictions (n, t) are judged against targets (n, t)."""
+    """How raw predictions (n, t) are judged against targets (n, t). A subclass names its `family`."""
 
+    #: The regressor's values of `loss=` that ask for it.
+    names: ClassVar[tuple[str, ...]] = ()
+    #: The kind of problem, in words.
+    task: ClassVar[str] = "regression"
+    #: Whether one least-squares solve serves it. Any other loss takes Newton's steps.
+    least_squares: ClassVar[bool] = False
+    #: Whether targets may be cut short. A row then has no error of its own, and is judged among the others.
+    censored: ClassVar[bool] = False
+    #: Multiples of the least-squares ridge to choose among, if that ridge does not suit the loss.
+    ridge_factors: ClassVar[tuple[float, ...]] = ()
     #: Whether the loss is a log likelihood only up to an unknown scale, as a squared error is.
     dispersed: ClassVar[bool] = True
     #: Whether raw predictions are logarithms: of odds, of a rate or of a hazard.
     logarithmic: ClassVar[bool] = False
+
+    def __init_subclass__(cls, family: str | None = None) -> None:
+        if family is not None:
+            FAMILIES[family] = cls
+
+    @classmethod
+    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
+        """The number that the rows' task keeps for this loss, from an estimator's checked `settings`."""
+        return 0.0
+
+    @classmethod
+    def of(cls, data: Data) -> "Loss":
+        """The loss for these rows."""
+        return cls()
+
+    @property
+    def quantile(self) -> float | None:
+        """The share of targets that should lie below their predictions, if the loss aims for one."""
+        return None
 
     @property
     def measure(self) -> str:
@@ -41,8 +86,20 @@ class Loss:
         raise NotImplementedError
 
     def link(self, raw: Tensor) -> Tensor:
-        """The answer for a raw prediction."""
+        """A raw prediction on the targets' own scale."""
         return raw
+
+    def answer(self, raw: Tensor) -> Tensor:
+        """What users get for a raw prediction, per unit of any exposure."""
+        return self.link(raw)
+
+    def reach(self) -> Tensor | float:
+        """How far raw predictions typically lie from the baseline."""
+        return 1.0
+
+    def precision(self) -> float:
+        """The change of a raw prediction that counts as 1 in the tolerance of Newton's steps."""
+        return 1.0
 
     def baseline(self, data: Data) -> Tensor:
         """The best raw prediction that ignores the columns, (t,)."""
@@ -60,6 +117,20 @@ class Loss:
         ratio = own.sum() / base.sum()
         return float(1 - ratio), standard_error((own - ratio * base) / base.sum(), rows)
 
+    def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        """The task's own figures for `evaluate`, in the targets' units."""
+        exposure = torch.ones(len(rows), dtype=torch.float64) if rows.exposure is None else rows.exposure
+        weight, miss = rows.weights() / exposure, (self.link(raw) - rows.y) * exposure[:, None]
+        return {
+            "rmse": float((weight @ miss.square().mean(1) / weight.sum()).sqrt()),
+            "mae": float(weight @ miss.abs().mean(1) / weight.sum()),
+        }
+
+    def verdict(self, targets: str, error: str, score: float) -> str:
+        """What follows "On rows it never saw," for the `targets` and their `error`, as they are shown."""
+        gain = f"{score:.1%} less than" if score > 0 else "no better than"
+        return f"the model's {self.measure} for {targets} is {error}: {gain} a constant's."
+
     def working(self, data: Data) -> Data:
         """A least-squares problem on the link's scale that resembles this one. Kernels are learned on it."""
         return data
@@ -69,21 +140,49 @@ class Loss:
         curvature = self.curvature(raw, data.y).sum(1, keepdim=True)
         curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
         return replace(
-            data,
+            data.with_task(family="", origin=tuple(self.baseline(data).tolist())),
             y=raw - self.gradient(raw, data.y) / curvature,
             weight=data.weights() * curvature[:, 0] / 2,
             labels=None,
-            family="",
-            origin=tuple(self.baseline(data).tolist()),
         )
-
-    def for_trees(self, data: Data) -> Data:
-        """The problem as boosting can take it."""
-        return data
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         """What to add to raw predictions (t,) for their level to be right on these rows."""
         return raw.new_zeros(raw.shape[1])
+
+    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
+        """From a machine's `scores` on the `query` rows. `linked` scores are on the link's scale already."""
+        return Calibration()
+
+    def uneventful(self, data: Data) -> Tensor:
+        """Marks the rows of the commonest class, or with no event, (n,)."""
+        return torch.zeros(len(data), dtype=torch.bool)
+
+    def common(self, data: Data) -> Tensor | None:
+        """The marks of the `uneventful` rows, if they are nearly all the rows."""
+        marked = self.uneventful(data)
+        return marked if _NEARLY_ALL < marked.double().mean() < 1 else None
+
+    def for_trees(self, data: Data) -> Data:
+        """The problem as boosting can take it. Its own loss then answers for the trees."""
+        return data
+
+    def tree_objective(self, spread: float) -> dict[str, Any]:
+        """LightGBM's settings for the loss, on targets that were divided by `spread`."""
+        return {}
+
+    def tree_targets(self, data: Data) -> TreeTargets:
+        """The task as LightGBM takes it."""
+        offset, spread = data.mean(), data.spread()
+        return TreeTargets((data.y - offset) / spread, offset, spread, self.tree_objective(float(spread[0])))
+
+    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+        """Each row's slope and curvature, (n, t), on the scale that the trees were grown on."""
+        return raw - data.y, torch.ones_like(raw)
+
+    def leaf_steps(self, newton: np.ndarray, leaves: np.ndarray, raw: Tensor, data: Data) -> np.ndarray:
+        """Each leaf's step, given Newton's and the `leaves` (n,) that the rows reach."""
+        return newton
 
 
 def standard_error(influence: Tensor, rows: Data) -> float:
@@ -92,60 +191,3 @@ def standard_error(influence: Tensor, rows: Data) -> float:
         influence = rows.groups.unique(return_inverse=True)[1].bincount(influence)
     n = len(influence)
     return float((influence.square().sum() * n / (n - 1)).sqrt()) if n > 1 else torch.nan
-
-
-@record("squared_error")
-@dataclass(frozen=True, eq=False)
-class SquaredError(Loss):
-    """Regression. Each target counts relative to its own spread, so none dominates by its units."""
-
-    spread: Tensor  # (t,)
-
-    @property
-    def measure(self) -> str:
-        return "RMSE"
-
-    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
-        return ((raw - y) / self.spread).square().mean(1)
-
-    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
-        return (raw - y) * (2 / y.shape[1] / self.spread.square())
-
-    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        return (2 / y.shape[1] / self.spread.square()).expand_as(raw)
-
-    def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
-        """The root mean squared error, over all targets."""
-        return float((weight @ (raw - y).square().mean(1) / weight.sum()).sqrt())
-
-
-@record("log_loss")
-@dataclass(frozen=True, eq=False)
-class LogLoss(Loss):
-    """Classes: raw predictions are logits, and the link is the softmax."""
-
-    dispersed = False
-    logarithmic = True
-
-    @property
-    def measure(self) -> str:
-        return "log loss"
-
-    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
-        # PyTorch's softmax is many times faster along a long axis than along a few classes.
-        return -(raw.T.log_softmax(0) * y.T).sum(0)
-
-    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
-        return raw.T.softmax(0).T - y
-
-    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        chance = raw.T.softmax(0).T
-        return chance * (1 - chance)
-
-    def link(self, raw: Tensor) -> Tensor:
-        return raw.softmax(1)
-
-    def baseline(self, data: Data) -> Tensor:
-        # A class that the rows lack counts as half a row, so that its loss stays finite.
-        rates = torch.where(data.mean() > 1e-12, data.mean(), 0.5 / len(data))
-        return (rates / rates.sum()).log()

@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, spans
 from kernwright.losses.base import Loss, standard_error
+from kernwright.losses.calibration import Calibration
+from kernwright.losses.stretching import stretch
 from kernwright.runtime.records import record
+from kernwright.runtime.threads import checkpoint
 from kernwright.tables.data import Data
+
+_PAIRS_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,11 @@ def _risk(raw: Tensor) -> tuple[Tensor, Tensor]:
 
 @record("cox")
 @dataclass(frozen=True, eq=False)
-class Cox(Loss):
+class Cox(Loss, family="cox"):
     """Minus the log partial likelihood. Its terms depend on all the rows given, which form the risk sets."""
 
+    task = "survival"
+    censored = True
     dispersed = False
     logarithmic = True
 
@@ -82,6 +88,9 @@ class Cox(Loss):
     def link(self, raw: Tensor) -> Tensor:
         return raw.exp()
 
+    def answer(self, raw: Tensor) -> Tensor:
+        return raw
+
     def baseline(self, data: Data) -> Tensor:
         return data.y.new_zeros(1)
 
@@ -98,18 +107,27 @@ class Cox(Loss):
         share = right.sum() / pairs.sum()
         return float(share), standard_error(2 * (right - share * pairs) / pairs.sum(), rows)
 
+    def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        return {"concordance": self.score(raw, raw, rows)[0], "events": int(rows.y[:, 1].sum())}
+
+    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
+        return stretch(self, scores, linked, query, baseline)
+
+    def uneventful(self, data: Data) -> Tensor:
+        return data.y[:, 1] == 0
+
     def for_trees(self, data: Data) -> Data:
         """Events as counts, with the hazard that all rows share as their exposure (Whitehead, 1980)."""
         exposure = self.curvature(data.y.new_zeros(len(data), 1), data.y).clamp(min=1 / len(data))
         rates = data.y[:, 1:] / exposure
-        return replace(data, y=rates, weight=exposure[:, 0], family="tweedie", family_parameter=1.0)
+        return replace(data, y=rates, weight=exposure[:, 0]).with_task(family="tweedie", family_parameter=1.0)
 
     def working(self, data: Data) -> Data:
         counts = self.for_trees(data)
         # Half an event's worth of exposure keeps an early event from standing for an enormous hazard.
         exposure = counts.weights()[:, None]
         y = (data.y[:, 1:] - exposure) / (exposure + data.y[:, 1:] / 2)
-        return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2, family="")
+        return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2).with_task(family="")
 
 
 def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,9 +137,8 @@ def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """
     time, event, risk = y[:, 0], y[:, 1] > 0, raw[:, 0]
     right, pairs = torch.zeros_like(time), torch.zeros_like(time)
-    events = event.nonzero()[:, 0]
-    for part in spans(len(events), 4 * TILE // max(1, len(y))):
-        first = events[part]
+    for first in event.nonzero()[:, 0].split(max(1, _PAIRS_AT_ONCE // max(1, len(y)))):
+        checkpoint()
         ordered = (time[first, None] < time) | ((time[first, None] == time) & ~event)
         credit = (risk[first, None] - risk).sign_().add_(1).mul_(ordered) / 2
         for total, block in ((right, credit), (pairs, ordered.to(right.dtype))):

@@ -1,11 +1,17 @@
 """A quantile of the target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.errors import InputError
 from kernwright.losses.base import Loss
+from kernwright.losses.calibration import Calibration
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
 
@@ -14,11 +20,29 @@ _ROUNDING = 2e-3  # Of the target's spread: the width over which the derivatives
 
 @record("quantile")
 @dataclass(frozen=True, eq=False)
-class Quantile(Loss):
+class Quantile(Loss, family="quantile"):
     """The pinball loss, which is least when the share `level` of the targets lie below the prediction."""
 
     level: float
     spread: float
+    names = ("quantile",)
+    task = "quantile regression"
+    # The ridge that suits the mean lets a quantile pass through every row.
+    ridge_factors = (256.0, 64.0, 16.0, 4.0, 1.0)
+
+    @classmethod
+    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
+        if not isinstance(level := settings["quantile"], Real) or not 0 < float(level) < 1:
+            raise InputError(f"quantile must lie between 0 and 1, not {level!r}.")
+        return float(level)
+
+    @classmethod
+    def of(cls, data: Data) -> "Quantile":
+        return cls(data.task.family_parameter, float(data.spread()[0]))
+
+    @property
+    def quantile(self) -> float:
+        return self.level
 
     @property
     def measure(self) -> str:
@@ -34,13 +58,41 @@ class Quantile(Loss):
         """That of the parabola which touches the loss from above (Hunter and Lange, 2000)."""
         return 0.5 / (raw - y).abs().clamp(min=_ROUNDING * self.spread)
 
+    def reach(self) -> float:
+        return self.spread
+
+    def precision(self) -> float:
+        return self.spread / 10
+
     def baseline(self, data: Data) -> Tensor:
         return self.shift(torch.zeros_like(data.y), data)
 
+    def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        below = rows.weights() @ (raw >= rows.y)[:, 0].double() / rows.weights().sum()
+        return super().measures(raw, rows) | {"share_below": float(below)}
+
     def working(self, data: Data) -> Data:
-        return replace(data, weight=data.weights() / (2 * self.spread), family="")
+        return replace(data, weight=data.weights() / (2 * self.spread)).with_task(family="")
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         misses, order = (data.y - raw)[:, 0].sort()
         below = data.weights()[order].cumsum(0)
         return misses[torch.searchsorted(below, self.level * below[-1:]).clamp(max=len(misses) - 1)]
+
+    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
+        """A shift, since a machine's own rows are too close to show the level."""
+        return Calibration(offset=self.shift(scores, query) if len(query) else None)
+
+    def for_trees(self, data: Data) -> Data:
+        """LightGBM cannot hold a quantile monotone. Such trees grow for the mean, and are shifted."""
+        return data.with_task(family="") if any(data.task.monotone) else data
+
+    def tree_objective(self, spread: float) -> dict[str, Any]:
+        return {"objective": "quantile", "alpha": self.level}
+
+    def leaf_steps(self, newton: np.ndarray, leaves: np.ndarray, raw: Tensor, data: Data) -> np.ndarray:
+        """The weighted quantile of each leaf's errors, and 0 for an empty leaf."""
+        errors, weight = (data.y - raw)[:, 0].numpy(), (data.weights() / data.weights().mean()).numpy()
+        order, mass = np.lexsort((errors, leaves)), np.bincount(leaves, weight, len(newton))
+        places = weight[order].cumsum().searchsorted(mass.cumsum() - (1 - self.level) * mass)
+        return np.where(mass > 0, errors[order[places.clip(max=len(order) - 1)]], 0)

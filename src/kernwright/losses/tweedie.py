@@ -1,29 +1,46 @@
 """Counts and amounts, through the log link."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.losses.base import Loss
+from kernwright.losses.base import Loss, TreeTargets
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
 
 _SPARSE = 0.3  # With a larger share of zeros, a logarithm of the target says too little about its mean.
+_POWERS = {"poisson": 1.0, "gamma": 2.0}
 
 
 @record("tweedie")
 @dataclass(frozen=True, eq=False)
-class Tweedie(Loss):
+class Tweedie(Loss, family="tweedie"):
     """The deviance of a target whose variance is its mean to the `power`: 1 is Poisson, and 2 is gamma.
 
     With an exposure, targets and predictions are rates, and each row's weight includes its exposure.
     """
 
     power: float
+    names = (*_POWERS, "tweedie")
+    task = "log-link regression"
     logarithmic = True
+
+    @classmethod
+    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
+        power = _POWERS.get(settings["loss"], settings["tweedie_power"])
+        if not isinstance(power, Real) or not 1 <= float(power) <= 2:
+            raise InputError(f"tweedie_power must be from 1 to 2, not {power!r}.")
+        return float(power)
+
+    @classmethod
+    def of(cls, data: Data) -> "Tweedie":
+        return cls(data.task.family_parameter)
 
     @property
     def measure(self) -> str:
@@ -63,13 +80,43 @@ class Tweedie(Loss):
         # Rows with nothing but zeros count as half an event, so that the logarithm stays finite.
         return torch.where(data.mean() > 0, data.mean(), 0.5 / data.weights().sum()).log()
 
+    def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        actual, predicted, mass = rows.y[:, 0].numpy(), raw[:, 0].exp().numpy(), rows.weights().numpy()
+        totals = {"predicted_total": float(mass @ predicted), "actual_total": float(mass @ actual)}
+        return super().measures(raw, rows) | {"gini": lorenz_gini(actual, predicted, mass), **totals}
+
     def working(self, data: Data) -> Data:
         baseline = self.baseline(data)
         ratio = data.y / baseline.exp()
         sparse = (data.y == 0).double().mean() > _SPARSE
         y = ratio - 1 if sparse else (ratio + 0.05).log()
         weight = data.weights() * (baseline * (2 - self.power)).exp()
-        return replace(data, y=baseline + y, weight=weight, family="")
+        return replace(data, y=baseline + y, weight=weight).with_task(family="")
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         return (self.baseline(data).exp() * data.weights().sum() / (data.weights() @ raw.exp())).log()
+
+    def uneventful(self, data: Data) -> Tensor:
+        return data.y[:, 0] == 0
+
+    def tree_targets(self, data: Data) -> TreeTargets:
+        name = {power: name for name, power in _POWERS.items()}.get(self.power, "tweedie")
+        objective = {"objective": name, "poisson_max_delta_step": 0.1}
+        objective |= {"tweedie_variance_power": self.power} if name == "tweedie" else {}
+        mean = data.mean().clamp(min=1e-300)
+        y = data.y / mean
+        rarity = len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
+        return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, rarity)
+
+    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+        unit = 2 * (self.baseline(data) * (2 - self.power)).exp()  # Half a deviance, of targets of mean 1.
+        return self.gradient(raw, data.y) / unit, self.curvature(raw, data.y) / unit
+
+
+def lorenz_gini(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> float:
+    """Twice the area between the diagonal and the Lorenz curve of rows ordered by their prediction."""
+    _, slots = np.unique(predicted, return_inverse=True)
+    mass, amount = np.bincount(slots, weight), np.bincount(slots, weight * actual)
+    return (
+        float(1 - mass @ (2 * amount.cumsum() - amount) / mass.sum() / amount.sum()) if amount.any() else 0.0
+    )

@@ -69,8 +69,8 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     features = tuple(
         Feature(f"{f.name} (mean {int(t)})", f.column, role="mean") for f in added for t in targets
     )
-    monotone = data.monotone and data.monotone + (0,) * len(features)
-    return replace(data, x=x, features=data.features + features, monotone=monotone), whole
+    monotone = data.task.monotone and data.task.monotone + (0,) * len(features)
+    return replace(data, x=x, features=data.features + features).with_task(monotone=monotone), whole
 
 
 def _slots(codes: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernwright.losses import Quantile
 from kernwright.report.formats import cell
 from kernwright.report.outcomes import Outcomes, equal_parts
 
@@ -47,8 +46,8 @@ def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
         predicted, actual = held.predicted[:, k], held.actual[:, k]
         guess, mean, size, spread = _group_means(held, predicted, actual)
         reach = mean + 1.96 * np.array([[-1], [1]]) * spread / np.sqrt(size)
-        if isinstance(loss := held.model.loss, Quantile):
-            mean, reach = _group_quantiles(held, loss.level)
+        if level := held.model.loss.quantile:
+            mean, reach = _group_quantiles(held, level)
         found.append(Agreement(cell(name), guess, mean, reach, np.stack([predicted[shown], actual[shown]])))
     return found
 

@@ -8,7 +8,6 @@ import pandas as pd
 from kernwright.evidence.effects import effect
 from kernwright.evidence.importance import column_importances
 from kernwright.evidence.outline import typical_rows
-from kernwright.losses import Cox
 from kernwright.model import Model
 from kernwright.report.behaviour import LEAST_ROWS
 from kernwright.report.formats import cell
@@ -48,7 +47,7 @@ def geometry_of(model: Model, *, rows: bool) -> Geometry:
     leading = [name for name, share in importances.items() if share > 0][:_EFFECTS]
     curves = {name: _common(model, name, effect(model, name, _POINTS), rows) for name in leading}
     curves = {name: curve for name, curve in curves.items() if len(curve) > 1}
-    if isinstance(model.loss, Cox):  # A ratio of hazards reads more easily than its logarithm.
+    if model.loss.censored:  # A ratio of hazards reads more easily than its logarithm.
         curves = {name: np.exp(curve) for name, curve in curves.items()}
     outputs = _outputs(model, list(curves.values()))
     effects = [_effect(model, name, curve.iloc[:, outputs]) for name, curve in curves.items()]

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.losses import Cox, Quantile, Tweedie
 from kernwright.model import Model
 from kernwright.report import formats
 from kernwright.tables.data import Data
@@ -50,7 +49,7 @@ class Outcomes:
 
     @cached_property
     def task(self) -> str:
-        return task_of(self.model)
+        return self.model.loss.task
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -105,15 +104,9 @@ class Outcomes:
         return np.sort(np.random.default_rng(0).permutation(len(self))[:size])
 
 
-def task_of(model: Model) -> str:
-    """The kind of problem, as the page names it."""
-    named = {Cox: "survival", Quantile: "quantile regression", Tweedie: "log-link regression"}
-    return named.get(type(model.loss), "regression" if model.classes is None else "classification")
-
-
 def target_of(model: Model) -> str:
     """What is predicted, in the user's words."""
-    return (" until " if task_of(model) == "survival" else ", ").join(model.target_names)
+    return (" until " if model.loss.censored else ", ").join(model.target_names)
 
 
 def equal_parts(values: np.ndarray, most: int, least_rows: int) -> list[np.ndarray]:

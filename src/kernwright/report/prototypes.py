@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 
 from kernwright.evidence.outline import typical_rows
-from kernwright.evidence.outputs import answer
 from kernwright.evidence.votes import own_columns
 from kernwright.evidence.witnesses import roll_of
 from kernwright.model import Model
@@ -49,7 +48,7 @@ def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     places = bank.places[top, : len(model.schema.features)]
     roll, own = roll_of(model), own_columns(model)[machine.name]
     # A center can lie where no row could, so ask the model about the row that is shown.
-    answers = answer(model, model.raw(model.level_means(places))).numpy()
+    answers = model.loss.answer(model.raw(model.level_means(places))).numpy()
     values = model.schema.decode(places.numpy())
     names, labels = [name for name in columns if name in values][:_COLUMNS], roll.labels[own]
     shown = []

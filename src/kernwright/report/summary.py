@@ -12,7 +12,7 @@ from kernwright.report import behaviour, charts
 from kernwright.report.cases import Cases, cases_of
 from kernwright.report.caution import Coverage, Declining, coverage_of, declining_of
 from kernwright.report.geometry import Geometry, geometry_of
-from kernwright.report.outcomes import Outcomes, target_of, task_of
+from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
 from kernwright.report.segments import Segment, weakest_segments
 from kernwright.report.survival import RiskGroup, risk_groups
@@ -83,5 +83,5 @@ def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budg
     summary = summarize(model, rows=rows, budget=budget)
     answers = np.concatenate([effect.answers for effect in summary.geometry.effects] or [np.zeros(1)])
     span = float(answers.min()), float(answers.max())
-    facts = {"model": model, "task": task_of(model), "target": target_of(model), "rows": rows}
+    facts = {"model": model, "task": model.loss.task, "target": target_of(model), "rows": rows}
     return write_page(path, "report.html", charts=charts, span=span, **facts, **vars(summary))

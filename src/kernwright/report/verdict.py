@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from kernwright.losses import Quantile
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
 from kernwright.report.formats import BLANK, cell, count, number, percent
-from kernwright.report.outcomes import Outcomes, task_of
+from kernwright.report.outcomes import Outcomes
 
 _TRIVIAL = {
     "classification": "Always the commonest class",
@@ -41,7 +40,7 @@ class Verdict:
 
 def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     """From the held-out rows, or from the ledger alone if the model no longer has them."""
-    fused, chance = model.ledger[-1], 0.5 if task_of(model) == "survival" else 0.0
+    fused, chance = model.ledger[-1], 0.5 if model.loss.task == "survival" else 0.0
     doubts = []
     if not fused.query - chance > 2 * np.nan_to_num(fused.query_se):
         doubts.append("On held-out rows the model is not clearly better than ignoring every column.")
@@ -77,7 +76,7 @@ def _tile(held: Outcomes, label: str, raw: Tensor | None) -> Tile:
 
 
 def _last_tile(model: Model, held: Outcomes | None) -> Tile:
-    fused, task = model.ledger[-1], task_of(model)
+    fused, task = model.ledger[-1], model.loss.task
     if task == "survival" and held is not None:
         events = held.actual[:, 1].sum()
         return Tile("Events observed", events, count(events), "the other rows were censored")
@@ -98,9 +97,9 @@ def _expectation(held: Outcomes) -> str:
     if held.actual.shape[1] > 1:
         return f"missed its {held.actual.shape[1]:,} targets by about {number(held.overall)}, taken together."
     predicted, actual = held.predicted[:, 0], held.actual[:, 0]
-    if isinstance(loss := held.model.loss, Quantile):
+    if level := held.model.loss.quantile:
         below = percent(held.mean(actual <= predicted), 1)
-        return f"had {below} of the actual values at or under its own, and aims for {percent(loss.level, 1)}."
+        return f"had {below} of the actual values at or under its own, and aims for {percent(level, 1)}."
     if held.task == "log-link regression":
         exposure = 1.0 if held.data.exposure is None else held.data.exposure.numpy()
         own, truth = [number(float(np.sum(side * exposure))) for side in (predicted, actual)]
@@ -110,7 +109,7 @@ def _expectation(held: Outcomes) -> str:
         np.abs(predicted - actual), [0.5, 0.9], weights=held.weight, method="inverted_cdf"
     )
     return (
-        f"missed by about {number(held.overall)} (root mean square). "
+        f"missed by about {number(held.mean((predicted - actual) ** 2) ** 0.5)} (root mean square). "
         f"Half of its misses were within {number(half)}, and nine in ten within {number(most)}."
     )
 
@@ -145,7 +144,7 @@ def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
     if (booster := errors.get(_booster(model))) is not None:
         tiles.append(Tile("Plain booster", booster, number(booster), name))
     # A score is the share of the trivial guess's loss that was removed, so that loss can be read back.
-    left, task = 1 - model.ledger[-1].query, task_of(model)
+    left, task = 1 - model.ledger[-1].query, model.loss.task
     if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
         trivial = own / (left**0.5 if task == "regression" else left)
         tiles.append(Tile("Ignoring every column", trivial, number(trivial), name))

@@ -32,7 +32,7 @@ def locate(kernel: Kernel, centers: Tensor, data: Data) -> Tensor:
     an affine embedding. For a warped one, descent on the numbers then improves it.
     """
     sample = blurred(data.sample(_SAMPLE))
-    dense = Dense.fit(sample if sample.scale else Data(sample.x, sample.y, sample.features))
+    dense = Dense.fit(sample if sample.task.scale else Data(sample.x, sample.y, sample.features))
     z, plain = kernel.embed_all(sample.x), dense(sample.x)
     guess = _regress(z, plain, centers)
     k = len(dense.numbers)

@@ -80,7 +80,7 @@ class Centers(PrefixSolver, name="centers"):
         found = self.minimize(
             kernel, data, Objective(loss, data.y, data.weights(), loss.baseline(seen)), sizes
         )
-        if not data.family:
+        if loss.least_squares:
             return found
         # Stopping early leaves a count's total, or a quantile's level, slightly off.
         return [

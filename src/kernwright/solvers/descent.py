@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, device_for, spans
-from kernwright.losses import LogLoss, Loss
+from kernwright.losses import Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import checkpoint
@@ -56,9 +56,7 @@ class Objective:
 
     def unit(self) -> Tensor:
         """How far raw predictions typically lie from the baseline, (t,)."""
-        if self.loss.logarithmic:
-            return torch.full_like(self.baseline, 3.0 if isinstance(self.loss, LogLoss) else 1.0)
-        return torch.ones_like(self.baseline) * getattr(self.loss, "spread", 1.0)
+        return torch.ones_like(self.baseline) * self.loss.reach()
 
     def value(self, raw: Tensor, rows: Tensor) -> float:
         """The mean loss of raw predictions (b, t) for the rows at some positions (b,)."""

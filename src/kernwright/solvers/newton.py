@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.losses import Quantile, loss_for
+from kernwright.losses import loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.tables.data import Data
@@ -60,14 +60,13 @@ class Newton(Solver, name="newton"):
         if (own := kernel.working(data)) is not None:
             return replace(self.inner.solve(kernel, own, alpha), linked=True)
         loss = loss_for(data)
-        unit = loss.spread / 10 if isinstance(loss, Quantile) else 1.0
         raw = loss.baseline(data).expand(len(data), -1)
         problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)
         for steps in range(1, self.max_iter + 1):
             solution = self.inner.solve(kernel, problem, alpha)
             fitted = solution.expansion(data.x)
             step = fitted - raw
-            change = float((step - step.mean(0)).square().mean().sqrt()) / unit
+            change = float((step - step.mean(0)).square().mean().sqrt()) / loss.precision()
             if change <= self.tol and steps > 1:
                 break
             raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)

@@ -51,8 +51,8 @@ class Primal(Solver, name="primal"):
         added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)  # A trend repeats its ramps.
         system.diagonal().add_(alpha + added)
         factor = torch.linalg.cholesky(system)
-        if any(data.monotone):
-            slopes = _signed(factor, rhs, kernel.signs(data.monotone))
+        if any(data.task.monotone):
+            slopes = _signed(factor, rhs, kernel.signs(data.task.monotone))
             kernel = kernel.keeping(slopes.any(1))
         else:
             slopes = torch.cholesky_solve(rhs, factor)

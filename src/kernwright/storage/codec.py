@@ -1,6 +1,5 @@
 """Between a model's objects and JSON that refers to arrays. Only registered classes are ever built."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.runtime.records import RECORDS, record
+from kernwright.runtime.records import RECORDS, record, stored_fields
 from kernwright.solvers.base import SOLVERS, Solver
 from kernwright.storage.checks import check_fields
 from kernwright.tables import Feature, Schema, labels_from_json, labels_to_json
@@ -62,7 +61,7 @@ class Encoder:
             case Solver():
                 return {"solver": self._named(value, SOLVERS)}
             case _ if type(value) in self._names:
-                fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+                fields = {field.name: held for field, held in stored_fields(value)}
                 return {"record": [self._names[type(value)], self._each(fields)]}
         raise InputError(
             f"A model file cannot hold a {type(value).__name__}: only numbers, text, tensors and kernels."

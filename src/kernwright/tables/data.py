@@ -1,7 +1,7 @@
 """The labelled rows that a kernel is built on and a solver fits."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,15 +10,30 @@ from torch import Tensor
 from kernwright.runtime.records import record
 from kernwright.tables.columns import Feature
 
-_NEARLY_ALL = 0.85
+
+@dataclass(frozen=True)
+class Task:
+    """What is asked of some rows. Every subset of them carries it along."""
+
+    family: str = ""  # Names the loss, for `losses.loss_for`. Empty for squared error and for classes.
+    family_parameter: float = 0.0  # Such as Tweedie's power, or a quantile's level.
+    scale: bool = True  # False takes numbers as given.
+    seed: int = 0
+    monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
+    gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out.
+    origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
+
+
+_BY_POSITION = ("scale", "seed", "family", "family_parameter", "exposure", "monotone", "gap", "origin")
 
 
 @record("data")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Data:
     """Rows as the schema encodes them, with their targets.
 
     In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a gap is NaN.
+    The fields of the `task` may be given, and read, as if they were its own: `Data(x, y, features, seed=1)`.
     """
 
     x: Tensor  # (n, d) float64
@@ -28,14 +43,35 @@ class Data:
     weight: Tensor | None = None  # (n,) positive
     groups: Tensor | None = None  # (n,) codes of rows that are held out together
     times: Tensor | None = None  # (n,) when set, held-out rows are the latest
-    scale: bool = True  # False takes numbers as given
-    seed: int = 0
-    family: str = ""  # "tweedie", "quantile" or "cox"; empty for squared error and for classes
-    family_parameter: float = 0.0  # Tweedie's power, or the quantile's level
     exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
-    monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
-    gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out
-    origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean
+    task: Task = field(default=Task(), metadata={"inline": True})
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor,
+        features: tuple[Feature, ...],
+        labels: Tensor | None = None,
+        weight: Tensor | None = None,
+        groups: Tensor | None = None,
+        times: Tensor | None = None,
+        *more: Any,
+        **named: Any,
+    ) -> None:
+        named |= zip(_BY_POSITION, more, strict=False)
+        own = {each.name: named.pop(each.name, each.default) for each in fields(self)}
+        own["task"] = replace(own["task"], **named) if named else own["task"]
+        vars(self).update(own, x=x, y=y, features=features, labels=labels)
+        vars(self).update(weight=weight, groups=groups, times=times)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            return vars(self.task)[name] if name in vars(self.task) else object.__getattribute__(self, name)
+
+    def with_task(self, **changes: Any) -> "Data":
+        """The same rows, with some fields of their task changed."""
+        return replace(self, **changes)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -57,7 +93,7 @@ class Data:
 
     def generator(self) -> torch.Generator:
         """A fresh random stream, which leaves the global one alone."""
-        return torch.Generator().manual_seed(self.seed)
+        return torch.Generator().manual_seed(self.task.seed)
 
     def sample(self, size: int) -> "Data":
         """At most `size` rows, drawn at random."""
@@ -73,8 +109,8 @@ class Data:
 
     def mean(self) -> Tensor:
         """The weighted mean of each target, (t,)."""
-        if self.origin:
-            return self.y.new_tensor(self.origin)
+        if self.task.origin:
+            return self.y.new_tensor(self.task.origin)
         weight = self.weights()
         return self.y[0] + weight @ (self.y - self.y[0]) / weight.sum()  # Exact for a constant target.
 
@@ -121,18 +157,8 @@ class Data:
         """Marks the rows that may predict the marked ones: the others, or those over a gap earlier."""
         if self.times is None or not held.any():
             return ~held
-        return self.times < self.times[held].min() - self.gap
+        return self.times < self.times[held].min() - self.task.gap
 
     def outputs(self) -> int:
         """The number of raw predictions for a row."""
-        return 1 if self.family else self.y.shape[1]
-
-    def common(self) -> Tensor | None:
-        """Marks the rows of the commonest class, or with no event, if they are nearly all the rows."""
-        if self.labels is not None:
-            marked = self.labels == self.labels.bincount().argmax()
-        elif self.family in ("tweedie", "cox"):
-            marked = self.y[:, -1] == 0
-        else:
-            return None
-        return marked if _NEARLY_ALL < marked.double().mean() < 1 else None
+        return 1 if self.task.family else self.y.shape[1]

@@ -1,0 +1,81 @@
+"""Classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score, roc_curve
+from torch import Tensor
+
+from kernwright.losses.base import Loss, TreeTargets
+from kernwright.losses.calibration import Calibration
+from kernwright.losses.stretching import stretch
+from kernwright.runtime.records import record
+from kernwright.tables.data import Data
+
+
+@record("log_loss")
+@dataclass(frozen=True, eq=False)
+class LogLoss(Loss):
+    """Classes: raw predictions are logits, and the link is the softmax."""
+
+    task = "classification"
+    least_squares = True
+    dispersed = False
+    logarithmic = True
+
+    @property
+    def measure(self) -> str:
+        return "log loss"
+
+    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
+        # PyTorch's softmax is many times faster along a long axis than along a few classes.
+        return -(raw.T.log_softmax(0) * y.T).sum(0)
+
+    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
+        return raw.T.softmax(0).T - y
+
+    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
+        chance = raw.T.softmax(0).T
+        return chance * (1 - chance)
+
+    def link(self, raw: Tensor) -> Tensor:
+        return raw.softmax(1)
+
+    def baseline(self, data: Data) -> Tensor:
+        # A class that the rows lack counts as half a row, so that its loss stays finite.
+        rates = torch.where(data.mean() > 1e-12, data.mean(), 0.5 / len(data))
+        return (rates / rates.sum()).log()
+
+    def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
+        """Brier score and AUC; for two classes, Gini and KS too. More average each against the rest."""
+        one_hot, chances, weight = rows.y.numpy(), raw.softmax(1).numpy(), rows.weights().numpy()
+        both = one_hot.any(0) & ~one_hot.all(0)
+        two = one_hot.shape[1] == 2
+        brier = float(np.average(((chances - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)
+        figures = {"log_loss": self.error(raw, rows.y, rows.weights()), "brier": brier}
+        if not both.any():
+            return figures
+        figures["auc"] = float(roc_auc_score(one_hot[:, both], chances[:, both], sample_weight=weight))
+        if two:
+            false, true, _ = roc_curve(one_hot[:, 1], chances[:, 1], sample_weight=weight)
+            figures |= {"gini": 2 * figures["auc"] - 1, "ks": float(np.abs(true - false).max())}
+        return figures
+
+    def reach(self) -> float:
+        return 3.0
+
+    def uneventful(self, data: Data) -> Tensor:
+        assert data.labels is not None
+        return data.labels == data.labels.bincount().argmax()
+
+    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
+        return stretch(self, scores, linked, query, baseline)
+
+    def tree_targets(self, data: Data) -> TreeTargets:
+        return TreeTargets(data.y, torch.zeros_like(data.y[0]), torch.ones_like(data.y[0]))
+
+    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+        classes = raw.shape[1]
+        damping = classes / (classes - 1) if classes > 2 else 1  # As LightGBM damps a softmax.
+        return self.gradient(raw, data.y), self.curvature(raw, data.y) * damping

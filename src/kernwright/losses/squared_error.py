@@ -1,0 +1,47 @@
+"""Regression on the mean."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kernwright.losses.base import Loss
+from kernwright.runtime.records import record
+from kernwright.tables.data import Data
+
+
+@record("squared_error")
+@dataclass(frozen=True, eq=False)
+class SquaredError(Loss, family=""):
+    """Regression. Each target counts relative to its own spread, so none dominates by its units."""
+
+    spread: Tensor  # (t,)
+    names = ("squared_error",)
+    least_squares = True
+
+    @classmethod
+    def of(cls, data: Data) -> "SquaredError":
+        return cls(data.spread())
+
+    @property
+    def measure(self) -> str:
+        return "RMSE"
+
+    def reach(self) -> Tensor:
+        return self.spread
+
+    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
+        return ((raw - y) / self.spread).square().mean(1)
+
+    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
+        return (raw - y) * (2 / y.shape[1] / self.spread.square())
+
+    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
+        return (2 / y.shape[1] / self.spread.square()).expand_as(raw)
+
+    def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
+        """The root mean squared error, over all targets."""
+        return float((weight @ (raw - y).square().mean(1) / weight.sum()).sqrt())
+
+    def verdict(self, targets: str, error: str, score: float) -> str:
+        earned = f"explains {score:.1%} of the variance" if score > 0 else "does no better than the mean"
+        return f"the model misses {targets} by about {error} (root mean square), and {earned}."
