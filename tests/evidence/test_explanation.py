@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import kernwright as kw
-from kernwright.evidence import smoother
+from kernwright.expansions import smoother
 from kernwright.solvers import Nystrom
 
 WITH_WITNESSES = [

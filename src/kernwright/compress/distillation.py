@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.expansions import LearnedCenters
 from kernwright.kernels.base import Kernel, spans
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import blurred, with_neighbours_mixed
-from kernwright.solvers.bank import Bank, locate
+from kernwright.solvers.bank import locate
 from kernwright.solvers.base import Shape, Solution
 from kernwright.solvers.descent import starting_centers
 from kernwright.tables.data import Data
@@ -91,7 +92,7 @@ def distil(teacher: Callable[[Tensor], Tensor], kernel: Kernel, data: Data, n_ce
     steps = min(max(_FEWEST_STEPS, _CENTER_STEPS // len(centers)), _MOST_STEPS, 20 + len(data) // 2)
     centers = _move(kernel, centers, stride, lessons, steps, generator)
     coef = _read_out(kernel, centers, lessons) * unit
-    bank = Bank(
+    bank = LearnedCenters(
         origin + coef[-1],
         kernel,
         centers,

@@ -13,6 +13,7 @@ from kernwright.compress import bank as compression
 from kernwright.compress.distillation import distilling_bytes
 from kernwright.errors import InputError
 from kernwright.evidence.summary import summarized
+from kernwright.expansions import LearnedCenters
 from kernwright.fitting.assembly import Request
 from kernwright.kernels import Data, Kernel
 from kernwright.model import Machine, Model
@@ -20,9 +21,8 @@ from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Centers
 from kernwright.solvers.anonymous import GROUP, blurred
-from kernwright.solvers.bank import Bank
 from kernwright.solvers.base import Shape
-from kernwright.solvers.row_free import RowFree, holds_rows
+from kernwright.solvers.row_free import RowFree
 
 
 def compressed(model: Model, n_centers: int, request: Request) -> Model:
@@ -60,18 +60,18 @@ def compressed(model: Model, n_centers: int, request: Request) -> Model:
 
 def centers_of(model: Model) -> pd.DataFrame:
     """The learned centers in the table's own columns and units."""
-    banks = [m.solution.expansion for m in model.machines if isinstance(m.solution.expansion, Bank)]
-    if not banks:
+    found = (m.solution.expansion.own_centers(rows_kept=True) for m in model.machines)
+    if not (banks := [places for places in found if places is not None]):
         raise AttributeError(
             "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
         )
-    places = torch.cat([bank.places for bank in banks])
+    places = torch.cat(banks)
     return model.schema.decode(places[:, : len(model.schema.features)].numpy()).rename_axis("center")
 
 
 def dropping_rows(model: Model, request: Request) -> Model:
     """The last step of a fit with `keep_rows=False`."""
-    if kept := [m.name for m in model.machines if holds_rows(m.solution.expansion)]:
+    if kept := [m.name for m in model.machines if m.solution.expansion.holds_rows()]:
         raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
     return _without_rows(model, request.completed)
 
@@ -124,7 +124,7 @@ def _discreet(machine: Machine, x: Tensor) -> Machine:
         for part in kernel.modules():
             if isinstance(part, Kernel):
                 part.built_on_ = None  # Hashes of rows, which would confirm a guess at one.
-    if isinstance(expansion, Bank):
+    if isinstance(expansion, LearnedCenters):
         # Among categories alone, the row most like a center can be somebody's own.
         copies = Counter(_keys(x))
         rare = [0 < copies[key] < GROUP for key in _keys(expansion.places[:, : x.shape[1]])]

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.evidence.outputs import direction
-from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
-from kernwright.evidence.witnesses import roll_of
-from kernwright.expansions import KernelExpansion
+from kernwright.evidence.witnesses import witnesses_of
 from kernwright.model import Fold, HeldOut, Machine, Model, Training, ledger
 from kernwright.tables.names import listing
 
@@ -77,7 +75,7 @@ def _chosen_centers(model: Model, centers: Any) -> tuple[Tensor, Tensor]:
     labels, n = _labels(centers), witness_rows(model)
     if n and own_columns(model):
         labels = [f"center {label}" if isinstance(label, int | np.integer) else label for label in labels]
-    found = _find(labels, roll_of(model).labels, "centers")
+    found = _find(labels, witnesses_of(model).labels, "centers")
     gone = torch.zeros(0 if model.training is None else len(model.training.data), dtype=torch.bool)
     gone[:n] = found[:n]
     return gone, found[n:]
@@ -93,7 +91,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
-    machines = tuple(replace(m, solution=solve_again(model, m, solved)) for m in model.machines)
+    machines = tuple(m.refitted(solved) for m in model.machines)
     training = Training(
         data,
         old.positions[keep],
@@ -141,8 +139,7 @@ def _held_out_without(model: Model, keep: Tensor) -> HeldOut:
         shift = torch.zeros(len(model.machines), len(query), old.raw.shape[1], dtype=torch.float64)
         for k, machine in enumerate(model.machines if len(support) < len(fold.support) else ()):
             for rows, sign in ((support, 1), (fold.support, -1)):
-                outputs = solve_again(model, machine, data.take(rows)).expansion(data.x[query])
-                shift[k] += sign * machine.calibration(outputs)
+                shift[k] += sign * machine.refitted(data.take(rows))(data.x[query])
         shifts.append(shift)
     nothing = torch.empty(0, dtype=torch.int64)
     return _shifted(model, tuple(folds) or (Fold(nothing, nothing),), torch.cat(usable), torch.cat(shifts, 1))
@@ -161,15 +158,13 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
     columns, n = own_columns(model), witness_rows(model)
 
     def thinned(machine: Machine) -> Machine:
-        expansion = machine.solution.expansion
-        if machine.name not in columns or not isinstance(expansion, KernelExpansion):
+        if machine.name not in columns:
             return machine
         keep = ~gone[columns[machine.name].start - n : columns[machine.name].stop - n]
         if not keep.any():
             raise InputError(f"That would leave {machine.name} without a center.")
-        each = {name: getattr(expansion, name, None) for name in ("centers", "dual_coef", "rows", "places")}
-        kept: dict[str, Any] = {name: values[keep] for name, values in each.items() if values is not None}
-        return replace(machine, solution=replace(machine.solution, expansion=replace(expansion, **kept)))
+        expansion = machine.solution.expansion.keeping(keep)
+        return replace(machine, solution=replace(machine.solution, expansion=expansion))
 
     note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them."
     if model.training is None:
@@ -180,10 +175,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
     if (training := model.training) is None:
         return edited
     x = training.data.x[training.held_out.rows]
-    before, after = (
-        torch.stack([m.calibration(m.solution.expansion(x)) for m in side])
-        for side in (model.machines, machines)
-    )
+    before, after = (torch.stack([m(x) for m in side]) for side in (model.machines, machines))
     held_out = _shifted(model, training.held_out.folds, slice(None), after - before)
     return _rescored(replace(edited, training=replace(training, held_out=held_out)))
 

@@ -12,8 +12,9 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.evidence.familiarity import familiarity, faults
 from kernwright.evidence.outputs import direction
-from kernwright.evidence.votes import Votes, add_votes, require_witnesses
-from kernwright.evidence.witnesses import roll_of, witness_frame
+from kernwright.evidence.votes import add_votes, require_witnesses
+from kernwright.evidence.witnesses import witness_frame, witnesses_of
+from kernwright.expansions.base import Votes
 from kernwright.kernels.base import spans
 from kernwright.model import Machine, Model
 from kernwright.runtime.memory import size_text
@@ -79,30 +80,30 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, rate: float, budg
     chosen, mix = direction(model, torch.stack(members).sum(0), target)
     lines = [_linearized(machine, own, mix) for machine, own in zip(model.machines, outputs, strict=True)]
     base = torch.stack([start for start, _ in lines]).sum(0)
-    roll, parts = roll_of(model), torch.empty(len(x), len(lines), dtype=torch.float64)
+    known, parts = witnesses_of(model), torch.empty(len(x), len(lines), dtype=torch.float64)
     blocks, picks, effective, disagreement = [], [], [], []
-    for rows in spans(len(x), _CELLS_AT_ONCE // len(roll.labels)):
-        votes = Votes(*torch.zeros(3, rows.stop - rows.start, len(roll.labels), dtype=torch.float64))
+    for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):
+        votes = Votes.none(rows.stop - rows.start, len(known.labels))
         for k, (machine, (_, gain)) in enumerate(zip(model.machines, lines, strict=True)):
             unheld = add_votes(votes, model, machine, x[rows], gain[rows])
             moved = outputs[k][rows] - machine.solution.expansion.intercept
             base[rows] += unheld
             parts[rows, k] = (moved * gain[rows]).sum(1) - unheld
-        blocks.append(_compact(votes.terms, roll.order))
+        blocks.append(_compact(votes.terms, known.order))
         _require_room(blocks[0], len(x), budget)
         sizes = votes.shares.abs()
-        found = sizes.topk(min(top, len(roll.labels))).indices
+        found = sizes.topk(min(top, len(known.labels))).indices
         picks.append([found, *(v.gather(1, found) for v in (votes.shares, votes.similarities, votes.terms))])
         total, squares = sizes.sum(1), sizes.square_()
         mass = squares.sum(1).clamp(min=1e-300)
         effective.append(total.square() / mass)
-        disagreement.append(roll.disagreement(squares.div_(mass[:, None]), chosen[rows]))
+        disagreement.append(known.disagreement(squares.div_(mass[:, None]), chosen[rows]))
     ranks = familiarity(model, x)
     return Explanation(
-        target=roll.names[chosen.numpy()],
+        target=known.names[chosen.numpy()],
         base=base.numpy(),
         contributions=sparse.vstack(blocks, "csr") if len(blocks) > 1 else blocks[0],
-        centers=roll.ordered_labels,
+        centers=known.ordered_labels,
         witnesses=witness_frame(model, chosen, *(torch.cat(side) for side in zip(*picks, strict=True))),
         by_kernel=pd.DataFrame(parts.numpy(), columns=[machine.name for machine in model.machines]),
         effective_witnesses=torch.cat(effective).numpy(),

@@ -82,7 +82,7 @@ def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
 
 def signals(model: Model, x: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
     """The signals (n, t, s) and predictions (n, t) of new rows, whose `exposure` is (n, 1)."""
-    members = [machine.calibration(machine.solution.expansion(x)) for machine in model.machines]
+    members = [machine(x) for machine in model.machines]
     raw = torch.zeros_like(members[0])
     for machine, member in zip(model.machines, members, strict=True):
         raw.add_(member, alpha=machine.weight)

@@ -11,7 +11,6 @@ from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.outline import schema_rows
 from kernwright.evidence.outputs import output_names
-from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.signals import amounts, exposure_of
 from kernwright.evidence.witnesses import beside_values
 from kernwright.model import Model
@@ -56,6 +55,5 @@ def _held_out(model: Model) -> Tensor:
         part = torch.arange(len(data)) % _PARTS
     for k in part.unique():
         for machine in model.machines:
-            outputs = solve_again(model, machine, data.take(part != k)).expansion(data.x[part == k])
-            raw[part == k] += machine.weight * machine.calibration(outputs)
+            raw[part == k] += machine.weight * machine.refitted(data.take(part != k))(data.x[part == k])
     return raw

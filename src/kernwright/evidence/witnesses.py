@@ -11,15 +11,14 @@ from kernwright.evidence.cache import remembered
 from kernwright.evidence.outline import probe
 from kernwright.evidence.outputs import output_names
 from kernwright.evidence.signals import amounts
-from kernwright.evidence.votes import own_columns, witness_rows
-from kernwright.expansions import KernelExpansion
+from kernwright.evidence.votes import own_centers, own_columns, witness_rows
 from kernwright.model import Model
 
 _DECODED_CELLS = 500_000  # A smaller table is decoded once, whole: that is most of the cost of a few rows.
 
 
 @dataclass(frozen=True)
-class Roll:
+class Witnesses:
     """Every possible witness, in the order of `Votes`: the training rows, then the other centers."""
 
     labels: np.ndarray  # (m,)
@@ -39,7 +38,7 @@ class Roll:
 
 
 @remembered
-def roll_of(model: Model) -> Roll:
+def witnesses_of(model: Model) -> Witnesses:
     """The model's witnesses. A center is labelled by its number, or as "center 3" if there are rows too."""
     labels, order, outcomes = [], [], []
     n, columns, training = witness_rows(model), own_columns(model), model.training
@@ -47,40 +46,34 @@ def roll_of(model: Model) -> Roll:
         labels, order = [training.labels[:n]], [training.positions[:n].argsort()]
         outcomes = [training.data.y[:n, : len(model.baseline)]]
     for machine in model.machines:
-        if machine.name in columns:
-            expansion, own = machine.solution.expansion, np.r_[columns[machine.name]]
-            assert isinstance(expansion, KernelExpansion)
+        if (centers := own_centers(model, machine)) is not None:
+            own = np.r_[columns[machine.name]]
             labels.append(np.array([f"center {k}" for k in own - n], dtype=object) if n else own)
             order.append(torch.from_numpy(own))
-            there = probe(model, _places(model, expansion))
+            there = probe(model, centers[:, : len(model.schema.features)])
             one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
             outcomes.append(model.loss.answer(there) if model.classes is None else one_hot)
     joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
     names = output_names(model)
     ordered = pd.Index(joined[torch.cat(order).numpy()], tupleize_cols=False)
-    return Roll(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
-
-
-def _places(model: Model, expansion: KernelExpansion) -> Tensor:
-    """The centers in the schema's features. One that moved freely is shown as the row most like it."""
-    return getattr(expansion, "places", expansion.centers)[:, : len(model.schema.features)]
+    return Witnesses(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
 
 
 def witness_frame(
     model: Model, chosen: Tensor, found: Tensor, shares: Tensor, similarities: Tensor, terms: Tensor
 ) -> pd.DataFrame:
     """A line for each of the witnesses `found` (n, top), for rows that explain the outputs `chosen` (n,)."""
-    roll, flat = roll_of(model), found.ravel()
+    known, flat = witnesses_of(model), found.ravel()
     rows = torch.arange(len(found)).repeat_interleave(found.shape[1])
-    outcomes = roll.outcomes[flat]
+    outcomes = known.outcomes[flat]
     target = (
-        roll.names[outcomes.argmax(1).numpy()]
-        if roll.classes
+        known.names[outcomes.argmax(1).numpy()]
+        if known.classes
         else outcomes[torch.arange(len(flat)), chosen[rows]].numpy()
     )
     lead = {
         "row": rows.numpy(),
-        "witness": roll.labels[flat.numpy()],
+        "witness": known.labels[flat.numpy()],
         "share": shares.ravel().numpy(),
         "similarity": similarities.ravel().numpy(),
         "contribution": terms.ravel().numpy(),
@@ -105,14 +98,14 @@ def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataF
 
 def _values(model: Model, found: Tensor) -> pd.DataFrame:
     """The witnesses in the user's columns."""
-    if len(roll_of(model).labels) * len(model.schema.features) > _DECODED_CELLS:
+    if len(witnesses_of(model).labels) * len(model.schema.features) > _DECODED_CELLS:
         return _decoded(model, found)
     return _all_decoded(model).take(found.numpy()).reset_index(drop=True)
 
 
 @remembered
 def _all_decoded(model: Model) -> pd.DataFrame:
-    return _decoded(model, torch.arange(len(roll_of(model).labels))).copy()  # A copy joins like columns.
+    return _decoded(model, torch.arange(len(witnesses_of(model).labels))).copy()  # A copy joins like columns.
 
 
 def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
@@ -120,9 +113,8 @@ def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
     sources = [(0, model.training.solved.x)] if model.training and witness_rows(model) else []
     columns = own_columns(model)
     for machine in model.machines:
-        expansion = machine.solution.expansion
-        if isinstance(expansion, KernelExpansion) and machine.name in columns:
-            sources.append((columns[machine.name].start, _places(model, expansion)))
+        if (centers := own_centers(model, machine)) is not None:
+            sources.append((columns[machine.name].start, centers))
     for start, rows in sources:
         own = (start <= found) & (found < start + len(rows))
         x[own] = rows[found[own] - start, : x.shape[1]]

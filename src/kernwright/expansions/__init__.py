@@ -1,21 +1,17 @@
 """The fitted function f(x) = c + Σ_j a_j k(x, z_j), in the forms that solvers return."""
 
-from kernwright.expansions.base import (
-    CellExpansion,
-    Expansion,
-    KernelExpansion,
-    TreeExpansion,
-    evaluate_cell,
-    route,
-    runs_of,
-)
+from kernwright.expansions.base import Expansion, Solution
+from kernwright.expansions.cells import CellExpansion
+from kernwright.expansions.centers import KernelExpansion, LearnedCenters
+from kernwright.expansions.features import FeatureExpansion
+from kernwright.expansions.trees import TreeExpansion
 
 __all__ = [
     "CellExpansion",
     "Expansion",
+    "FeatureExpansion",
     "KernelExpansion",
+    "LearnedCenters",
+    "Solution",
     "TreeExpansion",
-    "evaluate_cell",
-    "route",
-    "runs_of",
 ]

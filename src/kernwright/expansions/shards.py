@@ -16,7 +16,8 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions.base import Expansion, evaluate_cell, route, runs_of
+from kernwright.expansions.base import Expansion
+from kernwright.expansions.cells import evaluate_cell, route, runs_of
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
 
@@ -121,6 +122,7 @@ class ShardedCells(Routed):
 
     digests: tuple[str, ...]
     folder: Folder | None = None  # None in a model file, whose own path says where the shards are.
+    no_witnesses = "This model's cells are sharded on disk, so it has no witnesses. Use reasons."
 
     def __call__(self, x: Tensor) -> Tensor:
         if not len(x):

@@ -26,6 +26,7 @@ class Additive(Kernel, name="additive"):
     """
 
     spatial = False
+    plain_product = True
     descends = False
     suited_solver = monotone_solver = "primal"
 

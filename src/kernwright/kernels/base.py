@@ -50,6 +50,8 @@ class Kernel(Settings, nn.Module):
     single_precision: ClassVar[bool] = False
     #: Whether distance between embedded rows says how alike they are. Cells and local batches need it.
     spatial: ClassVar[bool] = True
+    #: Whether `forward` is the plain product of embedded rows.
+    plain_product: ClassVar[bool] = False
     #: Whether `prepare` grows trees. They are regrown on every row, so the scoring's solve is not reused.
     grows_trees: ClassVar[bool] = False
     #: Whether it carries trends past the training rows. Leaving a row out tests only filling in between them.
@@ -173,6 +175,11 @@ class Kernel(Settings, nn.Module):
     def diagonal(self, z: Tensor) -> Tensor:
         """k(z_i, z_i), (n,)."""
         return torch.cat([self(part, part).diagonal() for part in z.split(64)])
+
+    @torch.no_grad()
+    def normalized(self, block: Tensor, z: Tensor, diagonal: Tensor) -> Tensor:
+        """k(x, c) / √(k(x, x) k(c, c)), for the `block` of rows `z` against centers with that `diagonal`."""
+        return block / (self.diagonal(z)[:, None] * diagonal).clamp(min=1e-300).sqrt()
 
     def positive(self, name: str, start: float | Tensor) -> nn.Parameter:
         """The logarithm of the constructor's argument `name`, as a parameter shaped like `start`.

@@ -1,10 +1,14 @@
 """One fitted machine, and the calibration of its output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
 
 from kernwright.losses import Calibration
 from kernwright.runtime.records import record
 from kernwright.solvers.base import Solution, Solver
+from kernwright.tables.data import Data
 
 
 @record("machine")
@@ -18,3 +22,12 @@ class Machine:
     solution: Solution
     calibration: Calibration
     weight: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Its own raw prediction, (n, t), for encoded rows."""
+        return self.calibration(self.solution.expansion(x))
+
+    def refitted(self, data: Data) -> "Machine":
+        """Solved on other rows, with its kernel or its trees' splits as they are."""
+        solve = partial(self.solver.solve, data=data, alpha=self.alpha)
+        return replace(self, solution=self.solution.expansion.refitted(data, solve))

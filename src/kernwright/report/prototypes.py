@@ -6,10 +6,10 @@ import torch
 
 from kernwright.evidence.outline import typical_rows
 from kernwright.evidence.votes import own_columns
-from kernwright.evidence.witnesses import roll_of
+from kernwright.evidence.witnesses import witnesses_of
+from kernwright.expansions import LearnedCenters
 from kernwright.model import Model
 from kernwright.report.formats import cell, number
-from kernwright.solvers.bank import Bank
 
 _SHOWN = 8
 _COLUMNS = 6
@@ -38,7 +38,7 @@ class Prototypes:
 @torch.no_grad()
 def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     """Those of the weightiest machine whose centers moved freely, in the first few of `columns`."""
-    banks = [(m, bank) for m in model.machines if isinstance(bank := m.solution.expansion, Bank)]
+    banks = [(m, bank) for m in model.machines if isinstance(bank := m.solution.expansion, LearnedCenters)]
     if not banks:
         return None
     machine, bank = max(banks, key=lambda pair: pair[0].weight)
@@ -46,11 +46,11 @@ def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
     top = shares.argsort(descending=True, stable=True)[:_SHOWN]
     places = bank.places[top, : len(model.schema.features)]
-    roll, own = roll_of(model), own_columns(model)[machine.name]
+    known, own = witnesses_of(model), own_columns(model)[machine.name]
     # A center can lie where no row could, so ask the model about the row that is shown.
     answers = model.loss.answer(model.raw(model.level_means(places))).numpy()
     values = model.schema.decode(places.numpy())
-    names, labels = [name for name in columns if name in values][:_COLUMNS], roll.labels[own]
+    names, labels = [name for name in columns if name in values][:_COLUMNS], known.labels[own]
     shown = []
     for line, (center, given) in enumerate(zip(top.tolist(), answers, strict=True)):
         text = number(given[0]) if model.classes is None else cell(model.classes[given.argmax()], 24)

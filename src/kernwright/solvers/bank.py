@@ -1,28 +1,16 @@
-"""A bank of free centers, and where those centers lie in the table's own units."""
-
-from dataclasses import dataclass, field
+"""Where free centers lie in the table's own units."""
 
 import torch
 from torch import Tensor
 
-from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, spans
 from kernwright.kernels.dense import Dense
 from kernwright.runtime.adam import Adam
-from kernwright.runtime.records import record
 from kernwright.solvers.anonymous import blurred
 from kernwright.tables.data import Data
 
 _SAMPLE = 2048
 _STEPS = 60
-
-
-@record("bank")
-@dataclass(frozen=True, eq=False)
-class Bank(KernelExpansion):
-    """Centers that moved freely in the embedding. `places` only describes them: no prediction reads it."""
-
-    places: Tensor = field(kw_only=True)  # (m, d) for each center, the encoded row that is most like it
 
 
 def locate(kernel: Kernel, centers: Tensor, data: Data) -> Tensor:

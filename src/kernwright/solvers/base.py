@@ -3,27 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kernwright.expansions import Expansion
+from kernwright.expansions import Solution
 from kernwright.kernels.base import Kernel
-from kernwright.runtime.records import record
 from kernwright.runtime.settings import Settings
 from kernwright.tables.data import Data
 
 SOLVERS: dict[str, type["Solver"]] = {}
-
-
-@record("solution")
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """A solver's answer."""
-
-    expansion: Expansion
-    status: str = "converged"
-    residual: float = 0.0  # The largest over the targets, relative to the target's norm.
-    iterations: int = 0
-    added_ridge: float = 0.0  # Beyond the `alpha` that was asked for.
-    linked: bool = False  # Whether the outputs are on the link's scale (logits), not the targets' own.
-    warning: str = ""  # What the user should know, and what to do about it.
 
 
 @dataclass(frozen=True)

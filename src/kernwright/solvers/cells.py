@@ -8,11 +8,12 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, Expansion
 from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.factor import Factor
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.cholesky import nested_targets
-from kernwright.solvers.factor import Exact, Factor, relative_size, solve_exactly
+from kernwright.solvers.factor import Exact, relative_size, solve_exactly
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
 from kernwright.tables.data import Data

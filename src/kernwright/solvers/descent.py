@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.expansions import LearnedCenters
 from kernwright.kernels.base import Kernel, device_for, spans
 from kernwright.losses import Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import away_from_rows
-from kernwright.solvers.bank import Bank, locate
+from kernwright.solvers.bank import locate
 from kernwright.solvers.kmeans import kmeans
 from kernwright.tables.data import Data
 
@@ -214,13 +215,13 @@ class Descent:
         probe = rows[torch.randperm(n_rows, generator=self.generator)[:MOST_VALIDATION_ROWS]]
         return state if self.loss(state, probe) <= self.loss(found.state, probe) else found.state
 
-    def bank(self, state: State, n_rows: int) -> Bank:
+    def bank(self, state: State, n_rows: int) -> LearnedCenters:
         """The expansion that `state` stands for, its centers located among the first `n_rows` rows."""
         state, baseline, unit = fetched((state, self.baseline, self.unit), self.device)
         centers = (state.centers * state.stride).detach().double()
         coef, intercept = ((part.detach() * unit) for part in (state.coef * state.gain, state.intercept))
         places = locate(state.kernel, centers, self.data.take(slice(n_rows)))
-        return Bank(baseline + intercept, state.kernel, centers, coef, free=True, places=places)
+        return LearnedCenters(baseline + intercept, state.kernel, centers, coef, free=True, places=places)
 
 
 class _Run:

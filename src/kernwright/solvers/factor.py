@@ -1,68 +1,16 @@
-"""A Cholesky factor built straight from the kernel, and the exact solve that uses it."""
+"""The exact solve, by the cheapest Cholesky factor that holds the answer."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.linalg import cholesky_ex, solve_triangular
 
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.factor import Factor
 
 _DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
-_GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
 _USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
-
-
-@dataclass(frozen=True)
-class Factor:
-    """L with L Lᵀ = K + diag(ridge), as panels of columns from the diagonal down: half the square matrix."""
-
-    panels: list[tuple[slice, Tensor]]
-
-    @classmethod
-    def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
-        """Compute each panel of K and factor it where it lies. None if rounding made K indefinite."""
-        panels: list[tuple[slice, Tensor]] = []
-        step = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512
-        for columns in spans(len(z), step if z.is_cpu else _GPU_PANEL):
-            width = columns.stop - columns.start
-            panel = kernel.block(z[columns.start :], z[columns], dtype)
-            panel.diagonal().add_(ridge[columns])
-            for earlier, done in panels:
-                below = done[columns.start - earlier.start :]
-                panel.addmm_(below, below[:width].T, alpha=-1)
-            corner, failed = cholesky_ex(panel[:width])
-            if failed:
-                return None
-            panel[:width] = corner
-            if dtype == torch.float32:  # A product is thrice as fast, and the answer is checked anyway.
-                identity = torch.eye(width, dtype=dtype, device=z.device)
-                panel[width:] = panel[width:] @ solve_triangular(corner, identity, upper=False).T
-            else:
-                panel[width:] = solve_triangular(corner, panel[width:].T, upper=False).T
-            panels.append((columns, panel))
-        return cls(panels)
-
-    def solve(self, rhs: Tensor, within: Tensor | None = None) -> Tensor:
-        """(K + diag(ridge))⁻¹ rhs.
-
-        `within` (n, t) marks for each column a run of leading rows. That column is solved on those rows
-        alone and is 0 below them, since a leading block of L is the factor of the leading block of K.
-        """
-        size = rhs.abs().amax(0).clamp(min=1e-300)  # float32 has too little range for arbitrary units.
-        v = (rhs / size).to(self.panels[0][1].dtype)
-        for columns, panel in self.panels:
-            width = panel.shape[1]
-            v[columns] = solve_triangular(panel[:width], v[columns], upper=False)
-            v[columns.stop :].addmm_(panel[width:], v[columns], alpha=-1)
-        if within is not None:
-            v *= within
-        for columns, panel in reversed(self.panels):
-            width = panel.shape[1]
-            rest = torch.addmm(v[columns], panel[width:].T, v[columns.stop :], alpha=-1)
-            v[columns] = solve_triangular(panel[:width].T, rest, upper=True)
-        return v * size
 
 
 @dataclass(frozen=True)

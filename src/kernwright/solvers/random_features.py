@@ -1,35 +1,13 @@
 """Ridge regression on random features of the kernel."""
 
-from dataclasses import dataclass
-
-import torch
-from torch import Tensor
-
 from kernwright.errors import InputError
-from kernwright.expansions import Expansion
+from kernwright.expansions import FeatureExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.waves import Waves, draw_waves, has_waves
+from kernwright.kernels.waves import draw_waves, has_waves
 from kernwright.runtime.device import sent
-from kernwright.runtime.records import record
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
 from kernwright.tables.data import Data
-
-
-@record("feature_expansion")
-@dataclass(frozen=True, eq=False)
-class FeatureExpansion(Expansion):
-    """One term per random feature. It has no centers."""
-
-    kernel: Kernel
-    waves: Waves
-    coef: Tensor  # (m, t)
-
-    def device(self) -> torch.device:
-        return device_for(self.kernel)
-
-    def _sum(self, x: Tensor) -> Tensor:
-        return self.waves(self.kernel.embed_all(x)) @ self.coef
 
 
 class RandomFeatures(PrefixSolver, name="random_features"):

@@ -8,24 +8,17 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions import CellExpansion, Expansion, KernelExpansion, TreeExpansion
+from kernwright.expansions import Expansion, KernelExpansion, LearnedCenters, TreeExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import sent
 from kernwright.solvers.anonymous import GROUP, group_means, with_neighbours_mixed
-from kernwright.solvers.bank import Bank, locate
+from kernwright.solvers.bank import locate
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
 from kernwright.tables.data import Data
 
 _MOST_CENTERS = 2048
 _MOST_ROWS = 16_384  # That the centers' coefficients are fitted on, beside as many made-up ones.
-
-
-def holds_rows(expansion: Expansion) -> bool:
-    """Whether the expansion's centers are training rows."""
-    return isinstance(expansion, CellExpansion) or (
-        isinstance(expansion, KernelExpansion) and not expansion.free
-    )
 
 
 class RowFree(Solver):
@@ -73,7 +66,7 @@ def row_free(solver: Solver) -> Solver:
 
 def _restated(solution: Solution, data: Data) -> Solution:
     expansion: Any = solution.expansion
-    if not holds_rows(expansion):
+    if not expansion.holds_rows():
         return solution
     if not expansion.kernel.spatial:
         return replace(solution, expansion=_in_leaves(expansion), status=f"{solution.status}; kept as trees")
@@ -96,7 +89,7 @@ def _in_leaves(expansion: KernelExpansion) -> TreeExpansion:
     return TreeExpansion(expansion.intercept, replace(copies, value=value, output=np.tile(outputs, trees)))
 
 
-def _on_group_means(teacher: Expansion, kernel: Kernel, data: Data) -> Bank:
+def _on_group_means(teacher: Expansion, kernel: Kernel, data: Data) -> LearnedCenters:
     z, generator = kernel.embed_all(data.x), data.generator()
     chosen = torch.randperm(len(z), generator=generator)[: GROUP * _MOST_CENTERS]
     centers = group_means(z[chosen], generator)
@@ -112,7 +105,9 @@ def _on_group_means(teacher: Expansion, kernel: Kernel, data: Data) -> Bank:
     # The ridge is only what keeps the normal equations solvable.
     [found] = stream_ridge(features, len(centers), lessons, 1e-10 * len(x), (len(x),), device)
     coef = found.coef / size[:, None]
-    return Bank(found.intercept, kernel, centers, coef, free=True, places=locate(kernel, centers, data))
+    return LearnedCenters(
+        found.intercept, kernel, centers, coef, free=True, places=locate(kernel, centers, data)
+    )
 
 
 @torch.no_grad()

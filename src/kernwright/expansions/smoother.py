@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel
-from kernwright.solvers.factor import Factor
+from kernwright.kernels.factor import Factor
 from kernwright.tables.data import Data
 
 EXACT_UP_TO = 5_000  # Rows. A larger factor takes longer to read than a prediction may.
@@ -56,20 +55,25 @@ def exact_smoother(kernel: Kernel, z: Tensor, ridge: Tensor) -> Callable[[Tensor
     return shares
 
 
+def linear_smoother(z: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+    """For the kernel z·z': from new embedded rows to their shares, z (Zᵀ R⁻¹ Z + I)⁻¹ Zᵀ R⁻¹."""
+    inverse = torch.linalg.inv(z.T @ (z / ridge[:, None]) + torch.eye(z.shape[1]))
+    return lambda new: new @ inverse @ z.T / ridge
+
+
 def local_row(kernel: Kernel, z: Tensor, ridge: Tensor, values: Tensor) -> Tensor:
     """The smoother's row for a solve on the rows `z` alone, given their kernel `values` with the new row."""
     return factor_of(kernel, z, ridge).solve(values[:, None])[:, 0]
 
 
 def landmark_smoother(
-    expansion: KernelExpansion, data: Data, ridge: Tensor
+    kernel: Kernel, landmarks: Tensor, data: Data, ridge: Tensor
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """For a solve on landmarks: training rows, and the map from kernel values (n, landmarks) to their shares.
 
     The row is R⁻¹ K (Kᵀ R⁻¹ K + G)⁻¹ k, with K the rows against the landmarks, G the landmarks' Gram matrix
     and R the ridge. On a large table a sample of rows stands for all of them.
     """
-    kernel, landmarks = expansion.kernel, expansion.embedded
     rows = torch.randperm(len(data), generator=data.generator())[: _LANDMARK_CELLS // len(landmarks)]
     block = kernel.block(kernel.embed_all(data.x[rows]), landmarks)
     weighted = block / (ridge[rows, None].clamp(min=1e-12) * (len(rows) / len(data)))

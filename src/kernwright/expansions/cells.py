@@ -1,0 +1,114 @@
+"""Overlapping local expansions, and the route from a row to its cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kernwright.expansions import smoother
+from kernwright.expansions.base import ROWS_AT_ONCE, Expansion, Poll, Votes
+from kernwright.kernels.base import TILE, Kernel, device_for, spans
+from kernwright.kernels.radial import squared_distances
+from kernwright.runtime.device import tile
+from kernwright.runtime.records import record
+from kernwright.runtime.threads import run_tasks
+from kernwright.tables.data import Data
+
+BLENDED = 3  # Cells that share a row's prediction.
+SHARPNESS = 4
+
+
+@record("cell_expansion")
+@dataclass(frozen=True, eq=False)
+class CellExpansion(Expansion):
+    """Overlapping local expansions. A row blends the cells whose centroids are nearest to it."""
+
+    kernel: Kernel
+    centers: Tensor  # (m, d) encoded training rows
+    centroids: Tensor  # (k, e)
+    members: Tensor  # (s,) positions in `centers`, cell after cell
+    bounds: Tensor  # (k + 1,) where each cell's run of `members` starts
+    dual_coef: Tensor  # (s, t)
+    no_witnesses = ""
+
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
+
+    def _evaluate(self, x: Tensor) -> Tensor:
+        def visit(run: slice, rows: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+            values = evaluate_cell(self.kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
+            return rows, share[:, None] * values
+
+        out, tasks = self.intercept.repeat(len(x), 1), [partial(visit, *each) for each in self.visits(x)]
+        threaded = x.is_cpu and len(tasks) > 2 * BLENDED
+        for rows, values in run_tasks(tasks) if threaded else (task() for task in tasks):
+            out.index_add_(0, rows, values)
+        return out
+
+    def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """For each cell in use: its run of `members`, the rows routed to it, and their shares."""
+        if not len(x):
+            return
+        cells, shares = route(self.kernel, self.centroids, x)
+        for run, picks in runs_of(cells.ravel(), self.bounds):
+            yield run, picks // cells.shape[1], shares.ravel()[picks]
+
+    def costly_to_call(self) -> bool:
+        return True  # Each call embeds the cells anew.
+
+    def holds_rows(self) -> bool:
+        return True
+
+    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+        return partial(self._votes, ridge)
+
+    def _votes(self, ridge: Tensor, x: Tensor, gain: Tensor) -> Votes:
+        kernel, z, votes = self.kernel, self.kernel.embed_all(x), Votes.none(len(x), len(self.centers))
+        values, reached = torch.zeros_like(votes.terms), torch.zeros_like(votes.terms, dtype=torch.bool)
+        for run, rows, share in self.visits(x):
+            centers = kernel.embed_all(self.centers[self.members[run]])
+            block, pairs = kernel.block(z[rows], centers), (rows[:, None], self.members[run])
+            votes.terms[pairs] += share[:, None] * block * (gain[rows] @ self.dual_coef[run].T)
+            votes.similarities[pairs] = kernel.normalized(block, z[rows], kernel.diagonal(centers))
+            values[pairs], reached[pairs] = block, True
+        for row, marks in enumerate(reached):
+            members = marks.nonzero()[:, 0]
+            near = members[
+                votes.similarities[row, members].topk(min(smoother.LOCAL_ROWS, len(members))).indices
+            ]
+            centers = kernel.embed_all(self.centers[near])
+            votes.shares[row, near] = smoother.local_row(kernel, centers, ridge[near], values[row, near])
+        return votes
+
+
+def route(kernel: Kernel, centroids: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's cells, and its shares in them, (n, 3) each, or fewer if the cells are."""
+    step = max(64, tile(x, 8 * TILE) // len(centroids))
+    routes = [_route(kernel.embed_all(x[rows]), centroids) for rows in spans(len(x), step)]
+    return torch.cat([cells for cells, _ in routes]), torch.cat([shares for _, shares in routes])
+
+
+def _route(z: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
+    distances = squared_distances(z, centroids).clamp_(min=1e-30)
+    near, cells = distances.topk(min(BLENDED + 1, len(centroids)), largest=False)
+    pull = (near[:, :1] / near) ** SHARPNESS
+    if cells.shape[1] > BLENDED:
+        # A share reaches 0 just as the next centroid takes its place, so the blend has no jumps.
+        pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
+    return cells, pull / pull.sum(1, keepdim=True)
+
+
+def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """For each cell that `cells` names: its run within `bounds`, and where it is named."""
+    order, bounds = cells.argsort(stable=True), bounds.cpu()
+    used, counts = cells[order].unique_consecutive(return_counts=True)
+    for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):
+        yield slice(*bounds[cell : cell + 2].tolist()), picks
+
+
+def evaluate_cell(kernel: Kernel, centers: Tensor, coef: Tensor, x: Tensor, rows: Tensor) -> Tensor:
+    """K(x[rows], centers) @ coef, for encoded rows and centers."""
+    cell = kernel.bind(kernel.embed_all(centers), coef)
+    return torch.cat([cell(kernel.embed_all(x[part])) for part in rows.split(ROWS_AT_ONCE)])

@@ -1,0 +1,141 @@
+"""One term per center."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from kernwright.expansions import smoother
+from kernwright.expansions.base import Expansion, Poll, Votes
+from kernwright.kernels.base import TILE, Kernel, device_for, spans
+from kernwright.runtime.records import record
+from kernwright.runtime.threads import run_tasks
+from kernwright.tables.data import Data
+
+
+@record("kernel_expansion")
+@dataclass(frozen=True, eq=False)
+class KernelExpansion(Expansion):
+    """One term per center. Centers are training rows, or points that moved freely in the embedding."""
+
+    kernel: Kernel
+    centers: Tensor  # (m, d) encoded rows, or (m, e) embedded points if `free`
+    dual_coef: Tensor  # (m, t)
+    rows: Tensor | None = None  # (m,) each center's position in the training rows, if it is not simply 0..m
+    free: bool = False
+    no_witnesses = ""
+
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
+
+    @cached_property
+    def embedded(self) -> Tensor:
+        """The centers as the kernel compares them, (m, e)."""
+        return self.centers if self.free else self.kernel.embed_all(self.centers)
+
+    @cached_property
+    def _bound(self) -> Callable[[Tensor], Tensor]:
+        return self.kernel.bind(self.embedded, self.dual_coef)
+
+    def _sum(self, x: Tensor) -> Tensor:
+        return self._bound(self.kernel.embed_all(x))
+
+    @cached_property
+    def _diagonal(self) -> Tensor:
+        return self.kernel.diagonal(self.embedded).detach()
+
+    def holds_rows(self) -> bool:
+        return not self.free
+
+    def own_centers(self, *, rows_kept: bool) -> Tensor | None:
+        return None if rows_kept or self.free else self.centers
+
+    def keeping(self, centers: Tensor) -> Self:
+        rows = None if self.rows is None else self.rows[centers]
+        return replace(self, centers=self.centers[centers], dual_coef=self.dual_coef[centers], rows=rows)
+
+    def closeness(self, x: Tensor) -> Tensor:
+        found = super().closeness(x)
+        for rows in spans(len(x), max(16, 8 * TILE // len(self.centers))) if self.kernel.spatial else ():
+            z = self.kernel.embed_all(x[rows])
+            found[rows] = self.kernel.normalized(self._block(z), z, self._diagonal).amax(1)
+        return found
+
+    def _block(self, z: Tensor) -> Tensor:
+        # The leaf kernel is far faster with the few rows second. A free center may hold more than a row does.
+        return self.kernel.block(z, self.embedded) if self.free else self.kernel.block(self.embedded, z).T
+
+    def poll_centers(self) -> Poll:
+        def poll(x: Tensor, gain: Tensor) -> Votes:
+            block = self._block(z := self.kernel.embed_all(x))
+            terms = block * (gain @ self.dual_coef.T)
+            shares = terms / terms.abs().sum(1, keepdim=True).clamp(min=1e-300)
+            return Votes(terms, shares, self.kernel.normalized(block, z, self._diagonal))
+
+        return poll
+
+    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+        weigh = self._on_every_row(ridge) if self.rows is None else self._on_landmarks(rows, ridge)
+
+        def poll(x: Tensor, gain: Tensor) -> Votes:
+            block, votes = self._block(z := self.kernel.embed_all(x)), Votes.none(len(x), len(rows))
+            votes.terms[:, slice(None) if self.rows is None else self.rows] = block * (
+                gain @ self.dual_coef.T
+            )
+            weigh(votes, z, block)
+            if not linked:  # The intercept is the labels' mean, so all rows share what the kernel leaves.
+                votes.shares.addr_(1 - votes.shares.sum(1), rows.weights() / rows.weights().sum())
+            return votes
+
+        return poll
+
+    def _on_every_row(self, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
+        """What fills in the shares and the similarities, given embedded rows and their block."""
+        kernel, centers, whole = self.kernel, self.embedded, None
+        if kernel.plain_product:
+            whole = smoother.linear_smoother(centers, ridge)
+        elif len(centers) <= smoother.EXACT_UP_TO:
+            # A task's thread flushes denormals, which slow a factorization severalfold.
+            [whole] = run_tasks([partial(smoother.exact_smoother, kernel, centers, ridge)])
+
+        def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
+            votes.similarities[:] = kernel.normalized(block, z, self._diagonal)
+            if whole is not None:
+                votes.shares[:] = whole(z if kernel.plain_product else block)
+                return
+            for row, near in enumerate(
+                votes.similarities.topk(min(smoother.LOCAL_ROWS, len(centers))).indices
+            ):
+                votes.shares[row, near] = smoother.local_row(
+                    kernel, centers[near], ridge[near], block[row, near]
+                )
+
+        return weigh
+
+    def _on_landmarks(self, rows: Data, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
+        kernel = self.kernel
+        some, shares_of = smoother.landmark_smoother(kernel, self.embedded, rows, ridge)
+        diagonal = kernel.diagonal(theirs := kernel.embed_all(rows.x[some]))
+
+        def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
+            votes.similarities[:, some] = kernel.normalized(kernel.block(theirs, z).T, z, diagonal)
+            votes.shares[:, some] = shares_of(block)
+
+        return weigh
+
+
+@record("bank")
+@dataclass(frozen=True, eq=False)
+class LearnedCenters(KernelExpansion):
+    """Centers that moved freely in the embedding. `places` only describes them: no prediction reads it."""
+
+    places: Tensor = field(kw_only=True)  # (m, d) for each center, the encoded row that is most like it
+
+    def own_centers(self, *, rows_kept: bool) -> Tensor:
+        return self.places
+
+    def keeping(self, centers: Tensor) -> Self:
+        return replace(super().keeping(centers), places=self.places[centers])
