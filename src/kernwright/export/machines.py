@@ -1,21 +1,21 @@
 """A model's raw prediction in ONNX: each form of expansion, its calibration and its weight."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions import CellExpansion, KernelExpansion, TreeExpansion
+from kernwright.expansions import CellExpansion, KernelExpansion, LearnedCenters, TreeExpansion
+from kernwright.expansions.cells import BLENDED, SHARPNESS
 from kernwright.expansions.shards import ShardedCells
-from kernwright.export.blocks import block, part_columns, squared_distances
-from kernwright.export.embeddings import built_in, embed
+from kernwright.export.blocks import squared_distances
 from kernwright.export.graph import INT64, Value
+from kernwright.export.kernels import block, embed, summed
 from kernwright.export.trees import leaves
+from kernwright.losses.calibration import SOFTNESS
 from kernwright.model import Calibration, Machine, Model
 
-_BLENDED, _SHARPNESS = 3, 4.0  # As in `CellExpansion`.
-_SOFTNESS = 0.004**0.5  # As in `Calibration`.
 _HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
 
 
@@ -29,7 +29,7 @@ def raw_prediction(model: Model, x: Value) -> Value:
 def _calibrated(calibration: Calibration, scores: Value) -> Value:
     raw = scores * float(calibration.slope)
     if calibration.bend:
-        size = (scores / _SOFTNESS).then("Abs")  # Runtimes lack Asinh in float64.
+        size = (scores / SOFTNESS).then("Abs")  # Runtimes lack Asinh in float64.
         raw = raw + float(calibration.bend) * scores.then("Sign") * (
             size + (size * size + 1.0).then("Sqrt")
         ).then("Log")
@@ -37,27 +37,43 @@ def _calibrated(calibration: Calibration, scores: Value) -> Value:
 
 
 def _output(machine: Machine, x: Value) -> Value:
-    expansion, graph = machine.solution.expansion, x.graph
-    width = len(expansion.intercept)
-    if isinstance(expansion, TreeExpansion):
-        total = graph.in_blocks(
-            x, lambda rows: _boosted(expansion, rows), held=len(expansion.forest), width=width
-        )
-    elif isinstance(expansion, CellExpansion):
-        total = graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_HELD_IN_CELLS, width=width)
-    elif isinstance(expansion, KernelExpansion):
-        total = _summed(expansion.kernel, expansion.embedded, expansion.dual_coef, x)
-    elif isinstance(expansion, ShardedCells):
-        raise InputError(
-            "This model's cells are sharded on disk, and are too many for one ONNX file. "
-            "Fit with the 'nystrom' or 'centers' solver."
-        )
-    else:
+    expansion = machine.solution.expansion
+    if type(expansion) not in _FORMS:
         raise InputError(
             f"The {machine.solver.name} solver (of {machine.name}) cannot be exported to ONNX. "
             "Fit with another, such as 'nystrom' or 'centers'."
         )
-    return total + expansion.intercept
+    return _FORMS[type(expansion)](expansion, x) + expansion.intercept
+
+
+def _centers(expansion: KernelExpansion, x: Value) -> Value:
+    return summed(expansion.kernel, expansion.embedded, expansion.dual_coef, x)
+
+
+def _trees(expansion: TreeExpansion, x: Value) -> Value:
+    held, width = len(expansion.forest), len(expansion.intercept)
+    return x.graph.in_blocks(x, lambda rows: _boosted(expansion, rows), held=held, width=width)
+
+
+def _cells(expansion: CellExpansion, x: Value) -> Value:
+    width = len(expansion.intercept)
+    return x.graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_HELD_IN_CELLS, width=width)
+
+
+def _sharded(expansion: ShardedCells, x: Value) -> Value:
+    raise InputError(
+        "This model's cells are sharded on disk, and are too many for one ONNX file. "
+        "Fit with the 'nystrom' or 'centers' solver."
+    )
+
+
+_FORMS: dict[type, Callable[[Any, Value], Value]] = {
+    KernelExpansion: _centers,
+    LearnedCenters: _centers,
+    TreeExpansion: _trees,
+    CellExpansion: _cells,
+    ShardedCells: _sharded,
+}
 
 
 def _boosted(expansion: TreeExpansion, x: Value) -> Value:
@@ -66,38 +82,6 @@ def _boosted(expansion: TreeExpansion, x: Value) -> Value:
     return (
         x.graph.constant(forest.value.ravel()).take(slots, 0)
         @ np.eye(len(expansion.intercept))[forest.output]
-    )
-
-
-def _summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    """`kernel.bind(centers, coef)` of encoded rows. Some kernels sum over their centers ahead."""
-    graph, width = x.graph, coef.shape[1]
-    match built_in(kernel):
-        case "sum" | "mixture":
-            parts = zip(kernel.parts(), part_columns(kernel), kernel.coefficients(), strict=True)
-            return graph(
-                "Sum", *(_summed(part, centers[:, own], weight * coef, x) for part, own, weight in parts)
-            )
-        case "additive":
-            return graph.in_blocks(
-                x, lambda rows: embed(kernel, rows) @ (centers.T @ coef), held=centers.shape[1], width=width
-            )
-        case "leaf":
-            trees, starts = centers.shape[1], np.arange(centers.shape[1]) * kernel.max_leaves
-            values = np.zeros((trees * kernel.max_leaves, width))
-            for start, reached in zip(starts, centers.long().numpy().T, strict=True):
-                np.add.at(values, start + reached, coef.numpy() / trees)
-            table = graph.constant(values)
-            return graph.in_blocks(
-                x,
-                lambda rows: table.take(leaves(kernel.compared_, rows) + starts, 0).sum(),
-                held=trees * width,
-                width=width,
-            )
-    held = len(centers) * (centers.shape[1] if kernel.grows_trees else 1)
-    stored = graph.constant(centers.double())
-    return graph.in_blocks(
-        x, lambda rows: block(kernel, embed(kernel, rows), stored) @ coef, held=held, width=width
     )
 
 
@@ -124,13 +108,13 @@ def _blended(expansion: CellExpansion, x: Value) -> Value:
 
 
 def _route(expansion: CellExpansion, z: Value) -> tuple[Value, Value]:
-    graph, count = z.graph, min(_BLENDED + 1, len(expansion.centroids))
+    graph, count = z.graph, min(BLENDED + 1, len(expansion.centroids))
     distances = squared_distances(z, graph.constant(expansion.centroids.double())).then("Max", 1e-30)
     near, cells = graph.several(2, "TopK", distances, [count], largest=0)
-    pull = (near.take([0]) / near) ** _SHARPNESS
-    if count > _BLENDED:
+    pull = (near.take([0]) / near) ** float(SHARPNESS)
+    if count > BLENDED:
         pull, cells = (
-            pull.take(np.arange(_BLENDED)) - pull.take([_BLENDED]) + 1e-12,
-            cells.take(np.arange(_BLENDED)),
+            pull.take(np.arange(BLENDED)) - pull.take([BLENDED]) + 1e-12,
+            cells.take(np.arange(BLENDED)),
         )
     return cells.to(INT64), pull / pull.sum(keep=True)

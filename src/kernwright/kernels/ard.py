@@ -1,7 +1,5 @@
 """The Gaussian kernel with a length scale per feature: automatic relevance determination."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -27,10 +25,8 @@ class ARD(RBF, name="ard"):
         self.log_start_ = (torch.where(variance > 0, variance, 1.0) * len(variance)).log() / 2
         return self.log_start_.exp()
 
-    def embed(self, x: Tensor) -> Tensor:
-        return self.dense_(x, centred=True) / (
-            math.sqrt(2) * self.log_length_scale_.exp()[self.dense_.feature]
-        )
+    def lengths(self) -> Tensor:
+        return super().lengths()[self.dense_.feature]
 
     def penalty(self) -> Tensor:
         return 0.5 * ((self.log_length_scale_ - self.log_start_) / 2).square().sum()

@@ -10,7 +10,7 @@ from kernwright.tables.data import Data
 
 MAX_LEVELS = 64  # Rarer levels reach a kernel through their cross-fitted target means.
 _SAMPLE_CELLS = 20_000_000
-_ABSURD = 1e3
+ABSURD = 1e3
 
 
 def summary_rows(data: Data) -> Tensor:
@@ -62,7 +62,7 @@ class Dense:
         # One absurd value would set the spread and flatten every other row, so it is left out here.
         away = (x - x.nanmedian(0).values).abs()
         usual = away.masked_fill(away == 0, torch.nan).nanmedian(0).values
-        x = x.masked_fill(away > _ABSURD**2 * usual, torch.nan)
+        x = x.masked_fill(away > ABSURD**2 * usual, torch.nan)
         mean = x.nanmean(0).nan_to_num()
         spread = (x - mean).square().nanmean(0).sqrt()
         return cls(numbers, mean, torch.where(spread > 0, spread, 1.0), Indicators.fit(data), data.task.scale)
@@ -76,7 +76,7 @@ class Dense:
         """Encode rows. `centred` subtracts the means even without scaling, which keeps distances accurate."""
         z = x.index_select(1, self.numbers)
         if self.scale:
-            z = z.sub_(self.mean).div_(self.spread).nan_to_num_().clamp_(-_ABSURD, _ABSURD)
+            z = z.sub_(self.mean).div_(self.spread).nan_to_num_().clamp_(-ABSURD, ABSURD)
         else:
             z = z.sub_(self.mean).nan_to_num_() if centred else torch.where(z.isnan(), self.mean, z)
         return torch.cat([z, self.indicators(x)], 1)

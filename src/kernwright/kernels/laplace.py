@@ -9,8 +9,8 @@ from kernwright.kernels.rbf import RBF
 class Laplace(RBF, name="laplace"):
     """k(x, x') = exp(-|x - x'| / ℓ), with the Euclidean distance. Its parameters are those of `RBF`."""
 
-    def embed(self, x: Tensor) -> Tensor:
-        return self.dense_(x, centred=True) / self.log_length_scale_.exp()
+    def lengths(self) -> Tensor:
+        return self.log_length_scale_.exp()
 
     def exponent(self) -> Tensor:
         return torch.tensor(1.0)

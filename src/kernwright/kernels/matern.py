@@ -6,12 +6,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.kernels.radial import squared_distances
+from kernwright.kernels.radial import FAR, ZERO, squared_distances
 from kernwright.kernels.rbf import RBF
 from kernwright.tables.data import Data
-
-_ZERO = 1e-11  # Rounding leaves equal rows a squared distance below this, where a root has no usable slope.
-_FAR = 60.0  # Stopping here keeps denormals out of the products.
 
 
 def require_smoothness(kind: str, nu: object) -> None:
@@ -23,8 +20,9 @@ def require_smoothness(kind: str, nu: object) -> None:
 def matern(squared: Tensor, nu: float, length: float = 1.0) -> Tensor:
     """The kernel's value at these squared distances."""
     if nu == math.inf:
-        return (squared * (-0.5 / length**2)).clamp_(-_FAR, 0).exp_()
-    r = (2 * nu / length**2 * squared.clamp(min=_ZERO)).sqrt().clamp(max=_FAR) * (squared > _ZERO)
+        return (squared * (-0.5 / length**2)).clamp_(-FAR, 0).exp_()
+    zero = ZERO[torch.float64]  # Below it, a root has no usable slope.
+    r = (2 * nu / length**2 * squared.clamp(min=zero)).sqrt().clamp(max=FAR) * (squared > zero)
     polynomial = 1.0 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r.square() / 3
     return polynomial * torch.exp(-r)
 
@@ -52,8 +50,8 @@ class Matern(RBF, name="matern"):
         require_smoothness("Matern", self.nu)
         super().prepare(data)
 
-    def embed(self, x: Tensor) -> Tensor:
-        return self.dense_(x, centred=True) / self.log_length_scale_.exp()
+    def lengths(self) -> Tensor:
+        return self.log_length_scale_.exp()
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return matern(squared_distances(a, b), self.nu)

@@ -38,12 +38,19 @@ class Metric(Warped, name="metric"):
             self.basis_ = noise / width**0.5
         self.mix_ = zeros(width, width if self.basis_ is None else _LOW_RANK)
 
-    def embed(self, x: Tensor) -> Tensor:
-        width = len(self.mix_)
-        weighted = self.ramps_(x) * (0.3 * self.gains() * self.ramps_.heights)
-        u = weighted.new_zeros(len(x), width).scatter_add(1, self.slot_.expand(len(x), -1), weighted)
-        mix = self.mix_ * (0.5 / max(1, width) ** 0.5)
+    def ramp_weights(self) -> Tensor:
+        """What each ramp and indicator adds to u."""
+        return 0.3 * self.gains() * self.ramps_.heights
+
+    def mixed(self, u: Tensor) -> Tensor:
+        """(I + M) u for each row u."""
+        mix = self.mix_ * (0.5 / max(1, len(self.mix_)) ** 0.5)
         return torch.addmm(u, u, mix) if self.basis_ is None else torch.addmm(u, u @ mix, self.basis_)
+
+    def embed(self, x: Tensor) -> Tensor:
+        weighted = self.ramps_(x) * self.ramp_weights()
+        u = weighted.new_zeros(len(x), len(self.mix_))
+        return self.mixed(u.scatter_add(1, self.slot_.expand(len(x), -1), weighted))
 
     def penalty(self) -> Tensor:
         return super().penalty() + 0.5 * (self.mix_ / 0.5).square().sum()

@@ -10,8 +10,8 @@ from kernwright.kernels.base import Kernel
 from kernwright.runtime.device import number
 
 # Rounding leaves equal rows a squared distance near these, and a fractional power would magnify it.
-_ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
-_FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of the products.
+ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
+FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of the products.
 
 TO_BASE_2 = 1 / math.log(2)  # PyTorch's exp2 is up to four times as fast as its exp.
 
@@ -34,8 +34,8 @@ class _Decay(torch.autograd.Function):
         d = squared_distances(left, right)
         if a is b:
             d.fill_diagonal_(0)
-        log_d = d.clamp_(min=_ZERO[d.dtype] ** 2).log()
-        r = (log_d * (number(h) * TO_BASE_2)).exp2_().clamp_(max=_FAR)
+        log_d = d.clamp_(min=ZERO[d.dtype] ** 2).log()
+        r = (log_d * (number(h) * TO_BASE_2)).exp2_().clamp_(max=FAR)
         k = (r * -TO_BASE_2).exp2_()
         ctx.save_for_backward(left, right, h, d, log_d, r.mul_(k))
         return k
@@ -78,9 +78,9 @@ class Radial(Kernel):
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
         h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
-        d = torch.threshold_(squared_distances(a, b), _ZERO[a.dtype], 0)
+        d = torch.threshold_(squared_distances(a, b), ZERO[a.dtype], 0)
         r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
-        return r.clamp_(max=_FAR).mul_(-TO_BASE_2).exp2_()
+        return r.clamp_(max=FAR).mul_(-TO_BASE_2).exp2_()
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

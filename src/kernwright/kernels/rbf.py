@@ -34,8 +34,12 @@ class RBF(Radial, name="rbf"):
         variance = self.dense_(data.sample(1000).x, centred=True).var(0, correction=0).sum()
         return torch.where(variance > 0, variance.sqrt(), 1.0)
 
+    def lengths(self) -> Tensor:
+        """What the plain encoding is divided by."""
+        return math.sqrt(2) * self.log_length_scale_.exp()
+
     def embed(self, x: Tensor) -> Tensor:
-        return self.dense_(x, centred=True) / (math.sqrt(2) * self.log_length_scale_.exp())
+        return self.dense_(x, centred=True) / self.lengths()
 
     def exponent(self) -> Tensor:
         return torch.tensor(2.0)

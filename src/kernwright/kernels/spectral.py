@@ -19,11 +19,9 @@ from kernwright.tables.data import Data
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
 _MOST_NAMED = 3
-_MEMORY = 0.1  # Training ranges over which a drift fades, at the start.
+MEMORY = 0.1  # Training ranges over which a drift fades, at the start.
 _FADED = 80.0  # Stopping at 2^-80 keeps denormals out of the products.
-_FAR = (
-    10.0  # Training ranges from their middle, where a trend stops: one stray value must not swamp the rest.
-)
+FAR = 10.0  # Training ranges from their middle, where a trend stops: one stray value must not swamp the rest.
 # In cycles per training range. Adam moves a parameter by about 0.1 a step, and a whole cycle loses a peak.
 _SHIFT, _FREE_SHIFT, _SPREAD = 0.05, 0.5, 0.05
 
@@ -83,7 +81,7 @@ class Spectral(Kernel, name="spectral"):
         self.rest_.prepare(data)
         seasons, trend = max(sum(peak.share for peak in peaks), 0.01), self._trend_share(data)
         rest = max(1 - seasons - trend, 0.01)
-        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01, 0.5 * rest / _MEMORY]
+        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01, 0.5 * rest / MEMORY]
         self.log_start_ = torch.tensor(starts, dtype=torch.float64).log()
         self.log_amplitude_ = nn.Parameter(self.log_start_.clone())
 
@@ -155,7 +153,7 @@ class Spectral(Kernel, name="spectral"):
         cycles = (centre[peak] + spread[peak] * self.quantile_) * self.range_[axis]
         angle = 2 * math.pi * cycles * t.nan_to_num()[:, axis]
         height = (weight[peak] / self.siblings_).sqrt() * ~t.isnan()[:, axis]  # A gap has no season.
-        place = t.nan_to_num().clamp(-_FAR, _FAR)
+        place = t.nan_to_num().clamp(-FAR, FAR)
         return torch.cat([height * angle.cos(), height * angle.sin(), place, self.rest_.embed(x)], 1)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
@@ -166,7 +164,7 @@ class Spectral(Kernel, name="spectral"):
         seasons, alike = left[0] @ right[0].T, self.rest_(left[2], right[2])
         k = _trend_products(left[1], right[1], line, bend)
         k.addcmul_(seasons, torch.addcmul(season, alike, both)).addcmul_(alike, rest)
-        for s, t, memory in zip(left[1].T, right[1].T, _MEMORY * self.log_memory_.exp(), strict=True):
+        for s, t, memory in zip(left[1].T, right[1].T, MEMORY * self.log_memory_.exp(), strict=True):
             apart = (s[:, None] - t).abs_()
             fading = (apart * (-1 / memory / math.log(2))).clamp_(min=-_FADED).exp2_()
             # Scaled by its memory, the drift is equally rough from row to row however slowly it fades.

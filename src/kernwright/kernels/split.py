@@ -17,8 +17,12 @@ class Split(Warped, name="split"):
 
     _power_start = 2.5
 
+    def ramp_weights(self) -> Tensor:
+        """What each ramp and indicator is multiplied by."""
+        return 0.4 * self.gains() * self.ramps_.heights.sqrt()
+
     def embed(self, x: Tensor) -> Tensor:
-        return self.ramps_(x) * (0.4 * self.gains() * self.ramps_.heights.sqrt())
+        return self.ramps_(x) * self.ramp_weights()
 
     def width(self, features: Sequence[Feature]) -> int:
         return super().width(features) + (self.n_ramps - 1) * sum(not feature.levels for feature in features)

@@ -1,0 +1,198 @@
+"""Each built-in kernel in ONNX. `_FORMS`, at the end, has one entry for each."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright import kernels
+from kernwright.errors import InputError
+from kernwright.export.blocks import apart, decay, matern, products, squared_distances
+from kernwright.export.embeddings import dense_of, ramps_of
+from kernwright.export.graph import Value
+from kernwright.export.trees import leaves
+from kernwright.kernels import spectral
+
+
+def embed(kernel: Any, x: Value) -> Value:
+    """Encoded rows (n, d) to embedded ones (n, e), in float64."""
+    return _form(kernel).embed(kernel, x)
+
+
+def block(kernel: Any, a: Value, b: Value) -> Value:
+    """k(a_i, b_j), (n, m), of embedded rows."""
+    return _form(kernel).block(kernel, a, b)
+
+
+def summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+    """`kernel.bind(centers, coef)` of encoded rows."""
+    return _form(kernel).summed(kernel, centers, coef, x)
+
+
+def _form(kernel: Any) -> "_Form":
+    if type(kernel) not in _FORMS:  # A subclass may compute anything, so it is refused too.
+        raise InputError(
+            f"The kernel {type(kernel).__name__} cannot be exported to ONNX. Fit with a built-in kernel."
+        )
+    return _FORMS[type(kernel)]
+
+
+def _by_blocks(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+    held = len(centers) * (centers.shape[1] if kernel.grows_trees else 1)
+    stored = x.graph.constant(centers.double())
+    return x.graph.in_blocks(
+        x, lambda rows: block(kernel, embed(kernel, rows), stored) @ coef, held=held, width=coef.shape[1]
+    )
+
+
+def _plain(kernel: Any, x: Value) -> Value:
+    return dense_of(kernel.dense_, x)
+
+
+def _scaled(kernel: Any, x: Value) -> Value:
+    return dense_of(kernel.dense_, x, centred=True) / kernel.lengths()
+
+
+def _radial(kernel: Any, a: Value, b: Value) -> Value:
+    return decay(apart(squared_distances(a, b)) ** (float(kernel.exponent()) / 2))
+
+
+def _metric(kernel: Any, x: Value) -> Value:
+    mix = kernel.mixed(torch.eye(len(kernel.mix_), dtype=torch.float64))
+    return ramps_of(kernel.ramps_, x) @ (kernel.ramp_weights()[:, None] * mix[kernel.slot_])
+
+
+def _bank(kernel: Any, a: Value, b: Value) -> Value:
+    squared, lengths = squared_distances(a, b), kernel.log_length_scales_.exp().tolist()
+    pairs = zip(kernel.log_weights_.softmax(0).tolist(), lengths, strict=True)
+    return a.graph("Sum", *(weight * matern(squared, kernel.nu, length) for weight, length in pairs))
+
+
+def _yat(kernel: Any, a: Value, b: Value) -> Value:
+    top = products(a, b) + kernel.log_bias_.exp()
+    return top * top / (squared_distances(a, b).then("Max", 0.0) + kernel.log_eps_.exp())
+
+
+def _additive(kernel: Any, x: Value) -> Value:
+    ramps, heights = ramps_of(kernel.ramps_, x), kernel.ramps_.heights
+    trends = heights.new_zeros(len(heights), len(kernel.feature_) - len(heights))
+    trends[torch.arange(len(kernel.slot_)), kernel.slot_] = kernel.ramps_.height
+    terms = [ramps * heights.sqrt(), *([ramps @ trends] if trends.numel() else [])]
+    return (x.graph.join(terms) - kernel.centre_) * kernel.gain_
+
+
+def _additive_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+    slopes = centers.T @ coef
+    return x.graph.in_blocks(x, lambda z: embed(kernel, z) @ slopes, held=len(slopes), width=coef.shape[1])
+
+
+def _spectral_embed(kernel: Any, x: Value) -> Value:
+    t = x.take(kernel.axes_)
+    known, peak, axis = 1.0 - t.gaps().to(), kernel.peak_, kernel.axis_[kernel.peak_]
+    t = ((t.filled(kernel.middle_) - kernel.middle_) / kernel.range_).then(
+        "Clip", -spectral.FAR, spectral.FAR
+    )
+    weight, centre, spread = kernel.density()
+    angle = t.take(axis) * (
+        2 * math.pi * (centre[peak] + spread[peak] * kernel.quantile_) * kernel.range_[axis]
+    )
+    height = known.take(axis) * (weight[peak] / kernel.siblings_).sqrt()
+    return x.graph.join([height * angle.cos(), height * angle.then("Sin"), t, embed(kernel.rest_, x)])
+
+
+def _spectral(kernel: Any, a: Value, b: Value) -> Value:
+    waves, axes = 2 * len(kernel.peak_), len(kernel.axes_)
+    season, rest, both, line, bend, drift = kernel.log_amplitude_.exp().tolist()
+    others = (side.then("Slice", [waves + axes], [np.iinfo(np.int64).max], [1]) for side in (a, b))
+    k = block(kernel.rest_, *others)
+    seasons = products(a.take(np.arange(waves)), b.take(np.arange(waves))) if waves else 0.0
+    k = k * (rest + both * seasons) + season * seasons
+    for axis, memory in enumerate((spectral.MEMORY * kernel.log_memory_.exp()).tolist(), waves):
+        s, t = a.take([axis]), b.take(axis)
+        product, near = s * t, s.then("Abs").then("Min", t.then("Abs"))
+        spline = near * (3.0 * product - near * near) * (product > 0.0).to()
+        k = (
+            k
+            + line * (1.0 + 12.0 * product)
+            + bend * spline
+            + drift * memory * decay((s - t).then("Abs") / memory)
+        )
+    return k
+
+
+def _leaf(kernel: Any, a: Value, b: Value) -> Value:
+    return a.with_axis(1).then("Equal", b).to().then("ReduceMean", [2], keepdims=0)
+
+
+def _leaf_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+    trees, starts, width = centers.shape[1], np.arange(centers.shape[1]) * kernel.max_leaves, coef.shape[1]
+    values = np.zeros((trees * kernel.max_leaves, width))
+    for start, reached in zip(starts, centers.long().numpy().T, strict=True):
+        np.add.at(values, start + reached, coef.numpy() / trees)
+    table = x.graph.constant(values)
+    return x.graph.in_blocks(
+        x,
+        lambda z: table.take(leaves(kernel.compared_, z) + starts, 0).sum(),
+        held=trees * width,
+        width=width,
+    )
+
+
+def _parts(kernel: Any) -> list[tuple[Any, np.ndarray]]:
+    """Each part of a composite, and where it lies in the embedding."""
+    ends = pairwise(accumulate(kernel.widths_, initial=0))
+    return [(part, np.arange(*own)) for part, own in zip(kernel.parts(), ends, strict=True)]
+
+
+def _joined(kernel: Any, x: Value) -> Value:
+    return x.graph.join([embed(part, x) for part in kernel.parts()])
+
+
+def _product(kernel: Any, a: Value, b: Value) -> Value:
+    return reduce(operator.mul, (block(part, a.take(own), b.take(own)) for part, own in _parts(kernel)))
+
+
+def _sum(kernel: Any, a: Value, b: Value) -> Value:
+    terms = zip(_parts(kernel), kernel.coefficients().tolist(), strict=True)
+    return a.graph("Sum", *(weight * block(part, a.take(own), b.take(own)) for (part, own), weight in terms))
+
+
+def _sum_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+    terms = zip(_parts(kernel), kernel.coefficients(), strict=True)
+    return x.graph("Sum", *(summed(part, centers[:, own], weight * coef, x) for (part, own), weight in terms))
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A kernel's `embed` and `forward`, and its `bind` if it sums over its centers ahead."""
+
+    embed: Callable[[Any, Value], Value]
+    block: Callable[[Any, Value, Value], Value]
+    summed: Callable[[Any, Tensor, Tensor, Value], Value] = _by_blocks
+
+
+_FORMS: dict[type, _Form] = {
+    kernels.RBF: _Form(_scaled, _radial),
+    kernels.ARD: _Form(_scaled, _radial),
+    kernels.Laplace: _Form(_scaled, _radial),
+    kernels.Matern: _Form(_scaled, lambda k, a, b: matern(squared_distances(a, b), k.nu)),
+    kernels.Bank: _Form(lambda k, x: dense_of(k.dense_, x, centred=True), _bank),
+    kernels.Metric: _Form(_metric, _radial),
+    kernels.Split: _Form(lambda k, x: ramps_of(k.ramps_, x) * k.ramp_weights(), _radial),
+    kernels.Yat: _Form(_plain, _yat),
+    kernels.Linear: _Form(_plain, lambda k, a, b: products(a, b) + float(k.bias)),
+    kernels.Additive: _Form(_additive, lambda k, a, b: products(a, b), _additive_summed),
+    kernels.Spectral: _Form(_spectral_embed, _spectral),
+    kernels.Leaf: _Form(lambda k, x: leaves(k.compared_, x).to(), _leaf, _leaf_summed),
+    kernels.Columns: _Form(lambda k, x: _joined(k, x.take(k.features_)), _product),
+    kernels.Product: _Form(_joined, _product),
+    kernels.Sum: _Form(_joined, _sum, _sum_summed),
+    kernels.Mixture: _Form(_joined, _sum, _sum_summed),
+}
