@@ -64,6 +64,19 @@ def test_a_users_kernel_is_learned(table):
     assert learned.ledger_.loc["fused", "error"] < 0.5 * fixed.ledger_.loc["fused", "error"]
 
 
+def test_a_users_kernel_has_evidence_after_saving(table, tmp_path):
+    X, y = table
+    kw.KernelRegressor(kernel=Cauchy(), cv=FOLD).fit(X, y).save(tmp_path / "m.kw")
+    model = kw.load(tmp_path / "m.kw")
+    predicted, told, reasons = model.predict(X[:3]), model.explain(X[:3]), model.reasons(X[:3])
+    np.testing.assert_allclose(told.base + told.contributions.sum(axis=1), predicted)
+    np.testing.assert_allclose(reasons.base_values + reasons.values.sum(axis=1), predicted)
+    low, high = model.predict_interval(X[:3]).T
+    assert ((low < predicted) & (predicted < high)).all()
+    assert model.abstain(X[:1].assign(a=50.0)).all()
+    assert 0 not in model.without(rows=[0]).explain(X[:1]).centers
+
+
 def test_loading_a_users_kernel_asks_for_its_module(table, tmp_path, monkeypatch):
     kw.KernelRegressor(kernel=Cauchy(1), alpha=0.1, cv=FOLD).fit(*table).save(tmp_path / "m.kw")
     monkeypatch.delitem(KERNELS, "test_cauchy")

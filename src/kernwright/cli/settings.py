@@ -20,7 +20,7 @@ target, scoring, fitting = in_panel("The kind of target"), in_panel("Scoring"), 
 class Settings(Options):
     """One whose value is shown as COL names a column, which is looked up in the table."""
 
-    loss: str | None = target("NAME", "squared_error, poisson, gamma, tweedie or quantile.")
+    loss: str | None = target("NAME", "squared_error, poisson, gamma, tweedie, quantile or huber.")
     exposure: str | None = target("COL", "What a count is per, such as years.")
     tweedie_power: float | None = target("P", "From 1 to 2; 1.5 if not given.")
     quantile: float | None = target("Q", "The quantile; 0.5 if not given.")

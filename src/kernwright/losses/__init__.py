@@ -7,6 +7,7 @@ from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.choice import loss_for, with_loss
 from kernwright.losses.cox import Cox
+from kernwright.losses.huber import Huber
 from kernwright.losses.log_loss import LogLoss
 from kernwright.losses.quantile import Quantile
 from kernwright.losses.squared_error import SquaredError
@@ -15,6 +16,7 @@ from kernwright.losses.tweedie import Tweedie
 __all__ = [
     "Calibration",
     "Cox",
+    "Huber",
     "LogLoss",
     "Loss",
     "Quantile",

@@ -1,0 +1,106 @@
+"""Regression that no wild target can pull far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernwright.losses.base import Loss, TreeTargets
+from kernwright.runtime.records import record
+from kernwright.tables.data import Data
+
+_CORNER = 1.345 * 1.4826  # Times the median miss. Normal noise then costs 5% more than under squared error.
+_NEIGHBOURS, _REFERENCE_ROWS = 7, 2_000
+_HALVINGS = 50
+
+
+@record("huber")
+@dataclass(frozen=True, eq=False)
+class Huber(Loss, family="huber"):
+    """Half the squared miss up to `delta`, and a straight line past it (Huber, 1964).
+
+    `delta` is about twice the typical miss of a rough guess: the median target of a row's neighbours.
+    """
+
+    delta: float
+    names = ("huber",)
+    task = "robust regression"
+
+    @classmethod
+    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
+        rows = data.sample(_REFERENCE_ROWS)
+        misses = (rows.y - _rough_guess(rows)).abs()
+        return _CORNER * float(misses[misses > 0].median()) if misses.any() else 1.0
+
+    @classmethod
+    def of(cls, data: Data) -> "Huber":
+        return cls(data.task.family_parameter)
+
+    @property
+    def measure(self) -> str:
+        return "Huber loss"
+
+    def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
+        slope = self.gradient(raw, y)
+        return (slope * (raw - y - slope / 2))[:, 0]
+
+    def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
+        return (raw - y).clamp(-self.delta, self.delta)
+
+    def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
+        """That of the parabola which touches the loss from above."""
+        return self.delta / (raw - y).abs().clamp(min=self.delta)
+
+    def reach(self) -> float:
+        return 3 * self.delta
+
+    def precision(self) -> float:
+        return self.delta
+
+    def baseline(self, data: Data) -> Tensor:
+        return self.shift(torch.zeros_like(data.y), data)
+
+    def shift(self, raw: Tensor, data: Data) -> Tensor:
+        """By bisection. The answer lies within `delta` of the weighted median miss."""
+        misses, order = (data.y - raw)[:, 0].sort()
+        weight = data.weights()[order]
+        found = misses[torch.searchsorted(weight.cumsum(0), weight.sum()[None] / 2)]
+        for k in range(1, _HALVINGS):
+            found = found - (weight @ self.gradient(found, misses)).sign() * self.delta / 2**k
+        return found
+
+    def working(self, data: Data) -> Data:
+        """Wild targets are drawn in toward their neighbours', or they would hide what the columns say."""
+        guess = _rough_guess(data)
+        y = data.y.clamp(guess - 2 * self.delta, guess + 2 * self.delta)
+        return replace(data, y=y, weight=data.weights() / 2).with_task(family="")
+
+    def tree_targets(self, data: Data) -> TreeTargets:
+        offset = self.baseline(data)
+        objective = {"objective": "huber", "alpha": 1.0, "boost_from_average": False}
+        return TreeTargets(
+            (data.y - offset) / self.delta, offset, offset.new_full((1,), self.delta), objective
+        )
+
+    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+        return self.gradient(raw, data.y), torch.ones_like(raw)
+
+
+def _rough_guess(data: Data) -> Tensor:
+    """The median target of each row's nearest others, (n, 1). Columns count by their tie to the target."""
+    if len(data) < 2:
+        return data.y
+    ranks = torch.cat([data.x.nan_to_num(torch.inf), data.y], 1).T.contiguous()
+    ranks = torch.searchsorted(ranks.sort().values, ranks).T.float() / len(data)
+    z, y = ranks[:, :-1], ranks[:, -1] - ranks[:, -1].mean()
+    tenths = (z * 10).long()
+    z = z * torch.zeros(10, z.shape[1]).scatter_add_(0, tenths, y[:, None].expand_as(z)).norm(dim=0)
+    known = torch.randperm(len(z), generator=data.generator())[:_REFERENCE_ROWS]
+    guesses = []
+    for rows in torch.arange(len(z)).split(1024):
+        distances = torch.cdist(z[rows], z[known]).masked_fill_(rows[:, None] == known, torch.inf)
+        near = distances.topk(min(_NEIGHBOURS, len(known) - 1), largest=False).indices
+        guesses.append(data.y[known[near]].median(1).values)
+    return torch.cat(guesses)
