@@ -1,6 +1,7 @@
 """`kw.audit` and `kernwright audit`."""
 
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,12 @@ def test_claims_nothing_of_fixed_kernels_on_noise_or_a_constant(table, spread):
     assert "no kernel clearly beats predicting the mean" in found.findings[1]
 
 
+def test_the_usual_kernels_include_one_that_saw_no_label(table, monkeypatch):
+    monkeypatch.setattr(sys.modules[kw.audit.__module__], "_KERNELS", ["rbf"])
+    ledger = kw.audit(table[list("abc")][:100], table.price[:100], capacity=[]).ledger
+    assert ledger["from_labels"].to_dict() == {"fixed rbf": False, "rbf": True}
+
+
 def test_the_command_gives_pythons_figures(table, tmp_path, capsys):
     rows = table[:200].assign(price=np.where(table.price[:200] > 0, "high", "low"))
     rows.to_csv(tmp_path / "t.csv", index=False)
@@ -61,7 +68,12 @@ def test_the_command_gives_pythons_figures(table, tmp_path, capsys):
     assert (printed["task"], printed["findings"]) == ("classification", expected.findings)
 
     assert main([*command, "--capacity", "none", "--report", str(tmp_path / "a.html")]) == 0
-    assert expected.findings[0] in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert (
+        expected.findings[0] in out
+        and f"{expected.ledger.loc['rbf', 'alpha']:.4g}" in out
+        and "\\n" not in out
+    )
     assert (tmp_path / "a.html").exists()
 
     assert main([*command, "--capacity", "width"]) == 2

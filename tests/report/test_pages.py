@@ -64,7 +64,7 @@ def test_names_and_values_stay_text(visit, tmp_path):
     page = visit(quick(kw.KernelClassifier).fit(X, y).report(tmp_path / "page.html"), viewport=PHONE)
     assert page.locator("h1").inner_text() == f"Predicting {MARKUP}"
     assert "<b>価格" in part(page, "importances").inner_text()
-    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 1
+    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
@@ -92,6 +92,18 @@ def test_no_rows_leaves_out_every_row(regressor, path, tmp_path, capsys):
         assert trace in full and trace not in bare
     assert "contains no rows" in bare and "contains" not in capsys.readouterr().out
     assert not re.search("https?:", full)
+
+
+def test_a_files_page_has_its_warnings_and_its_row_numbers(tmp_path):
+    lines = [f"{'oops' if k == 3 else k},{'' if k == 1 else 900 if k == 50 else k}" for k in range(1, 61)]
+    (tmp_path / "t.csv").write_text("\n".join(["x,y", *lines]))
+    saved = str(tmp_path / "m.kw")
+    assert (
+        main(["fit", str(tmp_path / "t.csv"), "--target=y", "--kernel=linear", "--cv=2", "--out", saved]) == 0
+    )
+    text = text_of(kw.load(saved).report(tmp_path / "page.html"))
+    assert "oops" in text and "Skipped 1 row without a target" in text and "is 900 in row 50," in text
+    assert re.search(r"Row 50: predicted \S+, actual 900", text)
 
 
 def test_the_report_never_replaces_its_model(regressor, tmp_path):

@@ -58,6 +58,12 @@ def test_descent_nears_the_solve_only_with_enough_centers(visit, path):
     part(page, "centers").fill("2")
     rest(page)
     assert value(page, "disagreement") > 0.2
+    misses = [value(page, "descent-miss")]
+    for centers in "34":
+        part(page, "centers").fill(centers)
+        rest(page)
+        misses.append(value(page, "descent-miss"))
+    assert (np.diff(misses) < -0.05).all()
 
 
 def test_the_ridge_slider_shows_the_smoothers_own_figures(visit, path):
@@ -85,6 +91,7 @@ def test_the_ridge_slider_shows_the_smoothers_own_figures(visit, path):
     best = min(range(49), key=lambda step: expected(step)["sure"])
     assert value(page, "alpha-value") == setup["alphas"][best]
     assert expected(0)["residual"] < expected(best)["residual"] and expected(0)["risk"] > value(page, "risk")
+    assert value(page, "sure") == pytest.approx(value(page, "risk"), abs=0.01)
     part(page, "redraw").click()
     assert value(page, "residual") != pytest.approx(expected(best)["residual"])
 

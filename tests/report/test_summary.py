@@ -1,14 +1,16 @@
 """The report's figures, against plain recomputations from the held-out record."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix
+from sklearn.model_selection import KFold
 
 import kernwright as kw
-from kernwright.report import formats
+from kernwright.report import charts, formats
 from kernwright.report.outcomes import equal_parts
 from kernwright.report.summary import summarize
 from kernwright.report.verdict import verdict_of
@@ -74,9 +76,41 @@ def test_cases_show_held_out_predictions_and_support_witnesses(regressor, summar
     cases = summary.behaviour.cases.cases
     assert len(cases) == 20
     for case in cases:
-        assert case.label in folds[-1][1] and case.predicted == formats.number(raw.loc[case.label, 0])
+        [support] = [support for support, query in folds if case.label in query]
+        assert case.predicted == formats.number(raw.loc[case.label, 0])
         for witness in case.witnesses:
-            assert witness.label in folds[-1][0] and witness.outcome == formats.cell(table[1][witness.label])
+            assert witness.label in support and witness.outcome == formats.cell(table[1][witness.label])
+
+
+def test_the_largest_misses_come_from_every_fold_and_count_from_one():
+    x = np.random.default_rng(0).normal(size=(140, 1))
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=KFold(7))
+    model.fit(x, y := x[:, 0] + np.bincount([3, 70, 139], [8, 9, 7]))
+    worst = [case for case in summary_of(model).behaviour.cases.cases if case.kind == "Largest misses"]
+    assert [(case.label, case.actual) for case in worst] == [
+        (str(k + 1), formats.cell(y[k])) for k in (70, 3, 139)
+    ]
+
+
+def test_only_equal_values_are_marked_as_shared():
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "longitude": -122.3 + generator.integers(0, 30, 90) / 1e4,
+            "plan": generator.choice([f"The standard plan, renewed {k} times" for k in range(3)], 90),
+        },
+        index=[f"r{k}" for k in range(90)],
+    )
+    y = X["longitude"].rank() + 9 * X["plan"].str.contains("1")
+    found = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(X, y))
+    cases = found.behaviour.cases
+    for case in cases.cases:
+        for witness in case.witnesses:
+            same = (X.loc[witness.label] == X.loc[case.label])[cases.columns].tolist()
+            assert witness.shared == same == np.equal(witness.values, case.values).tolist()
+    assert found.geometry.effects[1].places.nunique() == 3
+    ticks = re.findall(r">(−122[\d.]*)<", charts.effect("", found.geometry.effects[0], (0, 1), chances=False))
+    assert len(set(ticks)) == len(ticks) > 1
 
 
 def test_shares_are_the_smoothers_row_on_the_support_rows():
@@ -84,8 +118,10 @@ def test_shares_are_the_smoothers_row_on_the_support_rows():
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, scale=False, cv=2).fit(x, x[:, 0] ** 2)
     case, support = summary_of(model).behaviour.cases.cases[0], held_out(model)[1][-1][0]
     gram = np.exp(-((x[:, None] - x) ** 2).sum(2) / (2 * 1.5**2))
-    row = np.linalg.solve(gram[np.ix_(support, support)] + 0.1 * np.eye(30), gram[support, int(case.label)])
-    shares = dict(zip(map(str, support), row + (1 - row.sum()) / 30, strict=True))
+    row = np.linalg.solve(
+        gram[np.ix_(support, support)] + 0.1 * np.eye(30), gram[support, int(case.label) - 1]
+    )
+    shares = dict(zip(map(str, support + 1), row + (1 - row.sum()) / 30, strict=True))
     assert [w.share for w in case.witnesses] == pytest.approx(
         [shares[w.label] for w in case.witnesses], abs=1e-4
     )
@@ -102,7 +138,7 @@ def test_no_witness_comes_from_the_rows_own_group(table):
 def test_a_large_fold_is_solved_again_around_the_cases(table, monkeypatch):
     monkeypatch.setattr("kernwright.report.unseen._MOST_SOLVED", 100)
     cases = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=3).fit(*table)).behaviour.cases
-    assert 20 < cases.solved <= 100 and cases.support == 200
+    assert all(5 <= case.solved <= 100 and case.support == 200 for case in cases.cases)
 
 
 def test_confusion_and_calibration_count_the_held_out_rows(table):
@@ -149,6 +185,14 @@ def test_risk_groups_are_kaplan_meier_curves(table, tmp_path):
     assert "Survival, by predicted risk" in model.report(tmp_path / "page.html", rows=False).read_text(
         "utf-8"
     )
+
+
+def test_a_median_that_rests_on_the_last_row_is_not_reached():
+    time = np.r_[np.arange(1.0, 41), np.arange(1.0, 81) / 10]
+    y = pd.DataFrame({"time": time, "event": (time == 40) | (np.arange(120) >= 40)})
+    x = np.r_[np.zeros(40), np.linspace(3, 4, 80)][:, None]
+    low, *_, high = summary_of(kw.KernelSurvival(kernel=RBF, alpha=1.0, cv=2).fit(x, y)).behaviour.risk_groups
+    assert (low.events, low.median) == (1, None) and high.median < 8
 
 
 def test_counts_are_totalled_over_their_exposure(table):
@@ -226,3 +270,19 @@ def test_equal_values_stay_in_one_part():
 )
 def test_formats(form, value, text):
     assert form(value) == text
+
+
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [
+        ([-122.31, -122.34, -122.31, np.nan], ["−122.31", "−122.34", "−122.31", "–"]),
+        ([25000.25, 25000.0], ["25,000.2", "25,000.0"]),
+        (
+            pd.to_datetime(["2020-01-01 09:00:01", "2020-01-01 09:00:02"]),
+            ["2020-01-01 09:00:01", "2020-01-01 09:00:02"],
+        ),
+        (["a" * 30 + "-left", "a" * 30 + "-right", "b"], ["aaaa…aaa-left", "aaaa…aaa-right", "b"]),
+    ],
+)
+def test_values_that_differ_look_different(values, texts):
+    assert formats.cells(values, 16) == texts

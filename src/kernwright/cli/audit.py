@@ -51,18 +51,34 @@ def _print(summary: dict[str, Any]) -> None:
     for sentence in summary["findings"]:
         say(f"- {sentence}")
     weights = [summary["fusions"][by]["weights"] for by in ("sure", "query")]
-    figures = ["support", "query", "gap", "left out", "error", "by SURE", "by query"]
+    figures = ["support", "query", "gap", "left out", "error", "ridge", "by SURE", "by query"]
     lines = [
         [
             line["kernel"],
             *(number(line[name], ".3f") for name in ("support", "query", "gap")),
-            *(number(line[name]) for name in ("left_out", "error")),
+            *(number(line[name]) for name in ("left_out", "error", "alpha")),
             *(number(chosen[line["kernel"]], ".2f") for chosen in weights),
-            "; ".join(filter(None, ["memorizing" * line["memorizing"], line["note"]])),
+            "; ".join(
+                filter(
+                    None,
+                    [
+                        "memorizing" * line["memorizing"],
+                        "saw no label" * (not line["from_labels"]),
+                        line["note"],
+                    ],
+                )
+            ),
         ]
         for line in summary["ledger"]
     ]
     print_table("Ledger, and each kernel's weight", ["kernel", *figures, "note"], lines, numeric=figures)
+    figures = ["by SURE", "by query"]
+    lines = [
+        [name, *(number(min(zip(path[by], path["alpha"], strict=True))[1]) for by in ("sure", "query"))]
+        for name, path in summary["paths"].items()
+    ]
+    lines.append(["the mixture", *(number(summary["fusions"][by]["alpha"]) for by in ("sure", "query"))])
+    print_table("The ridge that each criterion would choose", ["kernel", *figures], lines, numeric=figures)
     figures = ["value", "parameters", "support error", "query error", "gap"]
     lines = [
         [axis, *(number(point[name.replace(" ", "_")]) for name in figures)]

@@ -1,5 +1,6 @@
 """`kernwright fit`: from a table to a model and its ledger."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from kernwright.cli.options import Json, Options, Roles, Source, option
 from kernwright.cli.outputs import check_outputs, write_table
 from kernwright.cli.settings import Settings, scoring, target
 from kernwright.cli.summary import print_summary, summarize
-from kernwright.cli.terminal import print_json, say, working
+from kernwright.cli.terminal import print_json, say, warned, working
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,6 +74,9 @@ def _fit_here(source: Source, roles: FitRoles, asked: Settings, files: Files) ->
     inputs = assign_roles(table, roles, task, roles.event, settings)
     held = None if files.eval_set is None else inputs.read_like(source.read(files.eval_set), settings)
     model = inputs.fit(held, **settings)
+    # A report made later must show the warnings of reading too, and number the rows as the file does.
+    provenance = model.model_.provenance | {"from_file": True}
+    model.model_ = replace(model.model_, warnings=warned(), provenance=provenance)
     # The model comes first: whatever becomes of the other outputs, the fit is not lost.
     if files.out is not None:
         model.save(files.out)

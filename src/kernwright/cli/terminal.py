@@ -156,6 +156,11 @@ def reporting() -> Iterator[None]:
         _warned.clear()
 
 
+def warned() -> tuple[str, ...]:
+    """The warnings that the command has shown so far."""
+    return tuple(_warned)
+
+
 def _show_once(message: Warning | str, *_: Any, **__: Any) -> None:
     if str(message) not in _warned:
         _warned.append(str(message))

@@ -12,6 +12,8 @@ import pandas as pd
 from kernwright.analysis import AlphaPath, KernelFusion, LeakWarning, Study, findings
 from kernwright.analysis.capacity import require_axis
 from kernwright.fitting.periods import seasonal_kernel
+from kernwright.kernels import RBF
+from kernwright.tables.data import Data
 from kernwright.trees.client import shared_workers
 
 _KERNELS = ("rbf", "ard", "metric", "leaf")
@@ -91,7 +93,8 @@ def audit(
     Parameters
     ----------
     kernels : "auto", or a list or dict of kernels or names
-        "auto" is rbf, ard, metric and leaf, with spectral if a column shows a period.
+        "auto" is rbf, ard, metric and leaf, with spectral if a column shows a period. Beside them stands
+        "fixed rbf", which sees no label, to show how SURE does when its assumption holds.
     capacity : sequence of str
         Axes of `Study.capacity_map`.
     **options
@@ -103,7 +106,8 @@ def audit(
     study = Study(X, y, **options)
     data = study.data
     if isinstance(kernels, str) and kernels == "auto":
-        kernels = [*_KERNELS, *filter(None, [seasonal_kernel(data["support"])])]
+        kernels = {"fixed rbf": _label_free(data["support"])} | {name: name for name in _KERNELS}
+        kernels |= {found.name: found for found in filter(None, [seasonal_kernel(data["support"])])}
     with shared_workers():
         built = {str(name): kernel for name, kernel in study.build_all(kernels).items()}
         ledger = study.ledger(built)
@@ -122,6 +126,12 @@ def audit(
     return Audit(_name(y), study.task, rows, sentences, notes, ledger, paths, fusions, maps)
 
 
+def _label_free(support: Data) -> RBF:
+    """An RBF kernel held at the length that it would start from, which the columns alone decide."""
+    (start := RBF()).prepare(support)
+    return RBF(float(start.log_length_scale_.detach().exp()))
+
+
 def _name(y: Any) -> str:
     names = y.columns if hasattr(y, "columns") else [getattr(y, "name", None) or "target"]
     return ", ".join(map(str, names))
@@ -134,6 +144,7 @@ def _notes(rows: dict[str, int], task: str, several: bool, options: dict[str, An
         f"Of the {rows['table']:,} rows, {rows['support']:,} support rows built and solved each kernel, "
         f"{rows['query']:,} query rows scored it, and {rows['test']:,} test rows compared the two fusions.",
         f"Scores are R², and errors are root mean squares, of {judged}.",
+        "The ledger solves each kernel at the ridge that it learned on the support rows.",
     ]
     if options.get("support") is not None or options.get("query") is not None:
         return notes

@@ -34,14 +34,19 @@ def _curves(path: dict[str, Any]) -> dict[str, Any]:
     return curves | {"best": {name: int(np.argmin(curves[name])) for name in ("sure", "query")}}
 
 
-@chart()
+@chart(live=True)
 def _ridge(axes: Axes, curves: dict[str, Any]) -> None:
     in_decades(axes, "x")
     for name, colour in (("residual", ORANGE), ("sure", GREEN), ("query", BLUE)):
         axes.plot(curves["alpha"], curves[name], color=colour)
-    # An interpolating fit can miss by orders of magnitude, which would flatten everything else.
-    top = max(2 * min(curves["query"]), curves["query"][-1], curves["residual"][-1])
-    axes.set(xlim=(curves["alpha"][0], curves["alpha"][-1]), ylim=(0, 1.05 * top or 1))
+    # Either end of the path can miss by orders of magnitude, so the axis stays close to the turn.
+    query, sure = np.array(curves["query"]), np.array(curves["sure"])
+    best = int(query.argmin())
+    rise = np.clip(min(query[0], query[-1]) - query[best], 0.1 * query[best], 0.6 * query[best])
+    low = max(0, min(query[best], sure.min()) - rise)
+    high = max(query[best], sure.min()) + max(1.5 * rise, 0.5 * (query[best] - low))
+    axes.set(xlim=(curves["alpha"][0], curves["alpha"][-1]), ylim=(low, high or 1))
+    axes.plot(curves["alpha"][best], query[best], "v", color=BLUE, markersize=8, markerfacecolor="white")
 
 
 @chart(400, 230)
@@ -52,4 +57,4 @@ def _capacity(axes: Axes, steps: list[dict[str, Any]]) -> None:
     axes.plot(places, support, "o-", color=ORANGE, markersize=4)
     axes.plot(places, query, "o-", color=BLUE, markersize=4)
     axes.set_xticks(places, [short(step["value"]) for step in steps])
-    axes.set_ylim(0, 1.1 * max(*support, *query) or 1)
+    axes.margins(y=0.1)

@@ -6,11 +6,11 @@ import numpy as np
 
 from kernwright.report.formats import cell
 from kernwright.report.outcomes import Outcomes, equal_parts
+from kernwright.report.privacy import LEAST_ROWS
 
 _MOST_POINTS = 1_200
 _MOST_TARGETS = 4
 _MOST_CLASSES = 10
-LEAST_ROWS = 10  # Behind any figure that stands for a group, so that none gives a row away.
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
         reach = mean + 1.96 * np.array([[-1], [1]]) * spread / np.sqrt(size)
         if level := held.model.loss.quantile:
             mean, reach = _group_quantiles(held, level)
+            if not rows:  # A group's extreme quantile is one row's own value.
+                inner = np.sort(actual)[[at := min(LEAST_ROWS, len(actual) // 2) - 1, -1 - at]]
+                mean, reach = mean.clip(*inner), reach.clip(*inner)
         found.append(Agreement(cell(name), guess, mean, reach, np.stack([predicted[shown], actual[shown]])))
     return found
 
@@ -74,7 +77,7 @@ def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
 def confusion(held: Outcomes) -> Confusion:
     """Counts of rows, whatever their weights."""
     assert held.model.classes is not None
-    names = [cell(name, 24) for name in held.model.classes]
+    names = held.class_names
     actual, predicted = held.actual.argmax(1), held.decided(held.raw).numpy()
     pairs, times = np.unique(
         np.stack([actual, predicted], 1)[actual != predicted], axis=0, return_counts=True

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from kernwright.errors import InputError
+from kernwright.evidence.cache import remembered
 from kernwright.evidence.explanation import Explanation, explain
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import require_witnesses, witness_rows
+from kernwright.model import Model
 from kernwright.report.caution import Coverage
-from kernwright.report.formats import cell, number, percent
+from kernwright.report.formats import cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
 from kernwright.report.unseen import Unseen, solved_on
 
@@ -29,6 +31,7 @@ class Witness:
     share: float
     outcome: str
     values: list[str]
+    shared: list[bool]  # Whether each value is the very one that the case has.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Case:
     effective_witnesses: float
     values: list[str]
     witnesses: list[Witness]
+    solved: int  # Rows that could be its witnesses; 0 if only centers can.
+    support: int
 
 
 @dataclass(frozen=True)
@@ -53,63 +58,98 @@ class Cases:
 
     columns: list[str]
     cases: list[Case]
-    solved: int  # Rows that could be witnesses; 0 if only centers can.
-    support: int
+    numbered: bool  # Whether labels count the table's rows from 1. If not, they are its index.
+
+
+def largest_misses(held: Outcomes) -> list[int]:
+    """Positions among all the held-out rows, the worst first. A row that was held out twice counts once."""
+    loss, y = held.model.loss, held.data.y
+    # A survival row has no loss of its own, but its gradient is the events expected less those seen.
+    misses = (
+        loss.gradient(held.raw, y)[:, 0].abs() if held.task == "survival" else loss.pointwise(held.raw, y)
+    )
+    order = misses.argsort(descending=True, stable=True).numpy()
+    return order[~pd.Index(held.rows.numpy()[order]).duplicated()][:_EXTREMES].tolist()
 
 
 def cases_of(
-    held: Outcomes, unseen: Unseen, coverage: Coverage | None, columns: list[str], budget: int
+    held: Outcomes,
+    unseen: list[Unseen],
+    worst: list[int],
+    coverage: Coverage | None,
+    columns: list[str],
+    budget: int,
 ) -> Cases | None:
     """None for a model whose solver keeps no witnesses."""
     try:
         require_witnesses(held.model)
     except InputError:
         return None
-    assert held.model.training is not None
-    kinds = _pick(held, unseen)
-    positions = unseen.positions[list(kinds)]
-    x, schema = held.data.x[positions], held.model.schema
-    model, own = solved_on(held.model, unseen.support, x), schema.decode(x[:, : len(schema.features)].numpy())
-    shown = [name for name in columns if name in own][:_COLUMNS]
-    found = explain(model, x, top=_WITNESSES, target=None, rate=_RATE, budget=budget)
-    cases = [
-        Case(
-            label=cell(held.model.training.labels[int(held.rows[at])]),
-            kind=kind,
-            predicted=_prediction(held, at),
-            actual=_outcome(held, int(held.rows[at])),
-            leeway=coverage.leeway(held, at) if coverage else "",
-            familiarity=float(unseen.familiarity[place]),
-            faults=_faults(found, k) if unseen.familiarity[place] <= _RATE else [],
-            effective_witnesses=float(found.effective_witnesses[k]),
-            values=[cell(own[name].iloc[k], 24) for name in shown],
-            witnesses=_witnesses(held, found.witnesses[found.witnesses["row"] == k], own.columns, shown),
+    kinds, schema, found = _pick(unseen, worst), held.model.schema, {}
+    used = {feature.column for feature in schema.features}
+    shown = [name for name in columns if name in used][:_COLUMNS]
+    for fold in unseen:
+        if not len(places := np.flatnonzero(np.isin(fold.positions, list(kinds)))):
+            continue
+        x = held.data.x[fold.positions[places]]
+        model, own = (
+            solved_on(held.model, fold.support, x),
+            schema.decode(x[:, : len(schema.features)].numpy()),
         )
-        for k, (at, (place, kind)) in enumerate(zip(positions.tolist(), kinds.items(), strict=True))
-    ]
-    return Cases(shown, cases, witness_rows(model), len(unseen.support))
+        account = explain(model, x, top=_WITNESSES, target=None, rate=_RATE, budget=budget)
+        for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
+            values, witnesses = _witnesses(
+                held, account.witnesses[account.witnesses["row"] == k], own.iloc[[k]], shown
+            )
+            found[at] = Case(
+                label=_label(held.model, int(held.rows[at])),
+                kind=kinds[at],
+                predicted=_prediction(held, at),
+                actual=_outcome(held, int(held.rows[at])),
+                leeway=coverage.leeway(held, at) if coverage else "",
+                familiarity=float(rank),
+                faults=_faults(account, k) if rank <= _RATE else [],
+                effective_witnesses=float(account.effective_witnesses[k]),
+                values=values,
+                witnesses=witnesses,
+                solved=witness_rows(model),
+                support=len(fold.support),
+            )
+    return Cases(cells(shown, 24), [found[at] for at in kinds if at in found], _is_numbered(held.model))
 
 
-def _pick(held: Outcomes, unseen: Unseen) -> dict[int, str]:
-    """Places in `unseen`: rows drawn at random, then the worst misses and the least familiar."""
-    raw, y = held.raw[unseen.positions], held.data.y[unseen.positions]
-    loss = held.model.loss
-    # A survival row has no loss of its own, but its gradient is the events expected less those seen.
-    misses = loss.gradient(raw, y)[:, 0].abs() if held.task == "survival" else loss.pointwise(raw, y)
-    extremes = dict.fromkeys(misses.argsort(descending=True)[:_EXTREMES].tolist(), "Largest misses")
-    for place in unseen.familiarity.argsort(kind="stable")[:_EXTREMES].tolist():
-        extremes.setdefault(place, "Least familiar")
+def _pick(unseen: list[Unseen], worst: list[int]) -> dict[int, str]:
+    """Positions among the held-out rows: some at random from one fold, the worst, and the least familiar."""
+    extremes = dict.fromkeys(worst, "Largest misses")
+    positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in unseen], axis=1)
+    for at in positions[ranks.argsort(kind="stable")[:_EXTREMES]].astype(int).tolist():
+        extremes.setdefault(at, "Least familiar")
     drawn = [
-        place for place in np.random.default_rng(0).permutation(len(raw)).tolist() if place not in extremes
+        at for at in np.random.default_rng(0).permutation(unseen[0].positions).tolist() if at not in extremes
     ]
     return dict.fromkeys(drawn[: _CASES - len(extremes)], "Drawn at random") | extremes
+
+
+@remembered
+def _is_numbered(model: Model) -> bool:
+    """Whether the table's index only counts its rows from 0, as a file's or an array's does."""
+    assert model.training is not None
+    labels = model.training.labels
+    return "from_file" in model.provenance or np.array_equal(labels, model.training.positions.numpy())
+
+
+def _label(model: Model, row: int) -> str:
+    """A training row's name: its number from 1, as the command line has it, or else its index."""
+    assert model.training is not None
+    label = model.training.labels[row]
+    return str(label + 1) if _is_numbered(model) else cell(label)
 
 
 def _prediction(held: Outcomes, at: int) -> str:
     predicted = held.predicted[at]
     if held.model.classes is not None:
         answer = int(held.decided(held.raw[[at]]))
-        return f"{cell(held.model.classes[answer], 24)} ({percent(predicted[answer])})"
+        return f"{held.class_names[answer]} ({percent(predicted[answer])})"
     if held.task == "survival":
         return f"riskier than {percent((held.predicted[:, 0] < predicted[0]).mean())}"
     return number(predicted[0] * float(exposure_of(held.data)[at]))
@@ -121,7 +161,7 @@ def _outcome(held: Outcomes, row: int) -> str:
     data = held.model.training.data
     y = data.y[row].numpy()
     if held.model.classes is not None:
-        return cell(held.model.classes[y.argmax()], 24)
+        return held.class_names[y.argmax()]
     if held.task == "survival":
         return f"event at {cell(y[0])}" if y[1] else f"none by {cell(y[0])}"
     return cell(y[0] * float(exposure_of(data.take(slice(row, row + 1)))))
@@ -135,17 +175,29 @@ def _faults(found: Explanation, k: int) -> list[str]:
     ]
 
 
-def _witnesses(held: Outcomes, frame: pd.DataFrame, columns: pd.Index, shown: list[str]) -> list[Witness]:
-    assert held.model.training is not None
+def _witnesses(
+    held: Outcomes, frame: pd.DataFrame, own: pd.DataFrame, shown: list[str]
+) -> tuple[list[str], list[Witness]]:
+    """The values of the row `own`, and its witnesses, written so that those which differ look different."""
     # The user's columns come last, and one may have been renamed so as not to clash with ours.
-    values = frame.iloc[:, -len(columns) :].set_axis(columns, axis=1)[shown].astype(object).to_numpy()
+    theirs = frame.iloc[:, -own.shape[1] :].set_axis(own.columns, axis=1)
+    worded = {feature.column for feature in held.model.schema.features if feature.role == "text"}
+    texts, shared = [], []
+    for name in shown:
+        first, *others = values = [*own[name], *theirs[name]]
+        texts.append(cells(values, 24))
+        # Of a text the model keeps only some words, which two different texts can share.
+        known = name not in worded and not pd.isna(first)
+        shared.append([known and not pd.isna(other) and bool(other == first) for other in others])
     witnesses = []
-    for who, share, target, cells in zip(
-        frame["witness"], frame["share"], frame["target"], values, strict=True
+    for k, (who, share, target) in enumerate(
+        zip(frame["witness"], frame["share"], frame["target"], strict=True)
     ):
         if isinstance(who, str) or not witness_rows(held.model):
             label, outcome = f"center {str(who).removeprefix('center ')}", cell(target, 24)
         else:
-            label, outcome = cell(held.model.training.labels[who]), _outcome(held, who)
-        witnesses.append(Witness(label, share, outcome, [cell(value, 24) for value in cells]))
-    return witnesses
+            label, outcome = _label(held.model, who), _outcome(held, who)
+        witnesses.append(
+            Witness(label, share, outcome, [it[k + 1] for it in texts], [it[k] for it in shared])
+        )
+    return [it[0] for it in texts], witnesses

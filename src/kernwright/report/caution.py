@@ -7,7 +7,7 @@ import numpy as np
 from kernwright.errors import InputError
 from kernwright.evidence.conformal import held_out_ranges
 from kernwright.evidence.signals import amounts, exposure_of
-from kernwright.report.formats import cell, number, percent
+from kernwright.report.formats import number, percent
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.unseen import Unseen
 
@@ -42,7 +42,7 @@ class Coverage:
             return ""
         if held.model.classes is None:
             return " to ".join(map(number, found[0]))
-        names = [cell(name, 24) for name in held.model.classes[found[0]]]
+        names = [held.class_names[k] for k in np.flatnonzero(found[0])]
         return f"{len(names):,} classes" if len(names) > _NAMED_CLASSES else ", ".join(names) or "empty"
 
 
@@ -100,8 +100,8 @@ def declining_of(held: Outcomes, coverage: Coverage | None, unseen: list[Unseen]
     """Both orders are judged on the same rows: those that have both signals."""
     if not unseen:
         return None
-    positions = np.concatenate([fold.positions for fold in unseen])
-    familiarity = np.concatenate([fold.familiarity for fold in unseen])
+    positions = np.concatenate([fold.positions[: fold.drawn] for fold in unseen])
+    familiarity = np.concatenate([fold.familiarity[: fold.drawn] for fold in unseen])
     doubt = np.full(len(held), np.nan)
     if held.task == "classification":
         doubt = -held.predicted.max(1)

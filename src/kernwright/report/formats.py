@@ -2,13 +2,16 @@
 
 import math
 import re
+from collections.abc import Iterable
 from numbers import Integral, Real
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 BLANK = "–"
+_MOST_FINER = 14
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -42,18 +45,51 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def cell(value: Any, limit: int = 40) -> str:
-    """A value of the user's table, cut to `limit` characters."""
+def cell(value: Any, limit: int = 40, finer: int = 0) -> str:
+    """A value of the user's table, cut to `limit` characters, and with `finer` more digits than usual."""
     if pd.isna(value) is True:
         return BLANK
     if isinstance(value, pd.Timestamp):
-        return value.strftime("%Y-%m-%d" if value == value.normalize() else "%Y-%m-%d %H:%M")
+        clock = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f"][value != value.normalize() and min(3, 1 + finer)]
+        return value.strftime(f"%Y-%m-%d{clock}")
     if isinstance(value, Real) and not isinstance(value, bool | np.bool_ | Integral):
         # Four digits are a year as often as an amount, so marks start at five.
         size = abs(float(value))
-        plain = f"{value:,.0f}" if 1e4 <= size < 1e15 else f"{value:z.{5 if size >= 1000 else 4}g}"
+        digits = finer + (5 if size >= 1000 else 4)
+        plain = f"{value:,.{finer}f}" if 1e4 <= size < 1e15 else f"{value:z.{digits}g}"
         return plain.replace("-", "−")
     return clip(str(value), limit)
+
+
+def cells(values: Iterable[Any], limit: int = 40) -> list[str]:
+    """Values that stand together, with enough digits or letters to tell apart those that differ."""
+    values = list(values)
+    texts = [BLANK if pd.isna(value) is True else str(value) for value in values]
+    words = dict.fromkeys(text for text, value in zip(texts, values, strict=True) if isinstance(value, str))
+    names = _told_apart(list(words), limit)
+    for finer in range(_MOST_FINER):
+        shown = [
+            names.get(text) or cell(value, limit, finer) for text, value in zip(texts, values, strict=True)
+        ]
+        if len(set(shown)) >= len(set(texts)):
+            break
+    return shown
+
+
+def _told_apart(texts: list[str], limit: int) -> dict[str, str]:
+    """Distinct texts, clipped. Those that begin alike keep a short head, and go on where they differ."""
+    alike: dict[str, list[str]] = {}
+    for text in texts:
+        alike.setdefault(clip(text, limit), []).append(text)
+    names = {}
+    for clipped, group in alike.items():
+        shared, head = len(commonprefix(group)), limit // 4  # noqa: RUF071
+        if len(group) == 1 or shared <= 2 * head + 1:
+            names |= dict.fromkeys(group, clipped)
+            continue
+        tails = _told_apart([text[shared - head :] for text in group], limit)
+        names |= {text: clip(text, head + 1) + tails[text[shared - head :]] for text in group}
+    return names
 
 
 def clip(text: str, limit: int = 80) -> str:

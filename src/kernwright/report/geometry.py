@@ -7,10 +7,9 @@ import pandas as pd
 
 from kernwright.evidence.effects import effect
 from kernwright.evidence.importance import column_importances
-from kernwright.evidence.outline import typical_rows
 from kernwright.model import Model
-from kernwright.report.behaviour import LEAST_ROWS
-from kernwright.report.formats import cell
+from kernwright.report.formats import cells
+from kernwright.report.privacy import showable
 from kernwright.report.prototypes import Prototypes, prototypes_of
 
 _EFFECTS = 6
@@ -40,8 +39,8 @@ class Geometry:
     prototypes: Prototypes | None
 
 
-def geometry_of(model: Model, *, rows: bool) -> Geometry:
-    """With `rows` false, no rare level is named, and no center, which may sit on a single row."""
+def geometry_of(model: Model, *, rows: bool, centers: bool) -> Geometry:
+    """With `rows` false, no rare value is shown. Without `centers`, none is, since one may sit on a row."""
     shares = dict(zip(model.schema.columns, column_importances(model).tolist(), strict=True))
     importances = dict(sorted(shares.items(), key=lambda pair: -pair[1]))
     leading = [name for name, share in importances.items() if share > 0][:_EFFECTS]
@@ -51,32 +50,37 @@ def geometry_of(model: Model, *, rows: bool) -> Geometry:
         curves = {name: np.exp(curve) for name, curve in curves.items()}
     outputs = _outputs(model, list(curves.values()))
     effects = [_effect(model, name, curve.iloc[:, outputs]) for name, curve in curves.items()]
-    names = model.target_names if model.classes is None else model.classes
+    names = cells(model.target_names if model.classes is None else model.classes)
     weighed = {machine.name for machine in model.machines}
     periods = [
         entry.note for entry in model.ledger if entry.note.startswith("period") and entry.kernel in weighed
     ]
-    prototypes = prototypes_of(model, list(importances)) if rows else None
-    return Geometry(importances, effects, [cell(names[k]) for k in outputs], periods, prototypes)
+    prototypes = prototypes_of(model, list(importances)) if centers else None
+    return Geometry(importances, effects, [names[k] for k in outputs], periods, prototypes)
 
 
 def _feature(model: Model, column: str) -> int:
     return [feature.column for feature in model.schema.features].index(column)
 
 
+def _is_curve(model: Model, column: str, places: pd.Index) -> bool:
+    """Whether the places are drawn along an axis, and not listed by name."""
+    category = model.schema.features[_feature(model, column)].levels
+    return (
+        len(places) > 2 and not category and (places.dtype.kind in "iufmM" or places.inferred_type == "time")
+    )
+
+
 def _common(model: Model, column: str, curve: pd.DataFrame, rows: bool) -> pd.DataFrame:
     """Of a category, only the commonest levels."""
     j = _feature(model, column)
-    if not model.schema.features[j].levels:
-        return curve
-    curve = curve.iloc[:_LEVELS]
+    curve = curve.iloc[:_LEVELS] if model.schema.features[j].levels else curve
     if rows:
         return curve
-    # Typical rows are a sample of the table's, or are made up and may outnumber them.
-    x = typical_rows(model).numpy()
-    _, first, sizes = np.unique(x[:, j], return_index=True, return_counts=True)
-    common = first[sizes * min(1, model.provenance["rows"] / len(x)) >= LEAST_ROWS]
-    return curve[curve.index.isin(model.schema.decode(x[common])[column])]
+    curve = curve[showable(model, j, curve.index, named=False)] if len(curve) else curve
+    return (
+        curve if _is_curve(model, column, curve.index) else curve[showable(model, j, curve.index, named=True)]
+    )
 
 
 def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:
@@ -90,10 +94,10 @@ def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:
 
 
 def _effect(model: Model, column: str, curve: pd.DataFrame) -> Effect:
-    ordered = curve.index.dtype.kind in "iufM" and not model.schema.features[_feature(model, column)].levels
-    if ordered and len(curve) > 2:
-        return Effect(str(curve.index.name), curve.index, curve.to_numpy(), levels=False)
-    curve = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _LEVELS).round().astype(int))]
-    return Effect(
-        str(curve.index.name), curve.index.map(lambda level: cell(level, 28)), curve.to_numpy(), levels=True
-    )
+    name, places = str(curve.index.name), curve.index
+    if not _is_curve(model, column, places):
+        curve = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _LEVELS).round().astype(int))]
+        return Effect(name, pd.Index(cells(curve.index, 28)), curve.to_numpy(), levels=True)
+    if places.dtype.kind in "mO":  # Durations, or times of day.
+        name, places = f"{name}, in hours", pd.to_timedelta(places.astype(str)) / pd.Timedelta(hours=1)
+    return Effect(name, places, curve.to_numpy(), levels=False)

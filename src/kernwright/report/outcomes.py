@@ -52,6 +52,10 @@ class Outcomes:
         return self.model.loss.task
 
     @cached_property
+    def class_names(self) -> list[str]:
+        return [] if self.model.classes is None else formats.cells(self.model.classes, 24)
+
+    @cached_property
     def weight(self) -> np.ndarray:
         return self.data.weights().numpy()
 

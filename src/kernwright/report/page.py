@@ -30,7 +30,7 @@ def _environment() -> Environment:
     )
     environment.globals |= {"static": static, "version": __version__, "zip": zip}
     environment.filters |= {
-        name: getattr(formats, name) for name in ("cell", "clip", "fixed", "number", "percent")
+        name: getattr(formats, name) for name in ("cell", "cells", "clip", "fixed", "number", "percent")
     } | {"whole": formats.count}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
@@ -43,6 +43,7 @@ def render(template: str, **facts: Any) -> str:
 
 def write_page(path: str | os.PathLike[str], template: str, **facts: Any) -> Path:
     """Write the page all at once, or not at all."""
+    text = render(template, **facts)
     with atomic_write(path) as temporary:
-        temporary.write_text(render(template, **facts), "utf-8")
+        temporary.write_text(text, "utf-8")
     return Path(path)

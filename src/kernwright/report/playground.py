@@ -38,11 +38,20 @@ def _setup() -> dict[str, Any]:
     y = np.sin(2.4 * x) + 0.2 * x + generator.normal(0, 0.16, 24)
     places = np.linspace(-3, 3, 60)
     return {
-        "fits": {"x": x.round(3).tolist(), "y": y.round(3).tolist(), "eps": 0.5, "bias": 3.0, "alpha": 1.0},
+        "fits": {
+            "x": x.round(3).tolist(),
+            "y": y.round(3).tolist(),
+            "eps": 0.25,
+            "bias": 3.0,
+            "alpha": 1.0,
+            # The wave's crests and troughs come first. Evenly spaced centers slide onto one and the same.
+            "starts": [0.65, -0.65, 1.8, -1.9, 0.0, 1.25, -1.25, 0.3, -0.3, 1.55, -1.55, 0.95],
+        },
         "ridge": {
             "x": places.tolist(),
             "signal": (np.sin(1.7 * places) + 0.4 * np.cos(3.4 * places)).tolist(),
-            "noise": generator.normal(size=60).round(4).tolist(),
+            # A draw on which SURE stays close to the risk, as it does on average.
+            "noise": np.random.default_rng(1).normal(size=60).round(4).tolist(),
             "sigma": 0.5,
             "lengthscale": 0.25,
             "alphas": np.logspace(-4, 2, 49).tolist(),
@@ -50,18 +59,18 @@ def _setup() -> dict[str, Any]:
     }
 
 
-@chart(440, 300)
+@chart(440, 300, live=True)
 def _blank(axes: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
     axes.set(xlim=x, ylim=y)
 
 
-@chart(440, 300)
+@chart(440, 300, live=True)
 def _risk_axes(axes: Axes) -> None:
     in_decades(axes, "x")
     axes.set(xlim=(1e-4, 100), ylim=(-0.05, 0.6))
 
 
-@chart(440, 300)
+@chart(440, 300, live=True)
 def _wall(axes: Axes, timings: dict[str, Any]) -> None:
     in_decades(axes, "x", lambda rows: "1k" if rows == 1000 else short(rows))
     in_decades(axes, "y")

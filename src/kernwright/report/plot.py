@@ -5,6 +5,7 @@ No text of the user's enters a drawing: titles, legends and category names are H
 
 import io
 import json
+import math
 import re
 import threading
 from collections.abc import Callable
@@ -51,24 +52,28 @@ _LOCK = threading.Lock()  # Matplotlib's settings are global.
 
 
 def chart(
-    width: int = 400, height: int = 270
+    width: int = 400, height: int = 270, *, live: bool = False
 ) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[Concatenate[str, P], Markup]]:
     """Turn `draw(axes, ...)` into `draw(description, ...)`, which returns SVG.
 
-    The SVG's `data-frame` gives the axes' limits and box, so that a script can draw on them.
+    If `live`, the SVG's `data-frame` gives the axes' limits and box, so that a script can draw on them.
     """
 
     def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concatenate[str, P], Markup]:
         @wraps(draw)
         def render(description: str, /, *args: P.args, **kwargs: P.kwargs) -> Markup:
-            box = [_LEFT, _TOP, width - _LEFT - _RIGHT, height - _TOP - _BOTTOM]
             with _LOCK, matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": draw.__name__}]):
                 figure = Figure((width / 72, height / 72), dpi=72, frameon=False)
-                axes = figure.add_axes((_LEFT / width, _BOTTOM / height, box[2] / width, box[3] / height))
+                axes = figure.add_axes((0, 0, 1, 1))
                 for axis, length in ((axes.xaxis, 2 + width / 100), (axes.yaxis, 2 + height / 70)):
                     axis.set_major_locator(MaxNLocator(int(length), steps=[1, 2, 2.5, 5, 10]))
                     axis.set_major_formatter(FuncFormatter(partial(_tick, axis)))
                 draw(axes, *args, **kwargs)
+                # Long labels, such as a longitude's, need more room than the usual four figures.
+                longest = max(map(len, axes.yaxis.get_major_formatter().format_ticks(axes.get_yticks())))
+                left = max(_LEFT, min(width // 3, 8 + 7 * longest))
+                box = [left, _TOP, width - left - _RIGHT, height - _TOP - _BOTTOM]
+                axes.set_position((left / width, _BOTTOM / height, box[2] / width, box[3] / height))
                 stream = io.StringIO()
                 FigureCanvasSVG(figure).print_svg(stream)
             frame = {
@@ -77,9 +82,10 @@ def chart(
                 "y": [*axes.get_ylim(), axes.get_yscale() == "log"],
             }
             body = " ".join(_SURPLUS.sub("", stream.getvalue().partition("</metadata>")[2]).split())
+            limits = f' data-frame="{escape(json.dumps(frame))}"' if live else ""
             return Markup(
-                f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{escape(description)}" '
-                f'data-frame="{escape(json.dumps(frame))}">{body}'
+                f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{escape(description)}"'
+                f"{limits}>{body}"
             )
 
         return render
@@ -88,18 +94,20 @@ def chart(
 
 
 def _tick(axis: Axis, value: float, _: int) -> str:
-    """5000 is written as its neighbours are: 5k beside 10k."""
-    beside_thousands = 1000 <= abs(value) < 1e4 <= max(abs(end) for end in axis.get_view_interval())
-    return f"{short(value / 1000)}k" if beside_thousands else short(value)
+    """5000 is written as its neighbours are, 5k beside 10k, and with the digits that tell it from them."""
+    low, high = axis.get_view_interval()
+    largest = max(abs(low), abs(high))
+    digits = max(6, 3 + math.ceil(math.log10(largest / abs(high - low)))) if largest else 6
+    return f"{short(value / 1000, digits)}k" if 1000 <= abs(value) < 1e4 <= largest else short(value, digits)
 
 
-def short(value: float) -> str:
+def short(value: float, digits: int = 6) -> str:
     """A tick's label: 0.25, 1995, 12k, 3.5M."""
     size = abs(value)
     for least, unit, suffix in ((1e12, 1, ""), (1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
         if size >= least:
-            return f"{value / unit:.5g}{suffix}".replace("-", "−")
-    return f"{value:z.6g}".replace("e-0", "e-").replace("-", "−")
+            return f"{value / unit:.{digits}g}{suffix}".replace("-", "−")
+    return f"{value:z.{digits}g}".replace("e-0", "e-").replace("-", "−")
 
 
 def in_percent(axis: Axis) -> None:

@@ -9,7 +9,7 @@ from kernwright.evidence.votes import own_columns
 from kernwright.evidence.witnesses import witnesses_of
 from kernwright.expansions import LearnedCenters
 from kernwright.model import Model
-from kernwright.report.formats import cell, number
+from kernwright.report.formats import cells, number
 
 _SHOWN = 8
 _COLUMNS = 6
@@ -51,11 +51,10 @@ def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     answers = model.loss.answer(model.raw(model.level_means(places))).numpy()
     values = model.schema.decode(places.numpy())
     names, labels = [name for name in columns if name in values][:_COLUMNS], known.labels[own]
-    shown = []
+    shown, classes = [], [] if model.classes is None else cells(model.classes, 24)
+    texts = [cells(values[name], 24) for name in names]
     for line, (center, given) in enumerate(zip(top.tolist(), answers, strict=True)):
-        text = number(given[0]) if model.classes is None else cell(model.classes[given.argmax()], 24)
-        cells = [cell(values[name].iloc[line], 24) for name in names]
-        shown.append(
-            Prototype(str(labels[center]).removeprefix("center "), float(shares[center]), text, cells)
-        )
+        text = classes[given.argmax()] if classes else number(given[0])
+        row = [column[line] for column in texts]
+        shown.append(Prototype(str(labels[center]).removeprefix("center "), float(shares[center]), text, row))
     return Prototypes(machine.name, len(bank.centers), names, shown)

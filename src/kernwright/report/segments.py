@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernwright.report.formats import BLANK, cell
+from kernwright.report.formats import BLANK, cells
 from kernwright.report.outcomes import Outcomes, equal_parts
+from kernwright.report.privacy import blurred
 from kernwright.tables.columns import Column
 
 _SHOWN = 6
@@ -27,7 +28,7 @@ class Segment:
     trivial_error: float
 
 
-def weakest_segments(held: Outcomes, columns: list[str]) -> list[Segment]:
+def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[Segment]:
     """The worst segment of each of the worst few `columns`, which come most important first."""
     sample, overall = held.sample(_MOST_ROWS[held.task == "survival"]), held.overall
     least = max(_LEAST_ROWS, len(sample) // 50)
@@ -40,16 +41,18 @@ def weakest_segments(held: Outcomes, columns: list[str]) -> list[Segment]:
     for name in [name for name in columns if name in starts][:_MOST_COLUMNS]:
         block = held.data.x.numpy()[sample, starts[name] : starts[name] + len(fitted[name].features())]
         parts = [
-            (words, sample[part]) for words, part in _parts(fitted[name], block, least) if len(part) >= least
+            (words, sample[part])
+            for words, part in _parts(fitted[name], block, least, exact=rows)
+            if len(part) >= least
         ]
-        errors = [held.error(rows) for _, rows in parts]
+        errors = [held.error(part) for _, part in parts]
         # The excess is weighed by the evidence for it, or the smallest segments would always lead.
         excess = [
-            (error - overall) * len(rows) ** 0.5 for error, (_, rows) in zip(errors, parts, strict=True)
+            (error - overall) * len(part) ** 0.5 for error, (_, part) in zip(errors, parts, strict=True)
         ]
         if len(parts) > 1 and excess[k := int(np.nan_to_num(excess).argmax())] > 0:
-            words, rows = parts[k]
-            found.append((excess[k], Segment(name, words, rows, errors[k], held.error(rows, held.trivial))))
+            words, part = parts[k]
+            found.append((excess[k], Segment(name, words, part, errors[k], held.error(part, held.trivial))))
     worst: list[Segment] = []
     for _, segment in sorted(found, key=lambda pair: -pair[0]):
         # Columns that move together find the same rows, which are worth one line.
@@ -58,28 +61,30 @@ def weakest_segments(held: Outcomes, columns: list[str]) -> list[Segment]:
     return sorted(worst, key=lambda segment: -segment.error)
 
 
-def _parts(column: Column, block: np.ndarray, least: int) -> Iterator[tuple[str, np.ndarray]]:
+def _parts(column: Column, block: np.ndarray, least: int, *, exact: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Each segment of a column's features (q, f), in words and as positions."""
     feature, values = column.features()[0], block[:, 0]
     known = np.flatnonzero(~np.isnan(values))
 
-    def value(row: int) -> str:
-        return f"{values[row]:.0f} words" if feature.role == "text" else cell(column.decode(block[[row]])[0])
+    def shown(rows: list[int]) -> list[str]:
+        own = block[rows]
+        if not exact and not feature.levels:
+            own[:, 0] = [value if np.isnan(value) else blurred(value, values) for value in own[:, 0]]
+        return [f"{n:.0f} words" for n in own[:, 0]] if feature.role == "text" else cells(column.decode(own))
 
     flags = [k for k, each in enumerate(column.features()) if each.role == "special"]
     for part in [np.flatnonzero(block[:, k]) for k in flags] or [np.flatnonzero(np.isnan(values))]:
         if len(part):
-            gap = feature.role == "text" or value(part[0]) == BLANK
-            yield "is missing" if gap else f"is {value(part[0])}", part
+            [value] = [BLANK] if feature.role == "text" else shown([part[0]])
+            yield "is missing" if value == BLANK else f"is {value}", part
     levels, sizes = np.unique(values[known], return_counts=True)
     if feature.levels or len(levels) <= 5:
-        for level in levels[sizes >= least]:
-            part = np.flatnonzero(values == level)
-            yield f"is {value(part[0])}", part
+        parts = [np.flatnonzero(values == level) for level in levels[sizes >= least]]
+        yield from zip((f"is {value}" for value in shown([part[0] for part in parts])), parts, strict=True)
         return
     parts = [known[part] for part in equal_parts(values[known], 5, least)]
-    for k, part in enumerate(parts):
-        low, high = value(part[0]), value(part[-1])
+    ends = shown([row for part in parts for row in part[[0, -1]]])
+    for k, (part, low, high) in enumerate(zip(parts, ends[::2], ends[1::2], strict=True)):
         # The ends stay open: an extreme is one row's own value.
         span = f"up to {high}" if k == 0 else f"{low} and up" if k == len(parts) - 1 else f"{low} to {high}"
         yield f"is {low}" if low == high else span, part

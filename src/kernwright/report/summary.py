@@ -9,11 +9,12 @@ import numpy as np
 
 from kernwright.model import Model
 from kernwright.report import behaviour, charts
-from kernwright.report.cases import Cases, cases_of
+from kernwright.report.cases import Cases, cases_of, largest_misses
 from kernwright.report.caution import Coverage, Declining, coverage_of, declining_of
 from kernwright.report.geometry import Geometry, geometry_of
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
+from kernwright.report.privacy import veiled
 from kernwright.report.segments import Segment, weakest_segments
 from kernwright.report.survival import RiskGroup, risk_groups
 from kernwright.report.unseen import unseen_rows
@@ -40,6 +41,7 @@ class Behaviour:
 class Summary:
     """Every figure of a report."""
 
+    model: Model  # As the page may show it.
     verdict: Verdict
     geometry: Geometry
     behaviour: Behaviour | None  # None for a model that keeps no held-out rows.
@@ -48,9 +50,11 @@ class Summary:
 def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
     """Compute the report, within `budget` bytes. With `rows` false, nothing in it is a single row's."""
     log.info("Measuring each column's effect")
-    held, geometry = Outcomes.of(model), geometry_of(model, rows=rows)
+    centers, rows = rows, rows and model.training is not None
+    model = model if rows else veiled(model)
+    held, geometry = Outcomes.of(model), geometry_of(model, rows=rows, centers=centers)
     if held is None:
-        return Summary(verdict_of(model, None), geometry, None)
+        return Summary(model, verdict_of(model, None), geometry, None)
     log.info("Gathering the evidence on held-out rows")
     columns, classes, survival = (
         list(geometry.importances),
@@ -64,18 +68,19 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
         if survival
         else behaviour.agreements(held, rows=rows)
     )
-    unseen, coverage = unseen_rows(held), coverage_of(held)
+    worst = largest_misses(held) if rows else []
+    unseen, coverage = unseen_rows(held, worst), coverage_of(held)
     found = Behaviour(
         held,
         agreements,
         behaviour.confusion(held) if classes else None,
-        risk_groups(held) if survival else [],
+        risk_groups(held, rows=rows) if survival else [],
         coverage,
         declining_of(held, coverage, unseen),
-        weakest_segments(held, columns),
-        cases_of(held, unseen[0], coverage, columns, budget) if rows and unseen else None,
+        weakest_segments(held, columns, rows=rows),
+        cases_of(held, unseen, worst, coverage, columns, budget) if rows and unseen else None,
     )
-    return Summary(verdict_of(model, held), geometry, found)
+    return Summary(model, verdict_of(model, held), geometry, found)
 
 
 def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budget: int) -> Path:
@@ -83,5 +88,5 @@ def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budg
     summary = summarize(model, rows=rows, budget=budget)
     answers = np.concatenate([effect.answers for effect in summary.geometry.effects] or [np.zeros(1)])
     span = float(answers.min()), float(answers.max())
-    facts = {"model": model, "task": model.loss.task, "target": target_of(model), "rows": rows}
+    facts = {"task": model.loss.task, "target": target_of(model), "rows": rows}
     return write_page(path, "report.html", charts=charts, span=span, **facts, **vars(summary))

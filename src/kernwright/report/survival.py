@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from kernwright.report.behaviour import LEAST_ROWS
 from kernwright.report.outcomes import Outcomes, equal_parts
+from kernwright.report.privacy import LEAST_ROWS, blurred
 
 _STEPS = 100
 _NAMES = {1: ["All rows"], 2: ["Lower risk", "Higher risk"], 3: ["Low risk", "Middle risk", "High risk"]}
@@ -22,11 +22,11 @@ class RiskGroup:
     times: np.ndarray  # (k,)
     surviving: np.ndarray  # (k,) NaN once no row of the group is followed any longer
     band: np.ndarray  # (2, k) 95%, by Greenwood's formula
-    median: float | None
+    median: float | None  # None if the curve falls to a half only once next to no row is followed, or never.
     middle: int = _STEPS // 2  # The place in `times` that a table quotes.
 
 
-def risk_groups(held: Outcomes) -> list[RiskGroup]:
+def risk_groups(held: Outcomes, *, rows: bool) -> list[RiskGroup]:
     """Thirds of the rows, in rising order of risk."""
     time, event = held.actual.T
     times = np.linspace(0, float(f"{np.quantile(time, 0.95):.2g}"), _STEPS + 1)
@@ -39,8 +39,8 @@ def risk_groups(held: Outcomes) -> list[RiskGroup]:
         variance = np.r_[0, np.cumsum(deaths / at_risk / np.maximum(at_risk - deaths, 1))]
         surviving[(times > time[part].max()) & (surviving > 0)] = np.nan
         reach = 1.96 * surviving * variance[curve.quantiles.searchsorted(times, "right")] ** 0.5
-        halved = curve.quantiles[curve.probabilities <= 0.5]
+        halved = curve.quantiles[(curve.probabilities <= 0.5) & (at_risk >= min(LEAST_ROWS, len(part) / 4))]
         band = np.stack([surviving - reach, surviving + reach]).clip(0, 1)
-        median = float(halved[0]) if len(halved) else None
+        median = None if not len(halved) else float(halved[0]) if rows else blurred(halved[0], time)
         groups.append(RiskGroup(name, len(part), int(event[part].sum()), times, surviving, band, median))
     return groups

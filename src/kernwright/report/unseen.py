@@ -30,21 +30,27 @@ class Unseen:
     """Query rows of one fold, and how familiar they are to its support rows."""
 
     positions: np.ndarray  # (u,) among the held-out rows
+    drawn: int  # How many of the leading ones are a fair sample. The rest were asked for.
     familiarity: np.ndarray  # (u,)
     support: Tensor  # Positions in the training rows.
 
 
-def unseen_rows(held: Outcomes) -> list[Unseen]:
-    """From the last fold backwards, until there are enough. A fold with few support rows cannot judge."""
+def unseen_rows(held: Outcomes, asked: list[int]) -> list[Unseen]:
+    """A sample, from the last fold backwards, and the held-out rows `asked` for, whatever their fold.
+
+    A fold with few support rows cannot judge.
+    """
     assert held.model.training is not None
     found, end, wanted = [], len(held), _MOST_QUERY_ROWS
-    for fold in held.model.training.held_out.folds[::-1][:_MOST_FOLDS]:
+    for k, fold in enumerate(held.model.training.held_out.folds[::-1]):
         end -= len(fold.query)
-        positions = end + np.sort(np.random.default_rng(0).permutation(len(fold.query))[:wanted])
+        drawn = np.random.default_rng(0).permutation(len(fold.query))[: wanted if k < _MOST_FOLDS else 0]
+        others = [at for at in asked if 0 <= at - end < len(fold.query) and at - end not in drawn]
+        positions = np.r_[end + np.sort(drawn), others].astype(int)
         if len(positions) and len(fold.support) >= _FEWEST_SUPPORT_ROWS:
             ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
-            found.append(Unseen(positions, ranks.numpy(), fold.support))
-            wanted -= len(positions)
+            found.append(Unseen(positions, len(drawn), ranks.numpy(), fold.support))
+            wanted -= len(drawn)
     return found
 
 

@@ -7,6 +7,7 @@
     const dots = { residual: frame.dots("dot orange"), sure: frame.dots("dot green"), query: frame.dots("dot blue") };
     return (k) => {
       cursor(path.alpha[k]);
+      show(find("ridge", figure), path.alpha[k]);
       for (const [name, dot] of Object.entries(dots)) dot([path.alpha[k]], [frame.y.back(frame.y(path[name][k]))]);
       for (const name of ["residual", "sure", "query", "df"]) show(find(name, figure), path[name][k]);
     };

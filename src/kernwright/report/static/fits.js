@@ -29,7 +29,7 @@
   function restart() {
     const size = find("centers").valueAsNumber, zeros = () => new Array(size).fill(0);
     show(find("centers-value"), size);
-    const places = zeros().map((_, j) => -2 + (4 * (j + 0.5)) / size);
+    const places = setup.fits.starts.slice(0, size);
     const moments = () => ({ first: zeros(), second: zeros() });
     bank = { places, heights: zeros(), ofPlaces: moments(), ofHeights: moments(), steps: 0 };
     resume();

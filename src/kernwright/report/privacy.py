@@ -1,0 +1,111 @@
+"""What a page without rows may show: no value that fewer than ten rows hold."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kernwright.evidence.outline import column_masks
+from kernwright.kernels.base import KERNELS
+from kernwright.model import Model
+from kernwright.solvers.base import SOLVERS
+from kernwright.tables.columns import CategoryColumn, Column
+
+LEAST_ROWS = 10  # Behind any figure that stands for a group, so that none gives a row away.
+
+_HIDDEN = "…"
+# Messages quote a user's words as `repr` does. After an equals sign stands an option's value.
+_QUOTED = re.compile(r"""(?<![\w=])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
+_ONE_ROW = re.compile(r"\b(?:row|line) \d")
+_FIGURE_OR_QUOTED = re.compile(rf"({_QUOTED.pattern})|-?\d+(?:[.,:/-]\d+|e[+-]\d+)*%?")
+_RARE_CODE = re.compile(r"\S+(?= in \d(?:, | rows))")
+
+
+def veiled(model: Model) -> Model:
+    """The model with its rare classes and levels renamed, and its messages' cells left out."""
+    classes = _veiled_classes(model)
+    public = {*model.schema.columns, *model.target_names, *KERNELS, *SOLVERS, "auto"}
+    public |= set() if classes is None else set(map(str, classes))
+    masks = column_masks(model)
+
+    def column(own: Column) -> Column:
+        own = replace(own, note=_RARE_CODE.sub(_HIDDEN, _veiled_text(own.note, public)))
+        if not isinstance(own, CategoryColumn):
+            return own
+        values, counts = tally(model, int(masks[own.name].nonzero()[0]))
+        common = set(values[counts >= LEAST_ROWS].tolist())
+        return replace(
+            own, labels=tuple(it if k in common else "a rare level" for k, it in enumerate(own.labels))
+        )
+
+    return replace(
+        model,
+        schema=replace(model.schema, fitted=tuple(map(column, model.schema.fitted))),
+        classes=classes,
+        notes=tuple(_veiled_text(note, public) for note in model.notes),
+        warnings=tuple(_veiled_text(warning, public) for warning in model.warnings),
+    )
+
+
+def tally(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
+    """A feature's distinct values, rising, and how many rows are known to hold each."""
+    if model.training is not None:
+        column = model.training.data.x[:, feature].numpy()
+        return np.unique(column[~np.isnan(column)], return_counts=True)
+    # A model without rows keeps quantiles. A value that fills k of them is held by the rows between.
+    column = model.summaries["outline"].quantiles[feature].numpy()
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    return values, (counts - 1) * model.provenance["rows"] // len(column)
+
+
+def showable(model: Model, feature: int, places: pd.Index, *, named: bool) -> np.ndarray:
+    """Marks those of a feature's `places` that are common or, if they are only drawn, no extreme."""
+    values, counts = tally(model, feature)
+    fit = counts >= LEAST_ROWS
+    if not named:
+        sizes = counts if model.training else counts + model.provenance["rows"] // _quantiles(model)
+        inner = (sizes.cumsum() >= LEAST_ROWS) & (sizes[::-1].cumsum()[::-1] >= LEAST_ROWS)
+        fit |= inner & (values > values[0]) & (values < values[-1])
+    own = model.schema.features[feature]
+    if own.name != own.column:
+        return places.isin(values[fit])
+    column = next(it for it in model.schema.fitted if it.name == own.column)
+    block = np.zeros((fit.sum(), len(column.features())))
+    block[:, 0] = values[fit]
+    return places.isin(column.decode(block))
+
+
+def blurred(value: float, values: np.ndarray) -> float:
+    """One of `values`, if it is common, or else the mean of those that lie around it."""
+    if (values == value).sum() >= LEAST_ROWS:
+        return value
+    ordered = np.sort(values[~np.isnan(values)])
+    start = max(0, min(int(ordered.searchsorted(value)) - LEAST_ROWS // 2, len(ordered) - LEAST_ROWS))
+    return float(ordered[start : start + LEAST_ROWS].mean())
+
+
+def _quantiles(model: Model) -> int:
+    return int(model.summaries["outline"].quantiles.shape[1])
+
+
+def _veiled_classes(model: Model) -> np.ndarray | None:
+    if model.classes is None:
+        return None
+    shares = model.loss.link(model.baseline[None])[0] * model.provenance["rows"]
+    counts = model.training.data.y.sum(0) if model.training else shares.round()
+    classes, rare = model.classes.astype(object), counts.numpy() < LEAST_ROWS
+    classes[rare] = [f"rare class {k + 1}" for k in range(rare.sum())]
+    return classes
+
+
+def _veiled_text(text: str, public: set[str]) -> str:
+    """Anything quoted goes unless it is `public`. So does every figure in a message about one row."""
+
+    def quoted(match: re.Match[str]) -> str:
+        words = match[0][1:-1]
+        clipped = words.endswith("…") and any(name.startswith(words[:-1]) for name in public)
+        return match[0] if words in public or clipped else f"'{_HIDDEN}'"
+
+    text = _QUOTED.sub(quoted, text)
+    return _FIGURE_OR_QUOTED.sub(lambda match: match[1] or _HIDDEN, text) if _ONE_ROW.search(text) else text
