@@ -108,3 +108,23 @@ def test_the_report_is_that_of_python(fit, table, tmp_path):
     assert fit(table, "--target", "price", "--report", tmp_path / "a.html", "--no-rows").status == 0
     expected = kw.load(tmp_path / "model.kw").report(tmp_path / "b.html", rows=False)
     assert (tmp_path / "a.html").read_bytes() == expected.read_bytes()
+
+
+def test_classes_that_differ_in_case_are_merged_only_as_slips_and_aloud(fit, table):
+    codes = table.assign(town=table["town"].map({"Bern": "AA", "Genève": "Aa", "Zürich": "aa"}))
+    summary = fit(codes, "--target", "town", "--json").json()
+    assert (summary["classes"], summary["warnings"]) == (["AA", "Aa", "aa"], [])
+    slips = table.assign(town=table["town"].mask((table.index % 3 == 0) & (table["town"] == "Bern"), "bern"))
+    summary = fit(slips, "--target", "town", "--json").json()
+    assert summary["classes"] == ["Bern", "Genève", "Zürich"]
+    assert "Took 'bern' as 'Bern'. --exact keeps them apart." in summary["warnings"][0]
+    assert len(fit(slips, "--target", "town", "--exact", "town", "--json").json()["classes"]) == 4
+
+
+def test_an_exact_column_keeps_its_spellings_at_prediction(command, fit, table, tmp_path):
+    table["town"] = table["town"].replace({"Zürich": "BERN"})
+    assert fit(table, "--target", "price", "--exact", "town", "--json").json()["ledger"]["rbf"]["query"] > 0.9
+    (tmp_path / "new.csv").write_text("area,rooms,town\n90,2,Bern\n90,2,BERN\n90,2,Basel\n")
+    result = command("predict", tmp_path / "model.kw", tmp_path / "new.csv", "--interval", 0.9)
+    assert np.diff(result.frame()["prediction"])[0] == pytest.approx(150, abs=30)
+    assert result.err.count("never saw") == 1 and "'Basel' on line 4" in result.err

@@ -191,3 +191,12 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         read_table(tmp_path / "nowhere.csv")
     with pytest.raises(InputError, match="Cannot read"):
         read_table(tmp_path)
+
+
+def test_a_workbooks_error_cells_are_missing_and_named():
+    broken = pd.DataFrame({"a": [1, 2, 3], "rate": [0.5, "#DIV/0!", "#REF!"]})
+    data = workbook(clean=TABLE, broken=broken)
+    with pytest.warns(KernwrightWarning, match="'broken' has an error such as #DIV/0! in 2 cells, first B3"):
+        found = read_table(io.BytesIO(data), sheet="broken")
+    np.testing.assert_array_equal(found["rate"], [0.5, np.nan, np.nan])
+    assert len(read_table(io.BytesIO(data), sheet="clean")) == 3

@@ -173,3 +173,22 @@ def test_a_table_unlike_the_training_table_is_warned_of(training, new, warning):
     schema = Schema.infer(table(*training))
     with pytest.warns(KernwrightWarning, match=warning):
         column(*new, like=schema)
+
+
+@pytest.mark.parametrize(
+    ("cells", "hours"),
+    [
+        (["1 days 04:48:00", "0 days 00:30:00.000000", "-1 days +23:00:00"], [28.8, 0.5, -1]),
+        (["1 day, 4:48:00", "0:30:00", "-1 day, 23:00:00"], [28.8, 0.5, -1]),
+        (["37:06:00", "100:00:00", "-1:30:00"], [37.1, 100, -1.5]),
+        ([*["13:30"] * 300, "37:06"], [*[13.5] * 300, 37.1]),
+        (["1h 30min", "2h", "3h", "90s", "2 days 3 hours"], [1.5, 2, 3, 0.025, 51]),
+        (["PT1H30M", "P1DT1H", "PT1.8S"], [1.5, 25, 0.0005]),
+    ],
+)
+def test_durations(cells, hours):
+    np.testing.assert_allclose([span.total_seconds() / 3600 for span in column(*cells)], hours)
+    written = pd.DataFrame({"x": cells})
+    schema = Schema.infer(written)
+    assert schema.describe().loc["x", "kind"] == "duration"
+    np.testing.assert_allclose(schema.encode(written[-1:])[0], 3600 * hours[-1])

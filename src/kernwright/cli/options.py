@@ -120,6 +120,7 @@ class Roles(Options):
     task: Task | None = option(None, "Inferred from the target if not given.")
     ignore: list[str] | None = columns("COL", "Columns to leave out.")
     categorical: list[str] | None = columns("COL", "Columns that are categories.")
+    exact: list[str] | None = columns("COL", "Labels to keep apart that differ only in case or a full stop.")
     weight: str | None = columns("COL", "Each row's weight.")
     group: str | None = columns("COL", "Rows that share it are held out together.")
     time: str | None = columns("COL", "Score forward in this date or number.")

@@ -14,7 +14,7 @@ import kernwright as kw
 from kernwright.cli.inputs import InputTable
 from kernwright.cli.options import Roles
 from kernwright.cli.terminal import working
-from kernwright.errors import InputError
+from kernwright.errors import InputError, KernwrightWarning
 from kernwright.tables import MAX_CLASSES, Schema, infer_task
 from kernwright.tables.levels import match_labels, tidy_labels
 from kernwright.tables.names import listing, quote
@@ -140,7 +140,10 @@ def assign_roles(
             *filter(None, [exposure]),
         ],
     )
-    frame[targets[0]] = tidy_labels(frame[targets[0]])
+    for name in table.columns(roles.exact, "--exact"):
+        if frame[name].dtype.kind == "O":  # A pandas categorical's levels are taken as they are.
+            frame[name] = frame[name].mask(tidy_labels(frame[name]).isna()).astype("category")
+    frame[targets[0]] = _one_spelling(frame[targets[0]])
     if event is not None:
         frame[event], targets = table.events(event), [*targets, event]
     kept = table.with_target(frame, targets)
@@ -212,6 +215,20 @@ def _checked_target(y: pd.Series, task: str) -> pd.Series:
     return y.astype(bool) if y.dtype.kind == "b" else y
 
 
+def _one_spelling(column: pd.Series) -> pd.Series:
+    """A target's or a group's labels, with their slips mended and named."""
+    if (tidy := tidy_labels(column)) is column:
+        return column
+    pairs = pd.DataFrame({"written": column, "taken": tidy}).dropna().drop_duplicates()
+    if slips := [f"{quote(it, 20)} as {quote(taken, 20)}" for it, taken in pairs.to_numpy() if it != taken]:
+        rest = f" and {len(slips) - 3:,} more" if len(slips) > 3 else ""
+        message = (
+            f"Column {quote(column.name)} spells a label in several ways. Took {', '.join(slips[:3])}{rest}."
+        )
+        warnings.warn(f"{message} --exact keeps them apart.", KernwrightWarning, stacklevel=2)
+    return tidy
+
+
 def _groups(table: InputTable, column: pd.Series) -> np.ndarray:
-    column = tidy_labels(column)
+    column = _one_spelling(column)
     return pd.factorize(table.require(column, column.notna(), "a group"))[0]

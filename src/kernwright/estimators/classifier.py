@@ -15,6 +15,8 @@ from kernwright.evidence import conformal
 from kernwright.evidence.outputs import decided
 from kernwright.model import Model
 from kernwright.tables.data import Data
+from kernwright.tables.outcomes import class_codes, target_frame
+from kernwright.tables.rows import require_rows, weights_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -91,6 +93,15 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row, or the one that `threshold` gives."""
         return self.classes_[decided(self._model, self._raw(X)).numpy()]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label. A class that the model never saw counts as wrong."""
+        labels, given = target_frame(y)[0].iloc[:, 0], decided(self._model, self._raw(X)).numpy()
+        require_rows("y", labels, len(given))
+        weight = weights_of(sample_weight, len(given)) * labels.notna().to_numpy()
+        if not weight.any():
+            raise InputError("No row has a target, so there is nothing to score.")
+        return float(np.average(class_codes(labels, self.classes_) == given, weights=weight))
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool | None = None) -> np.ndarray:
         """For each row, the classes that cannot be ruled out, (n, classes). A set may be empty.

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from kernwright.estimators.observed import ObservedEstimator
@@ -13,6 +14,7 @@ from kernwright.evidence import conformal
 from kernwright.evidence.outputs import predictions
 from kernwright.losses import with_loss
 from kernwright.tables.data import Data
+from kernwright.tables.rows import require_rows, weights_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,6 +61,13 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
         return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """scikit-learn's R² on the rows that have a target."""
+        targets, given = self._targets(y), self.predict(X)
+        require_rows("y", targets.values, len(given))
+        weight, known = weights_of(sample_weight, len(given)), targets.known
+        return float(r2_score(targets.values[known], given[known], sample_weight=weight[known]))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The lower and upper end for each row, (n, 2) or (n, targets, 2), from the errors of held-out rows.

@@ -20,9 +20,9 @@ from kernwright.tables.frames import as_text, column_values, read_values
 from kernwright.tables.levels import missing_words
 from kernwright.tables.limits import MAX_CELL_BYTES
 from kernwright.tables.names import find_column, quote
-from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style
+from kernwright.tables.parsing import STYLES_ATTRIBUTE, WARNED_ATTRIBUTE, Context, Style
 from kernwright.tables.schema import Schema
-from kernwright.tables.surprises import warn_of_surprises
+from kernwright.tables.surprises import warn_of_surprise
 
 
 def read_table(
@@ -135,7 +135,13 @@ def type_page_like(
         page, decimal=decimal, dayfirst=dayfirst, text=as_written, styles=styles, optional=optional
     )
     written = json.loads(frame.attrs.get(STYLES_ATTRIBUTE, "{}"))
-    warn_of_surprises(frame, used, {name: unit for name, (unit, _) in written.items()}, page.place)
+    warned = [
+        column.name
+        for name, column in used.items()
+        if warn_of_surprise(name, column_values(frame[name]), column, written.get(name, [""])[0], page.place)
+    ]
+    if warned:  # So that the model does not say it again.
+        frame.attrs[WARNED_ATTRIBUTE] = json.dumps(warned)
     return frame
 
 

@@ -1,16 +1,19 @@
 """Reading one sheet of an Excel or OpenDocument workbook."""
 
 import io
+import posixpath
 import re
+import warnings
 import zipfile
 import zlib
 from functools import reduce
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from kernwright.errors import InputError
+from kernwright.errors import InputError, KernwrightWarning
 from kernwright.io.layout import HEAD_ROWS, Page, check_width, find_header, make_page
 from kernwright.io.sources import check_unpacked_size
 from kernwright.tables.frames import cell_text
@@ -19,6 +22,8 @@ from kernwright.tables.names import listing, match_names, quote
 
 ZIP_MAGIC, OLE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _CELL_REFERENCE = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d+)"[^>/]*>')
+_ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*?\br="(\w+)"')
+_BOOK_PARTS = ("xl/workbook.xml", "xl/_rels/workbook.xml.rels")
 _DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"')
 
 
@@ -29,12 +34,17 @@ def read_workbook(data: bytes, sheet: str | int | None) -> Page:
             _check_archive(data)
         chosen = _choose(CalamineWorkbook.from_filelike(io.BytesIO(data)), sheet)
         rows = chosen.to_python()
+        errors = _error_cells(data, chosen.name) if data.startswith(ZIP_MAGIC) else []
     except (CalamineError, zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError) as error:
         raise InputError(
             f"It cannot be opened as a workbook ({error}). If it is an archive or has a password, "
             "save the table by itself first."
         ) from error
     check_width(chosen.width)
+    if errors:
+        count = "1 cell" if len(errors) == 1 else f"{len(errors):,} cells"
+        message = f"Sheet {quote(chosen.name)} has an error such as #DIV/0! in {count}, first {errors[0]}."
+        warnings.warn(f"{message} Taken as missing.", KernwrightWarning, stacklevel=2)
     head = [[cell_text("", cell) for cell in row] for row in rows[:HEAD_ROWS]]
     at = find_header(head)
     grid = np.array(rows[at + 1 :], dtype=object).reshape(-1, len(head[at]))
@@ -42,6 +52,19 @@ def read_workbook(data: bytes, sheet: str | int | None) -> Page:
     first = (chosen.start or (0, 0))[0] + at + 2
     columns = [pd.Series([*map(_as_shown, cells)], dtype=object).infer_objects() for cells in grid.T]
     return make_page(head[at], columns, lambda row: f"row {first + row} of sheet {quote(chosen.name)}")
+
+
+def _error_cells(data: bytes, name: str) -> list[str]:
+    """Where an .xlsx sheet's formulas failed. The reader gives those cells as empty ones."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        try:
+            book, links = (ElementTree.fromstring(archive.read(part)) for part in _BOOK_PARTS)
+            [sheet] = (it for it in book.iterfind(".//{*}sheet") if it.get("name") == name)
+            [part] = (it.attrib["Target"] for it in links if it.get("Id") in sheet.attrib.values())
+            cells = archive.read(posixpath.join("/xl", part).lstrip("/"))
+        except (KeyError, ValueError, ElementTree.ParseError):
+            return []  # Another format's archive.
+    return [cell.decode() for cell in _ERROR_CELL.findall(cells)] if b' t="e"' in cells else []
 
 
 def _as_shown(cell: object) -> object:

@@ -70,7 +70,7 @@ class Model:
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
-        return self.level_means(torch.from_numpy(self.schema.encode(X)))
+        return self.level_means(torch.from_numpy(self.schema.encode(X, new=True)))
 
     def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
         """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.

@@ -7,6 +7,7 @@ from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 import joblib
+import numpy as np
 import torch
 
 from kernwright.errors import InputError
@@ -22,9 +23,9 @@ def thread_count(n_jobs: int | None) -> int:
     """The threads to use: PyTorch's own setting for None, and scikit-learn's meaning for negatives."""
     if n_jobs is None:
         return torch.get_num_threads()
-    if not isinstance(n_jobs, int) or n_jobs == 0:
+    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-    return n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs)
+    return int(n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs))
 
 
 def checkpoint() -> None:

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import numbers
 from collections import Counter
 from collections.abc import Mapping
@@ -14,10 +15,17 @@ import pyarrow as pa
 
 from kernwright.errors import InputError
 from kernwright.tables.cells import Parsed, tidy_values
-from kernwright.tables.dates import parse_clock
+from kernwright.tables.durations import parse_durations
 from kernwright.tables.limits import MAX_COLUMNS
 from kernwright.tables.names import quote
-from kernwright.tables.parsing import STYLES_ATTRIBUTE, Context, Style, check_unit, parse_columns
+from kernwright.tables.parsing import (
+    STYLES_ATTRIBUTE,
+    WARNED_ATTRIBUTE,
+    Context,
+    Style,
+    check_unit,
+    parse_columns,
+)
 
 Values = Any  # One column: a NumPy array or a pandas extension array.
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
@@ -44,6 +52,15 @@ class Frame:
         """What `read_table` noted about how the file was written, as JSON."""
         return self.data.attrs.get(STYLES_ATTRIBUTE, "{}") if isinstance(self.data, pd.DataFrame) else "{}"
 
+    @property
+    def warned(self) -> list[str]:
+        """The model's columns that `read_table` has warned of already."""
+        return (
+            json.loads(self.data.attrs.get(WARNED_ATTRIBUTE, "[]"))
+            if isinstance(self.data, pd.DataFrame)
+            else []
+        )
+
     def __len__(self) -> int:
         return len(self.data)
 
@@ -63,11 +80,29 @@ def column_values(series: pd.Series) -> Values:
     return series.values if isinstance(series.dtype, np.dtype) else series.array
 
 
+def as_pandas(X: Any) -> Any:
+    """A table with named columns, of any library, as a pandas frame. Anything else stays as it is."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # A polars LazyFrame.
+        X = X.collect()
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        return X.to_pandas()
+    if isinstance(X, Mapping) and not hasattr(X, "tocsr"):  # One row, or else columns.
+        X = X if any(map(pd.api.types.is_list_like, X.values())) else [X]
+    elif isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        X = list(X)
+    elif not (isinstance(X, np.ndarray) and X.dtype.names):
+        return X
+    try:
+        return pd.DataFrame(X)
+    except ValueError as error:
+        raise InputError(f"X is not a table: {error}.") from error
+
+
 def as_frame(X: Any) -> Frame:
     """Check that `X` is a table. Arrays are refused in scikit-learn's words, which its checks match."""
-    if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas") and hasattr(X, "columns"):
-        X = X.to_pandas()
-    if isinstance(X, pd.DataFrame):
+    if isinstance(X := as_pandas(X), pd.DataFrame):
         names = tuple(map(str, X.columns.tolist()))
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
@@ -188,9 +223,8 @@ def _agrees(kind: str, expected: str) -> bool:
 
 def _durations(name: str, values: Values) -> Parsed:
     texts = tidy_values(as_text(name, values))
-    # read_table gives times of day as durations, so 13:30 must read as one here.
-    if not len((clock := parse_clock(texts)).strays):
-        return Parsed("duration", np.round(clock.values * 3600, 3))
+    if not len((parsed := parse_durations(texts)).strays):
+        return parsed
     cells = texts.to_pandas()
     spans = pd.to_timedelta(cells, errors="coerce")
     # pandas would take a bare number as nanoseconds.

@@ -1,5 +1,6 @@
 """Deciding, from its cells and its name, what to do with a column. No label is looked at."""
 
+import random
 import re
 from collections import Counter
 
@@ -32,6 +33,7 @@ _POSTCODE_NAME = re.compile(r"(^|\W)(zip|zip ?code|post(al)? ?code|plz)$")
 _ENOUGH_ROWS = 20  # With fewer, all values can differ by chance.
 _TEXT_SAMPLE = 5_000
 _MOST_WORDS = 16
+_SLIPS = "case, spacing or a full stop (--exact, or the category dtype, keeps them apart)"
 _MEASURES = {"duration": "in seconds", "clock": "as hours since midnight"}
 
 
@@ -91,7 +93,7 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
             return Column(name=name, kind="identifier", note="left out: nearly every row has its own value")
     labels = tuple(label for label, _ in levels.most_common())
     size = f"{len(labels):,} levels" if len(labels) > 1 else f"{quote(labels[0], 20)} or missing"
-    spellings = f"{merged:,} merged for differing only in case, spacing or a full stop" if merged else ""
+    spellings = f"{merged:,} merged as slips of {_SLIPS}" if merged else ""
     return CategoryColumn(name=name, kind="category", note=_join(size, spellings, gaps), labels=labels)
 
 
@@ -131,7 +133,7 @@ def _supported_cycles(stamps: np.ndarray) -> tuple[str, ...]:
 
 
 def _sample(levels: Counter[Label]) -> list[Label]:
-    return list(levels)[:: len(levels) // _TEXT_SAMPLE + 1]
+    return random.Random(0).sample(list(levels), min(len(levels), _TEXT_SAMPLE))
 
 
 def _is_prose(levels: Counter[Label]) -> bool:

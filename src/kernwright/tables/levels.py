@@ -9,7 +9,8 @@ import pandas as pd
 
 from kernwright.tables.cells import MISSING_WORDS
 from kernwright.tables.frames import CellTypeError, Values, cell_text, column_values
-from kernwright.tables.names import fold, quote
+from kernwright.tables.names import quote
+from kernwright.tables.spellings import shared_keys, spelling
 
 Label = str | int | float | bool
 UNSEEN = -1.0
@@ -38,10 +39,13 @@ def as_label(name: str, cell: object) -> Label:
     return cell_text(name, cell)
 
 
+def _text(label: Label) -> str:
+    return label if isinstance(label, str) else cell_text("", label)
+
+
 def label_key(label: Label) -> str:
-    """What two spellings of one label share. A closing full stop makes no new label."""
-    key = fold(label if isinstance(label, str) else cell_text("", label))
-    return key[:-1] if key.endswith(".") and key[-2:-1].isalnum() else key
+    """What two spellings of one label share, whatever their letter case."""
+    return spelling(_text(label)).casefold()
 
 
 def missing_words(keys: Iterable[str]) -> frozenset[str]:
@@ -53,13 +57,13 @@ def missing_words(keys: Iterable[str]) -> frozenset[str]:
 
 def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | None]:
     """Replace each distinct cell by the commonest spelling of its label, or by None if it is a gap."""
-    keys = [label_key(cell) for cell in cells]
-    gaps = missing_words(keys)
+    keys = shared_keys([*map(_text, cells)], counts.tolist())
+    gaps = missing_words(map(str.casefold, keys))
     best: dict[str, Label] = {}
     for position in np.argsort(-counts, kind="stable").tolist():
         cell = cells[position]
         best.setdefault(keys[position], cell.strip() if isinstance(cell, str) else cell)
-    return [None if key in gaps else best[key] for key in keys]
+    return [None if key.casefold() in gaps else best[key] for key in keys]
 
 
 def tidy_labels(column: pd.Series) -> pd.Series:
@@ -100,7 +104,10 @@ class LevelIndex:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self._exact = {label: float(code) for code, label in enumerate(labels)}
-        keys = [(label_key(label), code) for label, code in reversed(self._exact.items())]
+        self._cased = {spelling(_text(label)): code for label, code in reversed(self._exact.items())}
+        # Where letter case tells two levels apart, a third way to write them is neither.
+        forms = Counter(map(str.casefold, self._cased))
+        keys = [(text.casefold(), code) for text, code in self._cased.items() if forms[text.casefold()] == 1]
         self._folded = dict(keys)
         self._loose = {_loose_key(key): code for key, code in keys}
 
@@ -108,8 +115,9 @@ class LevelIndex:
         """The level's position, NaN for a gap, or UNSEEN."""
         if label in self._exact:
             return self._exact[label]
-        key = label_key(label)
-        if key in self._folded:
+        if (text := spelling(_text(label))) in self._cased:
+            return self._cased[text]
+        if (key := text.casefold()) in self._folded:
             return self._folded[key]
         return np.nan if key in MISSING_WORDS else self._loose.get(_loose_key(key), UNSEEN)
 

@@ -11,11 +11,16 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u00ad\u200b\u2060\ufeff]")
 _PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---")
 
 
-def fold(text: str) -> str:
-    """Remove differences of letter case, spacing, Unicode form and typographic punctuation."""
+def plain_form(text: str) -> str:
+    """Remove differences of spacing, Unicode form and typographic punctuation."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).translate(_PUNCTUATION)
-    return " ".join(text.casefold().split())
+    return " ".join(text.split())
+
+
+def fold(text: str) -> str:
+    """Remove differences of letter case too."""
+    return plain_form(text).casefold()
 
 
 def name_key(name: str) -> str:

@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.tables.frames import as_pandas
 from kernwright.tables.limits import MAX_CLASSES
 
 
@@ -51,9 +52,9 @@ def target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
         raise InputError("fit requires y to be passed, but the target y is None.")
     if hasattr(y, "tocsr"):
         raise InputError("The target y is sparse, but dense data is required. Use y.toarray().")
+    if isinstance(y := as_pandas(y), pd.DataFrame):
+        return y, False
     y = y.to_pandas() if hasattr(y, "to_pandas") else y
-    if isinstance(y, pd.DataFrame) or (isinstance(y, np.ndarray) and y.dtype.names):
-        return pd.DataFrame(y), False
     if isinstance(y, pd.Series | pd.Index | pd.Categorical):
         return pd.Series(y).to_frame(getattr(y, "name", None) or "target"), True
     array = np.asarray(y)
@@ -110,13 +111,18 @@ def _labels(y: Any, classes: np.ndarray | None) -> Targets:
         warnings.warn(message, DataConversionWarning, stacklevel=4)
     column = frame.iloc[:, 0]
     classes = _classes_in(column) if classes is None else classes
-    codes = pd.Index(classes, tupleize_cols=False).get_indexer(pd.Index(column, tupleize_cols=False))
+    codes = class_codes(column, classes)
     if len(new := np.flatnonzero((codes < 0) & column.notna().to_numpy())):
         raise InputError(
             f"Row {new[0] + 1:,} has the class {column.iloc[new[0]]!r}, which the model never saw. "
             f"It knows {classes[:10].tolist()}{' and more' if len(classes) > 10 else ''}."
         )
     return Targets(codes.astype(np.int64), (str(column.name),), classes=classes)
+
+
+def class_codes(labels: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """Each label's position among the `classes`, or -1."""
+    return pd.Index(classes, tupleize_cols=False).get_indexer(pd.Index(labels, tupleize_cols=False))
 
 
 def _classes_in(column: pd.Series) -> np.ndarray:

@@ -11,13 +11,16 @@ import pyarrow.compute as pc
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.tables.cells import Parsed, map_columns, present, tidy_values
 from kernwright.tables.dates import parse_clock, parse_dates
+from kernwright.tables.durations import parse_durations
 from kernwright.tables.names import quote
 from kernwright.tables.numbers import has_codes, parse_numbers
 
 STYLES_ATTRIBUTE = "kernwright"
+WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that the reader has warned of, for a fitted model.
 _SAMPLE = 200
 _CONVENTIONS = {"number": {".", ","}, "date": {"day", "month"}}
 _NOUNS = {"number": "a number", "date": "a date", "clock": "a time of day", "boolean": "true or false"}
+_NOUNS["duration"] = "a duration"
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 _TRUTH |= {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
@@ -31,7 +34,8 @@ class Style:
     convention: str = ""
 
 
-def _row_of_frame(row: int) -> str:
+def row_of_frame(row: int) -> str:
+    """How a message names a row that came from no file."""
     return f"row {row + 1:,}"
 
 
@@ -39,7 +43,7 @@ def _row_of_frame(row: int) -> str:
 class Context:
     """What is known beyond the cells: where a row is, the file's separator and the user's options."""
 
-    place: Callable[[int], str] = _row_of_frame
+    place: Callable[[int], str] = row_of_frame
     separator: str = ""
     decimal: str | None = None
     dayfirst: bool | None = None
@@ -110,6 +114,7 @@ _PARSERS: dict[str, Callable[[pa.Array, str], Parsed]] = {
     "number": parse_numbers,
     "date": parse_dates,
     "clock": parse_clock,
+    "duration": parse_durations,
     "boolean": parse_booleans,
 }
 
@@ -132,11 +137,18 @@ def _guess(cells: pa.Array) -> Parsed | None:
             parsed = parse_booleans(cells)
             return None if len(parsed.strays) else parsed
         return None
-    for kind in ("number", "date", "clock"):
+    for kind in ("number", "date", "clock", "duration"):
         if len(_PARSERS[kind](sample, "").strays) <= 0.6 * len(sample):
             if kind == "number" and has_codes(cells):
                 return None
             parsed = _PARSERS[kind](cells, "")
+            if (
+                len(parsed.strays)
+                and kind != "date"
+                and len(parse_durations(sample).strays) < len(sample) / 2
+            ):
+                # Beside 37:05, 13:05 is no time of day; beside 1h 30min, 2h is no plain number.
+                parsed = min(parsed, parse_durations(cells), key=lambda found: len(found.strays))
             if _strays_are_slips(cells, parsed):
                 return parsed
     return None

@@ -11,7 +11,8 @@ from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
 from kernwright.tables import Schema, absurd_targets, giveaway_columns, infer_task
-from kernwright.tables.data import Data
+from kernwright.tables.data import Data, Task
+from kernwright.tables.frames import as_pandas
 from kernwright.tables.outcomes import Targets, read_targets, target_frame
 
 
@@ -92,6 +93,7 @@ def read_rows(
     X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]
 ) -> TrainingTable:
     """Type the columns, drop the rows that cannot teach anything, and encode the rest."""
+    X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
     named = ("categorical", "ignore", "time", "special_values", "exposure")
     schema = Schema.infer(X, **{name: settings.get(name) for name in named})
     x, times = schema.encode(X), schema.times(X)
@@ -113,12 +115,14 @@ def read_rows(
         answers,
         x=torch.from_numpy(x if len(rows) == n else x[rows]),
         features=schema.features,
-        monotone=monotone if any(monotone) else (),
-        gap=float(settings.get("gap", 0)),
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),
-        scale=bool(settings["scale"]),
-        seed=seed_of(settings["random_state"]),
+        task=Task(
+            scale=bool(settings["scale"]),
+            seed=seed_of(settings["random_state"]),
+            monotone=monotone if any(monotone) else (),
+            gap=float(settings.get("gap", 0)),
+        ),
     )
     skipped = {"no target": (~targets.known).sum(), "zero weight": (targets.known & (weight == 0)).sum()}
     notes = [

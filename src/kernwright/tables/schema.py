@@ -24,7 +24,8 @@ from kernwright.tables.frames import Frame, Values, as_frame, read_values
 from kernwright.tables.inference import infer_special, infer_values, infer_words
 from kernwright.tables.names import listing, match_names, name_order, nearest, quote
 from kernwright.tables.options import Selection, by_column, select, select_one, special_codes
-from kernwright.tables.parsing import Context, Style
+from kernwright.tables.parsing import Context, Style, row_of_frame
+from kernwright.tables.surprises import warn_of_surprise
 
 _BLOCK_CELLS = 2**17  # Rows are filled a megabyte at a time, so that the strided writes stay in cache.
 
@@ -151,14 +152,14 @@ class Schema:
         positions = self._locate(needed, names, named=True)
         return {names[positions[column.name]]: column for column in needed}
 
-    def encode(self, X: Any) -> np.ndarray:
+    def encode(self, X: Any, *, new: bool = False) -> np.ndarray:
         """Turn a table into float64 features, (n, len(features)).
 
         Numbers are unscaled. A category is its code, 0 for the commonest in training and -1 if unseen.
-        A missing value is NaN.
+        A missing value is NaN. A `new` table is warned of where it is unlike the training table.
         """
         frame = as_frame(X)
-        cells = self._read(frame, self._used)
+        cells = self._read(frame, self._used, new=new)
         parts = [part for column in self._used for part in column.encode(cells[column.name])]
         encoded = np.empty((len(frame), len(parts)))
         step = _BLOCK_CELLS // (len(parts) + 1) + 256
@@ -257,13 +258,20 @@ class Schema:
             raise InputError(f"The model needs the {noun} {listing(absent)}, which the table lacks. {hint}")
         return positions
 
-    def _read(self, frame: Frame, wanted: Sequence[Column]) -> dict[str, Values]:
+    def _read(self, frame: Frame, wanted: Sequence[Column], *, new: bool = False) -> dict[str, Values]:
         """The wanted columns' cells, parsed where they have a style."""
         positions, everything = self._locate(wanted, frame.names, named=frame.named), frame.columns()
         cells = {column.name: everything[positions[column.name]] for column in wanted}
         styles = {column.name: column.style for column in wanted if column.style}
         parsed = read_values({name: cells[name] for name in styles}, styles, Context())
-        return cells | {name: found.values for name, found in parsed.items()}
+        cells |= {name: found.values for name, found in parsed.items()}
+        if new:
+            written, warned = json.loads(frame.styles), frame.warned
+            for column in (column for column in wanted if column.name not in warned):
+                name, found = frame.names[positions[column.name]], parsed.get(column.name)
+                unit = (found and found.unit) or written.get(name, [""])[0]
+                warn_of_surprise(name, cells[column.name], column, unit, row_of_frame)
+        return cells
 
 
 def _check_roles(**roles: Collection[str | None]) -> None:
