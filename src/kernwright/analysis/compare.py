@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.fitting.candidate import Candidate
-from kernwright.fitting.folds import make_folds
+from kernwright.fitting.folds import find_copies, grouping, make_folds
 from kernwright.fitting.plan import make_plan, resolve
 from kernwright.fitting.scoring import fuse, scorer_for
 from kernwright.fitting.settings import ridge_of
@@ -81,9 +81,10 @@ def compare(
     named, ridge, budget = _named(solvers), ridge_of(alpha), memory.budget(max_memory)
     settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
     read = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
-    [fold] = make_folds(read.data, "auto", refit=False)
-    kept = fold.support[torch.randperm(len(fold.support), generator=read.data.generator())[:max_support]]
-    rows = FoldRows.of(read.data, Fold(kept.sort().values, fold.query))
+    data = grouping(read.data, find_copies(read.data))
+    [fold] = make_folds(data, "auto", refit=False)
+    kept = fold.support[torch.randperm(len(fold.support), generator=data.generator())[:max_support]]
+    rows = FoldRows.of(data, Fold(kept.sort().values, fold.query))
     support, query = rows.support, rows.query
     lines: dict[str, dict[str, Any]] = {}
     candidates: dict[str, Candidate] = {}

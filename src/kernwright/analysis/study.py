@@ -20,6 +20,7 @@ from kernwright.analysis.credit import LeakWarning, credit
 from kernwright.analysis.study_rows import divide
 from kernwright.errors import InputError
 from kernwright.fitting import mixing
+from kernwright.fitting.folds import find_copies, grouping
 from kernwright.fitting.plan import make_plan, numbered, resolve
 from kernwright.fitting.risk import (
     AlphaPath,
@@ -125,6 +126,8 @@ class Study:
             raise InputError(f"max_support must be a whole number from 3, not {max_support!r}.")
         settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
         table = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+        if support is None and query is None:
+            table = replace(table, data=grouping(table.data, find_copies(table.data)))
         self._X, self._schema, self._positions, self._data = X, table.schema, table.positions, table.data
         if len(table.targets.names) > 1:  # Else the target with the largest units would decide everything.
             self._data = replace(table.data, y=table.data.y / replace(table.data, weight=None).spread())

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.fitting.folds import in_new_groups
+from kernwright.model import Fold
+from kernwright.tables.data import Data
 from kernwright.tables.rows import TrainingTable
 
 _FEWEST_ROWS = 3
@@ -29,6 +32,8 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
         # Groups are dealt largest first from the last part down, and periods run upward.
         side = torch.tensor([0, 0, 0, 1] if "test" in sides else [0, 0, 1, 2])[part]
         left = {name: rest[side == k] for k, name in enumerate(("support", "query", "test"))}
+        if data.groups is not None and data.times is not None:
+            left = _apart_in_groups(data, left)
     for name, rows in left.items():
         most = max_support if name == "support" else _MOST_SCORED_ROWS
         drawn = torch.randperm(len(rows), generator=data.with_task(seed=data.task.seed + 1).generator())[
@@ -41,6 +46,14 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
             f"but has {len(sides['support'])} and {len(sides['query'])}. Give it more rows, groups or times."
         )
     return sides
+
+
+def _apart_in_groups(data: Data, sides: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Sides that follow each other in time, with no group both among the support rows and the later ones."""
+    fold = in_new_groups(data, Fold(sides["support"], torch.cat([sides["query"], sides["test"]])))[0]
+    return {
+        side: rows[torch.isin(rows, torch.cat([fold.support, fold.query]))] for side, rows in sides.items()
+    }
 
 
 def _positions(rows: Any, side: str, n: int) -> Tensor:

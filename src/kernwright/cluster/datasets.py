@@ -18,6 +18,8 @@ from kernwright.errors import InputError
 from kernwright.evidence.outputs import answer_columns
 from kernwright.fitting import advice
 from kernwright.fitting.assembly import Request, assemble, provenance_of
+from kernwright.fitting.folds import find_copies
+from kernwright.fitting.loop import Fit
 from kernwright.fitting.plan import make_plan
 from kernwright.fitting.settings import check_settings, ridge_of
 from kernwright.model import Fold, Model
@@ -144,7 +146,7 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
     fit = fitting.fit(data, plan, fold, rows)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
     read = replace(read, positions=frame.index.to_numpy())
-    model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_undated(data, fold)))
+    model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_doubts(data, fold, fit)))
     assert model.training is not None
     digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
     model = replace(
@@ -156,10 +158,10 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
     return fitting.collected(request.completed(model), rows, budget)
 
 
-def _undated(data: Data, fold: Fold) -> list[str]:
-    """The warning that dates were ignored. The sample's order would pass for a split that runs forward."""
-    found = advice.warnings(data, [Fold(fold.query, fold.support)])
-    return [f"{message} That needs a fit on one machine." for message in found]
+def _doubts(data: Data, fold: Fold, fit: Fit) -> list[str]:
+    """Why the score of a random fold may be too good."""
+    undated = [f"{message} That needs a fit on one machine." for message in advice.on_dates(data, [fold])]
+    return [*undated, *advice.on_weights(data), *advice.on_copies(find_copies(data), [fold], fit.ledger[-1])]
 
 
 def _notes(table_rows: int, sample: Sample) -> tuple[str, ...]:

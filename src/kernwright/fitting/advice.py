@@ -1,9 +1,16 @@
 """What a fit should tell the user about the way the problem was posed."""
 
-from kernwright.fitting.folds import runs_forward
+import torch
+from torch import Tensor
+
+from kernwright.fitting.folds import dates_of, divides, timeline
 from kernwright.losses import loss_for
 from kernwright.model import Fold
+from kernwright.model.ledger import Entry
 from kernwright.tables.data import Data
+
+_FEWEST_GROUPS = 6
+_FEWEST_EFFECTIVE_ROWS = 150
 
 
 def notes(data: Data) -> list[str]:
@@ -16,12 +23,76 @@ def notes(data: Data) -> list[str]:
     return ["The target looks like a count. loss='poisson' suits counts, and never predicts below 0."]
 
 
+def describe(data: Data, folds: list[Fold]) -> str:
+    """Which rows the query scores came from, in a sentence."""
+    scored = len(torch.cat([fold.query for fold in folds]).unique())
+    how = "in one fold" if len(folds) == 1 else f"over {len(folds)} folds"
+    if timeline(data, folds) is not None:
+        after = "further down the table" if data.times is None and not dates_of(data) else "later"
+        how += f", each {after} than the rows that predicted it"
+        how += f" by more than {data.task.gap:g}" if data.task.gap else ""
+    if data.groups is not None and not divides(data.groups, folds):
+        how += ", each with its copies" if data.task.copies else ", whole groups at a time"
+    return f"Query scores come from {scored:,} of the {len(data):,} rows, held out {how}."
+
+
 def warnings(data: Data, folds: list[Fold]) -> list[str]:
+    """The reasons why the query score may not hold for new rows."""
+    return [*on_dates(data, folds), *_on_groups(data, folds), *on_weights(data)]
+
+
+def on_dates(data: Data, folds: list[Fold]) -> list[str]:
     """That a dated table was split without regard to its dates."""
-    dated = [feature.column for feature in data.features if feature.unit == "days"]
-    if not dated or data.times is not None or runs_forward(data, folds):
+    dated = list(dates_of(data))
+    if not dated or data.times is not None or timeline(data, folds) is not None:
         return []
     return [
         f"The table has dates in {dated[0]!r}, but the query rows were not taken by date. If the model is "
         f"to predict later rows, its scores and intervals will be too good: use time={dated[0]!r} (--time)."
+    ]
+
+
+def _on_groups(data: Data, folds: list[Fold]) -> list[str]:
+    if data.groups is None or data.task.copies:
+        return []
+    if divides(data.groups, folds):
+        rows = "other" if timeline(data, folds) is None else "later"
+        return [
+            f"The folds have groups on both sides, so the score is for {rows} rows of the groups that the "
+            "model knows. On new groups it may be far lower: cv='auto' measures that, given enough groups."
+        ]
+    scored, count = len(data.groups[torch.cat([f.query for f in folds])].unique()), len(data.groups.unique())
+    if scored >= _FEWEST_GROUPS:
+        return []
+    return [
+        f"The score rests on {scored} of the {count:,} groups, too few for it to be firm."
+        + (" With cv=5, more of them have a turn." if len(folds) == 1 and count > scored else "")
+    ]
+
+
+def on_weights(data: Data) -> list[str]:
+    """That a few rows hold most of the weight."""
+    share = data.weights() / data.weights().sum()
+    if (effective := 1 / float(share.square().sum())) >= min(len(data) / 3, _FEWEST_EFFECTIVE_ROWS):
+        return []
+    return [
+        f"The weights are so uneven that the {len(data):,} rows count as about {effective:.0f}: the heaviest "
+        f"holds {share.max():.0%} of the total. The model rests on those few effective rows, and its "
+        "score may be far off. Check the weights, or cap them."
+    ]
+
+
+def on_copies(copies: Tensor | None, folds: list[Fold], fused: Entry) -> list[str]:
+    """That rows were copied, and what it means for the `fused` line of the ledger."""
+    if copies is None:
+        return []
+    found = (
+        f"{len(copies) - len(copies.unique()):,} of the {len(copies):,} rows are copies of others, more than "
+        "chance would give."
+    )
+    if divides(copies, folds):
+        return [f"{found} The folds could not keep them together, so the score is too good. Drop the copies."]
+    return [
+        f"{found} They were held out together, so the score of {fused.query:.2f} is for rows that are new. "
+        f"A copy of a training row would meet about {fused.support:.2f}."
     ]

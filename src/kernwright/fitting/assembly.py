@@ -50,9 +50,7 @@ class Request:
                 keep_rows=settings["keep_rows"],
                 refit=settings["refit"],
             )
-            if data.times is None and folds.runs_forward(data, splits):
-                data = replace(data, times=torch.arange(len(data), dtype=torch.float64))
-            task = partial(procedure, data, plan, splits)
+            task = partial(procedure, folds.as_divided(data, splits), plan, splits)
             [fit] = run_tasks([task], threads=thread_count(settings["n_jobs"]))
         return replace(fit, notes=tuple(plan.notes))
 
@@ -61,10 +59,15 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
     """Divide the rows into folds, fit the machines, and record how it went."""
     data = request.with_loss(table.data)
     loss_for(data).check(data.y, table.positions)
-    splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"])
+    data = folds.grouping(data, copies := folds.find_copies(data))
+    splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"], table=table)
     fit = request.fit_rows(data, splits)
-    notes = (*table.notes, *advice.notes(data), folds.describe(data, splits), *fit.notes)
-    warnings = (*table.warnings, *advice.warnings(data, splits))
+    notes = (*table.notes, *advice.notes(data), advice.describe(data, splits), *fit.notes)
+    warnings = (
+        *table.warnings,
+        *advice.warnings(data, splits),
+        *advice.on_copies(copies, splits, fit.ledger[-1]),
+    )
     return request.completed(assemble(table, data, fit, notes, warnings))
 
 

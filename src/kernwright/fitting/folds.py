@@ -1,15 +1,25 @@
-"""Dividing a table into support rows, which build a machine, and query rows, which score it."""
+"""Dividing a table into support rows, which build a machine, and query rows, which score it.
 
+Copies of a row, the rows of a group, and the rows of a period stay on one side.
+"""
+
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.fitting.given_folds import given_folds
 from kernwright.losses import loss_for
 from kernwright.model import Fold
+from kernwright.tables.copies import copies_in
 from kernwright.tables.data import Data
+from kernwright.tables.rows import TrainingTable
 
 _TRUSTED_QUERY_ROWS = 300  # With fewer than this in one fold, every row takes a turn as a query row.
 _MOST_QUERY_ROWS = 10_000
@@ -17,21 +27,46 @@ _RARE_FACTOR = 4  # When nearly all rows are alike, it takes more of them to tel
 _PARTS = 5
 
 
-def make_folds(data: Data, cv: Any, *, refit: bool = True) -> list[Fold]:
+def find_copies(data: Data) -> Tensor | None:
+    """A code for each row that its copies share, if the rows repeat more often than by chance."""
+    codes = copies_in(
+        data.x.numpy(), (data.y if data.labels is None else data.labels[:, None].double()).numpy()
+    )
+    return None if codes is None else torch.from_numpy(codes)
+
+
+def grouping(data: Data, copies: Tensor | None) -> Data:
+    """The rows with their `copies` as groups. Groups that share a copy are joined, if enough remain."""
+    if copies is None:
+        return data
+    if data.groups is None:
+        # A table, or a class, that is mostly copies was multiplied on purpose. A few come with the source.
+        copied = (copies.bincount()[copies] > 1).double()
+        shares = (
+            copied.mean() if data.labels is None else data.labels.bincount(copied) / data.labels.bincount()
+        )
+        return replace(data, groups=copies).with_task(copies=True, recurring=not (shares > 0.5).any())
+    n, own = len(data), data.groups.unique(return_inverse=True)[1]
+    links = coo_array((np.ones(n), (own.numpy(), n + copies.numpy())), shape=(2 * n, 2 * n))
+    joined = torch.from_numpy(connected_components(links, directed=False)[1]).long()[own]
+    divisible = joined.bincount().max() <= max(n / _PARTS, own.bincount().max())
+    return replace(data, groups=joined) if divisible else data
+
+
+def make_folds(data: Data, cv: Any, *, refit: bool = True, table: TrainingTable | None = None) -> list[Fold]:
     """The folds for `cv`: "auto", a number of folds, a scikit-learn splitter, or pairs of index arrays.
 
-    Without `refit`, the machines that were scored are shipped, so there can be only one fold.
+    Without `refit`, the machines that were scored are shipped, so there can be only one fold. Index arrays
+    count the rows of the user's `table`.
     """
     if isinstance(cv, str) and cv == "auto":
-        fold = Fold(
-            *data.holdout(_MOST_QUERY_ROWS * (1 if loss_for(data).common(data) is None else _RARE_FACTOR))
-        )
-        enough = len(fold.query) >= (_TRUSTED_QUERY_ROWS if refit else 1)
-        folds = [fold] if enough else _in_turn(data, _PARTS)
+        folds = _automatic(data, _TRUSTED_QUERY_ROWS if refit else 1)
     elif isinstance(cv, Integral) and int(cv) >= 2:
-        folds = _in_turn(data, int(cv) + (data.times is not None))
+        in_turn = _in_turn(data, int(cv) + (data.times is not None))
+        choices = [in_new_groups(data, fold) for fold in in_turn]
+        folds = [own[k % len(own)] for k, own in enumerate(choices)]
     else:
-        folds = _given(data, cv)
+        folds = given_folds(data, cv, table)
     if not folds and data.task.gap:
         raise InputError(
             f"gap={data.task.gap:g} leaves no rows early enough to predict the later ones. Lower it."
@@ -46,54 +81,78 @@ def make_folds(data: Data, cv: Any, *, refit: bool = True) -> list[Fold]:
     return folds
 
 
+def _automatic(data: Data, enough: int) -> list[Fold]:
+    """One fold if it has `enough` different query rows, and otherwise several."""
+    fold = Fold(
+        *data.holdout(_MOST_QUERY_ROWS * (1 if loss_for(data).common(data) is None else _RARE_FACTOR))
+    )
+    folds = in_new_groups(data, fold)
+    query = (
+        folds[0].query if data.groups is None or not data.task.copies else data.groups[fold.query].unique()
+    )
+    if len(query) >= enough:
+        return folds[:1]
+    return folds if len(folds) > 1 else [in_new_groups(data, each)[0] for each in _in_turn(data, _PARTS)]
+
+
 def _in_turn(data: Data, count: int) -> list[Fold]:
     part = data.parts(count)
     sides = ((data.apart_from(part == k), part == k) for k in range(count))
     return [Fold(s.nonzero()[:, 0], q.nonzero()[:, 0]) for s, q in sides if s.any() and q.any()]
 
 
-def _given(data: Data, cv: Any) -> list[Fold]:
-    # A splitter that runs forward, such as TimeSeriesSplit, needs the rows in the order of their times.
-    order = torch.arange(len(data))
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        order = order if data.times is None else data.times.argsort(stable=True)
-        rows = data.take(order)
-        y = (rows.y[:, -rows.outputs() :].squeeze(1) if rows.labels is None else rows.labels).numpy()
-        cv = cv.split(rows.x.numpy(), y, None if rows.groups is None else rows.groups.numpy())
-    elif isinstance(cv, str) or not np.iterable(cv):
-        raise InputError(
-            f"cv must be 'auto', a number of folds from 2, a splitter or index pairs, not {cv!r}."
-        )
-    try:
-        folds = [Fold(*(order[np.array(side)] for side in sides)) for sides in cv]
-    except (IndexError, TypeError, ValueError) as fault:
-        raise InputError(f"cv cannot split these {len(data):,} rows: {fault}") from fault
-    if not folds or not all(len(fold.support) and len(fold.query) for fold in folds):
-        raise InputError("cv must give at least one fold, each with both support rows and query rows.")
-    if any(torch.isin(fold.query, fold.support).any() for fold in folds):
-        raise InputError("cv puts a row on both sides of a fold, where its label would build what it scores.")
-    if data.times is not None and data.task.gap:
-        early = (data.times[fold.support] < data.times[fold.query].min() - data.task.gap for fold in folds)
-        kept = (Fold(fold.support[marked], fold.query) for fold, marked in zip(folds, early, strict=True))
-        return [fold for fold in kept if len(fold.support)]
-    return folds
+def in_new_groups(data: Data, fold: Fold) -> list[Fold]:
+    """The ways to keep a fold in time from having a group on both sides; or else the fold itself.
+
+    Where groups come and go, the query rows' groups leave the support rows. Where they last, that would leave
+    too little, so a fifth of them at a time are the query rows' groups.
+    """
+    if data.groups is None or data.times is None:
+        return [fold]
+    early, late = data.groups[fold.support], data.groups[fold.query]
+    if (free := ~torch.isin(early, late)).double().mean() >= 0.5:
+        return [Fold(fold.support[free], fold.query)]
+    part = replace(data, times=None).take(fold.query).parts(_PARTS)
+    ways = (
+        Fold(fold.support[~torch.isin(early, late[part == k])], fold.query[part == k]) for k in part.unique()
+    )
+    return [way for way in ways if len(way.support) >= len(early) / 4] or [fold]
 
 
-def runs_forward(data: Data, folds: list[Fold]) -> bool:
-    """Whether every fold's query rows come after its support rows, by time or else by position."""
-    when = torch.arange(len(data)) if data.times is None else data.times
-    return all(when[fold.support].max() <= when[fold.query].min() for fold in folds)
+def dates_of(data: Data) -> dict[str, Tensor]:
+    """Each column of dates, in days."""
+    return {each.column: data.x[:, j] for j, each in enumerate(data.features) if each.unit == "days"}
 
 
-def describe(data: Data, folds: list[Fold]) -> str:
-    """Which rows the query scores came from, in a sentence."""
-    scored = len(torch.cat([fold.query for fold in folds]).unique())
-    how = "in one fold" if len(folds) == 1 else f"over {len(folds)} folds"
-    if runs_forward(data, folds):
-        how += ", each later than the rows that predicted it"
-        how += f" by more than {data.task.gap:g}" if data.task.gap else ""
-    elif data.groups is not None and not any(
-        torch.isin(data.groups[fold.query], data.groups[fold.support]).any() for fold in folds
-    ):
-        how += ", whole groups at a time"
-    return f"Query scores come from {scored:,} of the {len(data):,} rows, held out {how}."
+def timeline(data: Data, folds: list[Fold]) -> Tensor | None:
+    """The rows' times, if every fold's query rows come after its support rows.
+
+    Without a time column, dates decide; and in a table that has none, the order of the rows does.
+    """
+
+    def forward(when: Tensor) -> bool:
+        early, late = when.nan_to_num(-torch.inf), when.nan_to_num(torch.inf)  # A gap may be on either side.
+        return all(early[fold.support].max() <= late[fold.query].min() for fold in folds)
+
+    if data.times is not None:
+        return data.times if forward(data.times) else None
+    order, dates = torch.arange(len(data), dtype=torch.float64), dates_of(data).values()
+    agreeing = [when.nan_to_num(float(when.nanmedian())) for when in dates if forward(when)]
+    if forward(order) and (agreeing or not dates):
+        return order
+    return agreeing[0] if agreeing else None
+
+
+def as_divided(data: Data, folds: list[Fold]) -> Data:
+    """The rows with what the folds imply: an order in time, or that a row held out twice counts once."""
+    if data.times is None:
+        data = replace(data, times=timeline(data, folds))
+    queries = torch.cat([fold.query for fold in folds])
+    if data.groups is None and len(queries.unique()) < len(queries):
+        return replace(data, groups=torch.arange(len(data))).with_task(copies=True, recurring=True)
+    return data
+
+
+def divides(codes: Tensor | None, folds: list[Fold]) -> bool:
+    """Whether some fold has rows of one code on both sides."""
+    return codes is not None and any(torch.isin(codes[f.query], codes[f.support]).any() for f in folds)

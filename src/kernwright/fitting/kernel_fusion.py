@@ -152,8 +152,8 @@ def _choose(
     final = settled(search.by_sure() if criterion == "sure" else search.by_query())
     if criterion == "sure":
         return final, dict.fromkeys(part.unique().tolist(), final)
-    parts = part.split([len(each.rows.query) for each in learned])
-    judging = torch.cat([own[rows] for own, rows in zip(parts, picks, strict=True)])
+    places = torch.arange(len(query)).split([len(each.rows.query) for each in learned])
+    judging = torch.cat([own[rows] for own, rows in zip(places, picks, strict=True)])
     first, count = learned[0], len(learned[0].kernels)
     ridge = (
         (torch.tensor([trial.alpha for trial in first.trials]).clamp(min=1e-4) / torch.tensor(first.sizes))
@@ -163,7 +163,7 @@ def _choose(
     )
     prior, choices = Choice((1 / count,) * count, float(ridge)), {}
     for k in part.unique().tolist():
-        others = judging != k if query.times is None else judging < k
+        others = query.apart_from(part == k)[judging]
         choices[k] = settled(search.by_query(others) if others.any() else prior)
     return final, choices
 

@@ -17,7 +17,7 @@ _QUANTILE_ROWS = 1_500
 def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
     """A copy of the candidate's kernel, prepared and learned on `support` alone, and its ridge."""
     kernel, alpha = copy.deepcopy(candidate.kernel).double(), candidate.alpha
-    support, loss = support.with_task(seed=candidate.seed), loss_for(support)
+    support, loss = _learned_from(candidate, support), loss_for(support)
     kernel.build(_shown(candidate, support))
     trial = kernel.trial()
     if kernel.grows_trees and not any(solver.penalized for solver in candidate.solvers.values()):
@@ -49,7 +49,7 @@ def carry_over(
     """The kernel and the ridge to ship. Trees grow again on every row; with `relearn`, the rest learns on."""
     if relearn and not kernel.descends:
         return train(candidate, whole)
-    whole = whole.with_task(seed=candidate.seed)
+    whole = _learned_from(candidate, whole)
     kernel = kernel.refitted(_shown(candidate, whole))
     if relearn and not kernel.grows_trees:
         learned = learn(kernel, whole, candidate.alpha, candidate.schedule.continued(), start=ridge)
@@ -57,6 +57,11 @@ def carry_over(
     if relearn or kernel.grows_trees:
         kernel.record_labels(whole)
     return kernel, ridge
+
+
+def _learned_from(candidate: Candidate, data: Data) -> Data:
+    """The rows with the candidate's seed. Copies that will recur are not hidden from each other."""
+    return replace(data, groups=None if data.task.recurring else data.groups).with_task(seed=candidate.seed)
 
 
 def _shown(candidate: Candidate, data: Data) -> Data:

@@ -57,8 +57,6 @@ class Newton(Solver, name="newton"):
         return self.inner.memory(shape) + 64 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        if (own := kernel.working(data)) is not None:
-            return replace(self.inner.solve(kernel, own, alpha), linked=True)
         loss = loss_for(data)
         raw = loss.baseline(data).expand(len(data), -1)
         problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)

@@ -22,6 +22,8 @@ class Task:
     monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
     gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out.
     origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
+    copies: bool = False  # Whether each of the `groups` is one row and its copies.
+    recurring: bool = False  # Whether new rows will be copies too, so that a kernel should learn from them.
 
 
 _BY_POSITION = ("scale", "seed", "family", "family_parameter", "exposure", "monotone", "gap", "origin")
@@ -130,6 +132,9 @@ class Data:
         n = len(self)
         if self.times is not None:
             return torch.searchsorted(self.times.sort().values, self.times.contiguous()) * count // n
+        if self.groups is not None and self.task.copies:
+            _, firsts, codes = np.unique(self.groups.numpy(), return_index=True, return_inverse=True)
+            return replace(self, groups=None).take(firsts).parts(count)[codes]
         if self.groups is not None:
             _, codes, sizes = self.groups.unique(return_inverse=True, return_counts=True)
             order = torch.randperm(len(sizes), generator=self.generator())

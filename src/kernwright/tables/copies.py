@@ -1,0 +1,62 @@
+"""Telling rows that were copied from rows that coincide because the table is coarse."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_FEWEST_SHARE = 0.02  # Of the rows. Fewer copies than this move no score by much.
+_BEYOND_CHANCE = 2.0
+_DETERMINED = 0.8  # Of the pairs of rows with the same features, the share with the same target.
+
+
+def copies_in(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """A code for each row, (n,), that its copies share; or None if chance explains the rows that repeat.
+
+    Copies agree in every feature `x` (n, d) and every target `y` (n, t).
+    """
+    columns, n = [*y.T, *x.T], len(x)
+    whole = np.zeros(n, dtype=np.uint64)
+    for j, column in enumerate(columns):
+        whole += _hashes(column, j)
+        if j.bit_count() == 1 and (_alike(whole) > 1).mean() < _FEWEST_SHARE:
+            return None  # Most tables are cleared by their first few columns.
+    repeated = (_alike(whole) > 1).sum()
+    features = sum(_hashes(column, j) for j, column in enumerate(x.T, y.shape[1]))
+    if (_alike(whole) - 1).sum() > _DETERMINED * (_alike(features) - 1).sum():
+        columns = list(x.T)  # Where the features fix the target, its agreeing is no further sign.
+    expected = _chance_of_a_twin(columns).sum()
+    too_many = repeated > _BEYOND_CHANCE * expected + 4 * np.sqrt(expected) + max(4, _FEWEST_SHARE * n)
+    too_few_alone = n - expected > 4 * (n - repeated) + 20
+    return pd.factorize(whole)[0] if too_many or too_few_alone else None
+
+
+def _chance_of_a_twin(columns: list[np.ndarray]) -> np.ndarray:
+    """How likely each row is to meet its like by chance, (n,).
+
+    Divide the columns in two. If a rows match this one on the first side alone, b on the second alone and
+    c on neither, then about a b / c should match on both. Each column is tried against the rest, and each
+    run of leading columns, which keeps a category's indicators together. The highest rate counts.
+    """
+    whole = sum(_hashes(column, j) for j, column in enumerate(columns))
+    same, n = _alike(whole), len(columns[0])
+    rate, leading, unrelated = np.zeros(n), np.zeros(n, dtype=np.uint64), np.full(n, n - 1.0)
+    for j, column in enumerate(columns):
+        own = _hashes(column, j)
+        leading += own
+        unrelated *= (_alike(own) - 1) / (n - 1)
+        for side in (own, leading):
+            a, b = _alike(side) - same, _alike(whole - side) - same
+            rate = np.maximum(rate, a * b / np.maximum(1, n - a - b - same))
+    return -np.expm1(-np.maximum(rate, unrelated))
+
+
+def _hashes(column: np.ndarray, position: int) -> np.ndarray:
+    plain = np.where(np.isnan(column), np.nan, column + 0.0)  # One kind of gap, and no -0.
+    return pd.util.hash_array(pd.util.hash_array(plain) + np.uint64(position))
+
+
+def _alike(hashes: Any) -> np.ndarray:
+    """For each row, how many rows have its hash, itself among them."""
+    codes = pd.factorize(hashes)[0]
+    return np.bincount(codes)[codes]
