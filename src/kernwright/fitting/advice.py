@@ -28,8 +28,8 @@ def describe(data: Data, folds: list[Fold]) -> str:
     scored = len(torch.cat([fold.query for fold in folds]).unique())
     how = "in one fold" if len(folds) == 1 else f"over {len(folds)} folds"
     if timeline(data, folds) is not None:
-        after = "further down the table" if data.times is None and not dates_of(data) else "later"
-        how += f", each {after} than the rows that predicted it"
+        how += ", each later than the rows that predicted it"
+        how += " in the table's order" if data.times is None and not dates_of(data) else ""
         how += f" by more than {data.task.gap:g}" if data.task.gap else ""
     if data.groups is not None and not divides(data.groups, folds):
         how += ", each with its copies" if data.task.copies else ", whole groups at a time"

@@ -131,10 +131,6 @@ class Kernel(Settings, nn.Module):
         """Whether to solve through the link even where least squares would do, as it would for classes."""
         return False
 
-    def working(self, data: Data) -> Data | None:
-        """Its own targets on the link's scale, and weights, for these rows. They replace Newton's steps."""
-        return None
-
     def embed(self, x: Tensor) -> Tensor:
         """Encoded rows (n, d) to the rows that `forward` compares (n, e): by default, plain vectors."""
         return self.dense_(x)
