@@ -1,9 +1,5 @@
-"""A real browser for the pages, and one fitted model to report on.
+"""A real browser for the pages, and one fitted model to report on."""
 
-The browser is Chromium, or Firefox with KERNWRIGHT_BROWSER=firefox.
-"""
-
-import os
 import shutil
 
 import numpy as np
@@ -13,30 +9,16 @@ import pytest
 import kernwright as kw
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_FIREFOX_OFFLINE = {
-    "network.dns.disabled": True,
-    "network.captive-portal-service.enabled": False,
-    "network.connectivity-service.enabled": False,
-    "app.normandy.enabled": False,
-    "toolkit.telemetry.enabled": False,
-    "dom.push.connection.enabled": False,
-}
 
 
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    firefox = os.environ.get("KERNWRIGHT_BROWSER") == "firefox"
-    names = ["firefox", "firefox-esr"] if firefox else ["chromium", "chromium-browser", "google-chrome"]
-    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
-        pytest.skip(f"no {names[0]} on PATH")
+    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if found is None:
+        pytest.skip("no chromium on PATH")
     with playwright.sync_playwright() as driver:
-        if firefox:
-            yield driver.firefox.launch(
-                executable_path=found, channel="moz-firefox", firefox_user_prefs=_FIREFOX_OFFLINE
-            )
-        else:
-            yield driver.chromium.launch(executable_path=found, args=_FLAGS)
+        yield driver.chromium.launch(executable_path=found, args=_FLAGS)
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""The pages on a phone and in print."""
+"""The pages on a phone and in print, in Chromium and, with marionette_driver installed, in Firefox."""
+
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,6 +10,8 @@ import pytest
 import kernwright as kw
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
+OFFLINE = {"network.dns.disabled": True, "network.captive-portal-service.enabled": False}
+PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => done(true))))"
 CUT = """[...document.querySelectorAll(".scroll")].filter((box) => box.scrollWidth > box.clientWidth + 1)
   .map((box) => getComputedStyle(box, "::before").content)"""
 SPILLED = """[...document.querySelectorAll(".big")]
@@ -19,16 +24,42 @@ GAPS = """[...document.querySelectorAll(".slider")].map((slider) =>
   - slider.getBoundingClientRect().bottom)"""
 
 
-@pytest.fixture
-def phone(visit):
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    """Playwright cannot drive a stock Firefox, so this takes Mozilla's own driver."""
+    marionette = pytest.importorskip(
+        "marionette_driver.marionette", reason="marionette_driver is not installed"
+    )
+    if (found := shutil.which("firefox-esr") or shutil.which("firefox")) is None:
+        pytest.skip("no firefox on PATH")
+    log = str(tmp_path_factory.mktemp("firefox") / "log")
+    driver = marionette.Marionette(
+        bin=str(Path(found).resolve()), headless=True, prefs=OFFLINE, gecko_log=log
+    )
+    driver.start_session()
+    yield driver
+    driver.quit()
+
+
+@pytest.fixture(params=["visit", "firefox"], ids=["chromium", "firefox"])
+def phone(request, tmp_path):
     """Opens a file at 390 pixels, and evaluates each expression in it."""
+    browser = request.getfixturevalue(request.param)
 
-    def measure(path, *expressions):
-        page = visit(path, viewport={"width": 390, "height": 800})
-        page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-        return [page.evaluate(expression) for expression in expressions]
+    def in_chromium(path, *expressions):
+        page = browser(path, viewport={"width": 390, "height": 800})
+        return [page.evaluate(expression) for expression in (PAINTED, *expressions)][1:]
 
-    return measure
+    def in_firefox(path, *expressions):
+        # Its window cannot be so narrow, but a frame can.
+        (holder := tmp_path / "frame.html").write_text(f'<iframe src="{path.as_uri()}" width=390 height=600>')
+        browser.navigate(holder.as_uri())
+        browser.switch_to_frame(0)
+        return [browser.execute_script(f"return {each}", sandbox=None) for each in (PAINTED, *expressions)][
+            1:
+        ]
+
+    return in_firefox if request.param == "firefox" else in_chromium
 
 
 @pytest.fixture(scope="module")
