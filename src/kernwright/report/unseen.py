@@ -13,7 +13,6 @@ from torch import Tensor
 
 from kernwright.evidence.familiarity import familiarity
 from kernwright.evidence.neighbours import nearest
-from kernwright.evidence.refitting import solve_again
 from kernwright.evidence.votes import own_columns
 from kernwright.kernels.base import Kernel, spans
 from kernwright.model import HeldOut, Model, Training
@@ -61,9 +60,7 @@ def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:
         support = support[_around(model, support, x)]
     data, kept = model.training.data.take(support), own_columns(model)
     # Centers that moved freely are no rows, and descending again would give other centers than the model's.
-    machines = [
-        m if m.name in kept else replace(m, solution=solve_again(model, m, data)) for m in model.machines
-    ]
+    machines = [m if m.name in kept else m.refitted(data) for m in model.machines]
     return replace(_holding(model, support), machines=tuple(machines))
 
 
