@@ -90,6 +90,13 @@ def test_a_failing_tree_worker_is_one_line(fit, lightgbm, source, message):
     assert status == 1 and line.startswith("Error: ") and message in line
 
 
+def test_without_libomp_the_default_fits_without_trees_and_names_the_cure(lightgbm, table):
+    lightgbm(NO_LIBOMP)
+    with pytest.warns(kw.KernwrightWarning, match=r"no trees.*brew install libomp"):
+        model = kw.KernelRegressor(cv=2).fit(*table)
+    assert not {"leaf", "booster"} & set(model.ledger_.index) and model.ledger_.loc["fused", "query"] > 0.9
+
+
 def test_lightgbm_loads_before_any_thread_reads_the_pipe(lightgbm, table):
     lightgbm("import threading; n = threading.active_count()\ndef Dataset(*_, **__): raise KeyError(n)")
     with pytest.raises(RuntimeError, match=r"\(KeyError: 1\)"):

@@ -21,6 +21,7 @@ from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.tables.data import Data
 from kernwright.tables.rows import TrainingTable
+from kernwright.trees.client import NoTreesError
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,17 @@ class Request:
                 keep_rows=settings["keep_rows"],
                 refit=settings["refit"],
             )
-            task = partial(procedure, folds.as_divided(data, splits), plan, splits)
-            [fit] = run_tasks([task], threads=thread_count(settings["n_jobs"]))
+            divided, threads = folds.as_divided(data, splits), thread_count(settings["n_jobs"])
+            try:
+                [fit] = run_tasks([partial(procedure, divided, plan, splits)], threads=threads)
+            except NoTreesError as fault:
+                if (
+                    settings["kernel"] not in ("auto", ["auto"])
+                    or not (plan := plan.without_trees()).candidates
+                ):
+                    raise
+                [fit] = run_tasks([partial(procedure, divided, plan, splits)], threads=threads)
+                fit = replace(fit, warnings=(f"The model has no trees, and may be less accurate. {fault}",))
         return replace(fit, notes=tuple(plan.notes))
 
 
@@ -92,7 +102,7 @@ def assemble(
             fit.data, positions, table.labels[order], fit.held_out, len(targets.values), fit.n_solved
         ),
         notes=notes,
-        warnings=(*warnings, *cautions),
+        warnings=(*warnings, *fit.warnings, *cautions),
         provenance=provenance_of(data),
     )
 

@@ -39,6 +39,7 @@ class Fit:
     order: Tensor  # (n,) where each of those rows stood in the data given.
     n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @shared_workers()

@@ -29,6 +29,11 @@ class Plan:
     width: int  # How many candidates the memory lets run side by side.
     refit: bool = True  # False ships the machines that were scored.
 
+    def without_trees(self) -> "Plan":
+        """Less the candidates that grow trees; and with none at all, if no other would ship."""
+        kept = [each for each in self.candidates if not each.kernel.grows_trees]
+        return replace(self, candidates=kept if any(each.shipped for each in kept) else [])
+
 
 def make_plan(
     kernel: Any,
