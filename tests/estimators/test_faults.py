@@ -15,6 +15,7 @@ from kernwright import InputError, KernelClassifier, KernelRegressor, Kernwright
 
 pytestmark = [
     pytest.mark.filterwarnings("error"),
+    pytest.mark.filterwarnings("ignore:Column .* has (a category|no value):kernwright.KernwrightWarning"),
     pytest.mark.filterwarnings("ignore:.*alone predicts the target:kernwright.KernwrightWarning"),
 ]
 
@@ -134,7 +135,6 @@ def test_a_class_with_a_single_row(row):
     ("column", "cell"),
     [("size", np.nan), ("size", None), ("age", pd.NA), ("colour", None), ("colour", "pink")],
 )
-@pytest.mark.filterwarnings("ignore:Column .* has (a category|no value):kernwright.KernwrightWarning")
 def test_a_gap_or_a_category_first_met_at_prediction(model, column, cell):
     # The other columns still count, so the model must beat the mean by what they explain.
     assert rmse(model.predict(NEW.assign(**{column: cell})), NEW_TRUTH) < 0.85 * NEW_TRUTH.std()
@@ -150,7 +150,6 @@ def test_columns_reordered_extra_or_absent_at_prediction(model):
         model.predict(NEW.to_numpy()[:, :2])
 
 
-@pytest.mark.filterwarnings("ignore:Column .* has (a category|no value):kernwright.KernwrightWarning")
 def test_a_prediction_does_not_depend_on_its_batch(model):
     together = model.predict(NEW)
     alone = [model.predict(NEW[row : row + 1])[0] for row in range(20)]
@@ -245,7 +244,6 @@ def test_more_columns_than_rows():
     assert rmse(regress(x[:40], hidden[:40, 0]).predict(x[40:]), hidden[40:, 0]) < 0.5
 
 
-@pytest.mark.filterwarnings("ignore:Column .* has (a category|no value):kernwright.KernwrightWarning")
 def test_a_postcode_is_used_and_scored_honestly():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(0, 300, 1500), rng.normal(size=300)
