@@ -19,6 +19,7 @@ from kernwright.export.embeddings import dense_of, ramps_of
 from kernwright.export.graph import Value
 from kernwright.export.trees import leaves
 from kernwright.kernels import spectral
+from kernwright.kernels.in_context import form as in_context
 
 
 def embed(kernel: Any, x: Value) -> Value:
@@ -62,6 +63,26 @@ def _scaled(kernel: Any, x: Value) -> Value:
 
 def _radial(kernel: Any, a: Value, b: Value) -> Value:
     return decay(apart(squared_distances(a, b)) ** (float(kernel.exponent()) / 2))
+
+
+def _in_context_embed(kernel: Any, x: Value) -> Value:
+    form, atoms = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
+    unit = form.points(torch.eye(len(form.warp), dtype=torch.float64))
+    swell = (atoms @ (form.swell[:, None] / in_context.MOST_SWELL)).then("Tanh") * in_context.MOST_SWELL
+    lines = atoms @ (unit.warped * form.line.sqrt())
+    return x.graph.join([atoms * form.cut.sqrt(), atoms @ unit.mixed, lines, swell])
+
+
+def _in_context(kernel: Any, a: Value, b: Value) -> Value:
+    form, weights = kernel.form_, kernel.form_.flat_weights()
+    columns = (np.arange(span.start, span.stop) for span in form.spans())
+    cuts, mixed = (squared_distances(a.take(own), b.take(own)) for own in columns)
+    radial = decay((mixed.then("Max", 0.0) + in_context.SOFTENING) ** float(form.half_power))
+    inside = (
+        radial * form.radial_gain + decay(cuts) * form.product_gain + products(a * weights, b) + form.level
+    )
+    last = len(weights) - 1
+    return inside * a.take([last]).then("Exp") * b.take(last).then("Exp") + in_context.CONSTANT
 
 
 def _metric(kernel: Any, x: Value) -> Value:
@@ -186,6 +207,7 @@ _FORMS: dict[type, _Form] = {
     kernels.Bank: _Form(lambda k, x: dense_of(k.dense_, x, centred=True), _bank),
     kernels.Metric: _Form(_metric, _radial),
     kernels.Split: _Form(lambda k, x: ramps_of(k.ramps_, x) * k.ramp_weights(), _radial),
+    kernels.InContext: _Form(_in_context_embed, _in_context),
     kernels.Yat: _Form(_plain, _yat),
     kernels.Linear: _Form(_plain, lambda k, a, b: products(a, b) + float(k.bias)),
     kernels.Additive: _Form(_additive, lambda k, a, b: products(a, b), _additive_summed),

@@ -5,6 +5,7 @@ from kernwright.kernels.ard import ARD
 from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import Columns
+from kernwright.kernels.in_context import InContext
 from kernwright.kernels.laplace import Laplace
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.linear import Linear
@@ -25,6 +26,7 @@ __all__ = [
     "Bank",
     "Columns",
     "Data",
+    "InContext",
     "Kernel",
     "Laplace",
     "Leaf",

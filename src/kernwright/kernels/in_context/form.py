@@ -1,0 +1,148 @@
+"""The in-context kernel's formula, and the numbers in it that the network chooses.
+
+An *atom* is a column of `Ramps`, less its mean. A *slot* is one number's ramps taken together, or one
+indicator. In shapes, a counts atoms, s slots, d features, and k the directions that are mixed.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernwright.kernels.radial import TO_BASE_2, squared_distances
+from kernwright.runtime.records import record
+
+SOFTENING = 1e-5  # Added to a squared distance, so that a fractional power does not magnify its rounding.
+CONSTANT = 0.3  # Lets the intercept leave the targets' mean.
+FAR = 30.0  # exp(-30) counts as 0, and stopping there keeps denormals out of the products.
+MOST_SWELL = 2.0  # The amplitude's logarithm stays within this of 0.
+
+
+def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sum the last axis of `values` into `size` bins."""
+    return values.new_zeros(*values.shape[:-1], size).scatter_add(-1, index.expand_as(values), values)
+
+
+def spread_out(values: Tensor, index: Tensor) -> Tensor:
+    """values[..., index]. `gather` is several times faster than indexing along the last axis."""
+    return values.gather(-1, index.expand(*values.shape[:-1], -1))
+
+
+class Points(NamedTuple):
+    """Rows as the formula sees them."""
+
+    atoms: Tensor  # (..., n, a)
+    warped: Tensor  # (..., n, s) u
+    mixed: Tensor  # (..., n, s) z
+    amplitude: Tensor  # (..., n, 1) g
+
+
+class Parts(NamedTuple):
+    """A block of the kernel before its amplitudes, with what its derivatives need: (..., n, m) each."""
+
+    squared: Tensor  # |z - z'|² + SOFTENING
+    log: Tensor  # of `squared`
+    raised: Tensor  # `squared` to the half power
+    radial: Tensor
+    product: Tensor
+    total: Tensor
+
+
+@record("in_context_form")
+@dataclass(frozen=True, eq=False)
+class Form:
+    """k(x, x') = CONSTANT + g(x) g(x') [radial + product + flat], over the atoms A of each row.
+
+    With u the slots' sums of warp × A, and z the scaled and mixed u:
+
+    - radial = radial_gain × exp(-|z - z'|^(2 half_power))
+    - product = product_gain × exp(-Σ cut (A - A')²), which acts like a smooth forest
+    - flat = level + Σ line u u' + Σ rough A A' + plane z·z': lines, and a curve for each column
+    - log g = Σ swell A, softly bounded: the target may vary more in some places than in others
+    """
+
+    slot: Tensor  # (a,)
+    warp: Tensor  # (a,)
+    rough: Tensor  # (a,)
+    cut: Tensor  # (a,)
+    swell: Tensor  # (a,)
+    relevance: Tensor  # (s,)
+    line: Tensor  # (s,)
+    basis: Tensor  # (s, k) orthonormal
+    mix: Tensor  # (k, k) acts within the basis
+    radial_gain: Tensor
+    product_gain: Tensor
+    half_power: Tensor
+    plane: Tensor
+    level: Tensor
+
+    def points(self, atoms: Tensor) -> Points:
+        """Warp, mix and scale the rows `atoms`."""
+        warped = totals(atoms * self.warp, self.slot, len(self.line))
+        scaled = warped * self.relevance
+        within = scaled @ self.basis
+        mixed = scaled + (within @ self.mix - within) @ self.basis.T
+        swell = (atoms @ self.swell[:, None] / MOST_SWELL).tanh()
+        return Points(atoms, warped, mixed, (MOST_SWELL * swell).exp())
+
+    def flat(self, rows: Points) -> Tensor:
+        """The features whose inner product is the flat part."""
+        level = self.level.sqrt().expand_as(rows.amplitude)
+        lines = (rows.warped * self.line.sqrt(), rows.mixed * self.plane.sqrt())
+        return torch.cat([rows.atoms * self.rough.sqrt(), *lines, level], -1)
+
+    def parts(self, left: Points, right: Points) -> Parts:
+        """The bracket of the formula for every pair of rows. Autograd can follow it."""
+        squared = _distances(left.mixed, right.mixed).clamp(min=0) + SOFTENING
+        log = squared.log()
+        raised = (log * (self.half_power * TO_BASE_2)).exp2()
+        radial = _decay(raised, self.radial_gain)
+        cut = self.cut.sqrt()
+        product = _decay(_distances(left.atoms * cut, right.atoms * cut), self.product_gain)
+        total = radial + product + self.flat(left) @ self.flat(right).mT
+        return Parts(squared, log, raised, radial, product, total)
+
+    @staticmethod
+    def block(parts: Parts, left: Points, right: Points) -> Tensor:
+        """The kernel's values."""
+        return parts.total * left.amplitude * right.amplitude.mT + CONSTANT
+
+    def packed(self, rows: Points) -> Tensor:
+        """Each row as one vector, [A √cut, z, u √line, log g]: the kernel's embedding."""
+        lines = rows.warped * self.line.sqrt()
+        return torch.cat([rows.atoms * self.cut.sqrt(), rows.mixed, lines, rows.amplitude.log()], -1)
+
+    def spans(self) -> tuple[slice, slice]:
+        """Where the product's and the radial part's coordinates lie in a packed row."""
+        return slice(0, len(self.cut)), slice(len(self.cut), len(self.cut) + len(self.line))
+
+    def curved(self, a: Tensor, b: Tensor) -> Tensor:
+        """radial + product, (n, m), of packed rows."""
+        cuts, mixed = self.spans()
+        origin = b[:, mixed].detach().mean(0)
+        squared = squared_distances(a[:, mixed] - origin, b[:, mixed] - origin).clamp_(min=0).add_(SOFTENING)
+        radial = _decay(squared.log2_().mul_(self.half_power).exp2_(), self.radial_gain)
+        return radial + _decay(squared_distances(a[:, cuts], b[:, cuts]), self.product_gain)
+
+    def flat_weights(self) -> Tensor:
+        """What weighs the product of two packed rows into the flat part, less its level."""
+        ones = torch.ones_like(self.line)
+        return torch.cat([self.rough / self.cut, self.plane * ones, ones, 0 * ones[:1]])
+
+    def to(self, dtype: torch.dtype) -> "Form":
+        """The same numbers in another precision."""
+        return replace(self, **{name: v.to(dtype) for name, v in vars(self).items() if v.is_floating_point()})
+
+
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    """|a_i - b_j|², with the norms carried inside one matrix product."""
+    origin = b.detach().mean(-2, keepdim=True)  # Neighbours lie far from 0, where distances would cancel.
+    a, b = a - origin, b - origin
+    a_norm, b_norm = a.square().sum(-1, keepdim=True), b.square().sum(-1, keepdim=True)
+    left = torch.cat([-2 * a, a_norm, torch.ones_like(a_norm)], -1)
+    return left @ torch.cat([b, torch.ones_like(b_norm), b_norm], -1).mT
+
+
+def _decay(exponent: Tensor, gain: Tensor) -> Tensor:
+    return torch.add(gain.log2(), exponent.clamp(max=FAR), alpha=-TO_BASE_2).exp2_()

@@ -1,0 +1,111 @@
+"""The in-context kernel's hand-derived readings, against autograd on a slow and obvious solve."""
+
+from dataclasses import fields, replace
+
+import pytest
+import torch
+
+from kernwright.kernels.in_context import readings
+from kernwright.kernels.in_context.state import State
+from kernwright.kernels.in_context.support import Support
+from kernwright.kernels.ramps import Ramps
+from kernwright.tables import Feature
+from kernwright.tables.data import Data
+
+N = 24
+LOGS = (
+    "warp",
+    "rough",
+    "cut",
+    "relevance",
+    "line",
+    "radial_gain",
+    "product_gain",
+    "half_power",
+    "plane",
+    "level",
+)
+
+
+def in_float64(record):
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return replace(
+        record, **{k: v.double() for k, v in values.items() if torch.is_tensor(v) and v.is_floating_point()}
+    )
+
+
+def setting(classes, grouped):
+    torch.manual_seed(0)
+    x = torch.cat([torch.randn(2 * N, 2), torch.randint(3, (2 * N, 1))], 1).double()
+    x[:3, 0] = torch.nan
+    y = torch.stack([x[:, 1].exp(), x[:, 2], -x[:, 1]], 1) + torch.randn(2 * N, 3)
+    labels = y.argmax(1) if classes else None
+    y = torch.eye(3).double()[labels] if classes else y
+    features = (Feature("a", "a"), Feature("b", "b"), Feature("c", "c", 3))
+    data = Data(
+        x,
+        y,
+        features,
+        labels,
+        torch.rand(2 * N).double() + 0.5,
+        torch.arange(2 * N) // 3 if grouped else None,
+    )
+    support = in_float64(Support.of(data, Ramps.fit(data, 4)))
+    a, k = len(support.slot), support.basis.shape[1]
+    support = replace(support, basis=torch.linalg.qr(torch.randn(k, k - 2).double()).Q)
+    numbers = (torch.randn(shape).double() * 0.3 for shape in ((a, 4), (3, 5), (15,), (k - 2, k - 2)))
+    state = State(*numbers)
+    return support, state._replace(mix=state.mix + torch.eye(k - 2)).answer(support)
+
+
+def objectives(support, form, ridge, link, blocks):
+    """Twice the log likelihood at its best scale, -n log(left-out loss), and the log determinant."""
+    fit, cost, guesses = 0, 0, []
+    for rows in blocks:
+        points, y = form.points(support.atoms[rows]), support.y[rows]
+        gram = form.block(form.parts(points, points), points, points)
+        system = gram + torch.diag(ridge / support.weight[rows])
+        fit, cost = fit + (y * torch.linalg.solve(system, y)).sum(), cost + system.logdet()
+        groups = rows if support.groups is None else support.groups[rows]
+        for i, group in enumerate(groups):
+            rest = groups != group
+            guesses.append(gram[i, rest] @ torch.linalg.solve(system[rest][:, rest], y[rest]))
+    guess, y, n = torch.stack(guesses), support.y[blocks.ravel()], blocks.numel()
+    losses = (guess - y).square().sum(1)
+    if support.rates is not None:
+        logs = readings.logits(guess * support.unit + support.rates, support.rates, link)[0].log_softmax(1)
+        losses = -(logs * (y * support.unit + support.rates)).sum(1)
+    loss = (support.weight[blocks.ravel()] * losses).mean() + (0 if support.rates is None else 0.05)
+    return -n * fit.log() - cost, -n * loss.log(), cost
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("classes", [False, True])
+def test_every_reading_is_the_derivative_that_autograd_finds(classes, grouped, monkeypatch):
+    monkeypatch.setattr(readings, "LOWEST_RIDGE", 0)
+    support, (form, ridge, link) = setting(classes, grouped)
+    blocks = torch.arange(2 * N).view(2, N)
+    found = readings.read(support, form, ridge, link, blocks)
+
+    shapes = {name: getattr(form, name) for name in (*LOGS, "swell", "mix")} | {"ridge": ridge, "link": link}
+    steps = {name: torch.zeros_like(value, requires_grad=True) for name, value in shapes.items()}
+    moved = replace(
+        form,
+        **{name: getattr(form, name) * steps[name].exp() for name in LOGS},
+        swell=form.swell + steps["swell"],
+        mix=form.mix + form.mix @ steps["mix"],
+    )
+    values = objectives(support, moved, ridge * steps["ridge"].exp(), link * steps["link"].exp(), blocks)
+    for kind, value in enumerate(values):
+        slopes = torch.autograd.grad(value, list(steps.values()), retain_graph=True, materialize_grads=True)
+        by = dict(zip(steps, slopes, strict=True))
+        turn = (by["mix"] + by["mix"].T) / 2
+        scalars = [*(by[name] for name in (*LOGS[5:], "ridge")), *by["link"], by["swell"] @ support.tilt]
+        expected = [
+            (found.atoms, [by["warp"], by["rough"], by["cut"], by["swell"]]),
+            (found.slots, [by["relevance"], by["line"]]),
+            (found.scalars, scalars),
+            (found.pairs, [turn, found.axes.T @ turn @ found.axes]),
+        ]
+        for reading, slope in expected:
+            torch.testing.assert_close(reading[0, kind], torch.stack(slope), rtol=2e-3, atol=2e-3)
