@@ -24,7 +24,7 @@ from kernwright.cluster.session import require_ray
 from kernwright.compress.models import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.arguments import count_of, pair_of
-from kernwright.evidence import edits, effects, explanation, familiarity, reasons
+from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons
 from kernwright.evidence.importance import column_importances
 from kernwright.evidence.outputs import predictions
 from kernwright.fitting.assembly import Request, fit_model
@@ -297,6 +297,14 @@ class KernelEstimator(BaseEstimator):
         if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
             raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
         return self.familiarity(X) <= rate
+
+    def drift(self, X: Any, level: float = 0.05) -> drift.Drift:
+        """Whether a batch without labels differs from the training rows, how much, and in which columns.
+
+        A batch that does not differ is called drifted with a chance of at most about `level`.
+        """
+        x = self._model.encode(X)
+        return self._run(lambda: drift.drift(self._model, x, level))
 
     def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
         """A new model without some training rows or centers. Its `moved_` says whose predictions changed.

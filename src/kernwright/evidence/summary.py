@@ -1,4 +1,4 @@
-"""What a model keeps in place of its rows, so that intervals, sets and familiarity outlive them."""
+"""What a model keeps in place of its rows, so that intervals, familiarity and drift outlive them."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from torch import Tensor
 from kernwright.evidence.conformal import ruler_on
 from kernwright.evidence.familiarity import row_free_gauge
 from kernwright.evidence.outline import Outline, schema_rows
+from kernwright.evidence.watch import Watch
 from kernwright.model import Model
 from kernwright.tables.data import Data
 
@@ -24,6 +25,7 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
         "gauge": row_free_gauge(bare, seen, held.x),
         "outline": Outline.fit(schema_rows(model, seen.sample(_OUTLINED))),
     }
+    summaries["watch"] = Watch.fit(replace(bare, summaries=summaries), seen)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.
         summaries["ruler"] = ruler_on(bare, held, raw, seen)
     return replace(bare, summaries=summaries)
