@@ -1,12 +1,15 @@
-"""The default model on the 39-table suite, against CatBoost and tuned LightGBM.
+"""The default model on the 39-table suite, against CatBoost, tuned LightGBM and version 0.1.0.
 
     python benchmarks/accuracy.py --data FOLDER                    # the peers' errors from baselines.json
     python benchmarks/accuracy.py --data FOLDER --permutation 1    # other rows; CatBoost is rerun and timed
+    python benchmarks/accuracy.py --data FOLDER --rows 256         # fewer training rows
+    python benchmarks/accuracy.py --data FOLDER --kernel NAME      # one kernel alone
     python benchmarks/accuracy.py --data FOLDER --noise            # targets of pure noise
 
 Times are wall time from the frame to the predictions, for both sides on the same threads.
 """
 
+from argparse import Namespace
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,11 +24,12 @@ from protocol import Split
 import kernwright as kw
 
 NOISE_EVERY = 5  # Every fifth table of the suite lends its columns to a shuffled target.
+PEERS = {"catboost": "÷ CatBoost", "lightgbm_tuned": "÷ tuned LightGBM", "released": "÷ 0.1.0"}
 
 
-def ours(table: Split, keep_at: Path | None = None) -> dict[str, float]:
-    """The default model's test error, what its ledger expected, and its cost."""
-    model = table.estimator()
+def ours(table: Split, keep_at: Path | None = None, kernel: str = "auto") -> dict[str, float]:
+    """The model's test error, what its ledger expected, and its cost."""
+    model = table.estimator(kernel=kernel)
     with protocol.measured() as cost:
         predicted = table.predict(model.fit(table.X, table.y))
     if keep_at:
@@ -45,19 +49,28 @@ def noise(table: Split) -> dict[str, float]:
     return {"best_query": figures["best_query"], "ratio": figures["error"] / trivial}
 
 
-def compare(folder: Path, name: str, permutation: int, rerun: list[str]) -> dict[str, float]:
+def recorded(given: Namespace, name: str) -> dict[str, float]:
+    """The peers' errors that the data folder holds for this split."""
+    known = protocol.baselines(given.data)[name] if given.permutation == 0 else {}
+    suffix = "" if given.rows == protocol.TRAIN_CAP else f"_{given.rows}"
+    return {peer: known[peer + suffix] for peer in PEERS if peer + suffix in known}
+
+
+def compare(given: Namespace, name: str, rerun: list[str]) -> dict[str, float]:
     """One table's line of figures."""
-    table, threads = protocol.split(folder, name, permutation), torch.get_num_threads()
-    once = partial(protocol.once, f"accuracy-{permutation}")
-    line = once(name, partial(ours, table, protocol.model_path(name, permutation)))
-    errors = protocol.baselines(folder)[name] if permutation == 0 else {}
+    table = protocol.split(given.data, name, given.permutation, train_cap=given.rows)
+    once = partial(protocol.once, f"accuracy-{given.permutation}-{given.rows}")
+    usual = given.rows == protocol.TRAIN_CAP and given.kernel == "auto"
+    keep_at = protocol.model_path(name, given.permutation) if usual else None
+    line = once(f"{name} {given.kernel}", partial(ours, table, keep_at, given.kernel))
+    errors, threads = recorded(given, name), torch.get_num_threads()
     if "catboost" in rerun:
         peer = once(f"{name} catboost", partial(peers.catboost, table, threads))
         errors["catboost"], line["time ÷ CatBoost"] = peer["error"], line["seconds"] / peer["seconds"]
     if "lightgbm" in rerun:
         search = partial(peers.apart, peers.lightgbm, table, peers.random_settings(20), threads)
         errors["lightgbm_tuned"] = once(f"{name} lightgbm", search)["error"]
-    for key, label in (("catboost", "÷ CatBoost"), ("lightgbm_tuned", "÷ tuned LightGBM")):
+    for key, label in PEERS.items():
         if key in errors:
             line[label] = line["error"] / errors[key]
     line["ledger ÷ test"] = line.pop("expected") / line["error"]
@@ -66,14 +79,15 @@ def compare(folder: Path, name: str, permutation: int, rerun: list[str]) -> dict
 
 def summarize(lines: pd.DataFrame) -> None:
     print(lines.drop(columns="best_query").to_string(float_format="{:.4g}".format))
-    for label in lines.columns.intersection(["÷ CatBoost", "÷ tuned LightGBM"]):
+    for label in lines.columns.intersection(list(PEERS.values())):
         ratios = lines[label]
         print(
-            f"Error {label}: median {ratios.median():.3f}, {(ratios < 1).sum()} wins of {len(ratios)}, "
+            f"Error {label}: geometric mean {protocol.geometric_mean(ratios):.3f}, "
+            f"median {ratios.median():.3f}, {(ratios < 1).sum()} wins of {len(ratios)}, "
             f"worst {ratios.max():.3f} ({ratios.idxmax()})"
         )
     if "time ÷ CatBoost" in lines:
-        print(f"Time ÷ CatBoost, geometric mean: {np.exp(np.log(lines['time ÷ CatBoost']).mean()):.2f}")
+        print(f"Time ÷ CatBoost, geometric mean: {protocol.geometric_mean(lines['time ÷ CatBoost']):.2f}")
     print(f"The ledger's error ÷ the test error, median: {lines['ledger ÷ test'].median():.3f}")
     print(f"Peak memory: {lines['peak_gb'].max():.2f} GB; threads: {torch.get_num_threads()}")
 
@@ -82,6 +96,8 @@ def main() -> None:
     parser = protocol.parser(__doc__)
     parser.add_argument("--permutation", type=int, default=0)
     parser.add_argument("--rerun", nargs="+", choices=["catboost", "lightgbm"], help="peers to run now")
+    parser.add_argument("--rows", type=int, default=protocol.TRAIN_CAP, help="the most training rows")
+    parser.add_argument("--kernel", default="auto")
     parser.add_argument("--noise", action="store_true")
     given = parser.parse_args()
     kw.KernelRegressor(kernel="rbf").fit(np.eye(8), np.arange(8.0))  # Imports are timed for neither side.
@@ -94,7 +110,7 @@ def main() -> None:
         print(pd.DataFrame(lines).T.to_string(float_format="{:.4f}".format))
         return
     rerun = given.rerun or (["catboost"] if given.permutation else [])
-    lines = {name: compare(given.data, name, given.permutation, rerun) for name in given.tables or suite}
+    lines = {name: compare(given, name, rerun) for name in given.tables or suite}
     summarize(pd.DataFrame(lines).T)
 
 

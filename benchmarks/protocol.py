@@ -5,7 +5,7 @@ import json
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import kernwright as kw
 
@@ -92,6 +93,24 @@ def split(folder: Path, name: str, permutation: int = 0, **caps: int | None) -> 
         test, y = test[np.isin(y[test], seen)], np.searchsorted(seen, y)
     X_train, X_test = (X.iloc[rows].reset_index(drop=True) for rows in (train, test))
     return Split(name, entry["task"], X_train, y[train], X_test, y[test])
+
+
+def folds(folder: Path, name: str, without: Sequence[str] = ()) -> list[Split]:
+    """Every row of a table, in three folds that are shuffled with seed 0, and stratified for classes."""
+    frame, entry = load(folder, name)
+    frame = frame[frame[entry["target"]].notna()]
+    X, target = frame.drop(columns=[entry["target"], *without]), frame[entry["target"]]
+    numeric = entry["task"] == "regression"
+    y = target.to_numpy(float) if numeric else pd.factorize(target, sort=True)[0]
+    splitter = (KFold if numeric else StratifiedKFold)(3, shuffle=True, random_state=0)
+    return [
+        Split(name, entry["task"], X.iloc[train], y[train], X.iloc[test], y[test])
+        for train, test in splitter.split(X, y)
+    ]
+
+
+def geometric_mean(ratios: Any) -> Any:
+    return np.exp(np.log(ratios).mean())
 
 
 def model_path(name: str, permutation: int = 0) -> Path:

@@ -1,0 +1,139 @@
+"""The in-context kernel: its formula, what its answer may depend on, and that training helps."""
+
+import sys
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import r2_score
+
+import kernwright as kw
+from kernwright.kernels import Data, InContext
+from kernwright.kernels.in_context import form as formula
+from kernwright.kernels.in_context import kernel as module
+from kernwright.kernels.in_context.network import Network
+from kernwright.kernels.in_context.readings import neighbourhoods
+from kernwright.tables import Feature
+
+
+def prepared(data, **settings):
+    kernel = InContext(**settings)
+    kernel.prepare(data)
+    return kernel
+
+
+def gram(kernel, x):
+    z = kernel.embed_all(x)
+    return kernel.block(z, z)
+
+
+def table(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n, 6)), columns=list("abcdef")).assign(kind=rng.choice(list("xyz"), n))
+    return X, np.sin(2 * X.a) + X.b * X.c / 2 + (X.kind == "x") + 0.1 * rng.normal(size=n)
+
+
+def test_it_is_its_formula(mixed_rows):
+    kernel = prepared(mixed_rows)
+    form, atoms = kernel.form_, kernel.ramps_(mixed_rows.x[15:25]) - kernel.centre_
+
+    def value(a, b):
+        u, v = (torch.bincount(form.slot, form.warp * row) for row in (a, b))
+        turn = torch.eye(len(u)) + form.basis @ (form.mix - torch.eye(len(form.mix))) @ form.basis.T
+        y, z = (u * form.relevance) @ turn, (v * form.relevance) @ turn
+        radial = form.radial_gain * (-(((y - z).square().sum() + formula.SOFTENING) ** form.half_power)).exp()
+        product = form.product_gain * (-form.cut @ (a - b).square()).exp()
+        flat = form.level + form.line @ (u * v) + form.rough @ (a * b) + form.plane * y @ z
+        g, h = ((2 * (form.swell @ row / 2).tanh()).exp() for row in (a, b))
+        return formula.CONSTANT + g * h * (radial + product + flat)
+
+    expected = torch.tensor([[value(a, b) for b in atoms] for a in atoms])
+    torch.testing.assert_close(gram(kernel, mixed_rows.x[15:25]), expected)
+    points = form.points(atoms)
+    torch.testing.assert_close(form.block(form.parts(points, points), points, points), expected)
+
+
+@pytest.mark.parametrize("columns", [5, 90])
+def test_the_answer_ignores_the_order_of_rows_columns_and_classes(columns):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(120, columns, generator=generator, dtype=torch.float64)
+    labels = (x[:, :3] + 0.3 * torch.randn(120, 3, generator=generator)).argmax(1)
+    features = tuple(Feature(f"x{j}", f"x{j}") for j in range(columns))
+    data = Data(x, torch.eye(3).double()[labels], features, labels)
+    rows, order = torch.randperm(120, generator=generator), torch.randperm(columns, generator=generator)
+    relabelled = (labels + 1) % 3
+    other = replace(data, x=x[:, order], y=torch.eye(3).double()[relabelled], labels=relabelled).take(rows)
+    first, second = prepared(data), prepared(other)
+    torch.testing.assert_close(gram(first, x), gram(second, x[:, order]), rtol=5e-3, atol=5e-3)
+    assert first.ridge_ == pytest.approx(second.ridge_, rel=5e-3)
+
+
+def test_blocks_are_equal_apart_and_near():
+    z = torch.rand(1003, 2, generator=torch.Generator().manual_seed(0))
+    blocks = neighbourhoods(z, 100, 6, torch.Generator().manual_seed(0))
+    assert blocks.shape == (6, 91)
+    assert len(blocks.unique()) == blocks.numel()
+    assert z[blocks].var(1).sum(1).mean() < z.var(0).sum() / 4
+
+
+@pytest.mark.parametrize("n", [200, 900])
+def test_it_beats_a_kernel_that_is_learned_by_descent(n):
+    (X, y), (X_new, y_new) = table(n), table(500, seed=1)
+    scores = {
+        name: r2_score(y_new, kw.KernelRegressor(kernel=name, cv=2).fit(X, y).predict(X_new))
+        for name in ("in_context", "rbf")
+    }
+    assert scores["in_context"] > max(0.9, scores["rbf"])
+
+
+def test_a_saved_model_needs_no_weights_and_loading_leaves_the_random_stream_alone(tmp_path, monkeypatch):
+    X, y = table(60)
+    module.trained.cache_clear()
+    before = torch.get_rng_state()
+    model = kw.KernelRegressor(kernel="in_context").fit(X, y)
+    assert torch.equal(before, torch.get_rng_state())
+    assert list(model.ledger_.index) == ["in_context", "fused"]
+    model.save(tmp_path / "m.kw")
+    monkeypatch.setattr(module, "trained", None)
+    np.testing.assert_array_equal(kw.load(tmp_path / "m.kw").predict(X), model.predict(X))
+    assert len((files("kernwright.kernels.in_context") / "weights.safetensors").read_bytes()) < 5e6
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+@pytest.mark.parametrize("flat", ["x", "y"])
+def test_rows_that_say_nothing_give_a_finite_kernel(mixed_rows, flat, rows):
+    data = replace(mixed_rows, features=mixed_rows.features[:2], x=mixed_rows.x[:, :2]).take(slice(rows))
+    kernel = prepared(replace(data, **{flat: torch.ones_like(getattr(data, flat))}))
+    assert gram(kernel, mixed_rows.x[:, :2]).isfinite().all()
+    assert 0 < kernel.ridge_ < np.inf
+
+
+def test_rounds_must_be_a_count(mixed_rows):
+    with pytest.raises(kw.InputError, match="rounds"):
+        prepared(mixed_rows, rounds=0)
+
+
+def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "pretraining"), *sys.path])
+    import episodes
+    import train
+
+    fixed = [task for index in range(14) if len((task := episodes.episode(0, index)).support.y) < 110][:4]
+    monkeypatch.setattr(train, "episode", lambda seed, index: fixed[index % 4])
+    for name, value in {"BATCH": 2, "WARM_UP": 2, "COOLING": 0.01}.items():
+        monkeypatch.setattr(train, name, value)
+
+    def loss_after(count):
+        train.train(tmp_path, count, 0, torch.device("cpu"))
+        network, saved = Network(), torch.load(tmp_path / "checkpoint.pt")
+        network.load_state_dict(saved["network"])
+        assert saved["done"] == count
+        with torch.no_grad():
+            return np.mean([float(episodes.query_loss(network, task)) for task in fixed])
+
+    start = loss_after(2)
+    assert loss_after(22) < start - 0.005
