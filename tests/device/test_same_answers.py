@@ -136,7 +136,7 @@ def test_solver(agree, name):
 
 def test_every_solver_has_a_case():
     own = {name for name, kind in SOLVERS.items() if kind.__module__.startswith("kernwright")}
-    assert own <= {*SOLVER_CASES, "cholesky", "primal", "boosting"}
+    assert own <= {*SOLVER_CASES, "cholesky", "primal", "boosting", "naive"}
 
 
 @pytest.mark.parametrize("solver", [Newton(max_iter=3), CENTERS], ids=["newton", "centers"])

@@ -13,6 +13,7 @@ from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evidence import conformal
 from kernwright.evidence.outputs import predictions
 from kernwright.losses import with_loss
+from kernwright.model import ledger
 from kernwright.tables.data import Data
 from kernwright.tables.rows import require_rows, weights_of
 
@@ -81,7 +82,8 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
         return ends[:, 0] if model.flat else ends
 
     def expected_error(self) -> str:
-        """One plain sentence on the error to expect, from the query rows."""
+        """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
         fused, loss, names = self._model.ledger[-1], self._model.loss, ", ".join(self._model.target_names)
-        size = f"{fused.error:,.0f}" if fused.error >= 1000 else f"{fused.error:.3g}"
-        return f"On rows it never saw, {loss.verdict(names, size, fused.query)}"
+        verdict = loss.verdict(names, ledger.size_of(fused.error), fused.query)
+        naive = ledger.against_naive(self._model.ledger, loss.measure)
+        return f"On rows it never saw, {verdict} {naive}".strip()

@@ -8,9 +8,10 @@ import numpy as np
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, KernelExpansion, LearnedCenters, TreeExpansion
 from kernwright.expansions.cells import BLENDED, SHARPNESS
+from kernwright.expansions.naive import LastSeason
 from kernwright.expansions.shards import ShardedCells
 from kernwright.export.blocks import squared_distances
-from kernwright.export.graph import INT64, Value
+from kernwright.export.graph import INT64, ML, Value
 from kernwright.export.kernels import block, embed, summed
 from kernwright.export.trees import leaves
 from kernwright.losses.calibration import SOFTNESS
@@ -67,12 +68,26 @@ def _sharded(expansion: ShardedCells, x: Value) -> Value:
     )
 
 
+def _last_season(expansion: LastSeason, x: Value) -> Value:
+    slots, count = expansion.slots, len(expansion.known)
+    periods = ((x.take(slots.axis).filled(slots.start) - slots.start) / slots.step).then("Round")
+    slot = periods.to(INT64).then("Mod", slots.season)
+    if len(slots.keys):
+        keys = x.take(slots.keys).filled(slots.low).then("Max", slots.low).then("Min", slots.high)
+        series = ((keys.then("Round") - slots.low) * slots.places()).sum().to(INT64)
+        known = {"keys_int64s": expansion.known.tolist(), "values_int64s": range(count)}
+        slot = slot + series.then("LabelEncoder", domain=ML, default_int64=count, **known) * slots.season
+    terms = np.pad(expansion.terms.numpy(), [(0, 1), (0, 0), (0, 0)])  # An unknown series has no term.
+    return x.graph.constant(terms.reshape(-1, terms.shape[2])).take(slot, 0)
+
+
 _FORMS: dict[type, Callable[[Any, Value], Value]] = {
     KernelExpansion: _centers,
     LearnedCenters: _centers,
     TreeExpansion: _trees,
     CellExpansion: _cells,
     ShardedCells: _sharded,
+    LastSeason: _last_season,
 }
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from kernwright.fitting.folds import dates_of, divides, timeline
 from kernwright.losses import loss_for
 from kernwright.model import Fold
-from kernwright.model.ledger import Entry
+from kernwright.model.ledger import NAIVE, Entry
 from kernwright.tables.data import Data
 
 _FEWEST_GROUPS = 6
@@ -80,6 +80,13 @@ def on_weights(data: Data) -> list[str]:
         f"holds {share.max():.0%} of the total. The model rests on those few effective rows, and its "
         "score may be far off. Check the weights, or cap them."
     ]
+
+
+def on_naive(ledger: tuple[Entry, ...]) -> list[str]:
+    """That the fused line loses to the seasonal naive one."""
+    if not any(line.kernel == NAIVE and 1.005 * line.error < ledger[-1].error for line in ledger):
+        return []
+    return ["On the held-out periods the model did worse than repeating the last season. See the ledger."]
 
 
 def on_copies(copies: Tensor | None, folds: list[Fold], fused: Entry) -> list[str]:

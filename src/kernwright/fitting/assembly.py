@@ -12,6 +12,7 @@ import torch
 import kernwright
 from kernwright.fitting import advice, folds, loop
 from kernwright.fitting.plan import make_plan
+from kernwright.fitting.references import references
 from kernwright.fitting.settings import procedure_for, ridge_of
 from kernwright.losses import loss_for
 from kernwright.model import Fold, Model, Training
@@ -51,6 +52,9 @@ class Request:
                 keep_rows=settings["keep_rows"],
                 refit=settings["refit"],
             )
+            if settings["fusion"] == "machines":
+                naive = references(data, may_ship=settings["keep_rows"] and not any(data.task.monotone))
+                plan = replace(plan, candidates=plan.candidates + naive)
             divided, threads = folds.as_divided(data, splits), thread_count(settings["n_jobs"])
             try:
                 [fit] = run_tasks([partial(procedure, divided, plan, splits)], threads=threads)
@@ -77,6 +81,7 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
         *table.warnings,
         *advice.warnings(data, splits),
         *advice.on_copies(copies, splits, fit.ledger[-1]),
+        *advice.on_naive(fit.ledger),
     )
     return request.completed(assemble(table, data, fit, notes, warnings))
 

@@ -36,10 +36,18 @@ class Fusion:
         return torch.tensordot(self.weights, members, 1)
 
 
-def fit_fusion(outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss, baseline: Tensor) -> Fusion:
+def fit_fusion(
+    outputs: Tensor,
+    linked: Sequence[bool],
+    query: Data,
+    loss: Loss,
+    baseline: Tensor,
+    naive: int | None = None,
+) -> Fusion:
     """Choose calibrations and weights for machines' `outputs` (machines, n, t) on the `query` rows.
 
     `linked` says which outputs are on the link's scale already. With no rows, the priors decide.
+    They give nothing to the machine at position `naive`, which must earn all its weight.
     """
     calibrations = tuple(
         loss.calibrate(scores, is_linked, query, baseline)
@@ -47,22 +55,30 @@ def fit_fusion(outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss,
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
     weights, near = members.new_zeros(len(members)), _contenders(members, query, loss)
-    weights[near] = _weigh(members[near], query, loss)
+    favoured = torch.tensor([k != naive for k in range(len(members))])
+    weights[near] = _weigh(members[near], query, loss, favoured[near])
     return Fusion(calibrations, weights)
 
 
 def cross_fit(
-    outputs: Tensor, linked: Sequence[bool], query: Data, loss: Loss, baseline: Tensor
+    outputs: Tensor,
+    linked: Sequence[bool],
+    query: Data,
+    loss: Loss,
+    baseline: Tensor,
+    naive: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Raw predictions of each machine (machines, n, t) and of the fusion (n, t) that the rows may score.
 
-    Each part of the query rows gets the fusion chosen on the other parts, or on the earlier ones.
+    Each part of the query rows gets the fusion chosen on the other parts, or on the earlier ones. The
+    first period has none, and equal weights would charge it for machines that never ship: it takes the later.
     """
     part = query.parts(_PARTS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
         own, others = part == k, query.apart_from(part == k)
-        fusion = fit_fusion(outputs[:, others], linked, query.take(others), loss, baseline)
+        others = others if others.any() else ~own
+        fusion = fit_fusion(outputs[:, others], linked, query.take(others), loss, baseline, naive)
         members[:, own] = fusion.members(outputs[:, own])
         fused[own] = fusion.mix(members[:, own])
     return members, fused
@@ -79,9 +95,9 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
     return ~(losses > _OUTRUN * losses.min().clamp(min=0))
 
 
-def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
-    """Convex weights with the least loss, pulled gently toward equal."""
-    logits = torch.zeros(len(members), dtype=torch.float64)
+def _weigh(members: Tensor, query: Data, loss: Loss, favoured: Tensor) -> Tensor:
+    """Convex weights with the least loss, pulled gently toward equal among the `favoured` machines."""
+    logits = -2.0 * (~favoured).double()
     total = total_loss(members, 0.0, query, loss)
     pull = _PULL_TO_EQUAL if query.times is None else max(_PULL_TO_EQUAL, _TIMED_PULL * len(query))
 
@@ -91,8 +107,10 @@ def _weigh(members: Tensor, query: Data, loss: Loss) -> Tensor:
         if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
-        pulled = weights * (gradient - weights @ gradient) + pull * (len(weights) * weights - 1)
-        return value - pull * float(logits.log_softmax(0).sum()), pulled
+        pulled = weights * (gradient - weights @ gradient) + pull * (
+            favoured.sum() * weights - favoured.double()
+        )
+        return value - pull * float(logits.log_softmax(0)[favoured].sum()), pulled
 
     weights = (least(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits).softmax(0)
     weights[weights < min(_NEGLIGIBLE, float(weights.max()) / 10)] = 0

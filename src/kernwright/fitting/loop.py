@@ -1,7 +1,7 @@
 """The fit: learn on support rows, score and fuse on query rows, then solve on every row."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -14,7 +14,7 @@ from kernwright.fitting.training import carry_over
 from kernwright.fitting.trials import FoldRows, Output, Trial, run_trials
 from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
-from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
+from kernwright.model.ledger import FUSED, NAIVE, UNCONSTRAINED, Entry
 from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables.data import Data
@@ -25,6 +25,10 @@ log = logging.getLogger("kernwright")
 _SUPPORT_SAMPLE = 1_000  # Support rows behind the support scores, over all folds.
 _FREE_MEMBER = "not monotone, so not used"
 _FREE_FUSION = "every line above, fused"
+_BEHIND_MEMBERS = (
+    "behind its members, because each part of the query rows is scored with weights chosen on other parts, "
+    "which favoured other machines"
+)
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,12 @@ def _credit(plan: Plan, trials: list[list[Trial]], loss: Loss) -> _Credit:
     scorer, last = scorer_for([trial.rows for trial in trials[0]], loss), trials[0][-1].rows
     baseline = loss.baseline(last.data if plan.refit else last.support)
     shipped = [name for name, (candidate, _) in tried.items() if candidate.shipped]
-    every = fused = fuse([outputs[name] for name in shipped], scorer, baseline)
+    naive = shipped.index(NAIVE) if NAIVE in shipped else None
+    every = fused = fuse([outputs[name] for name in shipped], scorer, baseline, naive)
     totals = [scorer.entry(FUSED, fused.on_sample[-1], fused.on_query[-1])]
     if len(shipped) < len(tried):
         every = fuse(list(outputs.values()), scorer, baseline)
+    if any(not each.shipped and not each.kernel.reference for each in plan.candidates):
         totals.insert(
             0, scorer.entry(UNCONSTRAINED, every.on_sample[-1], every.on_query[-1], 0.0, "", _FREE_FUSION)
         )
@@ -105,8 +111,10 @@ def _credit(plan: Plan, trials: list[list[Trial]], loss: Loss) -> _Credit:
     ledger = []
     for k, (name, (candidate, own)) in enumerate(tried.items()):
         weight, solver = shares[name][1] if name in shares else 0.0, candidate.solvers[name].label
-        note = own[-1].kernel.remark() if candidate.shipped else _FREE_MEMBER
+        note = own[-1].kernel.remark() if candidate.shipped or candidate.kernel.reference else _FREE_MEMBER
         ledger.append(scorer.entry(name, every.on_sample[k], every.on_query[k], weight, solver, note))
+    if all(totals[-1].error > 1.01 * line.error for line in ledger if line.weight):
+        totals[-1] = replace(totals[-1], note=_BEHIND_MEMBERS)
     members = dict(zip(tried, every.on_query[:-1], strict=True))
     return _Credit((*ledger, *totals), shares, members, fused.on_query[-1])
 

@@ -61,6 +61,8 @@ class Kernel(Settings, nn.Module):
     portable: ClassVar[bool] = True
     #: Whether the fit learns its parameters and ridge by gradient steps. If not, it calls `settle`.
     descends: ClassVar[bool] = True
+    #: Whether it stands for a naive forecast, which costs nothing and is scored on every row.
+    reference: ClassVar[bool] = False
     #: The solver that "auto" means for it at any size, if there is one, and the one for monotone columns.
     suited_solver: ClassVar[str] = ""
     monotone_solver: ClassVar[str] = ""

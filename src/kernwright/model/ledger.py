@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from math import nan
+from math import isclose, nan
 
 import pandas as pd
 import torch
@@ -14,6 +14,7 @@ from kernwright.tables.data import Data
 
 FUSED = "fused"
 UNCONSTRAINED = "unconstrained"
+NAIVE = "seasonal naive"
 
 
 @record("entry")
@@ -62,6 +63,24 @@ class Scorer:
         query, query_se = self.loss.score(on_query, self.query_baseline, self.query)
         error = self.loss.error(on_query, self.query.y, self.query.weights())
         return Entry(name, support, query, query_se, weight, solver, error, note)
+
+
+def against_naive(entries: Sequence[Entry], measure: str) -> str:
+    """How the fused line compares with the seasonal naive one, in a sentence; empty without that line."""
+    naive, own = next((line.error for line in entries if line.kernel == NAIVE), nan), entries[-1].error
+    if not naive >= 0:
+        return ""
+    start = f"The seasonal naive forecast, the same as a season ago, has {measure} {size_of(naive)}"
+    if isclose(own, naive, rel_tol=0.005, abs_tol=1e-300):
+        return f"{start}: the model is no better."
+    if own > naive:
+        return f"{start}: the model is worse."
+    return f"{start}: the model's is {1 - own / naive:.0%} lower."
+
+
+def size_of(error: float) -> str:
+    """An error as a sentence gives it."""
+    return f"{error:,.0f}" if error >= 1000 else f"{error:.3g}"
 
 
 def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from torch import Tensor
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
+from kernwright.model.ledger import NAIVE, against_naive
 from kernwright.report.formats import BLANK, cell, count, number, percent
 from kernwright.report.outcomes import Outcomes
 
@@ -52,10 +53,16 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     booster = model.training.held_out.members.get(_booster(model))
     trivial = _TRIVIAL.get(held.task, "Always the average")
     rivals = [("This model", held.raw), ("Plain booster", booster), (trivial, held.trivial)]
+    if NAIVE in model.training.held_out.members:
+        rivals[-1] = ("Same as a season ago", model.training.held_out.members[NAIVE])
     tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
     start = f"On {count(len(held.rows.unique()))} rows that it never saw, the model "
     sentences = [start + _expectation(held), *([] if booster is None else [_against(held, booster)])]
-    return Verdict(sentences, tiles, _targets(held), doubts)
+    return Verdict([*sentences, *_naive(model)], tiles, _targets(held), doubts)
+
+
+def _naive(model: Model) -> list[str]:
+    return [sentence] if (sentence := against_naive(model.ledger, model.loss.measure)) else []
 
 
 def _booster(model: Model) -> str:
@@ -149,4 +156,4 @@ def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
         trivial = own / (left**0.5 if task == "regression" else left)
         tiles.append(Tile("Ignoring every column", trivial, number(trivial), name))
     sentence = f"On rows that it never saw, the model's {name} was {number(own)}."
-    return Verdict([sentence], [*tiles, _last_tile(model, None)], [], doubts)
+    return Verdict([sentence, *_naive(model)], [*tiles, _last_tile(model, None)], [], doubts)

@@ -24,6 +24,7 @@ class Task:
     origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
     copies: bool = False  # Whether each of the `groups` is one row and its copies.
     recurring: bool = False  # Whether new rows will be copies too, so that a kernel should learn from them.
+    guesses: tuple[tuple[str, int | None], ...] = ()  # Ready forecasts: each one's name, and feature or None.
 
 
 _BY_POSITION = ("scale", "seed", "family", "family_parameter", "exposure", "monotone", "gap", "origin")

@@ -1,0 +1,93 @@
+"""Forecasts that are looked up and not solved for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernwright.expansions.base import Expansion, Poll, Solution, Votes
+from kernwright.kernels.base import Kernel
+from kernwright.runtime.records import record
+from kernwright.tables.data import Data
+
+
+@record("slots")
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """Gives each row a whole number for its series, and one for its place in the season."""
+
+    axis: int  # The feature that holds the time.
+    start: float
+    step: float
+    season: int
+    keys: Tensor  # (k,) the features, of whole numbers, that tell the series apart
+    low: Tensor  # (k,) just below their known values,
+    high: Tensor  # (k,) and just above
+
+    def periods(self, x: Tensor) -> Tensor:
+        """The period of each encoded row, (n,)."""
+        return ((x[:, self.axis].nan_to_num(self.start) - self.start) / self.step).round().long()
+
+    def places(self) -> Tensor:
+        """What a step of each key adds to a series' number, (k,)."""
+        sizes = self.high - self.low + 1
+        return sizes.cumprod(0) / sizes
+
+    def series(self, x: Tensor) -> Tensor:
+        """The series of each encoded row, (n,)."""
+        keys = x[:, self.keys].nan_to_num(-torch.inf).clamp(self.low, self.high)
+        return ((keys.round() - self.low) @ self.places()).long()
+
+
+@dataclass(frozen=True, eq=False)
+class _Naive(Expansion):
+    no_witnesses = ""
+
+    def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
+        return solve(Kernel())
+
+
+@record("last_season")
+@dataclass(frozen=True, eq=False)
+class LastSeason(_Naive):
+    """One term for each series and place in the season: the latest target there."""
+
+    slots: Slots
+    known: Tensor  # (s,) the series, sorted
+    source: Tensor  # (s, season) the period that each term repeats
+    terms: Tensor  # (s, season, t)
+
+    def _find(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        series = self.slots.series(x)
+        at = torch.searchsorted(self.known, series).clamp(max=len(self.known) - 1)
+        return at, self.slots.periods(x) % self.slots.season, self.known[at] == series
+
+    def _sum(self, x: Tensor) -> Tensor:
+        at, phase, found = self._find(x)
+        return self.terms[at, phase] * found[:, None]
+
+    def votes_by_rows(self) -> bool:
+        return True
+
+    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+        series, periods = self.slots.series(rows.x), self.slots.periods(rows.x)
+
+        def poll(x: Tensor, gain: Tensor) -> Votes:
+            at, phase, _ = self._find(x)
+            same = (self.slots.series(x)[:, None] == series) & (self.source[at, phase][:, None] == periods)
+            shares = torch.nn.functional.normalize(same * rows.weights(), p=1, eps=1e-300)
+            return Votes(shares * (self._sum(x) * gain).sum(1, keepdim=True), shares, same.double())
+
+        return poll
+
+
+@record("given_guess")
+@dataclass(frozen=True, eq=False)
+class GivenGuess(_Naive):
+    """A feature that is already a forecast of the target. With none, the forecast is 0."""
+
+    feature: int | None
+
+    def _sum(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(x), 1) if self.feature is None else x[:, self.feature, None]
