@@ -20,7 +20,7 @@ def test_numbers_weighted_and_by_a_column(command, homes):
     assert list(scores["by"][0].values()) == ["Bern", bern.sum(), *map(pytest.approx, means)]
     printed = command("evaluate", homes / "price.kw", homes / "new.csv", *options).out
     lines = [line.split() for line in printed.splitlines()]
-    assert ["RMSE", f"{scores['rmse']:.4g}"] in lines
+    assert ["rmse", f"{scores['rmse']:.4g}"] in [line[:2] for line in lines]
     assert ["Bern", str(bern.sum()), *(f"{mean:.4g}" for mean in means)] in lines
 
 

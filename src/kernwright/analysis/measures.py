@@ -1,33 +1,46 @@
 """Figures on labelled rows, beyond the ledger's own."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_curve, roc_curve
+from torch import Tensor
 
+from kernwright.analysis.decisions import decision_measures
 from kernwright.errors import InputError
+from kernwright.losses import SquaredError
+from kernwright.model import Model
+from kernwright.tables.data import Data
+from kernwright.tables.frames import as_pandas
 from kernwright.tables.rows import require_rows
 
 _MOST_SEGMENTS = 20
 _BANDS = 10
 
 
-def best_threshold(positive: np.ndarray, chances: np.ndarray, weight: np.ndarray, aim: str) -> float:
-    """The cut with the best F1 score, or for "balanced" the best mean of the two classes' recalls."""
-    if not 0 < positive.sum() < len(positive):
-        return 0.5
-    if aim == "balanced":
-        false, true, cuts = roc_curve(positive, chances, sample_weight=weight)
-        return float(cuts[1:][(true - false)[1:].argmax()])
-    precision, recall, cuts = precision_recall_curve(positive, chances, sample_weight=weight)
-    return float(cuts[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()])
+def measures(model: Model, raw: Tensor, rows: Data) -> dict[str, Any]:
+    """The task's own figures for raw predictions of labelled rows."""
+    figures: dict[str, Any] = model.loss.measures(raw, rows)
+    if model.classes is not None:
+        return figures | decision_measures(model, raw, rows)
+    return figures | ({"targets": _by_target(model, raw, rows)} if raw.shape[1] > 1 else {})
+
+
+def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, float]]:
+    """Each of several targets' own figures, in its own units."""
+    found = {}
+    for at, name in enumerate(model.target_names):
+        one, own = replace(rows, y=rows.y[:, [at]]), raw[:, [at]]
+        loss = SquaredError.of(one)
+        found[name] = {"score": loss.score(own, model.baseline[[at]], one)[0], **loss.measures(own, one)}
+    return found
 
 
 def segments_of(by: Any, X: Any, n: int) -> pd.Series:
     """The column of `X` that `by` names, or the values that it holds."""
     if np.ndim(by) == 0:
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+        frame = pd.DataFrame(as_pandas(X))
         if by not in frame.columns:
             raise InputError(f"by={by!r} is not a column of the table.")
         by = frame[by]
@@ -35,13 +48,19 @@ def segments_of(by: Any, X: Any, n: int) -> pd.Series:
     return pd.Series(by)
 
 
+def segmented(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's segment, and their names: the values of `column`, or ten bands of many numbers."""
+    if column.dtype.kind in "iufM" and column.nunique() > _MOST_SEGMENTS:
+        column = pd.qcut(column, _BANDS, duplicates="drop")
+    codes, levels = pd.factorize(column.astype("category"), sort=True, use_na_sentinel=False)
+    return codes, ["(missing)" if pd.isna(level) else str(level) for level in levels]
+
+
 def by_segment(
     column: pd.Series, predicted: np.ndarray, actual: np.ndarray, weight: np.ndarray, names: list[str]
 ) -> list[dict[str, Any]]:
     """Mean prediction against mean outcome, (n, t) each, for each value or band of `column`."""
-    if column.dtype.kind in "iufM" and column.nunique() > _MOST_SEGMENTS:
-        column = pd.qcut(column, _BANDS, duplicates="drop")
-    codes, levels = pd.factorize(column.astype("category"), sort=True, use_na_sentinel=False)
+    codes, segments = segmented(column)
     mass, counts = np.bincount(codes, weight), np.bincount(codes)
     means = {
         side if len(names) == 1 else f"{side} {name}": np.bincount(codes, weight * values[:, k]) / mass
@@ -50,9 +69,9 @@ def by_segment(
     }
     return [
         {
-            "segment": "(missing)" if pd.isna(level) else str(level),
+            "segment": segment,
             "rows": int(counts[k]),
             **{key: float(values[k]) for key, values in means.items()},
         }
-        for k, level in enumerate(levels)
+        for k, segment in enumerate(segments)
     ]

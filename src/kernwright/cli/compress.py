@@ -28,6 +28,6 @@ def compress(
     if as_json:
         print_json({"ledger": ledger, "query_before": before, "model": out})
         return
-    print_ledger(ledger, legend(small))
+    print_ledger(ledger, legend(small), error=len(small.target_names_) == 1)
     say(f"Before compression the query score was {before:.3f}.")
     say(f"Saved the model as {out}.")

@@ -29,6 +29,7 @@ def demo(
     )
     say(f"Diabetes: how far the disease moves in a year, for {len(X)} patients. {len(X_new)} are set aside.")
     model = FitInputs(X_train, y_train, "regression").fit()
+    say()
     print_summary(summarize(model, len(X_train)))
     predicted = model.predict(X_new)
     rows = [

@@ -1,11 +1,14 @@
 """`kernwright evaluate`: a model's scores on a labelled table."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
+from kernwright.cli.decision import Decision
 from kernwright.cli.options import Json, ModelArgument, Options, Source, option
-from kernwright.cli.summary import legend, print_scores
-from kernwright.cli.terminal import number, print_json, print_table
+from kernwright.cli.scores import print_against, print_records, print_scores
+from kernwright.cli.summary import legend
+from kernwright.cli.terminal import print_json
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,23 +18,26 @@ if TYPE_CHECKING:
 class Truth(Options):
     target: list[str] | None = option("COL", "The true values, if named otherwise than in training.")
     event: str | None = option("COL", "Survival: the event, if named otherwise.")
-    weight: str | None = option("COL", "Each row's weight.")
+    weight: str | None = option("COL", "Each row's weight.", flag="--weight --sample-weight")
     by: str | None = option("COL", "Compare predicted with actual for each of its values.")
+    against: Path | None = option("MODEL", "Compare with this model on the same rows.")
 
 
-def evaluate(model: ModelArgument, truth: Truth, source: Source, as_json: Json = False) -> None:
+def evaluate(
+    model: ModelArgument, truth: Truth, decision: Decision, source: Source, as_json: Json = False
+) -> None:
     """Score a model on a table that has the true values."""
     from kernwright.cli.roles import labelled
     from kernwright.tables.levels import tidy_labels
 
     table = source.read()
     weight, by = table.column(truth.weight, "--weight"), table.column(truth.by, "--by")
-    fitted = kw.load(model)
+    fitted, against = decision.load(model), truth.against and kw.load(truth.against)
     targets, event = _true_values(table, fitted, truth.target, truth.event)
     classes = getattr(fitted, "classes_", None)
     X, y = labelled(table, fitted.model_.schema, targets, classes, event, weight)
     weights = None if weight is None else table.weights(X[weight])
-    scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]))
+    scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]), against=against)
     scores["skipped"] = len(table.page.frame) - scores["rows"]
     if as_json:
         print_json(scores)
@@ -40,9 +46,9 @@ def evaluate(model: ModelArgument, truth: Truth, source: Source, as_json: Json =
         f"Scores on {'standard input' if source.table == '-' else source.table}", scores, legend(fitted)
     )
     if by is not None:
-        header = [by, *list(scores["by"][0])[1:]]
-        lines = [map(number, segment.values()) for segment in scores["by"]]
-        print_table("Mean predicted against actual", header, map(list, lines), numeric=header[1:])
+        print_records(f"Mean predicted against actual, by {by}", scores["by"], labels=1)
+    if against is not None:
+        print_against(scores["against"], truth.against)
 
 
 def _true_values(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-import kernwright as kw
+from kernwright.cli.decision import Decision, class_named
 from kernwright.cli.options import Json, ModelArgument, Options, Source, option
 from kernwright.cli.terminal import number, print_json, print_table, say
 from kernwright.errors import InputError
@@ -16,30 +16,33 @@ _SHOWN_COLUMNS = 4
 class Question(Options):
     row: int = option("N", "The row to explain; 1 is the first data row.", ..., min=1)
     top: int = option("N", "How many training rows to show.", 5, min=1)
-    target: str | None = option("NAME", "The class or target to explain, if not the predicted or the first.")
+    target: str | None = option(
+        "NAME",
+        "The class or target to explain, if not the predicted or the first.",
+        flag="--target --reasons-for",
+    )
     coverage: float = option("P", "How often the stated range should hold the true value.", 0.9)
 
 
-def explain(model: ModelArgument, asked: Question, source: Source, as_json: Json = False) -> None:
+def explain(
+    model: ModelArgument, asked: Question, decision: Decision, source: Source, as_json: Json = False
+) -> None:
     """Show one row's prediction, the columns that moved it, and the training rows behind it."""
     if not 0 < asked.coverage < 1:
         raise InputError(f"--coverage must be between 0 and 1, such as 0.9, not {asked.coverage:g}.")
     table = source.read()
     if asked.row > len(table.page.frame):
         raise InputError(f"--row is {asked.row:,}, but the table has {len(table.page.frame):,} data rows.")
-    fitted = kw.load(model)
+    fitted = decision.load(model)
     X = table.typed_like(fitted.model_.schema).iloc[[asked.row - 1]]
-    found = {"row": asked.row, **_account(fitted, X, asked.top, _named(fitted, asked.target), asked.coverage)}
+    found = {
+        "row": asked.row,
+        **_account(fitted, X, asked.top, class_named(fitted, asked.target), asked.coverage),
+    }
     if as_json:
         print_json(found)
     else:
         _print(found)
-
-
-def _named(fitted: Any, target: str | None) -> Any:
-    """The class whose text is `target`. Anything else goes on as it is, to be refused there."""
-    labels = fitted.classes_.tolist() if hasattr(fitted, "classes_") else []
-    return next((label for label in labels if str(label) == target), target)
 
 
 def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: float) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
         "scale": _scale(fitted, target),
         "typical": why.base_values[0],
         "reference_rows": len(why.reference),
-        "reasons": reasons[["column", "value", "effect"]].to_dict("records"),
+        "reasons": reasons[["column", "value", "effect", "text"]].to_dict("records"),
         "other_columns": why.values.sum() - why.top["effect"].sum(),
         "witnesses_are": "rows" if rows else "centers",
         "witnesses": witnesses,
@@ -119,7 +122,7 @@ def _print(found: dict[str, Any]) -> None:
         f"What moved {found['scale']} from {number(found['typical'])}, "
         f"its mean over {found['reference_rows']} typical rows"
     )
-    print_table(title, ["column", "this row", "effect"], lines, numeric=["effect"])
+    print_table(title, ["column", "value", "effect"], lines, numeric=["effect"])
     _print_witnesses(found)
 
 
@@ -154,18 +157,19 @@ def _print_witnesses(found: dict[str, Any]) -> None:
         + [_cell(it["values"][name]) for name in shown]
         for it in found["witnesses"]
     ]
-    header = ["training row" if rows else "center", "say", "alike", "outcome", *shown]
+    header = ["training row" if rows else "center", "share", "similarity", "target", *shown]
     noun = "training rows" if rows else "centers (made-up typical rows)"
-    print_table(f"The {noun} with the most say", header, lines, numeric=header[:3])
+    print_table(f"The {noun} with the largest share", header, lines, numeric=header[:3])
     say()
     if rows:
-        say("A row's say is how far the prediction follows its outcome, or if negative opposes it.")
+        say("A row's share is how far the prediction follows its target, or if negative opposes it.")
     spread = (
         f"{found['disagreement']:.0%} of their vote is for a class other than {found['target']}"
         if "probability" in found
-        else f"their outcomes differ by about {number(found['disagreement'])}"
+        else f"their targets differ by about {number(found['disagreement'])}"
     )
-    say(f"In effect {found['effective_witnesses']:,.0f} {found['witnesses_are']} have a say, and {spread}.")
+    count = f"{found['effective_witnesses']:,.0f} {found['witnesses_are']}"
+    say(f"In effect {count} share the prediction, and {spread}.")
 
 
 def _outcome(witness: dict[str, Any]) -> str:

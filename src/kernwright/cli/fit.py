@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from kernwright.cli import cluster
 from kernwright.cli.options import Json, Options, Roles, Source, option
@@ -14,6 +16,8 @@ from kernwright.errors import InputError
 
 if TYPE_CHECKING:
     from kernwright.cli.roles import FitInputs
+
+Verbose = Annotated[bool, typer.Option("--verbose", help="Also print the solvers, and every column.")]
 
 
 class FitRoles(Roles):
@@ -34,6 +38,7 @@ def fit(
     files: Files,
     source: Source,
     as_json: Json = False,
+    verbose: Verbose = False,
     ray: cluster.Address = None,
 ) -> None:
     """Learn a model from a table, and show how well it does on rows it never saw."""
@@ -49,7 +54,7 @@ def fit(
     if as_json:
         print_json(summary | {"skipped": skipped, "model": files.out, "report": files.report})
         return
-    print_summary(summary)
+    print_summary(summary, verbose=verbose)
     out = files.out
     say(f"Saved the model as {out}." if out else "The model was not saved; pass --out FILE to keep it.")
     if ray is not None and out is not None and (cells := Path(f"{out}.cells")).expanduser().is_dir():

@@ -20,7 +20,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def option(metavar: str | None, text: str, default: Any = None, flag: str = "", **checks: Any) -> Any:
-    """Declare an option of a group. Its flag is its name, unless `flag` gives another."""
+    """Declare an option of a group. Its flag is its name, unless `flag` gives others, with spaces between."""
     return typer.Option(default, *flag.split(), metavar=metavar, help=text, **checks)
 
 
@@ -31,7 +31,9 @@ def in_panel(title: str) -> Callable[..., Any]:
 
 def seed(declare: Callable[..., Any]) -> Any:
     """The option that sets `random_state`."""
-    return declare("N", "The same seed gives the same result.", 0, "--seed", min=0, max=2**32 - 1)
+    return declare(
+        "N", "The same seed gives the same result.", 0, "--seed --random-state", min=0, max=2**32 - 1
+    )
 
 
 class Options:
@@ -121,6 +123,6 @@ class Roles(Options):
     ignore: list[str] | None = columns("COL", "Columns to leave out.")
     categorical: list[str] | None = columns("COL", "Columns that are categories.")
     exact: list[str] | None = columns("COL", "Labels to keep apart that differ only in case or a full stop.")
-    weight: str | None = columns("COL", "Each row's weight.")
-    group: str | None = columns("COL", "Rows that share it are held out together.")
+    weight: str | None = columns("COL", "Each row's weight.", flag="--weight --sample-weight")
+    group: str | None = columns("COL", "Rows that share it are held out together.", flag="--group --groups")
     time: str | None = columns("COL", "Score forward in this date or number.")

@@ -19,7 +19,8 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from kernwright.analysis.measures import by_segment, segments_of
+from kernwright.analysis import rivals
+from kernwright.analysis.measures import by_segment, measures, segments_of
 from kernwright.cluster.session import require_ray
 from kernwright.compress.models import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
@@ -27,6 +28,7 @@ from kernwright.estimators.arguments import count_of, pair_of
 from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons
 from kernwright.evidence.importance import column_importances
 from kernwright.evidence.outputs import predictions
+from kernwright.evidence.reason_texts import reason_texts
 from kernwright.fitting.assembly import Request, fit_model
 from kernwright.fitting.settings import check_settings
 from kernwright.model import Model, ledger
@@ -35,6 +37,7 @@ from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.storage import write_model
 from kernwright.tables.data import Data
+from kernwright.tables.frames import as_pandas
 from kernwright.tables.outcomes import Targets, read_targets, target_frame
 from kernwright.tables.rows import read_rows, require_rows
 
@@ -42,7 +45,7 @@ T = TypeVar("T")
 
 _FAULTY = 0.01  # `explain` names the columns at fault in the rows that `abstain` flags by default.
 _SEEN = (
-    "Most of these rows, with their targets, are among those that the model was fitted on, so this score "
+    "Most of these rows, with their targets, are among those that {} was fitted on, so this score "
     "flatters it. The ledger's query score comes from rows that it never saw."
 )
 # Beside the model and not in it, so that no saved file names the rows that were removed.
@@ -147,10 +150,6 @@ class KernelEstimator(BaseEstimator):
         """Check `y` as the true values of the fitted model's targets."""
         return read_targets(self._task, y, self._model.target_names, self._model.classes)
 
-    def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        """The task's own figures for `evaluate`."""
-        return self._model.loss.measures(raw, rows)
-
     def _with_loss(self, data: Data) -> Data:
         """The rows with the task's loss named, once its settings and targets are checked."""
         return data
@@ -159,7 +158,7 @@ class KernelEstimator(BaseEstimator):
         """The fitted model with whatever else the task keeps."""
         return model
 
-    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+    def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
         return self._model.loss.link(raw), rows.y, self.target_names_
 
@@ -218,31 +217,51 @@ class KernelEstimator(BaseEstimator):
 
         return datasets.predict_dataset(self._model, dataset, keep)
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
+    def evaluate(
+        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
+    ) -> dict[str, Any]:
         """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
 
         `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
         against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
+
+        `against` is another fitted model. The result's "against" then has the `difference` of the two
+        errors (below 0 if this model is better), its `difference_se`, and `where` the predictions part.
         """
-        model, targets = self._model, self._targets(y)
-        rows, known = read_new_rows(model, X, targets, sample_weight)
+        model, X, targets = self._model, as_pandas(X), self._targets(y)
+        if against is not None:
+            if not isinstance(against, KernelEstimator):
+                raise InputError(
+                    f"against must be a fitted kernwright model, not a {type(against).__name__}."
+                )
+            rivals.require_same_question(model, against._model)
+        rows, known, raw = self._scored(X, targets, sample_weight, "the model")
         model.loss.check(rows.y, known)
-        if mostly_seen(model, rows):
-            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
-        raw, skipped = (
-            model.raw(rows.x, thread_count(self.n_jobs), self.device),
-            len(targets.values) - len(known),
-        )
         score, se = model.loss.score(raw, model.baseline, rows)
-        error = model.loss.error(raw, rows.y, rows.weights())
-        figures = {"rows": len(known), "skipped": skipped, "score": score, "score_se": se, "error": error}
-        figures |= self._measures(raw, rows)
-        if by is None:
-            return figures
-        predicted, actual, names = self._against(raw, rows)
-        column = segments_of(by, X, len(targets.values)).iloc[known]
-        segments = by_segment(column, predicted.numpy(), actual.numpy(), rows.weights().numpy(), names)
-        return {**figures, "by": segments}
+        figures: dict[str, Any] = {
+            "rows": len(known),
+            "skipped": len(targets.values) - len(known),
+            "score": score,
+            "score_se": se,
+        }
+        figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
+        if by is not None:
+            predicted, actual, names = self._means_to_match(raw, rows)
+            column = segments_of(by, X, len(targets.values)).iloc[known]
+            figures["by"] = by_segment(
+                column, predicted.numpy(), actual.numpy(), rows.weights().numpy(), names
+            )
+        if against is not None:
+            theirs, _, other = against._scored(X, targets, sample_weight, "the other model")
+            figures["against"] = rivals.compared(model, against._model, (rows, theirs), (raw, other))
+        return figures
+
+    def _scored(self, X: Any, targets: Targets, weight: Any, whose: str) -> tuple[Data, np.ndarray, Tensor]:
+        """The labelled rows, their positions, and their raw predictions."""
+        rows, known = read_new_rows(self._model, X, targets, weight)
+        if mostly_seen(self._model, rows):
+            warnings.warn(_SEEN.format(whose), KernwrightWarning, stacklevel=3)
+        return rows, known, self._model.raw(rows.x, thread_count(self.n_jobs), self.device)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
         """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
@@ -259,6 +278,9 @@ class KernelEstimator(BaseEstimator):
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
 
+        For classes, name a `target`, such as `classes_[1]`. Left out, each row explains its own predicted
+        class, so a column's sign flips from row to row. `.top["text"]` reads "Contract = Month-to-month".
+
         `reference` is a table of rows to compare with, or how many typical training rows to take. A row costs
         about 2 × columns × max(16, reference rows) predictions. `target` is as in `explain`. Returns
         `Reasons`, or if shap is installed a `shap.Explanation` with the same attributes.
@@ -269,8 +291,10 @@ class KernelEstimator(BaseEstimator):
             if np.isscalar(reference) or reference is None
             else model.encode(reference)
         )
-        x = model.encode(X)
-        return self._run(lambda: reasons.reasons(model, x, top=count, target=target, reference=rows))
+        x = model.encode(X := as_pandas(X))
+        found = self._run(lambda: reasons.reasons(model, x, top=count, target=target, reference=rows))
+        found.top["text"] = reason_texts(model.schema, X, found.top)
+        return found
 
     def effect(self, column: str | int, points: int = 21) -> pd.DataFrame:
         """The mean prediction when typical rows all take one value of `column`: its partial dependence.

@@ -1,14 +1,14 @@
 """Classification."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from kernwright.analysis.measures import best_threshold
+from kernwright.analysis import decisions, headline
 from kernwright.errors import InputError
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evidence import conformal
@@ -42,30 +42,16 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
     _saved_as: ClassVar[str] = "classifier"
 
     def _with_loss(self, data: Data) -> Data:
-        given = self.threshold
-        if not (given in (None, "f1", "balanced") or (isinstance(given, Real) and 0 < given < 1)):
-            raise InputError(f"threshold must lie between 0 and 1, or be 'f1' or 'balanced'; not {given!r}.")
-        if given is not None and data.y.shape[1] != 2:
-            raise InputError(f"threshold needs two classes, but the target has {data.y.shape[1]}.")
+        if self.threshold is not None:
+            decisions.check_threshold(self.threshold, data.y.shape[1])
         return data
 
     def _completed(self, model: Model) -> Model:
-        if not isinstance(self.threshold, str):
-            return replace(model, threshold=None if self.threshold is None else float(self.threshold))
-        assert model.training is not None
-        rows, chances = (
-            model.training.data.take(model.training.held_out.rows),
-            model.training.held_out.raw.softmax(1),
-        )
-        sides = (rows.y[:, 1].numpy(), chances[:, 1].numpy(), rows.weights().numpy())
-        return replace(model, threshold=best_threshold(*sides, self.threshold))
+        if isinstance(self.threshold, str):
+            return replace(model, threshold=decisions.best_threshold(model, self.threshold))
+        return replace(model, threshold=None if self.threshold is None else float(self.threshold))
 
-    def _measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        right = rows.y.gather(1, decided(self._model, raw)[:, None])[:, 0]
-        accuracy = float(rows.weights() @ right / rows.weights().sum())
-        return {"accuracy": accuracy} | super()._measures(raw, rows)
-
-    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+    def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         shown = slice(int(raw.shape[1] == 2), None)
         return raw.softmax(1)[:, shown], rows.y[:, shown], [str(name) for name in self.classes_[shown]]
 
@@ -94,6 +80,39 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
         """The likeliest class of each row, or the one that `threshold` gives."""
         return self.classes_[decided(self._model, self._raw(X)).numpy()]
 
+    def thresholds(self, costs: Any = None) -> pd.DataFrame:
+        """What each threshold on the second class's probability would do, judged on the held-out rows.
+
+        Parameters
+        ----------
+        costs : dict or pair, optional
+            What each mistake costs, such as `{"false_alarm": 1, "miss": 5}` or `(1, 5)`. By default 1 each.
+
+        Returns
+        -------
+        DataFrame
+            A line for each hundredth, for a few thresholds nearer to 0 and 1, for the model's own and for
+            the one that the costs imply. `flagged` is a share of the rows. `caught`, `false_alarms` and
+            `misses` count rows, by their weights. Then come `precision`, `recall`, `f1`, `accuracy`, and
+            the mean `cost` of a row. `attrs["rows"]` counts the held-out rows.
+        """
+        return decisions.thresholds(self._model, costs)
+
+    def with_threshold(self, threshold: float | str | None = None, *, costs: Any = None) -> Self:
+        """A new model that predicts the second class from another probability. Nothing is fitted again.
+
+        Give a `threshold` as the constructor takes it, or `costs` as `thresholds` takes them. Those give
+        false alarm ÷ (false alarm + miss), which is the cheapest threshold for calibrated probabilities.
+        """
+        if (threshold is None) == (costs is None):
+            raise InputError("Give a threshold or costs: one of the two.")
+        moved = self._holding(self._model)
+        moved.threshold = threshold if costs is None else decisions.cheapest_threshold(costs)
+        decisions.check_threshold(moved.threshold, len(self.classes_))
+        # The figures on the eval_set were those of the other threshold.
+        moved.model_ = replace(moved._completed(self._model), evaluation={})
+        return moved
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label. A class that the model never saw counts as wrong."""
         labels, given = target_frame(y)[0].iloc[:, 0], decided(self._model, self._raw(X)).numpy()
@@ -115,16 +134,7 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
         return self._run(lambda: conformal.sets(self._model, x, coverage, per_class)).numpy()
 
     def expected_error(self) -> str:
-        """One plain sentence on the error to expect, from the query rows."""
-        fused, training = self._model.ledger[-1], self._model.training
-        loss = f"a log loss of {fused.error:.3g}"
-        if training is None:
-            return f"On rows it never saw, the model has {loss}."
-        rows = training.data.take(training.held_out.rows)
-        # A threshold may have been chosen on these very rows, so the likeliest class is what is scored.
-        right = rows.y.gather(1, training.held_out.raw.argmax(1, keepdim=True))[:, 0]
-        accuracy = float(rows.weights() @ right / rows.weights().sum())
-        return (
-            f"On rows it never saw, the model gets {self._model.target_names[0]} right {accuracy:.1%} "
-            f"of the time (always giving the commonest class: {float(rows.mean().max()):.1%}), with {loss}."
-        )
+        """The error to expect, in plain words, from the query rows and at the model's own threshold."""
+        chosen = isinstance(self.threshold, str) and self._model.training is not None
+        caution = " Those rows also chose the threshold, which flatters it a little." if chosen else ""
+        return headline.of_classes(self._model) + caution

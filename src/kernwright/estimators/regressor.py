@@ -9,11 +9,11 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from kernwright.analysis import headline
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evidence import conformal
 from kernwright.evidence.outputs import predictions
 from kernwright.losses import with_loss
-from kernwright.model import ledger
 from kernwright.tables.data import Data
 from kernwright.tables.rows import require_rows, weights_of
 
@@ -83,7 +83,4 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
 
     def expected_error(self) -> str:
         """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
-        fused, loss, names = self._model.ledger[-1], self._model.loss, ", ".join(self._model.target_names)
-        verdict = loss.verdict(names, ledger.size_of(fused.error), fused.query)
-        naive = ledger.against_naive(self._model.ledger, loss.measure)
-        return f"On rows it never saw, {verdict} {naive}".strip()
+        return headline.of_numbers(self._model)

@@ -57,7 +57,7 @@ class KernelSurvival(KernelEstimator):
         steps = sets.at[sets.events].unique()
         return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
 
-    def _against(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+    def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]
 
     def _hazard_at(self, times: Tensor) -> Tensor:

@@ -109,6 +109,10 @@ class Loss:
         """The mean loss in the units that people quote."""
         return float(weight @ self.pointwise(raw, y) / weight.sum())
 
+    def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        """How far each row moves `error`, (n,), for `standard_error`."""
+        return weight / weight.sum() * (self.pointwise(raw, y) - self.error(raw, y, weight))
+
     def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
         """1 - loss / the baseline's loss, and its standard error. For squared error this is R²."""
         own, base = (rows.weights() * self.pointwise(r.expand_as(rows.y), rows.y) for r in (raw, baseline))

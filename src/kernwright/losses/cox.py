@@ -99,6 +99,10 @@ class Cox(Loss, family="cox"):
         right, pairs = concordant_pairs(raw, y)
         return float(1 - right.sum() / pairs.sum()) if pairs.any() else 0.5
 
+    def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        right, pairs = concordant_pairs(raw, y)
+        return 2 * (right.sum() / pairs.sum() * pairs - right) / pairs.sum()
+
     def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
         """Harrell's concordance, and its jackknife standard error."""
         right, pairs = concordant_pairs(raw, rows.y)

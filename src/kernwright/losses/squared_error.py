@@ -42,6 +42,10 @@ class SquaredError(Loss, family=""):
         """The root mean squared error, over all targets."""
         return float((weight @ (raw - y).square().mean(1) / weight.sum()).sqrt())
 
+    def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        error = self.error(raw, y, weight)
+        return weight / weight.sum() * ((raw - y).square().mean(1) - error**2) / (2 * error or 1)
+
     def verdict(self, targets: str, error: str, score: float) -> str:
         earned = f"explains {score:.1%} of the variance" if score > 0 else "does no better than the mean"
         return f"the model misses {targets} by about {error} (root mean square), and {earned}."
