@@ -68,10 +68,11 @@ def test_monthly_dates_get_no_weekday():
     assert [it.name for it in schema.features] == ["month", "month (year sin)", "month (year cos)"]
 
 
-def test_text_is_its_length_and_common_words(table):
+def test_text_is_its_length_its_common_words_and_itself(table):
     schema = Schema.infer(table[["review"]])
-    [row] = schema.encode(pd.DataFrame({"review": ["Very GOOD, if slow"]}))
-    found = {it.name: value for it, value in zip(schema.features, row, strict=True) if value}
+    x = schema.encode(pd.DataFrame({"review": ["Very GOOD, if slow"]}))
+    assert schema.decode(x).review[0] == "Very GOOD, if slow"
+    found = {it.name: value for it, value in zip(schema.features, x[0], strict=True) if value > 0}
     assert found == {"review (words)": 4, 'review (has "good")': 1, 'review (has "slow")': 1}
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from kernwright.kernels.dense import Indicators
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
+from kernwright.tables.payloads import carriers
 
 _KNOTS = 65
 _FLAG = 0.4  # The height of an indicator, beside ranks that run from 0 to 1.
@@ -67,8 +68,9 @@ class Limits:
 
     @classmethod
     def fit(cls, data: Data) -> "Limits":
-        x = data.x.numpy()
-        categories = [j for j, feature in enumerate(data.features) if feature.levels]
+        x = data.x.numpy().copy() if (keys := carriers(data.features)) else data.x.numpy()
+        x[:, keys] = np.nan  # A key has no range, and a new one is no surprise.
+        categories = [j for j, feature in enumerate(data.features) if feature.levels and not feature.payload]
         counts = [
             (data.x[:, j].nan_to_num(-1) + 1).long().bincount(minlength=data.features[j].levels + 1)[1:]
             for j in categories

@@ -13,6 +13,7 @@ from kernwright.tables.cells import MISSING_WORDS
 from kernwright.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, cycle
 from kernwright.tables.levels import UNSEEN, LevelIndex
 from kernwright.tables.names import quote
+from kernwright.tables.payloads import NOTHING
 
 _GAP = -2
 _DAY = 86_400.0
@@ -76,7 +77,11 @@ def _features(column: Column, cells: Value) -> list[Value]:
     graph = cells.graph
     if isinstance(column, CategoryColumn):
         codes = _codes(column, cells)
-        return [graph("Where", codes > (UNSEEN if column.ordered else float(_GAP)), codes, np.nan)]
+        known = codes > (UNSEEN if column.ordered else float(_GAP))
+        # No kernel that can be exported reads a text's key, but for whether it is a gap.
+        return [
+            graph("Where", known, NOTHING if each.payload else codes, np.nan) for each in column.features()
+        ]
     if isinstance(column, DateColumn):
         return [
             cells / _DAY,

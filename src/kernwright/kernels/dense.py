@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
+from kernwright.tables.payloads import withheld
 
 MAX_LEVELS = 64  # Rarer levels reach a kernel through their cross-fitted target means.
 _SAMPLE_CELLS = 20_000_000
@@ -15,7 +16,8 @@ ABSURD = 1e3
 
 def summary_rows(data: Data) -> Tensor:
     """The rows that an encoding takes its statistics from: all of them, unless the table is large."""
-    return data.sample(min(100_000, max(2_000, _SAMPLE_CELLS // max(1, data.x.shape[1])))).x
+    some = data.sample(min(100_000, max(2_000, _SAMPLE_CELLS // max(1, data.x.shape[1]))))
+    return withheld(some.x, data.features)
 
 
 @record("indicators")

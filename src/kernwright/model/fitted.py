@@ -21,6 +21,7 @@ from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables import Schema
 from kernwright.tables.data import Data
+from kernwright.tables.payloads import Shelf, holding
 
 _THREADED_FROM = 256
 _CELLS_AT_ONCE = 1 << 22
@@ -37,6 +38,10 @@ class Training:
     held_out: HeldOut
     table_rows: int = 0  # Of that table, with the rows that were skipped; 0 if unknown.
     n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
+    shelf: Shelf | None = None  # The rows' texts and vectors, and no others.
+
+    def __post_init__(self) -> None:
+        vars(self)["shelf"] = Shelf.of(self.data.x, self.data.features)
 
     @cached_property
     def solved(self) -> Data:
@@ -70,7 +75,8 @@ class Model:
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
-        return self.level_means(torch.from_numpy(self.schema.encode(X, new=True)))
+        encoded = self.schema.encode(X, new=True)
+        return holding(self.level_means(torch.from_numpy(encoded)), self.schema.features)
 
     def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
         """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.

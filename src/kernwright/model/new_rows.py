@@ -11,6 +11,7 @@ from kernwright.errors import InputError
 from kernwright.model.fitted import Model
 from kernwright.tables.data import Data
 from kernwright.tables.outcomes import Targets
+from kernwright.tables.payloads import holding
 from kernwright.tables.rows import labelled, require_rows, weights_of
 
 
@@ -24,7 +25,7 @@ def read_new_rows(
     if not len(known := np.flatnonzero(targets.known & (weight > 0))):
         raise InputError("No row has a target, so there is nothing to score or to calibrate on.")
     rows = labelled(targets, known, weight, model.schema.exposure(X))
-    return replace(rows, x=x[known]), known
+    return replace(rows, x=holding(x[known], model.schema.features)), known
 
 
 def mostly_seen(model: Model, rows: Data) -> bool:

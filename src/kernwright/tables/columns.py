@@ -1,6 +1,6 @@
 """The kinds of fitted column. Each turns its cells into features, and features back into cells."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,12 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from kernwright.tables.cells import MISSING_WORDS
 from kernwright.tables.frames import Values
-from kernwright.tables.levels import UNSEEN, Label, LevelIndex, distinct, label_key
+from kernwright.tables.levels import UNSEEN, Label, LevelIndex
 from kernwright.tables.parsing import Style
 
-_WORD = re.compile(r"\w+")
 _DAY = 86_400_000_000  # In microseconds.
 _YEAR = 365.2425  # In days.
 
@@ -30,7 +28,8 @@ class Feature:
         0 for a number, else the count of categories.
     role
         "value", "trend" (a date's or the time column's), "cycle" (a date's), "text", or "special"
-        (1 where a number column holds one of its special codes, and else 0).
+        (1 where a number column holds one of its special codes, and else 0). "words", "vector" and
+        "sparse" are the key of a payload: see `payloads.py`.
     unit
         "days" for a date's trend.
     """
@@ -40,6 +39,11 @@ class Feature:
     levels: int = 0
     role: str = "value"
     unit: str = ""
+
+    @property
+    def payload(self) -> bool:
+        """Whether its values are the keys of payloads."""
+        return self.role in ("words", "vector", "sparse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,10 @@ class Column:
     def decode(self, block: np.ndarray) -> Values:
         """The cells that this column's features, (n, features), stand for."""
         return np.full(len(block), np.nan)
+
+    def omissions(self, content: bytes) -> Iterator[tuple[str, bytes]]:
+        """The parts of one of its payloads, such as words: each one's name, and the payload without it."""
+        return iter(())
 
     def to_json(self) -> dict[str, Any]:
         fields = {key: list(item) if isinstance(item, tuple) else item for key, item in vars(self).items()}
@@ -177,54 +185,3 @@ class CategoryColumn(Column):
             codes = codes.clip(0, len(self.labels) - 1)
         known = [self.labels[int(code)] if 0 <= code < len(self.labels) else None for code in codes.tolist()]
         return pd.Series(known, dtype=object).infer_objects().array
-
-
-def words_of(label: Label) -> list[str]:
-    """The folded words of a text."""
-    return _WORD.findall(label_key(label))
-
-
-@dataclass(frozen=True, kw_only=True)
-class TextColumn(Column):
-    """Free text, as its count of words and whether it has each of its commonest words."""
-
-    tag: ClassVar[str] = "text"
-    words: tuple[str, ...] = ()
-
-    def features(self) -> list[Feature]:
-        parts = ["words", *(f'has "{word}"' for word in self.words)]
-        return [Feature(f"{self.name} ({part})", self.name, role="text") for part in parts]
-
-    def encode(self, values: Values) -> list[np.ndarray]:
-        codes, cells = distinct(self.name, values)
-        slots = {word: slot for slot, word in enumerate(self.words, 1)}
-        table = np.zeros((len(slots) + 1, len(cells) + 1), np.float32)
-        table[:, -1] = np.nan
-        for position, cell in enumerate(cells):
-            key = label_key(cell)
-            if key in MISSING_WORDS:
-                table[:, position] = np.nan
-                continue
-            words = _WORD.findall(key)
-            table[0, position] = len(words)
-            for word in slots.keys() & words:
-                table[slots[word], position] = 1
-        return list(table[:, codes])
-
-    def decode(self, block: np.ndarray) -> Values:
-        """The text itself is not kept, so this gives those of its words that are."""
-        words = np.array(self.words, dtype=object)
-        texts = [None if np.isnan(row[0]) else " ".join([*words[row[1:] >= 0.5], "…"]) for row in block]
-        return np.array(texts, dtype=object)
-
-
-_CLASSES = {kind.tag: kind for kind in (Column, NumberColumn, DateColumn, CategoryColumn, TextColumn)}
-
-
-def column_from_json(record: dict[str, Any]) -> Column:
-    """Rebuild what `Column.to_json` wrote."""
-    fields: dict[str, Any] = {
-        key: tuple(item) if isinstance(item, list) else item for key, item in record.items()
-    }
-    kind, style = _CLASSES[fields.pop("tag")], fields.pop("style")
-    return kind(**fields, style=style and Style(**style))

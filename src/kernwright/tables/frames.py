@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from kernwright.errors import InputError
 from kernwright.tables.cells import Parsed, tidy_values
@@ -38,10 +39,10 @@ class CellTypeError(InputError, TypeError):
 
 @dataclass(frozen=True)
 class Frame:
-    """A table's column names and its data, which is a pandas frame or a 2-D array."""
+    """A table's column names and its data, which is a pandas frame, a 2-D array or a sparse matrix."""
 
     names: tuple[str, ...]
-    data: pd.DataFrame | np.ndarray
+    data: pd.DataFrame | np.ndarray | sparse.csr_array
 
     @property
     def named(self) -> bool:
@@ -62,10 +63,12 @@ class Frame:
         )
 
     def __len__(self) -> int:
-        return len(self.data)
+        return self.data.shape[0]
 
     def columns(self) -> list[Values]:
-        """Every column, without a copy."""
+        """Every column, without a copy. A sparse matrix is one column, of its rows."""
+        if sparse.issparse(self.data):
+            return [self.data]
         if isinstance(self.data, np.ndarray):
             return list(self.data.T)
         # Making a Series of each column would take most of a one-row prediction's time, so use
@@ -100,7 +103,7 @@ def as_pandas(X: Any) -> Any:
         raise InputError(f"X is not a table: {error}.") from error
 
 
-def as_frame(X: Any) -> Frame:
+def as_frame(X: Any, *, widest: int = 0) -> Frame:
     """Check that `X` is a table. Arrays are refused in scikit-learn's words, which its checks match."""
     if isinstance(X := as_pandas(X), pd.DataFrame):
         names = tuple(map(str, X.columns.tolist()))
@@ -112,14 +115,16 @@ def as_frame(X: Any) -> Frame:
         names = tuple(f"x{position}" for position in range(X.shape[1]))
     if not names:
         raise InputError(f"Found array with 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
-    if len(names) > MAX_COLUMNS:
+    if len(names) > max(widest, MAX_COLUMNS):
         raise InputError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
     return Frame(names, X)
 
 
 def _as_array(X: Any) -> np.ndarray:
-    if hasattr(X, "tocsr"):
-        raise CellTypeError("Sparse data was passed, but dense data is required. Use X.toarray().")
+    if sparse.issparse(X):  # It has few columns, or the model was fitted on a table.
+        if X.shape[-1] > MAX_COLUMNS:
+            raise InputError(f"The table has {X.shape[-1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+        X = X.toarray()
     if isinstance(X, np.ma.MaskedArray):
         return _as_array(pd.DataFrame(X).to_numpy())
     try:

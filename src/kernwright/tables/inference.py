@@ -13,15 +13,15 @@ from kernwright.tables.columns import (
     Column,
     DateColumn,
     NumberColumn,
-    TextColumn,
     cycle,
     days_since_1970,
-    words_of,
 )
 from kernwright.tables.frames import Values
 from kernwright.tables.levels import Label, as_label, count_levels
 from kernwright.tables.names import name_key, quote
 from kernwright.tables.parsing import Style
+from kernwright.tables.texts import SpelledColumn, TextColumn, words_of
+from kernwright.tables.words import COMMON, count_real_words
 
 _THINGS = "account|case|client|customer|employee|item|loan|order|passenger|patient|product|record|row|user"
 _ID_NAME = re.compile(rf"(^|\W|{_THINGS})(id|uuid|guid)$|^id\W")
@@ -33,6 +33,7 @@ _POSTCODE_NAME = re.compile(r"(^|\W)(zip|zip ?code|post(al)? ?code|plz)$")
 _ENOUGH_ROWS = 20  # With fewer, all values can differ by chance.
 _TEXT_SAMPLE = 5_000
 _MOST_WORDS = 16
+_MANY_PHRASES, _MANY_NAMES = 32, 64  # Levels, past which a category is read by its words too.
 _SLIPS = "case, spacing or a full stop (--exact, or the category dtype, keeps them apart)"
 _MEASURES = {"duration": "in seconds", "clock": "as hours since midnight"}
 
@@ -86,14 +87,16 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
         return CategoryColumn(name=name, kind="ordered", note=note, labels=ranks, ordered=True)
     if not categorical and filled >= _ENOUGH_ROWS and len(levels) > filled / 2:
         if _is_prose(levels):
-            words = _common_words(levels)
-            note = _join("its count of words" + (f" and {len(words)} common words" if words else ""), gaps)
-            return TextColumn(name=name, kind="text", note=note, words=words)
+            note = _join("read by its words", gaps)
+            return TextColumn(name=name, kind="text", note=note, words=_common_words(levels), whole=True)
         if len(levels) >= 0.98 * filled:
             return Column(name=name, kind="identifier", note="left out: nearly every row has its own value")
     labels = tuple(label for label, _ in levels.most_common())
     size = f"{len(labels):,} levels" if len(labels) > 1 else f"{quote(labels[0], 20)} or missing"
     spellings = f"{merged:,} merged as slips of {_SLIPS}" if merged else ""
+    if not categorical and _is_spelled_out(levels):
+        note = _join(f"{size}, also read by their words", spellings, gaps)
+        return SpelledColumn(name=name, kind="category", note=note, labels=labels)
     return CategoryColumn(name=name, kind="category", note=_join(size, spellings, gaps), labels=labels)
 
 
@@ -138,10 +141,15 @@ def _sample(levels: Counter[Label]) -> list[Label]:
 
 def _is_prose(levels: Counter[Label]) -> bool:
     """Whether the cells are several real words, unlike a code such as ``SW1A 1AA``."""
-    texts = [str(label).split() for label in _sample(levels)]
-    return bool(
-        np.mean([sum(word[:2].isalpha() and word[-2:-1].isalpha() for word in text) for text in texts]) >= 1.5
-    )
+    return bool(np.mean([count_real_words(str(label)) for label in _sample(levels)]) >= 1.5)
+
+
+def _is_spelled_out(levels: Counter[Label]) -> bool:
+    """Whether a category has many levels, and they are phrases or names, unlike a code such as ``IAH``."""
+    if len(levels) <= _MANY_PHRASES:
+        return False
+    named = [len(str(label)) > 4 and count_real_words(str(label)) >= 1 for label in _sample(levels)]
+    return _is_prose(levels) or (len(levels) > _MANY_NAMES and bool(np.mean(named) > 0.5))
 
 
 def _common_words(levels: Counter[Label]) -> tuple[str, ...]:
@@ -150,6 +158,6 @@ def _common_words(levels: Counter[Label]) -> tuple[str, ...]:
     counts: Counter[str] = Counter()
     for label in sample:
         counts.update(dict.fromkeys(words_of(label), levels[label]))
-    least = max(5, rows / 100)
+    least = max(COMMON, rows / 100)
     useful = [(-count, word) for word, count in counts.items() if least <= count <= rows - least]
     return tuple(word for _, word in sorted(useful)[:_MOST_WORDS])

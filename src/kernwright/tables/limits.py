@@ -1,6 +1,7 @@
 """The largest inputs that are accepted. Each is far above real use; docs/input.md lists them."""
 
 MAX_COLUMNS = 20_000
+MAX_SPARSE_COLUMNS = 2**31 - 1
 MAX_CLASSES = 2_000
 MAX_CELL_BYTES = 100_000
 MAX_UNPACKED_BYTES = 4_000_000_000

@@ -14,6 +14,7 @@ from kernwright.tables import Schema, absurd_targets, giveaway_columns, infer_ta
 from kernwright.tables.data import Data, Task
 from kernwright.tables.frames import as_pandas
 from kernwright.tables.outcomes import Targets, read_targets, target_frame
+from kernwright.tables.payloads import holding
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ def read_rows(
     rows = np.flatnonzero(targets.known & (weight > 0))
     if len(rows) < 2:
         raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
+    if not settings.get("keep_rows", True) and (discreet := schema.without_rare_levels(x[rows])) != schema:
+        schema, x = discreet, discreet.encode(X)
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
     answers = labelled(targets, rows, weight, schema.exposure(X))
@@ -113,7 +116,7 @@ def read_rows(
         raise InputError("monotone needs one direction to mean something: one target, or two classes.")
     data = replace(
         answers,
-        x=torch.from_numpy(x if len(rows) == n else x[rows]),
+        x=holding(torch.from_numpy(x if len(rows) == n else x[rows]), schema.features),
         features=schema.features,
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from numbers import Real
@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from kernwright.errors import InputError
 from kernwright.tables.columns import (
     CategoryColumn,
     Column,
+    DateColumn,
     Feature,
     NumberColumn,
-    column_from_json,
     days_since_1970,
 )
 from kernwright.tables.frames import Frame, Values, as_frame, read_values
@@ -25,8 +26,22 @@ from kernwright.tables.inference import infer_special, infer_values, infer_words
 from kernwright.tables.names import listing, match_names, name_order, nearest, quote
 from kernwright.tables.options import Selection, by_column, select, select_one, special_codes
 from kernwright.tables.parsing import Context, Style, row_of_frame
+from kernwright.tables.payloads import holding
 from kernwright.tables.surprises import warn_of_surprise
+from kernwright.tables.texts import SpelledColumn, TextColumn
+from kernwright.tables.vectors import SparseColumn, VectorColumn
+from kernwright.tables.words import COMMON
 
+_KINDS = (
+    Column,
+    NumberColumn,
+    DateColumn,
+    CategoryColumn,
+    TextColumn,
+    SpelledColumn,
+    VectorColumn,
+    SparseColumn,
+)
 _BLOCK_CELLS = 2**17  # Rows are filled a megabyte at a time, so that the strided writes stay in cache.
 
 
@@ -59,6 +74,12 @@ class Schema:
         exposure: str | int | None = None,
     ) -> "Schema":
         """Learn the columns of a frame, an array or a list of rows. Options take names or positions."""
+        if matrix := SparseColumn.infer(X):
+            if any(option is not None for option in (categorical, ignore, time, special_values, exposure)):
+                raise InputError(
+                    "The columns of a sparse matrix cannot be given roles. Pass a frame for that."
+                )
+            return cls((matrix,), named=False)
         frame = as_frame(X)
         if not len(frame):
             shape = frame.data.shape
@@ -76,7 +97,9 @@ class Schema:
         cells = dict(zip(frame.names, frame.columns(), strict=True))
         as_given = categories | ignored | {name for name in cells if isinstance(cells[name], pd.Categorical)}
         as_given -= {time_name, *numbers}
-        candidates = {name: cells[name] for name in cells if name not in as_given}
+        free = [name for name in cells if name not in as_given and name not in (time_name, *numbers)]
+        vectors = {name: vector for name in free if (vector := VectorColumn.infer(name, cells[name]))}
+        candidates = {name: cells[name] for name in cells if name not in as_given and name not in vectors}
         parsed = read_values(candidates, dict.fromkeys(numbers, Style("number")), Context())
         if time_name is not None and time_name not in parsed:
             raise InputError(f"The time column {quote(time_name)} must hold dates or numbers.")
@@ -91,6 +114,8 @@ class Schema:
                 column = Column(name=name, kind="exposure", note="multiplies the prediction", style=style)
             elif name in ignored:
                 column = Column(name=name, kind="ignored", note="left out, as asked", style=style)
+            elif name in vectors:
+                column = vectors[name]
             elif found and style and name in special:
                 column = infer_special(name, found, style, special[name])
             elif found and style:
@@ -105,6 +130,15 @@ class Schema:
     def columns(self) -> tuple[str, ...]:
         """The input columns' names, in the user's order."""
         return tuple(column.name for column in self.fitted)
+
+    @property
+    def width(self) -> int:
+        """The number of input columns, with each of a sparse matrix's."""
+        return self._sparse.width if self._sparse else len(self.fitted)
+
+    @property
+    def _sparse(self) -> SparseColumn | None:
+        return self.fitted[0] if isinstance(self.fitted[0], SparseColumn) else None
 
     @cached_property
     def _used(self) -> tuple[Column, ...]:
@@ -156,10 +190,11 @@ class Schema:
         """Turn a table into float64 features, (n, len(features)).
 
         Numbers are unscaled. A category is its code, 0 for the commonest in training and -1 if unseen.
-        A missing value is NaN. A `new` table is warned of where it is unlike the training table.
+        A missing value is NaN. A text, a vector or a sparse row is the key of its payload, which the result
+        holds. A `new` table is warned of where it is unlike the training table.
         """
-        frame = as_frame(X)
-        cells = self._read(frame, self._used, new=new)
+        frame = self._sparse.frame(X) if self._sparse else as_frame(X)
+        cells = self._read(frame, self._used, new=new and not self._sparse)
         parts = [part for column in self._used for part in column.encode(cells[column.name])]
         encoded = np.empty((len(frame), len(parts)))
         step = _BLOCK_CELLS // (len(parts) + 1) + 256
@@ -170,7 +205,18 @@ class Schema:
             if np.isinf(block).any():
                 position = int(np.isinf(block).any(axis=0).argmax())
                 _refuse_infinity(self.features[position].column, parts[position].astype(np.float64))
-        return encoded
+        return holding(encoded, self.features)
+
+    def without_rare_levels(self, encoded: np.ndarray) -> "Schema":
+        """This schema without the spelled-out levels that few of the `encoded` rows hold."""
+        fitted = list(self.fitted)
+        for position, column in enumerate(fitted):
+            if isinstance(column, SpelledColumn):
+                codes = encoded[:, self.features.index(column.features()[0])]
+                counts = np.bincount(codes[codes >= 0].astype(int))
+                kept = tuple(column.labels[code] for code in np.flatnonzero(counts >= COMMON))
+                fitted[position] = replace(column, labels=kept)
+        return replace(self, fitted=tuple(fitted))
 
     def decode(self, values: np.ndarray) -> pd.DataFrame:
         """Turn encoded rows back into the user's columns. Those that gave no feature are absent."""
@@ -228,11 +274,12 @@ class Schema:
     def from_json(cls, record: dict[str, Any]) -> "Schema":
         """Rebuild what `to_json` wrote."""
         try:
-            schema = cls(tuple(map(column_from_json, record["columns"])), record["named"], record["time"])
+            schema = cls(tuple(map(_column_from_json, record["columns"])), record["named"], record["time"])
             if len(set(schema.columns)) < len(schema.columns) or schema.time not in (None, *schema.columns):
                 raise ValueError("its column names do not add up")
             # Encoding a row of gaps runs every stored setting, so that a bad one fails now.
-            schema.encode(np.full((1, len(schema.columns)), np.nan))
+            shape = (1, schema.width)
+            schema.encode(csr_array(shape) if schema._sparse else np.full(shape, np.nan))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The stored description of the columns is damaged: {error}") from error
         return schema
@@ -272,6 +319,15 @@ class Schema:
                 unit = (found and found.unit) or written.get(name, [""])[0]
                 warn_of_surprise(name, cells[column.name], column, unit, row_of_frame)
         return cells
+
+
+def _column_from_json(record: dict[str, Any]) -> Column:
+    """Rebuild what `Column.to_json` wrote."""
+    fields: dict[str, Any] = {
+        key: tuple(item) if isinstance(item, list) else item for key, item in record.items()
+    }
+    kind, style = {kind.tag: kind for kind in _KINDS}[fields.pop("tag")], fields.pop("style")
+    return kind(**fields, style=style and Style(**style))
 
 
 def _check_roles(**roles: Collection[str | None]) -> None:

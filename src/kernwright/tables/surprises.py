@@ -10,6 +10,7 @@ from kernwright.errors import KernwrightWarning
 from kernwright.tables.columns import CategoryColumn, Column
 from kernwright.tables.frames import Values
 from kernwright.tables.names import quote
+from kernwright.tables.texts import SpelledColumn
 
 _ENOUGH_ROWS = 20  # With fewer, a column can be empty by chance.
 
@@ -26,7 +27,8 @@ def warn_of_surprise(
 def _surprise(cells: Values, column: Column, unit: str, place: Callable[[int], str]) -> str:
     if len(cells) >= _ENOUGH_ROWS and pd.isna(cells[:_ENOUGH_ROWS]).all() and pd.isna(cells).all():
         return "has no value in any row, so the predictions do without it."
-    if isinstance(column, CategoryColumn) and len(rows := column.unseen(cells)):
+    usual = len(cells) // 2 if isinstance(column, SpelledColumn) else 0  # Its new levels are read as words.
+    if isinstance(column, CategoryColumn) and len(rows := column.unseen(cells)) > usual:
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} of the {len(cells):,} rows"
         first = f"{quote(cells[rows[0]], 30)} on {place(int(rows[0]))}"
         return f"has a category that the model never saw in {count}, first {first}."
