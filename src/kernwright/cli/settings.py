@@ -39,6 +39,7 @@ class Settings(Options):
     keep_rows: bool = fitting(None, "Let the model hold its training rows.", True)
     random_state: int = seed(fitting)
     max_memory: str | None = fitting("SIZE", "A memory budget, such as 4GB.")
+    time_limit: float | None = fitting("SECONDS", "Fit as well as this time allows.")
     n_jobs: int | None = fitting("N", "Threads; every core if not given.")
     device: str | None = fitting("NAME", "auto, cpu, cuda or cuda:N.")
 

@@ -15,11 +15,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
 from kernwright.errors import KernwrightWarning
+from kernwright.runtime.progress import watching
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 400
@@ -112,12 +115,11 @@ _PROGRESS = _Progress()
 
 @contextmanager
 def working(heading: str = "") -> Iterator[None]:
-    """Show a long step's progress: beside a spinner on a terminal, and else each kind of stage once.
+    """Show a long step's progress: as a bar or a spinner on a terminal, and else each kind of stage once.
 
     The heading waits for the first stage, so that a setting which is refused gets only its one line.
     """
-    console = _console(stderr=True)
-    status = console.status("Working", spinner="line")
+    console, spinner = _console(stderr=True), Spinner("line", "Working")
     seen: set[str] = set()
 
     def step(message: str) -> None:
@@ -125,17 +127,23 @@ def working(heading: str = "") -> Iterator[None]:
             remark(heading)
         kind = re.sub(r"[\d,]+", "", message)
         if console.is_interactive:
-            status.update(plain(message))
+            spinner.update(text=plain(message))
         elif kind not in seen:
             remark(message)
         seen.add(kind)
 
-    with status if console.is_interactive else nullcontext():
-        _PROGRESS.step = step
-        try:
-            yield
-        finally:
-            _PROGRESS.step = None
+    with watching() as count:
+
+        def shown() -> RenderableType:
+            return Group(spinner, plain(count.bar())) if count.total else spinner
+
+        live = Live(console=console, transient=True, refresh_per_second=8, get_renderable=shown)
+        with live if console.is_interactive else nullcontext():
+            _PROGRESS.step = step
+            try:
+                yield
+            finally:
+                _PROGRESS.step = None
 
 
 @contextmanager

@@ -90,9 +90,9 @@ class Table:
         return scatter(count, on_part, function, self.cuts[part], columns, len(blocks), *blocks, *arguments)
 
     def sample(self, columns: list[str], size: int) -> pd.DataFrame:
-        """About `size` evenly spaced rows."""
+        """About `size` rows, drawn at random from every part."""
         step = max(1, len(self) // size)
-        refs = [self.apply(part, 1, columns, _every, step)[0] for part in range(len(self.cuts))]
+        refs = [self.apply(part, 1, columns, _drawn, step)[0] for part in range(len(self.cuts))]
         return pd.concat(gather(refs))
 
 
@@ -115,5 +115,7 @@ def on_part(function: Callable[..., Any], cut: Cut, columns: list[str], n_blocks
         raise InputError(f"{where}{fault}") from None
 
 
-def _every(frame: pd.DataFrame, step: int) -> list[pd.DataFrame]:
-    return [frame.iloc[::step].copy()]
+def _drawn(frame: pd.DataFrame, step: int) -> list[pd.DataFrame]:
+    """One row in `step`. A fixed stride could meet only one of several interleaved series."""
+    rows = np.random.default_rng(0).permutation(len(frame))[::step]
+    return [frame.iloc[np.sort(rows)]]

@@ -30,6 +30,7 @@ def compressed(model: Model, n_centers: int, request: Request) -> Model:
     data = _rows_to_distil(model)
     assert model.training is not None
     width = _room(model, data, n_centers, memory.budget(request.settings["max_memory"]))
+    request = replace(request, settings=request.settings | {"time_limit": None})  # It was the fit's alone.
     folds, tasks = zip(
         *compression.rehearse(request.fit_rows, data, model.training.held_out.folds, model.loss, n_centers),
         strict=True,

@@ -87,6 +87,9 @@ class KernelEstimator(BaseEstimator):
         "auto" takes a CUDA GPU if there is one. The fitted model is held on the CPU, and predicts anywhere.
     max_memory : "auto", bytes, or a size such as "2GB"
         What the solvers may allocate.
+    time_limit : float, optional
+        Seconds for `fit`. A short limit fits on a sample of the rows, and a long one tries more kernels.
+        The model then depends on the computer's speed.
     n_jobs : int, optional
         Threads. By default, as many as PyTorch uses.
     random_state : int, RandomState or None
@@ -111,6 +114,7 @@ class KernelEstimator(BaseEstimator):
     keep_rows: bool = True
     device: str = "auto"
     max_memory: float | str = "auto"
+    time_limit: float | None = None
     n_jobs: int | None = None
     random_state: Any = 0
     verbose: bool = False

@@ -2,16 +2,19 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
+from time import monotonic
 from typing import Any
 
 import torch
 
 import kernwright
 from kernwright.fitting import advice, folds, loop
-from kernwright.fitting.plan import make_plan
+from kernwright.fitting.generous import efforts
+from kernwright.fitting.pacing import Procedure, fit_within
+from kernwright.fitting.plan import Plan, make_plan
 from kernwright.fitting.references import references
 from kernwright.fitting.settings import procedure_for, ridge_of
 from kernwright.losses import loss_for
@@ -33,6 +36,7 @@ class Request:
     settings: dict[str, Any]  # The estimator's parameters.
     with_loss: Callable[[Data], Data]  # Checks the task's own settings, and names its loss in the rows.
     completed: Callable[[Model], Model]  # Adds what else the task keeps: a threshold, a baseline hazard.
+    started: float = field(default_factory=monotonic)  # When the time limit began to run.
 
     def fit_rows(self, data: Data, splits: list[Fold]) -> loop.Fit:
         """Plan and fit the machines that the settings ask for."""
@@ -55,18 +59,23 @@ class Request:
             if settings["fusion"] == "machines":
                 naive = references(data, may_ship=settings["keep_rows"] and not any(data.task.monotone))
                 plan = replace(plan, candidates=plan.candidates + naive)
-            divided, threads = folds.as_divided(data, splits), thread_count(settings["n_jobs"])
             try:
-                [fit] = run_tasks([partial(procedure, divided, plan, splits)], threads=threads)
+                fit = self._run(procedure, data, plan, splits)
             except NoTreesError as fault:
-                if (
-                    settings["kernel"] not in ("auto", ["auto"])
-                    or not (plan := plan.without_trees()).candidates
-                ):
+                if not plan.chosen or not (plan := plan.without_trees()).candidates:
                     raise
-                [fit] = run_tasks([partial(procedure, divided, plan, splits)], threads=threads)
+                fit = self._run(procedure, data, plan, splits)
                 fit = replace(fit, warnings=(f"The model has no trees, and may be less accurate. {fault}",))
-        return replace(fit, notes=tuple(plan.notes))
+        return replace(fit, notes=(*fit.notes, *plan.notes))
+
+    def _run(self, procedure: Procedure, data: Data, plan: Plan, splits: list[Fold]) -> loop.Fit:
+        """The plan as it is; or as much of it, or more, as the time limit allows."""
+        data, limit, cv = folds.as_divided(data, splits), self.settings["time_limit"], self.settings["cv"]
+        task = partial(procedure, data, plan, splits)
+        if limit is not None:
+            ways = efforts(data, plan, splits, own_folds=isinstance(cv, str))
+            task = partial(fit_within, float(limit), self.started, procedure, data, ways)
+        return run_tasks([task], threads=thread_count(self.settings["n_jobs"]))[0]
 
 
 def fit_model(table: TrainingTable, request: Request) -> Model:
@@ -76,6 +85,9 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
     data = folds.grouping(data, copies := folds.find_copies(data))
     splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"], table=table)
     fit = request.fit_rows(data, splits)
+    splits = [
+        Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds
+    ]  # As fitted.
     notes = (*table.notes, *advice.notes(data), advice.describe(data, splits), *fit.notes)
     warnings = (
         *table.warnings,

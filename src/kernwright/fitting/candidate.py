@@ -1,11 +1,12 @@
 """One kernel that a fit will try."""
 
-from dataclasses import dataclass
-from math import inf
+from dataclasses import dataclass, replace
 
 from kernwright.fitting.learning import Schedule
 from kernwright.kernels import Kernel
 from kernwright.solvers import Solver
+
+_FEWEST_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,20 @@ class Candidate:
     linked: bool  # Whether its solves go through the link.
     shipped: bool
     keep_rows: bool
-    deadline: float = inf  # When its learning must end, on the clock of `time.monotonic`.
 
     @property
     def title(self) -> str:
         """Its machines' names, for the log."""
         return " and ".join(self.solvers) or self.kernel.name
+
+    def hurried(self, share: float) -> "Candidate":
+        """This candidate with a `share` of its gradient steps, on batches no larger than the usual ones."""
+        if share >= 1:
+            return self
+        steps = min(self.schedule.steps, max(_FEWEST_STEPS, round(share * self.schedule.steps)))
+        batch = min(self.schedule.batch, max(Schedule.batch, round(share * self.schedule.batch)))
+        return replace(self, schedule=replace(self.schedule, steps=steps, batch=batch))
+
+    def until(self, deadline: float) -> "Candidate":
+        """This candidate with a `deadline` for its gradient steps."""
+        return replace(self, schedule=replace(self.schedule, deadline=deadline))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ class Schedule:
     likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
     rough: float = 0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
     prior: float = 1.0  # How many times the kernel's penalty counts.
+    deadline: float = math.inf  # When the steps end in any case, by `time.monotonic`.
 
     def continued(self) -> "Schedule":
         """A short, gentle schedule for a kernel that has been learned on most of the rows already."""
@@ -70,6 +72,8 @@ def learn(
     with torch.enable_grad():
         for step, rows in enumerate(_batches(twin, x, chance, schedule, pool.generator())):
             checkpoint()
+            if monotonic() > schedule.deadline:
+                break
             z = twin.embed(x[rows])
             z = z.to(dtype) if z.is_floating_point() else z
             gram, ridge = twin(z, z), log_ridge.exp() + floor

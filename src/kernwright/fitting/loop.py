@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernwright.fitting.candidate import Candidate
 from kernwright.fitting.plan import Plan
+from kernwright.fitting.race import race
 from kernwright.fitting.scoring import fuse, scorer_for
 from kernwright.fitting.training import carry_over
 from kernwright.fitting.trials import FoldRows, Output, Trial, run_trials
@@ -16,6 +17,7 @@ from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
 from kernwright.model.ledger import FUSED, NAIVE, UNCONSTRAINED, Entry
 from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables.data import Data
 from kernwright.trees.client import shared_workers
@@ -53,6 +55,8 @@ def fit(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     With one fold, each kernel ships as learned on its support rows. With several, the last fold's kernel
     goes on learning on every row.
     """
+    progress().expect(1)  # The solve on every row.
+    plan, stopped = race(data, plan, folds)
     covered = torch.cat([folds[0].support, folds[0].query])
     single = len(folds) == 1 and len(covered) == len(data)
     divided = [FoldRows.of(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
@@ -60,7 +64,7 @@ def fit(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     trials = run_trials(plan.candidates, divided, width=plan.width, nest=nest, keep=not plan.refit)
 
     log.info("Choosing weights on the query rows")
-    [credit] = run_tasks([partial(_credit, plan, trials, loss_for(data))], threads=1)
+    [credit] = run_tasks([partial(_credit, plan, trials, stopped, loss_for(data))], threads=1)
     if single or not plan.refit:
         whole, order = first.data, covered
         level_means = first.level_means if plan.refit else first.level_means.refitted(first.support)
@@ -90,7 +94,7 @@ class _Credit:
     fused: Tensor  # and of the fusion.
 
 
-def _credit(plan: Plan, trials: list[list[Trial]], loss: Loss) -> _Credit:
+def _credit(plan: Plan, trials: list[list[Trial]], stopped: list[Entry], loss: Loss) -> _Credit:
     """Score every machine and their fusion, and choose the weights to ship."""
     tried = {name: pair for pair in zip(plan.candidates, trials, strict=True) for name in pair[0].solvers}
     outputs = {name: Output.join([t.outputs[name] for t in own]) for name, (_, own) in tried.items()}
@@ -116,7 +120,7 @@ def _credit(plan: Plan, trials: list[list[Trial]], loss: Loss) -> _Credit:
     if all(totals[-1].error > 1.01 * line.error for line in ledger if line.weight):
         totals[-1] = replace(totals[-1], note=_BEHIND_MEMBERS)
     members = dict(zip(tried, every.on_query[:-1], strict=True))
-    return _Credit((*ledger, *totals), shares, members, fused.on_query[-1])
+    return _Credit((*ledger, *stopped, *totals), shares, members, fused.on_query[-1])
 
 
 def _finish(

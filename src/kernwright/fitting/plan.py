@@ -27,6 +27,8 @@ class Plan:
     candidates: list[Candidate]
     notes: list[str]  # Why these solvers.
     width: int  # How many candidates the memory lets run side by side.
+    budget: int  # In bytes.
+    chosen: bool  # Whether the kernels are our choice, and so may be raced or added to.
     refit: bool = True  # False ships the machines that were scored.
 
     def without_trees(self) -> "Plan":
@@ -72,7 +74,7 @@ def make_plan(
         candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows))
     # On a large table each candidate can use every thread, and memory is better spent on one at a time.
     width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
-    return Plan(candidates, notes, width, refit)
+    return Plan(candidates, notes, width, budget, _is_auto(kernel), refit)
 
 
 def numbered(name: str, seen: Counter[str]) -> str:

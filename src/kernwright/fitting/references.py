@@ -1,7 +1,5 @@
 """The naive forecasts that stand in the ledger of a model that runs forward in time."""
 
-from math import inf
-
 from kernwright.fitting.candidate import Candidate
 from kernwright.fitting.learning import Schedule
 from kernwright.kernels import Data, Kernel
@@ -29,6 +27,6 @@ def references(data: Data, *, may_ship: bool) -> list[Candidate]:
         solvers = {NAIVE: Naive()}
     shipped = may_ship or bool(data.task.guesses)
     return [
-        Candidate(_Unused(), {name: solver}, Schedule(), 0.0, data.task.seed, False, shipped, True, inf)
+        Candidate(_Unused(), {name: solver}, Schedule(), 0.0, data.task.seed, False, shipped, True)
         for name, solver in solvers.items()
     ]

@@ -24,6 +24,10 @@ def check_settings(settings: dict[str, Any]) -> None:
             raise InputError(f"{name} must be True or False, not {settings[name]!r}.")
     if not isinstance(gap := settings["gap"], Real) or not 0 <= float(gap) < np.inf:
         raise InputError(f"gap must be a number from 0, in the time column's units or in days, not {gap!r}.")
+    if (limit := settings["time_limit"]) is not None and not (
+        isinstance(limit, Real) and 0 < float(limit) < np.inf
+    ):
+        raise InputError(f"time_limit must be a number of seconds above 0, or None, not {limit!r}.")
     if gap and settings["time"] is None:
         raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
 

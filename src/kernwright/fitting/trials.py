@@ -14,6 +14,7 @@ from kernwright.fitting.training import carry_over, train
 from kernwright.kernels import Data, Kernel
 from kernwright.model import Fold
 from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Solution, Solver
 from kernwright.trees.client import shared_workers
@@ -114,6 +115,8 @@ def run_trials(
     gain much, and so come after. `nest` allows work on every row to be done along the way.
     """
     pairs = [(candidate, rows) for candidate in candidates for rows in folds]
+    count = progress()
+    count.expect(sum(2 if solve and not candidate.kernel.grows_trees else 1 for candidate, _ in pairs))
 
     def start(candidate: Candidate, rows: FoldRows) -> Trial:
         log.info("Learning %s on %s support rows", candidate.title, f"{rows.n_support:,}")
@@ -122,11 +125,16 @@ def run_trials(
             trial.solve(candidate.solvers, keep=keep)
             if nest and candidate.shipped and len(rows.data) <= _QUICK_TREES and rows.data.outputs() <= 2:
                 trial.regrown, _ = carry_over(candidate, trial.kernel, trial.alpha, rows.data, relearn=False)
+        count.advance()
         return trial
+
+    def finish(candidate: Candidate, trial: Trial) -> None:
+        trial.solve(candidate.solvers, nest=nest and candidate.shipped, keep=keep)
+        count.advance()
 
     trials = run_tasks([partial(start, *pair) for pair in pairs], width=width)
     solves = [
-        partial(trial.solve, candidate.solvers, nest=nest and candidate.shipped, keep=keep)
+        partial(finish, candidate, trial)
         for (candidate, _), trial in zip(pairs, trials, strict=True)
         if solve and not trial.outputs
     ]

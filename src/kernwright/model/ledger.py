@@ -14,6 +14,7 @@ from kernwright.tables.data import Data
 
 FUSED = "fused"
 UNCONSTRAINED = "unconstrained"
+STOPPED = "stopped"  # Begins the note of a machine that lost the race.
 NAIVE = "seasonal naive"
 
 

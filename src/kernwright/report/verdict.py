@@ -8,7 +8,7 @@ from torch import Tensor
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
-from kernwright.model.ledger import NAIVE, against_naive
+from kernwright.model.ledger import NAIVE, STOPPED, against_naive
 from kernwright.report.formats import BLANK, cell, count, number, percent
 from kernwright.report.outcomes import Outcomes
 
@@ -145,7 +145,8 @@ def _targets(held: Outcomes) -> list[tuple[str, float, float]]:
 
 
 def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
-    errors, name = {entry.kernel: entry.error for entry in model.ledger}, model.loss.measure
+    errors = {line.kernel: line.error for line in model.ledger if not line.note.startswith(STOPPED)}
+    name = model.loss.measure
     own = model.ledger[-1].error
     tiles = [Tile("This model", own, number(own), name)]
     if (booster := errors.get(_booster(model))) is not None:

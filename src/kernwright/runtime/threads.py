@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
+from time import monotonic
 from typing import TypeVar
 
 import joblib
@@ -73,3 +74,19 @@ def run_tasks(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def run_until(deadline: float, task: Callable[[], T]) -> T | None:
+    """What `task` returns, or None if it had to be stopped at the `deadline`, a time of `time.monotonic`."""
+    late = threading.Event()
+    timer, token = threading.Timer(deadline - monotonic(), late.set), _stops.set((*_stops.get(), late))
+    timer.start()
+    try:
+        return task()
+    except CancelledError:
+        if not late.is_set():
+            raise
+        return None
+    finally:
+        timer.cancel()
+        _stops.reset(token)
