@@ -73,7 +73,7 @@ def test_classes_over_several_folds_get_calibrated_probabilities(rows):
 def test_the_default_kernels_fuse_without_their_boosters(rows):
     X, y, X_test, y_test = rows
     model = kw.KernelRegressor(fusion="kernels", cv=FOLD).fit(X, y)
-    assert {"metric", "leaf", "fused"} <= set(model.ledger_.index)
+    assert {"in_context", "leaf", "fused"} <= set(model.ledger_.index)
     assert "boosting" not in set(model.ledger_["solver"])
     assert model.score(X_test, y_test) > 0.7
 

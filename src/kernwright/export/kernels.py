@@ -67,21 +67,20 @@ def _radial(kernel: Any, a: Value, b: Value) -> Value:
 
 def _in_context_embed(kernel: Any, x: Value) -> Value:
     form, atoms = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
-    unit = form.points(torch.eye(len(form.warp), dtype=torch.float64))
+    count = len(form.warp)
+    linear = form.packed(form.points(torch.eye(count, dtype=torch.float64)))  # But for its last column.
     swell = (atoms @ (form.swell[:, None] / in_context.MOST_SWELL)).then("Tanh") * in_context.MOST_SWELL
-    lines = atoms @ (unit.warped * form.line.sqrt())
-    return x.graph.join([atoms * form.cut.sqrt(), atoms @ unit.mixed, lines, swell])
+    return x.graph.join([atoms * linear.diagonal(), atoms @ linear[:, count:-1], swell])
 
 
 def _in_context(kernel: Any, a: Value, b: Value) -> Value:
     form, weights = kernel.form_, kernel.form_.flat_weights()
     columns = (np.arange(span.start, span.stop) for span in form.spans())
-    cuts, mixed = (squared_distances(a.take(own), b.take(own)) for own in columns)
+    shared = zip(columns, form.shares()[:2], strict=True)
+    cuts, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)
     radial = decay((mixed.then("Max", 0.0) + in_context.SOFTENING) ** float(form.half_power))
-    inside = (
-        radial * form.radial_gain + decay(cuts) * form.product_gain + products(a * weights, b) + form.level
-    )
-    last = len(weights) - 1
+    flat, last = products(a * weights, b) + form.level, len(weights) - 1
+    inside = radial * form.radial_gain + decay(cuts) * form.product_gain + flat
     return inside * a.take([last]).then("Exp") * b.take(last).then("Exp") + in_context.CONSTANT
 
 

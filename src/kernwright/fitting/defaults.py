@@ -6,7 +6,7 @@ from typing import Any
 from kernwright.fitting.candidate import Proposal
 from kernwright.fitting.learning import Schedule
 from kernwright.fitting.periods import seasonal_kernel
-from kernwright.kernels import Additive, Data, Leaf, Metric
+from kernwright.kernels import Additive, Data, InContext, Leaf, Metric
 from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.solvers import Boosting, Solver, auto
@@ -34,7 +34,8 @@ def schedule(data: Data) -> Schedule:
 
 
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
-    found = [Proposal(Metric(), {"metric": asked})]
+    main = InContext() if len(data) <= _HUGE else Metric()
+    found = [Proposal(main, {main.name: asked})]
     if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
         found.append(Proposal(seasonal, {seasonal.name: asked}))
     if data.outputs() <= _MOST_BOOSTED_TARGETS:

@@ -22,10 +22,7 @@ def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
     trial = kernel.trial()
     if kernel.grows_trees and not any(solver.penalized for solver in candidate.solvers.values()):
         return kernel, 0.0
-    if not kernel.descends:
-        ridge = kernel.settle(support, linked=candidate.linked)
-        return kernel, ridge if alpha is None else alpha
-    if trial:
+    if trial and kernel.descends:
         copied, kept, held = trial[0], support.take(trial[1]), support.take(trial[2])
         if any(parameter.requires_grad for parameter in kernel.parameters()):
             learn(copied, held, alpha, candidate.schedule)  # The copy shares its parameters with the kernel.
@@ -34,8 +31,13 @@ def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
         unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
         solver = quick if loss.least_squares else Newton(quick, tol=0.05, max_iter=6)
         return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
-    ridge = learn(kernel, support, alpha, candidate.schedule)
-    if loss.ridge_factors and alpha is None:
+    if kernel.descends:
+        ridge = learn(kernel, support, alpha, candidate.schedule)
+    else:
+        ridge = kernel.settle(support, linked=candidate.linked)
+    if alpha is not None:
+        return kernel, alpha
+    if loss.ridge_factors and not kernel.suited_solver:  # Its own solver has settled it by the loss itself.
         some = support.sample(_QUANTILE_ROWS)
         kept, held = map(some.take, some.holdout(len(some)))
         ridges = [ridge * factor for factor in loss.ridge_factors]

@@ -109,9 +109,21 @@ class Form:
         return parts.total * left.amplitude * right.amplitude.mT + CONSTANT
 
     def packed(self, rows: Points) -> Tensor:
-        """Each row as one vector, [A √cut, z, u √line, log g]: the kernel's embedding."""
-        lines = rows.warped * self.line.sqrt()
-        return torch.cat([rows.atoms * self.cut.sqrt(), rows.mixed, lines, rows.amplitude.log()], -1)
+        """Each row as one vector, [A √cut, z, u √line, log g]: the kernel's embedding.
+
+        The first three are scaled by their parts' gains, so that distance says how alike two rows are.
+        """
+        for_product, for_radial, for_lines = self.shares()
+        cuts, lines = (
+            rows.atoms * (self.cut * for_product).sqrt(),
+            rows.warped * (self.line * for_lines).sqrt(),
+        )
+        return torch.cat([cuts, rows.mixed * for_radial.sqrt(), lines, rows.amplitude.log()], -1)
+
+    def shares(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The factors on the squared distances of a packed row's first three spans."""
+        total = self.product_gain + self.radial_gain
+        return self.product_gain / total, self.radial_gain / total, 0.5 / total
 
     def spans(self) -> tuple[slice, slice]:
         """Where the product's and the radial part's coordinates lie in a packed row."""
@@ -119,16 +131,18 @@ class Form:
 
     def curved(self, a: Tensor, b: Tensor) -> Tensor:
         """radial + product, (n, m), of packed rows."""
-        cuts, mixed = self.spans()
-        origin = b[:, mixed].detach().mean(0)
-        squared = squared_distances(a[:, mixed] - origin, b[:, mixed] - origin).clamp_(min=0).add_(SOFTENING)
-        radial = _decay(squared.log2_().mul_(self.half_power).exp2_(), self.radial_gain)
-        return radial + _decay(squared_distances(a[:, cuts], b[:, cuts]), self.product_gain)
+        (cuts, mixed), (for_product, for_radial, _) = self.spans(), self.shares()
+        origin, scale = b[:, mixed].detach().mean(0), for_radial.rsqrt()
+        squared = squared_distances((a[:, mixed] - origin) * scale, (b[:, mixed] - origin) * scale)
+        raised = squared.clamp_(min=0).add_(SOFTENING).log2_().mul_(self.half_power).exp2_()
+        parted = squared_distances(a[:, cuts], b[:, cuts]).div_(for_product)
+        return _decay(raised, self.radial_gain) + _decay(parted, self.product_gain)
 
     def flat_weights(self) -> Tensor:
         """What weighs the product of two packed rows into the flat part, less its level."""
-        ones = torch.ones_like(self.line)
-        return torch.cat([self.rough / self.cut, self.plane * ones, ones, 0 * ones[:1]])
+        (for_product, for_radial, for_lines), ones = self.shares(), torch.ones_like(self.line)
+        weights = [self.rough / self.cut / for_product, ones * self.plane / for_radial, ones / for_lines]
+        return torch.cat([*weights, 0 * ones[:1]])
 
     def to(self, dtype: torch.dtype) -> "Form":
         """The same numbers in another precision."""
