@@ -214,8 +214,12 @@ class Kernel(Settings, nn.Module):
         """`forward` for any number of embedded rows, computed in tiles and stored as `dtype`."""
         out = torch.empty(len(a), len(b), dtype=dtype, device=a.device)
         for rows, columns in _tiles(len(a), len(b), tile(a, TILE)):
-            out[rows, columns] = self(a[rows], b[columns])
+            out[rows, columns] = self.rounded(a[rows], b[columns], dtype)
         return out
+
+    def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        """`forward`, for a block that will be stored as `dtype` and so may be computed as coarsely."""
+        return self(a, b)
 
     def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
         """The function z -> K(z, centers) @ coef, which never holds K whole."""

@@ -1,5 +1,6 @@
 """A Cholesky factor, built straight from a kernel."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,13 @@ from kernwright.kernels.base import Kernel, spans
 _GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
 
 
+def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
+    """K as runs of columns, each from the diagonal down."""
+    step = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512
+    for columns in spans(len(z), step if z.is_cpu else _GPU_PANEL):
+        yield columns, kernel.block(z[columns.start :], z[columns], dtype)
+
+
 @dataclass(frozen=True)
 class Factor:
     """L with L Lᵀ = K + diag(ridge), as panels of columns from the diagonal down: half the square matrix."""
@@ -20,11 +28,14 @@ class Factor:
     @classmethod
     def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
         """Compute each panel of K and factor it where it lies. None if rounding made K indefinite."""
+        return cls.of(gram_panels(kernel, z, dtype), ridge)
+
+    @classmethod
+    def of(cls, gram: Iterable[tuple[slice, Tensor]], ridge: Tensor) -> "Factor | None":
+        """`build`, from panels of K that it overwrites."""
         panels: list[tuple[slice, Tensor]] = []
-        step = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512
-        for columns in spans(len(z), step if z.is_cpu else _GPU_PANEL):
-            width = columns.stop - columns.start
-            panel = kernel.block(z[columns.start :], z[columns], dtype)
+        for columns, panel in gram:
+            width, dtype = panel.shape[1], panel.dtype
             panel.diagonal().add_(ridge[columns])
             for earlier, done in panels:
                 below = done[columns.start - earlier.start :]
@@ -34,7 +45,7 @@ class Factor:
                 return None
             panel[:width] = corner
             if dtype == torch.float32:  # A product is thrice as fast, and the answer is checked anyway.
-                identity = torch.eye(width, dtype=dtype, device=z.device)
+                identity = torch.eye(width, dtype=dtype, device=panel.device)
                 panel[width:] = panel[width:] @ solve_triangular(corner, identity, upper=False).T
             else:
                 panel[width:] = solve_triangular(corner, panel[width:].T, upper=False).T

@@ -64,6 +64,13 @@ class _Decay(torch.autograd.Function):
         return grad_a, grad_b, grad_h
 
 
+def _decayed(d: Tensor, half: Tensor) -> Tensor:
+    """exp(-d^half), in place."""
+    h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
+    r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
+    return r.clamp_(max=FAR).mul_(-TO_BASE_2).exp2_()
+
+
 class Radial(Kernel):
     """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives z and p."""
 
@@ -77,10 +84,14 @@ class Radial(Kernel):
         half = self.exponent() / 2
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
-        h = float(half) if half.is_cpu else None  # Reading it would stall a GPU.
-        d = torch.threshold_(squared_distances(a, b), ZERO[a.dtype], 0)
-        r = d if h == 1 else d.sqrt_() if h == 0.5 else d.log2_().mul_(h or half).exp2_()
-        return r.clamp_(max=FAR).mul_(-TO_BASE_2).exp2_()
+        return _decayed(torch.threshold_(squared_distances(a, b), ZERO[a.dtype], 0), half)
+
+    def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+        """Distances cancel, and need every digit. The powers are twice as fast in float32, and as good."""
+        if type(self).forward is not Radial.forward:
+            return super().rounded(a, b, dtype)
+        squared = squared_distances(a, b).to(dtype)
+        return _decayed(torch.threshold_(squared, ZERO[a.dtype], 0), self.exponent() / 2)
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

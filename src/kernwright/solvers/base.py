@@ -1,11 +1,15 @@
 """What every solver takes and returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kernwright.expansions import Solution
+from torch import Tensor
+
+from kernwright.expansions import Expansion, Solution
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.settings import Settings
+from kernwright.solvers.steps import Progress, Steps
 from kernwright.tables.data import Data
 
 SOLVERS: dict[str, type["Solver"]] = {}
@@ -69,11 +73,31 @@ class Solver(Settings):
         """Minimize Σ_i w_i |y_i - f(x_i)|² + alpha |f|², with the intercept at the targets' mean."""
         raise NotImplementedError
 
+    def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
+        """`solve`, when its answer on the leading rows is `known`. A solver may keep part of that."""
+        return self.solve(kernel, data, alpha)
+
+    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+        """Take Newton's `steps`, each by one solve. A solver may share the work between them."""
+        return solving_each(steps, lambda problem: self.solve(kernel, problem, alpha))
+
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
     ) -> tuple[Solution, Solution]:
         """The solutions on the first `n_support` rows and on all of them. A solver may share the work."""
         return self.solve(kernel, data.take(slice(n_support)), alpha), self.solve(kernel, data, alpha)
+
+
+def solving_each(steps: Steps, solve: Callable[[Data], Solution]) -> tuple[Solution, Progress]:
+    """The last solution of the steps' problems, and where the steps ended."""
+    last: list[Solution] = []
+
+    def fit(problem: Data) -> Tensor:
+        last[:] = [solve(problem)]
+        return last[0].expansion(problem.x)
+
+    progress = steps.take(fit)
+    return last[0], progress
 
 
 class PrefixSolver(Solver):

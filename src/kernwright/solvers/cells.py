@@ -9,17 +9,20 @@ from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, Expansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.factor import Factor
-from kernwright.runtime.device import fetched, sent
+from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.cholesky import nested_targets
 from kernwright.solvers.factor import Exact, relative_size, solve_exactly
+from kernwright.solvers.held_gram import HeldGram
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
+from kernwright.solvers.steps import Progress, Steps
 from kernwright.tables.data import Data
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.
+_BLENDED_ROWS = 20_000
 _TOL = 1e-2  # Far below the error of solving locally at all.
 
 
@@ -68,6 +71,30 @@ class Cells(PrefixSolver, name="cells"):
         )
         return [cell_solution(expansion, found, len(cells), left_out) for expansion in expansions]
 
+    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+        """Each cell takes the steps on its own rows, so that its Gram matrix is computed once."""
+        if device_for(kernel) != HOST:
+            return super().follow(kernel, steps, alpha)
+        data, intercept = steps.data, steps.loss.baseline(steps.data)
+        centroids, cells = self.layout(kernel.embed_all(data.x, torch.float32), data.generator())
+
+        def follow_one(rows: Tensor) -> tuple[Exact, Progress]:
+            gram = HeldGram(kernel, kernel.embed_all(data.x[rows]), single=True)
+            end = steps.on(rows).take(
+                lambda it: intercept + gram.solve(alpha / it.weights(), it.y - intercept)
+            )
+            return gram.found, end
+
+        answers, ends = zip(*run_tasks([partial(follow_one, rows) for rows in cells]), strict=True)
+        members, found = torch.cat(cells), joined(list(answers))
+        bounds = torch.tensor([0, *map(len, cells)]).cumsum(0)
+        expansion = CellExpansion(intercept, kernel, data.x, centroids, members, bounds, found.coef)
+        left_out = len(data) - len(members.unique())
+        change = sum(end.change**2 / len(ends) for end in ends) ** 0.5
+        fitted = _blended(expansion, torch.cat([end.fitted for end in ends]), data.generator())
+        progress = Progress(fitted, change, max(end.count for end in ends))
+        return cell_solution(expansion, found, len(cells), left_out), progress
+
     def layout(self, z: Tensor, generator: torch.Generator) -> tuple[Tensor, list[Tensor]]:
         """The centroids, and each cell's rows in rising order, so that its support rows come first."""
         origin = z.mean(0)
@@ -94,6 +121,19 @@ class Cells(PrefixSolver, name="cells"):
             offer[remoteness[offer].topk(min(quota, len(offer)), largest=False).indices]
             for offer, quota in zip(offers, quotas, strict=True)
         ]
+
+
+def _blended(expansion: CellExpansion, values: Tensor, generator: torch.Generator) -> Tensor:
+    """The expansion at its own rows (n, t), given each cell's `values` at its members.
+
+    On a large table, most rows take their mean over their cells, moved by how far off that is on the others.
+    """
+    members, n = expansion.members, len(expansion.centers)
+    sums = values.new_zeros(n, values.shape[1]).index_add_(0, members, values - expansion.intercept)
+    means = sums / members.bincount(minlength=n).clamp(min=1)[:, None]
+    some = torch.randperm(n, generator=generator)[:_BLENDED_ROWS]
+    exact = expansion(expansion.centers[some])
+    return (means + (exact - means[some]).mean(0)).index_copy_(0, some, exact)
 
 
 def remoteness_of(distances: Tensor, generator: torch.Generator) -> Tensor:

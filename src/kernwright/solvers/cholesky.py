@@ -5,9 +5,11 @@ from torch import Tensor
 
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.runtime.device import fetched, sent
+from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
-from kernwright.solvers.factor import solve_exactly
+from kernwright.solvers.factor import Exact, solve_exactly
+from kernwright.solvers.held_gram import HeldGram
+from kernwright.solvers.steps import Progress, Steps
 from kernwright.tables.data import Data
 
 
@@ -47,13 +49,24 @@ class Cholesky(PrefixSolver, name="cholesky"):
         twin, x, ridge, rhs, within = sent((kernel, data.x, alpha / data.weights(), rhs, within), device)
         found = fetched(solve_exactly(twin, twin.embed_all(x), ridge, rhs, within, self.tol), device)
         return [
-            Solution(
-                KernelExpansion(intercept, kernel, data.x[:size], coef[:size].contiguous()),
-                status="ridge added" if found.added_ridge else "converged",
-                residual=found.residual,
-                iterations=found.refinements,
-                added_ridge=found.added_ridge,
-                warning=found.warning(),
-            )
+            _solution(KernelExpansion(intercept, kernel, data.x[:size], coef[:size].contiguous()), found)
             for size, intercept, coef in zip(sizes, intercepts, found.coef.chunk(len(sizes), 1), strict=True)
         ]
+
+    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+        if device_for(kernel) != HOST:
+            return super().follow(kernel, steps, alpha)
+        gram, intercepts = HeldGram(kernel, kernel.embed_all(steps.data.x)), []
+
+        def fit(problem: Data) -> Tensor:
+            intercepts.append(mean := problem.mean())
+            return mean + gram.solve(alpha / problem.weights(), problem.y - mean)
+
+        progress, found = steps.take(fit), gram.found
+        return _solution(KernelExpansion(intercepts[-1], kernel, steps.data.x, found.coef), found), progress
+
+
+def _solution(expansion: KernelExpansion, found: Exact) -> Solution:
+    status = "ridge added" if found.added_ridge else "converged"
+    figures = (found.residual, found.refinements, found.added_ridge)
+    return Solution(expansion, status, *figures, warning=found.warning())

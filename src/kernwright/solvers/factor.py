@@ -9,7 +9,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.factor import Factor
 
-_DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
+DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
 _USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
 
 
@@ -68,7 +68,7 @@ def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within:
             last = size
         return None
 
-    if len(z) > _DOUBLE_UP_TO and (found := attempt(torch.float32, 0.0)):
+    if len(z) > DOUBLE_UP_TO and (found := attempt(torch.float32, 0.0)):
         return found
     diagonal = float(kernel.diagonal(z[:1000]).abs().mean()) or 1.0
     for added in (0.0, *(diagonal * 100.0**k for k in range(-5, 0))):

@@ -1,15 +1,16 @@
 """Any loss, by a run of weighted least-squares solves."""
 
 from dataclasses import replace
+from functools import partial
 
 from kernwright.errors import InputError
+from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import Shape, Solution, Solver, solving_each
 from kernwright.solvers.cholesky import Cholesky
+from kernwright.solvers.steps import Progress, Steps
 from kernwright.tables.data import Data
-
-_LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
 
 
 class Newton(Solver, name="newton"):
@@ -49,7 +50,7 @@ class Newton(Solver, name="newton"):
     def check(self, kernel: Kernel) -> None:
         self.require_positive("tol")
         self.require_count("max_iter")
-        if not isinstance(self.inner, Solver) or not self.inner.penalized:
+        if not getattr(self.inner, "penalized", False):
             raise InputError(f"Newton's steps need a least-squares solver, not {self.solver!r}.")
         self.inner.check(kernel)
 
@@ -60,21 +61,25 @@ class Newton(Solver, name="newton"):
         loss = loss_for(data)
         raw = loss.baseline(data).expand(len(data), -1)
         problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)
-        for steps in range(1, self.max_iter + 1):
-            solution = self.inner.solve(kernel, problem, alpha)
-            fitted = solution.expansion(data.x)
-            step = fitted - raw
-            change = float((step - step.mean(0)).square().mean().sqrt()) / loss.precision()
-            if change <= self.tol and steps > 1:
-                break
-            raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)
-            problem = loss.quadratic(raw, data)
-        intercept = solution.expansion.intercept + loss.shift(fitted, data)
+        steps = Steps(loss, data, raw, problem, self.tol, self.max_iter)
+        return self._levelled(steps, *self.inner.follow(kernel, steps, alpha))
+
+    def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
+        if not self.inner.local:
+            return self.solve(kernel, data, alpha)
+        loss, raw = loss_for(data), known(data.x)
+        steps = Steps(loss, data, raw, loss.quadratic(raw, data), self.tol, self.max_iter)
+        solve = partial(self.inner.extend, kernel, alpha=alpha, known=known)
+        return self._levelled(steps, *solving_each(steps, solve))
+
+    def _levelled(self, steps: Steps, solution: Solution, end: Progress) -> Solution:
+        intercept = solution.expansion.intercept + steps.loss.shift(end.fitted, steps.data)
+        moving = f"still moving after {end.count} Newton steps"
         return replace(
             solution,
             expansion=replace(solution.expansion, intercept=intercept),
-            status=solution.status if change <= self.tol else f"still moving after {steps} Newton steps",
-            residual=change,
-            iterations=steps,
+            status=solution.status if end.change <= self.tol else moving,
+            residual=end.change,
+            iterations=end.count,
             linked=True,
         )
