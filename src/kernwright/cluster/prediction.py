@@ -15,6 +15,7 @@ from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import plain_errors, submit
 from kernwright.fitting.fusion import Fusion
 from kernwright.model import Model
+from kernwright.model.edges import Edges
 from kernwright.model.level_means import LevelMeans
 from kernwright.tables import Schema
 
@@ -31,8 +32,8 @@ def predict(model: Model, table: Table, keep: list[str], answer: Answer) -> ray.
     weights = torch.tensor([machine.weight for machine in model.machines], dtype=torch.float64)
     fusion = Fusion(tuple(machine.calibration for machine in model.machines), weights)
     answers = [
-        submit(answer_rows, kept, fusion, answer, *own)
-        for (_, kept), *own in zip(encoded, *each, strict=True)
+        submit(answer_rows, kept, x, model.edges, fusion, answer, *own)
+        for (x, kept), *own in zip(encoded, *each, strict=True)
     ]
     with plain_errors():
         dataset = ray.data.from_arrow_refs(answers)
@@ -46,6 +47,8 @@ def _encode(
     return level_means(torch.from_numpy(schema.encode(frame))), frame[keep]
 
 
-def answer_rows(kept: pd.DataFrame, fusion: Fusion, answer: Answer, *values: Tensor) -> pa.Table:
-    columns = answer(fusion.mix(fusion.members(torch.stack(values))))
+def answer_rows(
+    kept: pd.DataFrame, x: Tensor, edges: Edges | None, fusion: Fusion, answer: Answer, *values: Tensor
+) -> pa.Table:
+    columns = answer(fusion.mix(fusion.members(torch.stack(values))) + (edges(x) if edges else 0))
     return pa.Table.from_pandas(kept.assign(**columns), preserve_index=False).replace_schema_metadata()

@@ -25,7 +25,7 @@ from kernwright.cluster.session import require_ray
 from kernwright.compress.models import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.arguments import count_of, pair_of
-from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons
+from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons, teaching
 from kernwright.evidence.importance import column_importances
 from kernwright.evidence.outputs import predictions
 from kernwright.evidence.reason_texts import reason_texts
@@ -347,6 +347,29 @@ class KernelEstimator(BaseEstimator):
         if moved is not None:
             _moves[model] = moved
         return self._holding(model)
+
+    def with_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A new model that has these rows too. Its `update_` holds their score from before they joined.
+
+        Kernels and trees' splits stay as they were learned; coefficients and leaf values are solved again.
+        It warns when a new `fit` is due.
+        """
+        model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
+        taught = self._holding(model if model.classes is not None else self._completed(model))
+        if taught.update_["seen"]:
+            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
+        if why := taught.update_["why"]:
+            warnings.warn(
+                f"A new fit on all the rows is due. {' '.join(why)}", KernwrightWarning, stacklevel=2
+            )
+        return taught
+
+    @property
+    def update_(self) -> dict[str, Any]:
+        """After `with_rows`: the new `rows`, their `score`, `score_se` and `error`, `refit_due` and `why`."""
+        if teaching.UPDATE not in self._model.summaries:
+            raise AttributeError("update_ is set by with_rows.")
+        return dict(self._model.summaries[teaching.UPDATE])
 
     @property
     def moved_(self) -> pd.DataFrame:

@@ -12,8 +12,10 @@ from sklearn.utils import Tags
 from kernwright.analysis import headline
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evidence import conformal
+from kernwright.evidence.extrapolation import with_trends
 from kernwright.evidence.outputs import predictions
 from kernwright.losses import with_loss
+from kernwright.model import Model
 from kernwright.tables.data import Data
 from kernwright.tables.rows import require_rows, weights_of
 
@@ -57,6 +59,9 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
 
     def _with_loss(self, data: Data) -> Data:
         return with_loss(data, self.get_params(deep=False))
+
+    def _completed(self, model: Model) -> Model:
+        return with_trends(model)
 
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""

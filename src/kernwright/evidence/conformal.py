@@ -1,17 +1,20 @@
 """A model's intervals and sets, calibrated on rows whose labels it had not seen."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
+from kernwright.evidence.extrapolation import leeway
 from kernwright.evidence.rulers import Bounds, ClassRuler, ErrorRuler, supports
 from kernwright.evidence.signals import amounts, exposure_of, held_once, held_out_signals, signals
 from kernwright.model import Model, Training
 from kernwright.tables.data import Data
 
+REMOVED = "removed"  # The summary that holds the scores of held-out rows that an edit removed.
 _PARTS = 5
 
 
@@ -19,7 +22,7 @@ def intervals(model: Model, x: Tensor, exposure: Tensor, coverage: float) -> Ten
     """The lower and upper ends, (n, t, 2), for encoded rows whose `exposure` is (n, 1)."""
     ruler = _ruler(model)
     assert isinstance(ruler, ErrorRuler)
-    return ruler(*signals(model, x, exposure), coverage)
+    return ruler(*signals(model, x, exposure), coverage, leeway(model, x) * exposure)
 
 
 def sets(model: Model, x: Tensor, coverage: float, per_class: bool | None) -> Tensor:
@@ -88,8 +91,22 @@ def _held(model: Model) -> Training:
 def _ruler(model: Model) -> ErrorRuler | ClassRuler:
     if "ruler" in model.summaries:
         return model.summaries["ruler"]
+    ruler = _own_ruler(model)
+    return ruler.joined(model.summaries[REMOVED]) if REMOVED in model.summaries else ruler
+
+
+def _own_ruler(model: Model) -> ErrorRuler | ClassRuler:
     training = _held(model)
     if model.classes is None:
         return ErrorRuler.fit(*held_out_signals(model), Bounds.fit(amounts(training.data)))
     once = held_once(training)
     return ClassRuler.fit(training.held_out.raw[once], training.data.y[training.held_out.rows[once]])
+
+
+def scores_of(model: Model, rows: Data, raw: Tensor) -> tuple[Tensor, ...]:
+    """For each target or class, the scores of `rows` that have left the model, by their held-out `raw`."""
+    if model.classes is not None:
+        return ClassRuler.fit(raw, rows.y).scores
+    ruler, (found, _) = cast(ErrorRuler, _own_ruler(model)), signals(model, rows.x, exposure_of(rows))
+    predicted = found[:, :, 0] = model.loss.link(raw) * exposure_of(rows)
+    return tuple(ruler.scores_of(found, rows, predicted).T.contiguous())

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.evidence.conformal import REMOVED
 from kernwright.evidence.outputs import direction
+from kernwright.evidence.rescoring import rescored, shifts_of_removal
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import own_columns, require_witnesses, witness_rows
 from kernwright.evidence.witnesses import witnesses_of
-from kernwright.model import Fold, HeldOut, Machine, Model, Training, ledger
+from kernwright.model import Machine, Model, Training
 from kernwright.tables.names import listing
-
-_SUPPORT_SAMPLE = 2_000
 
 
 def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd.DataFrame | None]:
@@ -92,13 +92,13 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
     machines = tuple(m.refitted(solved) for m in model.machines)
-    training = Training(
-        data,
-        old.positions[keep],
-        old.labels[keep.numpy()],
-        _held_out_without(model, keep),
-        old.table_rows or len(old.labels),
-        n_solved if old.n_solved else 0,
+    training = replace(
+        old,
+        data=data,
+        positions=old.positions[keep],
+        labels=old.labels[keep.numpy()],
+        table_rows=old.table_rows or len(old.labels),
+        n_solved=n_solved if old.n_solved else 0,
     )
     note = (
         f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, splits, level means "
@@ -111,46 +111,10 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         training=training,
         notes=(*model.notes, note),
         provenance=model.provenance | {"rows": len(data)},
-        summaries={},
+        summaries={name: kept for name, kept in model.summaries.items() if name == REMOVED},
         evaluation={},
     )
-    return _rescored(edited)
-
-
-def _held_out_without(model: Model, keep: Tensor) -> HeldOut:
-    """The remaining query rows' predictions, moved by what the removal does to their support rows' solve.
-
-    The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
-    The difference of two solves leaves that out.
-    """
-    assert model.training is not None
-    data, old, place = model.training.data, model.training.held_out, keep.cumsum(0) - 1
-    folds, usable, shifts = (
-        [],
-        [],
-        [torch.zeros(len(model.machines), 0, old.raw.shape[1], dtype=torch.float64)],
-    )
-    for fold in old.folds:
-        support = fold.support[keep[fold.support]]
-        usable.append(keep[fold.query] & (len(support) > 1))
-        if not len(query := fold.query[usable[-1]]):
-            continue
-        folds.append(Fold(place[support], place[query]))
-        shift = torch.zeros(len(model.machines), len(query), old.raw.shape[1], dtype=torch.float64)
-        for k, machine in enumerate(model.machines if len(support) < len(fold.support) else ()):
-            for rows, sign in ((support, 1), (fold.support, -1)):
-                shift[k] += sign * machine.refitted(data.take(rows))(data.x[query])
-        shifts.append(shift)
-    nothing = torch.empty(0, dtype=torch.int64)
-    return _shifted(model, tuple(folds) or (Fold(nothing, nothing),), torch.cat(usable), torch.cat(shifts, 1))
-
-
-def _shifted(model: Model, folds: tuple[Fold, ...], usable: Tensor | slice, shifts: Tensor) -> HeldOut:
-    """The `usable` held-out predictions, with each machine's moved by its `shifts` (machines, q, t)."""
-    assert model.training is not None
-    old, pairs = model.training.held_out, list(zip(model.machines, shifts, strict=True))
-    members = {m.name: old.members[m.name][usable] + shift for m, shift in pairs if m.name in old.members}
-    return HeldOut(folds, members, old.raw[usable] + sum(m.weight * shift for m, shift in pairs))
+    return rescored(model, edited, keep, shifts_of_removal(model, keep))
 
 
 def _without_centers(model: Model, gone: Tensor) -> Model:
@@ -176,25 +140,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
         return edited
     x = training.data.x[training.held_out.rows]
     before, after = (torch.stack([m(x) for m in side]) for side in (model.machines, machines))
-    held_out = _shifted(model, training.held_out.folds, slice(None), after - before)
-    return _rescored(replace(edited, training=replace(training, held_out=held_out)))
-
-
-def _rescored(model: Model) -> Model:
-    """The model with a ledger from the rows that it still has. Machines without weight leave it."""
-    assert model.training is not None
-    data, held_out = model.training.data, model.training.held_out
-    query, support = data.take(held_out.rows), model.training.solved.sample(_SUPPORT_SAMPLE)
-    inside = {m.name: m.calibration(m.solution.expansion(support.x)) for m in model.machines}
-    inside[ledger.FUSED] = model.raw(support.x)
-    outside, entries = held_out.members | {ledger.FUSED: held_out.raw}, []
-    scorer = ledger.Scorer(model.loss, [model.baseline], [support], [query])
-    for line in model.ledger:
-        if (name := line.kernel) in inside and name in outside:
-            entries.append(
-                scorer.entry(name, inside[name], outside[name], line.weight, line.solver, line.note)
-            )
-    return replace(model, ledger=tuple(entries))
+    return rescored(model, edited, torch.ones(len(training.data), dtype=torch.bool), after - before)
 
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:

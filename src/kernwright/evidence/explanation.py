@@ -32,7 +32,8 @@ class Explanation:
     target : (n,) array
         The class, or the name of the target, that is explained.
     base : (n,) array
-        The part that no witness holds: the intercepts, and trees or additive weights kept without rows.
+        The part that no witness holds: the intercepts, trees or additive weights kept without rows, and
+        any trend that is carried past the training rows.
     contributions : (n, m) sparse array
         The term of each training row or center. Those of an exact solve are large and cancel.
     centers : (m,) Index
@@ -79,7 +80,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, rate: float, budg
     members = [m.weight * m.calibration(own) for m, own in zip(model.machines, outputs, strict=True)]
     chosen, mix = direction(model, torch.stack(members).sum(0), target)
     lines = [_linearized(machine, own, mix) for machine, own in zip(model.machines, outputs, strict=True)]
-    base = torch.stack([start for start, _ in lines]).sum(0)
+    base = torch.stack([start for start, _ in lines]).sum(0) + (mix * model.carried(x)).sum(1)
     known, parts = witnesses_of(model), torch.empty(len(x), len(lines), dtype=torch.float64)
     blocks, picks, effective, disagreement = [], [], [], []
     for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):

@@ -1,7 +1,7 @@
 """Conformal calibration: from the ranks of held-out rows' scores to intervals and sets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -35,7 +35,7 @@ class Bounds:
     @classmethod
     def fit(cls, y: Tensor) -> "Bounds":
         low, high, enough = y.amin(0), y.amax(0), max(_FEWEST_AT_WALL, _WALL * len(y))
-        counts = (low >= 0) & ((y - y.round()).abs() < 1e-9).all(0)
+        counts = (low >= 0) & (y == y.round()).all(0)
         floor = torch.where((y == low).sum(0) >= enough, low, torch.where(low >= 0, 0.0, -torch.inf))
         return cls(floor, torch.where((y == high).sum(0) >= enough, high, torch.inf), counts)
 
@@ -71,15 +71,33 @@ class ErrorRuler:
         # One period's bias says little about the next one's.
         steady = rows.times is None or loss_for(rows).quantile is not None
         lean = _lean(sized) if steady and len(rows) >= _LEANING_FROM else sized.new_ones(2, len(fits))
-        scores = torch.maximum(-sized / lean[0], sized / lean[1])
-        scores[torch.isclose(amounts(rows), bounds.nearest(predicted), rtol=1e-12, atol=0)] = 0
+        scores = _scores(sized, lean, amounts(rows), bounds.nearest(predicted))
         return cls(scores.T.sort().values, tuple(fit for fit, _ in fits), lean, bounds)
 
-    def __call__(self, found: Tensor, predicted: Tensor, coverage: float) -> Tensor:
-        """The lower and upper ends, (n, t, 2), for new rows' signals and predictions."""
+    def _sizes(self, found: Tensor) -> Tensor:
+        return torch.stack([size(found[:, k]) for k, size in enumerate(self.difficulties)], 1)
+
+    def scores_of(self, found: Tensor, rows: Data, predicted: Tensor) -> Tensor:
+        """The scores (n, t) of other held-out rows."""
+        sized = (amounts(rows) - predicted) / self._sizes(found)
+        return _scores(sized, self.lean, amounts(rows), self.bounds.nearest(predicted))
+
+    def joined(self, scores: tuple[Tensor, ...]) -> "ErrorRuler":
+        """With more scores for each target."""
+        return replace(self, scores=torch.cat([self.scores, torch.stack(scores)], 1).sort().values)
+
+    def __call__(
+        self, found: Tensor, predicted: Tensor, coverage: float, leeway: Tensor | float = 0
+    ) -> Tensor:
+        """The lower and upper ends, (n, t, 2), for new rows' signals and predictions, plus `leeway`."""
         reach = self.lean * torch.stack([_threshold(scores, coverage) for scores in self.scores])
-        sizes = torch.stack([size(found[:, k]) for k, size in enumerate(self.difficulties)], 1)
-        return self.bounds(predicted, predicted - reach[0] * sizes, predicted + reach[1] * sizes)
+        below, above = reach[:, None] * self._sizes(found) + leeway
+        return self.bounds(predicted, predicted - below, predicted + above)
+
+
+def _scores(sized: Tensor, lean: Tensor, actual: Tensor, nearest: Tensor) -> Tensor:
+    """Every interval holds the `nearest` possible value, so a row that has it needs no reach."""
+    return torch.maximum(-sized / lean[0], sized / lean[1]).masked_fill(actual == nearest, 0)
 
 
 @record("class_ruler")
@@ -94,6 +112,12 @@ class ClassRuler:
         """From held-out logits and one-hot classes, (q, t)."""
         doubts = -raw.log_softmax(1)
         return cls(tuple(doubt[own > 0].sort().values for doubt, own in zip(doubts.T, y.T, strict=True)))
+
+    def joined(self, scores: tuple[Tensor, ...]) -> "ClassRuler":
+        """With more scores for each class."""
+        return ClassRuler(
+            tuple(torch.cat(pair).sort().values for pair in zip(self.scores, scores, strict=True))
+        )
 
     def __call__(self, raw: Tensor, classes: np.ndarray, coverage: float, per_class: bool | None) -> Tensor:
         """Which classes (n, t) to keep for new rows' logits.

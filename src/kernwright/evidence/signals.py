@@ -41,7 +41,8 @@ def amounts(data: Data) -> Tensor:
     if data.exposure is None:
         return data.y
     values = data.y * data.exposure[:, None]
-    return torch.where((values - values.round()).abs() < 1e-9, values.round(), values)  # Counts stay whole.
+    whole = torch.isclose(values, values.round(), rtol=1e-15, atol=0)  # Counts stay whole.
+    return torch.where(whole, values.round(), values)
 
 
 def held_once(training: Training) -> Tensor:
@@ -65,8 +66,12 @@ def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
     period = rows.parts(_PERIODS)
 
     def hidden(part: slice) -> Tensor:
-        # A forecast does not know yesterday's error, so only earlier periods show theirs.
-        return kin[part, None] == kin if rows.times is None else period[part, None] <= period
+        # A forecast does not know yesterday's error, so only periods over a gap earlier show theirs.
+        if rows.times is None:
+            return kin[part, None] == kin
+        starts = torch.stack([rows.times[period == k].min() for k in period.unique()])
+        known_until = starts[period.unique(return_inverse=True)[1][part]] - rows.task.gap
+        return (kin[part, None] == kin) | (rows.times >= known_until[:, None])
 
     raw, exposure = held_out.raw[near.held], exposure_of(rows)
     members = [held_out.members.get(m.name, held_out.raw)[near.held] for m in model.machines]
@@ -83,7 +88,7 @@ def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
 def signals(model: Model, x: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
     """The signals (n, t, s) and predictions (n, t) of new rows, whose `exposure` is (n, 1)."""
     members = [machine(x) for machine in model.machines]
-    raw = torch.zeros_like(members[0])
+    raw = model.carried(x)
     for machine, member in zip(model.machines, members, strict=True):
         raw.add_(member, alpha=machine.weight)
     rate = model.loss.link(raw)

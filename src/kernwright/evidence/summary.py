@@ -5,6 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from kernwright.evidence.conformal import ruler_on
+from kernwright.evidence.extrapolation import edges_of
 from kernwright.evidence.familiarity import row_free_gauge
 from kernwright.evidence.outline import Outline, schema_rows
 from kernwright.evidence.watch import Watch
@@ -20,7 +21,7 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
     `seen` are the training rows. `held` are rows whose labels the machines never saw, or else `raw` gives
     held-out raw predictions for them.
     """
-    bare = replace(model, training=None, summaries={})
+    bare = replace(model, training=None, summaries={}, edges=model.edges and edges_of(model, seen))
     summaries: dict[str, object] = {
         "gauge": row_free_gauge(bare, seen, held.x),
         "outline": Outline.fit(schema_rows(model, seen.sample(_OUTLINED))),

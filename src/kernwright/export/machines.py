@@ -16,15 +16,18 @@ from kernwright.export.kernels import block, embed, summed
 from kernwright.export.trees import leaves
 from kernwright.losses.calibration import SOFTNESS
 from kernwright.model import Calibration, Machine, Model
+from kernwright.model.edges import REACH
 
 _HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
 
 
 def raw_prediction(model: Model, x: Value) -> Value:
     """`Model.raw`, (n, t)."""
-    return x.graph(
-        "Sum", *(_calibrated(m.calibration, _output(m, x)) * float(m.weight) for m in model.machines)
-    )
+    terms = [_calibrated(m.calibration, _output(m, x)) * float(m.weight) for m in model.machines]
+    if model.edges is not None and len((edges := model.edges.sloping()).features):
+        excess = (x.take(edges.features).filled(edges.places) - edges.places) / edges.spans
+        terms.append(excess.then("Clip", 0.0, REACH) @ edges.slopes)
+    return x.graph("Sum", *terms)
 
 
 def _calibrated(calibration: Calibration, scores: Value) -> Value:

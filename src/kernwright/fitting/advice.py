@@ -9,6 +9,7 @@ from kernwright.model import Fold
 from kernwright.model.ledger import NAIVE, Entry
 from kernwright.tables.data import Data
 
+_MOST_NEGATIVE = 0.02
 _FEWEST_GROUPS = 6
 _FEWEST_EFFECTIVE_ROWS = 150
 
@@ -87,6 +88,19 @@ def on_naive(ledger: tuple[Entry, ...]) -> list[str]:
     if not any(line.kernel == NAIVE and 1.005 * line.error < ledger[-1].error for line in ledger):
         return []
     return ["On the held-out periods the model did worse than repeating the last season. See the ledger."]
+
+
+def on_negatives(data: Data, predicted: Tensor) -> list[str]:
+    """That a target which is never negative was often predicted so for held-out rows."""
+    loss = loss_for(data)
+    share = float(((predicted < 0) & (data.y.amin(0) >= 0)).double().mean(0).max())
+    if loss.logarithmic or not share > _MOST_NEGATIVE:
+        return []
+    name = "gamma" if data.y.min() > 0 else "tweedie" if (data.y % 1).any() else "poisson"
+    return [
+        f"The target is never negative, but {share:.0%} of the held-out predictions are. For a skewed "
+        f"target, loss={name!r} (--loss {name}) never predicts below 0."
+    ]
 
 
 def on_copies(copies: Tensor | None, folds: list[Fold], fused: Entry) -> list[str]:

@@ -92,6 +92,7 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
     warnings = (
         *table.warnings,
         *advice.warnings(data, splits),
+        *advice.on_negatives(data, fit.held_out.raw),
         *advice.on_copies(copies, splits, fit.ledger[-1]),
         *advice.on_naive(fit.ledger),
     )

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.expansions import CellExpansion, Expansion
 from kernwright.kernels.base import spans
 from kernwright.losses import Loss
+from kernwright.model.edges import Edges
 from kernwright.model.held_out import HeldOut
 from kernwright.model.ledger import Entry
 from kernwright.model.level_means import LevelMeans
 from kernwright.model.machine import Machine
-from kernwright.runtime.device import HOST, resolve, using
+from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables import Schema
@@ -72,22 +72,27 @@ class Model:
     evaluation: dict[str, Any] = field(default_factory=dict)  # Figures on the `eval_set`.
     threshold: float | None = None  # The second class's probability from which it is predicted.
     hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
+    edges: Edges | None = None  # Of a regressor's training rows.
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
         encoded = self.schema.encode(X, new=True)
         return holding(self.level_means(torch.from_numpy(encoded)), self.schema.features)
 
+    def carried(self, x: Tensor) -> Tensor:
+        """What trends add to the raw prediction, (n, t), past the training rows."""
+        return x.new_zeros(len(x), len(self.baseline)) if self.edges is None else self.edges(x)
+
     def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
         """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.
 
         A `device` that this machine lacks counts as "auto". A few rows are not worth the trip to any.
         """
-        out = torch.zeros(len(x), len(self.baseline), dtype=torch.float64)
+        out = self.carried(x)
 
         def fill(machines: Sequence[Machine], rows: slice) -> None:
             for machine in machines:
-                out[rows].add_(machine.calibration(machine.solution.expansion(x[rows])), alpha=machine.weight)
+                out[rows].add_(machine(x[rows]), alpha=machine.weight)
 
         if len(x) < _THREADED_FROM:
             fill(self.machines, slice(None))
@@ -95,15 +100,10 @@ class Model:
         threads = threads or torch.get_num_threads()
         most = _CELLS_AT_ONCE // (16 + out.shape[1])
         with using(resolve(device, required=False)):
-            whole = [machine for machine in self.machines if _costly_to_call(machine.solution.expansion)]
+            whole = [machine for machine in self.machines if machine.solution.expansion.costly_to_call()]
             shared = [machine for machine in self.machines if machine not in whole]
             for machines, width in ((whole, 1), (shared, threads)):
                 if machines:
                     parts = spans(len(x), min(-(-len(x) // width), most))
                     run_tasks([partial(fill, machines, rows) for rows in parts], threads=threads, width=width)
         return out
-
-
-def _costly_to_call(expansion: Expansion) -> bool:
-    """Whether each call sends it to a GPU, or embeds its cells, anew. Its calls are then few."""
-    return expansion.device() != HOST or isinstance(expansion, CellExpansion)

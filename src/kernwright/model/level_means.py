@@ -24,9 +24,10 @@ class LevelMeans:
     targets: Tensor | None = None  # (k,) the targets whose means these are
 
     @classmethod
-    def fit(cls, data: Data, targets: Tensor) -> "LevelMeans":
-        """Means of the chosen `targets`, as differences from the overall mean."""
-        chosen = tuple(j for j, feature in enumerate(data.features) if feature.levels > _MANY_LEVELS)
+    def fit(cls, data: Data, targets: Tensor, chosen: tuple[int, ...] | None = None) -> "LevelMeans":
+        """Means of the `targets`, as differences from the overall mean, for the `chosen` features."""
+        if chosen is None:
+            chosen = tuple(j for j, feature in enumerate(data.features) if feature.levels > _MANY_LEVELS)
         y = (data.y - data.mean())[:, targets]
         weight = data.weights() / data.weights().mean()
         return cls(
@@ -37,7 +38,25 @@ class LevelMeans:
 
     def refitted(self, data: Data) -> "LevelMeans":
         """Means of the same targets, over other rows."""
-        return self if self.targets is None else self.fit(data, self.targets)
+        return self if self.targets is None else self.fit(data, self.targets, self.features)
+
+    def widened(self, features: tuple[Feature, ...]) -> "LevelMeans":
+        """For `features` that have gained levels, each of which counts as unseen."""
+        tables = [
+            torch.cat([table, table[1].expand(features[j].levels + 2 - len(table), -1)])
+            for j, table in zip(self.features, self.tables, strict=True)
+        ]
+        return replace(self, tables=tuple(tables))
+
+    def extended(self, data: Data, n_old: int) -> tuple[Data, "LevelMeans"]:
+        """`data` with cross-fitted means for the rows after the first `n_old`, and the means of all."""
+        if not self.features:
+            return data, self
+        x, own = data.x.clone(), data.x.shape[1] - sum(table.shape[1] for table in self.tables)
+        part = torch.cat([torch.full((n_old,), -1), _parts(data.take(slice(n_old, None)))])
+        for k in part[n_old:].unique():
+            x[part == k] = self.refitted(data.take(part != k))(x[part == k, :own])
+        return replace(data, x=x), self.refitted(data)
 
     def __call__(self, x: Tensor) -> Tensor:
         added = [table[_slots(x[:, j])] for j, table in zip(self.features, self.tables, strict=True)]
@@ -60,8 +79,7 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     if not whole.features:
         return data, whole
     x = LevelMeans.fit(support, targets)(data.x)
-    # Parts balanced on the target would tie a row's label to the other parts' means, so these are not.
-    part = replace(support, y=torch.zeros_like(support.y), labels=None).parts(_PARTS)
+    part = _parts(support)
     for k in part.unique():
         own, rest = part == k, support.take(part != k)
         x[:n_support][own] = LevelMeans.fit(rest, targets)(support.x[own]) if len(rest) else 0
@@ -71,6 +89,11 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     )
     monotone = data.task.monotone and data.task.monotone + (0,) * len(features)
     return replace(data, x=x, features=data.features + features).with_task(monotone=monotone), whole
+
+
+def _parts(data: Data) -> Tensor:
+    """Parts balanced on the target would tie a row's label to the other parts' means, so these are not."""
+    return replace(data, y=torch.zeros_like(data.y), labels=None).parts(_PARTS)
 
 
 def _slots(codes: Tensor) -> Tensor:

@@ -31,3 +31,9 @@ class Machine:
         """Solved on other rows, with its kernel or its trees' splits as they are."""
         solve = partial(self.solver.solve, data=data, alpha=self.alpha)
         return replace(self, solution=self.solution.expansion.refitted(data, solve))
+
+    def extended(self, data: Data) -> "Machine":
+        """`refitted` on its own rows followed by new ones. Its solver may keep some of its work."""
+        known = self.solution.expansion
+        solve = partial(self.solver.extend, data=data, alpha=self.alpha, known=known)
+        return replace(self, solution=known.refitted(data, solve))

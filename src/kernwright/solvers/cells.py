@@ -1,12 +1,15 @@
 """Overlapping exact solves on neighbourhoods in the kernel's own embedding."""
 
+from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, Expansion
+from kernwright.expansions.cells import route
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.factor import Factor
 from kernwright.runtime.device import HOST, fetched, sent
@@ -94,6 +97,27 @@ class Cells(PrefixSolver, name="cells"):
         fitted = _blended(expansion, torch.cat([end.fitted for end in ends]), data.generator())
         progress = Progress(fitted, change, max(end.count for end in ends))
         return cell_solution(expansion, found, len(cells), left_out), progress
+
+    def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
+        """Each new row joins its nearest cells, and only those are solved again."""
+        old = cast(CellExpansion, known)
+        n, count, sizes = len(old.centers), max(1, round(self.overlap)), old.bounds.diff().tolist()
+        near = route(kernel, old.centroids, data.x[n:])[0][:, :count]
+        cells, coef = list(old.members.split(sizes)), list(old.dual_coef.split(sizes))
+        for k in (touched := near.unique().tolist()):
+            cells[k] = torch.cat([cells[k], n + (near == k).any(1).nonzero()[:, 0]])
+        if max(map(len, cells)) > _STRETCH * self.size * 1.25:  # The layout no longer suits the rows.
+            return self.solve(kernel, data, alpha)
+        rhs, chosen = data.y - old.intercept, [cells[k] for k in touched]
+        within = torch.ones_like(rhs, dtype=torch.bool)
+        *_, found = solve_cells(kernel, data.x, alpha / data.weights(), rhs, within, chosen)
+        for k, own in zip(touched, found.coef.split([*map(len, chosen)]), strict=True):
+            coef[k] = own
+        bounds = torch.tensor([0, *map(len, cells)]).cumsum(0)
+        grown = replace(
+            old, centers=data.x, members=torch.cat(cells), bounds=bounds, dual_coef=torch.cat(coef)
+        )
+        return cell_solution(grown, found, len(cells), len(data) - len(grown.members.unique()))
 
     def layout(self, z: Tensor, generator: torch.Generator) -> tuple[Tensor, list[Tensor]]:
         """The centroids, and each cell's rows in rising order, so that its support rows come first."""

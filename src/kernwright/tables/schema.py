@@ -23,6 +23,7 @@ from kernwright.tables.columns import (
 )
 from kernwright.tables.frames import Frame, Values, as_frame, read_values
 from kernwright.tables.inference import infer_special, infer_values, infer_words
+from kernwright.tables.levels import count_levels
 from kernwright.tables.names import listing, match_names, name_order, nearest, quote
 from kernwright.tables.options import Selection, by_column, select, select_one, special_codes
 from kernwright.tables.parsing import Context, Style, row_of_frame
@@ -217,6 +218,15 @@ class Schema:
                 kept = tuple(column.labels[code] for code in np.flatnonzero(counts >= COMMON))
                 fitted[position] = replace(column, labels=kept)
         return replace(self, fitted=tuple(fitted))
+
+    def with_levels(self, X: Any) -> "Schema":
+        """This schema, with the levels that only `X` holds after each category's own."""
+        growing = [it for it in self._used if isinstance(it, CategoryColumn) and not it.ordered]
+        cells, grown = self._read(as_frame(X), growing) if growing else {}, {}
+        for column in growing:
+            levels, _ = count_levels(column.name, cells[column.name][column.unseen(cells[column.name])])
+            grown[column.name] = replace(column, labels=(*column.labels, *levels))
+        return replace(self, fitted=tuple(grown.get(column.name, column) for column in self.fitted))
 
     def decode(self, values: np.ndarray) -> pd.DataFrame:
         """Turn encoded rows back into the user's columns. Those that gave no feature are absent."""

@@ -1,0 +1,38 @@
+"""Where the training rows end along each number, and the trends that carry on from there."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernwright.runtime.records import record
+
+REACH = 2.0  # Training ranges past an edge, where a trend stops: a stray value must not run away with it.
+
+
+@record("edges")
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Each of k edges is the lowest or the highest training value of one feature."""
+
+    features: Tensor  # (k,)
+    places: Tensor  # (k,)
+    spans: Tensor  # (k,) the feature's range, negative for a low edge
+    slopes: Tensor  # (k, t) what the raw prediction gains with each range past the edge; mostly 0
+
+    def excess(self, x: Tensor) -> Tensor:
+        """How many ranges each row lies past each edge, (n, k)."""
+        return ((x[:, self.features] - self.places) / self.spans).nan_to_num().clamp(min=0)
+
+    def take(self, chosen: Tensor) -> "Edges":
+        """The chosen edges alone."""
+        return Edges(*(values[chosen] for values in vars(self).values()))
+
+    def sloping(self) -> "Edges":
+        """The edges that carry a trend."""
+        return self.take(torch.nonzero(self.slopes.any(1))[:, 0])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """What the trends add to the raw prediction, (n, t)."""
+        edges = self.sloping()
+        return edges.excess(x).clamp(max=REACH) @ edges.slopes
