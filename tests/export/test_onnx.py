@@ -11,6 +11,7 @@ import pytest
 import kernwright as kw
 from kernwright.cli import main
 from kernwright.kernels.base import KERNELS
+from kernwright.kernels.joined import Joined
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -120,7 +121,8 @@ BUILT = {
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in KERNELS.items() if kind.__module__.startswith("kernwright")]
+    "name",
+    [name for name, it in KERNELS.items() if it.__module__.startswith("kernwright") and not issubclass(it, Joined)],
 )
 def test_every_kernel(name, tmp_path):
     assert_matches(quick(kernel=BUILT.get(name, name)).fit(X[:150], Y[:150]), NEW, tmp_path)

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from kernwright.kernels import ARD, RBF, Bank, Columns, Leaf, Linear, Matern, Mixture, Spectral, Yat
+from kernwright.kernels import ARD, RBF, Bank, Columns, Leaf, Linear, Matern, Mixture, Spectral, Words, Yat
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.composite import Composite
 
@@ -16,6 +16,7 @@ CASES = {
         if kind.__module__.startswith("kernwright") and not issubclass(kind, Composite)
     },
     "leaf": Leaf(20),
+    "added words": Words(products=False),
     "matern 0.5": Matern(nu=0.5),
     "matern 2.5": Matern(nu=2.5),
     "rough bank": Bank(3, nu=0.5),

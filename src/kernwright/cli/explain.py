@@ -71,7 +71,7 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
         "scale": _scale(fitted, target),
         "typical": why.base_values[0],
         "reference_rows": len(why.reference),
-        "reasons": reasons[["column", "value", "effect", "text"]].to_dict("records"),
+        "reasons": reasons.filter(["column", "value", "effect", "text", "words"]).to_dict("records"),
         "other_columns": why.values.sum() - why.top["effect"].sum(),
         "witnesses_are": "rows" if rows else "centers",
         "witnesses": witnesses,
@@ -115,7 +115,7 @@ def _scale(fitted: Any, target: Any) -> str:
 
 def _print(found: dict[str, Any]) -> None:
     _print_answer(found)
-    lines = [[it["column"], _cell(it["value"]), number(it["effect"], "+,.4g")] for it in found["reasons"]]
+    lines = [[it["column"], _reason(it), number(it["effect"], "+,.4g")] for it in found["reasons"]]
     if len(found["witnesses"][0]["values"]) > len(lines):
         lines.append(["all the others", "", number(found["other_columns"], "+,.4g")])
     title = (
@@ -124,6 +124,11 @@ def _print(found: dict[str, Any]) -> None:
     )
     print_table(title, ["column", "value", "effect"], lines, numeric=["effect"])
     _print_witnesses(found)
+
+
+def _reason(line: dict[str, Any]) -> str:
+    by = f" (by {', '.join(line['words'])})" if line.get("words") else ""
+    return _cell(line["value"]) + by
 
 
 def _print_answer(found: dict[str, Any]) -> None:

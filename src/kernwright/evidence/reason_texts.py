@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.tables import Schema
-from kernwright.tables.frames import as_frame
-from kernwright.tables.names import match_names
+from kernwright.tables.names import listing, match_names
 
 _LONGEST = 60
 
@@ -15,16 +14,19 @@ _LONGEST = 60
 def reason_texts(schema: Schema, X: Any, top: pd.DataFrame) -> list[str]:
     """A text for each line of a `Reasons.top`.
 
-    The model keeps neither a free text nor a category that it never saw, so those come from the table.
+    What the model does not keep, such as a category that it never saw, comes from the table. A text is
+    followed by the words that moved the prediction.
     """
-    frame = as_frame(X)
+    frame = schema.frame(X)
     places = match_names(schema.columns, frame.names if frame.named else schema.columns)
     free, columns = {it.name for it in schema.fitted if it.kind == "text"}, frame.columns()
     texts = []
-    for row, column, value in top[["row", "column", "value"]].itertuples(index=False):
-        if column in places and (column in free or pd.isna(value)):
+    named = top.get("words", [[]] * len(top))
+    for row, column, value, words in zip(top["row"], top["column"], top["value"], named, strict=True):
+        if column in places and (column in free or pd.isna(value) is True):
             value = columns[places[column]][row]
-        texts.append(f"{column} = {shown}" if (shown := _shown(value)) else f"{column} is missing")
+        text = f"{column} = {shown}" if (shown := _shown(value)) else f"{column} is missing"
+        texts.append(f"{text} (by {listing(words)})" if words else text)
     return texts
 
 

@@ -1,7 +1,7 @@
 """Shapley values of the input columns, on the link's scale, against a reference sample."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,6 +15,7 @@ from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.outline import column_masks, probe, typical_rows
 from kernwright.evidence.outputs import direction, output_names
+from kernwright.evidence.wording import named_words, word_effects
 from kernwright.kernels.base import spans
 from kernwright.model import Model
 
@@ -44,8 +45,11 @@ class Reasons:
         The class, or the name of the target, that is explained.
     top : DataFrame
         For each `row`, the columns that moved it most: `rank`, `column`, its `value`, and its `effect`.
+        If the model reads texts or sparse rows, `words` lists those that pushed hardest the same way.
     reference : DataFrame
         The reference rows.
+    words : DataFrame
+        For each `row`, text `column` and `word`, its `effect`: what the raw prediction loses without it.
     """
 
     values: np.ndarray
@@ -55,6 +59,7 @@ class Reasons:
     target: np.ndarray
     top: pd.DataFrame
     reference: pd.DataFrame
+    words: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor | int) -> Any:
@@ -74,6 +79,9 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
             found = probe(model, torch.where(own, x[some, None, :width], theirs))
             values[some] += (found * mix[some, None]).sum(2) @ weights[part]
     data = model.schema.decode(x[:, :width].numpy())
+    leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
+    if any(feature.payload for feature in model.schema.features):
+        leading["words"] = named_words(leading, words)
     return _as_explanation(
         Reasons(
             values.numpy(),
@@ -81,8 +89,9 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
             data.to_numpy(),
             list(masks),
             output_names(model)[chosen.numpy()],
-            _leading(values.numpy(), data, top),
+            leading,
             model.schema.decode(rows.numpy()),
+            words,
         )
     )
 
@@ -154,4 +163,5 @@ def _as_explanation(found: Reasons) -> Any:
         found.values, found.base_values, found.data, feature_names=found.feature_names
     )
     explanation.target, explanation.top, explanation.reference = found.target, found.top, found.reference
+    explanation.words = found.words
     return explanation

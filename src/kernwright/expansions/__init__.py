@@ -4,6 +4,7 @@ from kernwright.expansions.base import Expansion, Solution
 from kernwright.expansions.cells import CellExpansion
 from kernwright.expansions.centers import KernelExpansion, LearnedCenters
 from kernwright.expansions.features import FeatureExpansion
+from kernwright.expansions.terms import TermExpansion
 from kernwright.expansions.trees import TreeExpansion
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "KernelExpansion",
     "LearnedCenters",
     "Solution",
+    "TermExpansion",
     "TreeExpansion",
 ]

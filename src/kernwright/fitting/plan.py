@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from kernwright.errors import InputError
 from kernwright.fitting import defaults
 from kernwright.fitting.candidate import Candidate, Proposal
+from kernwright.fitting.payloads import fitted_to_payloads, with_readers
 from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
 from kernwright.losses import loss_for
@@ -50,9 +51,12 @@ def make_plan(
 ) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
     asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
-    proposals = defaults.proposals(data, fold, asked) if _is_auto(kernel) else _listed(kernel, asked, data)
+    if _is_auto(kernel):
+        proposals = with_readers(defaults.proposals(data, fold, asked), data, asked)
+    else:
+        proposals = _listed(kernel, asked, data)
     candidates, notes, needs, seen = [], [], [], Counter[str]()
-    for proposal in proposals:
+    for proposal in fitted_to_payloads(proposals, data, keep_rows=keep_rows):
         each, shipped, solvers = proposal.kernel, proposal.shipped, {}
         shape = Shape(len(data), each.width(data.features), data.outputs())
         linked = not loss_for(data).least_squares or each.wants_link(data)

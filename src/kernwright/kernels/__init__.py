@@ -16,6 +16,9 @@ from kernwright.kernels.rbf import RBF
 from kernwright.kernels.spectral import Spectral
 from kernwright.kernels.split import Split
 from kernwright.kernels.sums import Mixture, Sum
+from kernwright.kernels.vectors import Vectors
+from kernwright.kernels.words import Words
+from kernwright.kernels.embedding import Embedding
 from kernwright.kernels.yat import Yat
 from kernwright.tables.data import Data
 
@@ -26,6 +29,7 @@ __all__ = [
     "Bank",
     "Columns",
     "Data",
+    "Embedding",
     "InContext",
     "Kernel",
     "Laplace",
@@ -38,5 +42,7 @@ __all__ = [
     "Spectral",
     "Split",
     "Sum",
+    "Vectors",
+    "Words",
     "Yat",
 ]

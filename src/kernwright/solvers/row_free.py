@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions import Expansion, KernelExpansion, LearnedCenters, TreeExpansion
+from kernwright.expansions import Expansion, KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
 from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.joined import Joined
 from kernwright.runtime.device import sent
 from kernwright.solvers.anonymous import GROUP, group_means, with_neighbours_mixed
 from kernwright.solvers.bank import locate
@@ -24,8 +25,9 @@ _MOST_ROWS = 16_384  # That the centers' coefficients are fitted on, beside as m
 class RowFree(Solver):
     """Solves by `solver`, and then restates the answer without the rows.
 
-    A leaf kernel's becomes a value in each leaf, exactly. Any other is matched, by least squares, on
-    centers that are each the mean of four rows. The status says so.
+    A leaf kernel's becomes a value in each leaf, and that of a kernel on texts or vectors a weight for each
+    term, exactly. Any other is matched, by least squares, on centers that are each the mean of four rows.
+    The status says so.
     """
 
     def __init__(self, solver: Solver) -> None:
@@ -38,7 +40,7 @@ class RowFree(Solver):
 
     def check(self, kernel: Kernel) -> None:
         self.solver.check(kernel)
-        if self.solver.penalized and not (kernel.spatial or kernel.name == "leaf"):
+        if self.solver.penalized and not (kernel.spatial or kernel.name == "leaf" or isinstance(kernel, Joined)):
             raise InputError(
                 f"keep_rows=False needs centers that can lie between rows, which the {kernel.name} kernel "
                 "lacks. Use another kernel, or compress the fitted model."
@@ -68,6 +70,9 @@ def _restated(solution: Solution, data: Data) -> Solution:
     expansion: Any = solution.expansion
     if not expansion.holds_rows():
         return solution
+    if isinstance(kernel := expansion.kernel, Joined):
+        terms = TermExpansion(expansion.intercept, kernel, kernel.slopes(expansion.embedded, expansion.dual_coef))
+        return replace(solution, expansion=terms, status=f"{solution.status}; kept as a weight for each term")
     if not expansion.kernel.spatial:
         return replace(solution, expansion=_in_leaves(expansion), status=f"{solution.status}; kept as trees")
     bank = _on_group_means(expansion, expansion.kernel, data.sample(_MOST_ROWS))

@@ -75,6 +75,10 @@ class Column:
         """The parts of one of its payloads, such as words: each one's name, and the payload without it."""
         return iter(())
 
+    def without_payload(self) -> "Column":
+        """This column, giving only those of its features that are plain numbers."""
+        return self
+
     def to_json(self) -> dict[str, Any]:
         fields = {key: list(item) if isinstance(item, tuple) else item for key, item in vars(self).items()}
         fields.pop("_index", None)

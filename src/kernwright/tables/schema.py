@@ -187,6 +187,10 @@ class Schema:
         positions = self._locate(needed, names, named=True)
         return {names[positions[column.name]]: column for column in needed}
 
+    def frame(self, X: Any) -> Frame:
+        """A new table, taken as the training table was."""
+        return self._sparse.frame(X) if self._sparse else as_frame(X)
+
     def encode(self, X: Any, *, new: bool = False) -> np.ndarray:
         """Turn a table into float64 features, (n, len(features)).
 
@@ -194,7 +198,7 @@ class Schema:
         A missing value is NaN. A text, a vector or a sparse row is the key of its payload, which the result
         holds. A `new` table is warned of where it is unlike the training table.
         """
-        frame = self._sparse.frame(X) if self._sparse else as_frame(X)
+        frame = self.frame(X)
         cells = self._read(frame, self._used, new=new and not self._sparse)
         parts = [part for column in self._used for part in column.encode(cells[column.name])]
         encoded = np.empty((len(frame), len(parts)))
@@ -207,6 +211,10 @@ class Schema:
                 position = int(np.isinf(block).any(axis=0).argmax())
                 _refuse_infinity(self.features[position].column, parts[position].astype(np.float64))
         return holding(encoded, self.features)
+
+    def without_payloads(self) -> "Schema":
+        """This schema with each text as its common words alone, and each spelled-out level as its code."""
+        return replace(self, fitted=tuple(column.without_payload() for column in self.fitted))
 
     def without_rare_levels(self, encoded: np.ndarray) -> "Schema":
         """This schema without the spelled-out levels that few of the `encoded` rows hold."""

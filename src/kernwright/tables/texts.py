@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -55,6 +55,9 @@ class TextColumn(_Worded):
         counted = [Feature(f"{self.name} ({part})", self.name, role="text") for part in parts]
         return [*counted, self._carrier()] if self.whole else counted
 
+    def without_payload(self) -> Column:
+        return replace(self, whole=False, note="its count of words, and its commonest words")
+
     def encode(self, values: Values) -> list[np.ndarray]:
         codes, cells = distinct(self.name, values)
         slots = {word: slot for slot, word in enumerate(self.words, 1)}
@@ -89,6 +92,9 @@ class SpelledColumn(_Worded, CategoryColumn):
 
     def features(self) -> list[Feature]:
         return [Feature(self.name, self.name, levels=max(1, len(self.labels))), self._carrier()]
+
+    def without_payload(self) -> Column:
+        return CategoryColumn(name=self.name, kind=self.kind, note=f"{len(self.labels):,} levels", labels=self.labels)
 
     def encode(self, values: Values) -> list[np.ndarray]:
         rows, cells = distinct(self.name, values)

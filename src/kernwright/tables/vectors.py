@@ -42,6 +42,9 @@ class VectorColumn(Column):
     def features(self) -> list[Feature]:
         return [Feature(self.name, self.name, levels=1, role="vector")]
 
+    def without_payload(self) -> Column:
+        raise InputError(f"The vectors in {quote(self.name)} cannot be fitted on a cluster. Put them in ignore.")
+
     def encode(self, values: Values) -> list[np.ndarray]:
         return [keys_of(self._content(row, cell) for row, cell in enumerate(values))]
 

@@ -1,0 +1,22 @@
+"""One weight per word, per column of a sparse matrix, or per number of a vector."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kernwright.expansions.base import Expansion
+from kernwright.kernels.joined import Joined
+from kernwright.runtime.records import record
+
+
+@record("term_expansion")
+@dataclass(frozen=True, eq=False)
+class TermExpansion(Expansion):
+    """A kernel without products is linear in its terms, so their weights can stand in for the rows."""
+
+    kernel: Joined
+    slopes: tuple[Tensor, ...]  # (terms, t) for each column that it reads, and then for the other columns
+    no_witnesses = ""
+
+    def _sum(self, x: Tensor) -> Tensor:
+        return self.kernel.weigh(self.kernel.embed_all(x), self.slopes)
