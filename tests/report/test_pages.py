@@ -64,8 +64,19 @@ def test_names_and_values_stay_text(visit, tmp_path):
     page = visit(quick(kw.KernelClassifier).fit(X, y).report(tmp_path / "page.html"), viewport=PHONE)
     assert page.locator("h1").inner_text() == f"Predicting {MARKUP}"
     assert "<b>価格" in part(page, "importances").inner_text()
-    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 2
+    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 4
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def test_the_threshold_slider_reads_the_models_own_table(visit, table, tmp_path):
+    model = quick(kw.KernelClassifier, threshold=0.333).fit(table[0], table[1] > 25)
+    page, cuts = visit(model.report(tmp_path / "page.html", rows=False)), model.thresholds()
+    assert f"catches {cuts.loc[0.333, 'recall']:.1%}" in part(page, "verdict").inner_text()
+    assert part(page, "cut-value").inner_text() == "33.3%"
+    part(page, "cut").fill(str(cuts.index.get_loc(0.1)))
+    names = ["recall", "precision", "flagged", "false_alarms", "misses"]
+    shown = [float(part(page, name).get_attribute("data-value")) for name in names]
+    assert shown == pytest.approx(cuts.loc[0.1, names].tolist(), abs=1e-6)
 
 
 def test_the_audits_slider_reads_each_path(visit, table, tmp_path):
@@ -137,6 +148,9 @@ def test_warnings_dates_gaps_and_several_targets_are_shown(table, tmp_path):
     text = text_of(model.report(tmp_path / "page.html"))
     assert model.warnings_ and all(
         w[:40] in text.replace("&#39;", "'").replace("&#34;", '"') for w in model.warnings_
+    )
+    assert (
+        re.search(r"misses price by about \S+ and tax by about", text) and "Always the average 100.0%" in text
     )
     assert "predicted price" in text and "predicted tax" in text
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateFormatter, AutoDateLocator
 
@@ -48,6 +49,16 @@ def declining(axes: Axes, found: "Declining", *, shares: bool) -> None:
     in_percent(axes.xaxis)
     if shares:
         in_percent(axes.yaxis)
+
+
+@chart(440, 310, live=True)
+def thresholds(axes: Axes, table: pd.DataFrame) -> None:
+    """What each threshold catches, how often it is right, and how much it flags."""
+    for name, colour in (("flagged", GREY), ("precision", ORANGE), ("recall", BLUE)):
+        axes.plot(table.index, table[name], color=colour)
+    axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    in_percent(axes.xaxis)
+    in_percent(axes.yaxis)
 
 
 @chart(440, 310)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.evidence.outputs import decided
 from kernwright.model import Model
 from kernwright.report import formats
 from kernwright.tables.data import Data
@@ -70,15 +71,22 @@ class Outcomes:
         return self.data.y.numpy()
 
     @property
+    def several(self) -> bool:
+        """Whether there are several targets, whose units cannot be pooled."""
+        return self.task == "regression" and len(self.model.target_names) > 1
+
+    @property
     def measure(self) -> str:
         """What `error` is called."""
+        if self.several:
+            return "typical miss, against the average's"
         plain = {"regression": "typical miss (RMSE)", "classification": "share wrong"}
         return plain.get(self.task, self.model.loss.measure)
 
     @property
     def in_shares(self) -> bool:
-        """Whether `error` is a share, of rows or of pairs."""
-        return self.task in ("classification", "survival")
+        """Whether `error` is a share: of rows, of pairs, or of the trivial guess's error."""
+        return self.several or self.task in ("classification", "survival")
 
     def error(self, chosen: Chosen = ALL, raw: Tensor | None = None) -> float:
         """The error on the chosen rows, of the model or of other `raw` predictions (q, t)."""
@@ -88,12 +96,19 @@ class Outcomes:
             # The trivial guess is the commonest class, whatever the model's threshold.
             answers = raw.argmax(1) if trivial else self.decided(raw)
             return self.mean((answers != y.argmax(1)).numpy(), chosen)
+        if self.several:
+            return self.mean(((raw - y).square() / self._trivial_squares).mean(1).numpy(), chosen) ** 0.5
         return self.model.loss.error(raw, y, torch.from_numpy(self.weight[chosen]))
+
+    @cached_property
+    def _trivial_squares(self) -> Tensor:
+        """Each target's mean squared error under the trivial guess, or 1 for a constant, (t,)."""
+        squares = self.data.weights() @ (self.trivial - self.data.y).square() / self.data.weights().sum()
+        return torch.where(squares > 0, squares, 1.0)
 
     def decided(self, raw: Tensor) -> Tensor:
         """The class that `predict` gives for each raw prediction."""
-        cut = self.model.threshold
-        return raw.argmax(1) if cut is None else (raw.softmax(1)[:, 1] >= cut).long()
+        return decided(self.model, raw)
 
     def text(self, error: float) -> str:
         """An error as it is shown."""

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from kernwright.analysis import headline
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
 from kernwright.model.ledger import NAIVE, STOPPED, against_naive
-from kernwright.report.formats import BLANK, cell, count, number, percent
+from kernwright.report.formats import BLANK, cell, clip, count, number, percent
 from kernwright.report.outcomes import Outcomes
 
+_LONGEST = 700  # Characters. The opening quotes the targets' names.
 _TRIVIAL = {
     "classification": "Always the commonest class",
     "survival": "A coin toss",
@@ -56,8 +58,7 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     if NAIVE in model.training.held_out.members:
         rivals[-1] = ("Same as a season ago", model.training.held_out.members[NAIVE])
     tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
-    start = f"On {count(len(held.rows.unique()))} rows that it never saw, the model "
-    sentences = [start + _expectation(held), *([] if booster is None else [_against(held, booster)])]
+    sentences = [clip(_opening(held), _LONGEST), *([] if booster is None else [_against(held, booster)])]
     return Verdict([*sentences, *_naive(model)], tiles, _targets(held), doubts)
 
 
@@ -79,7 +80,7 @@ def _tile(held: Outcomes, label: str, raw: Tensor | None) -> Tile:
         return Tile(label, 1 - error, percent(1 - error, 1), f"right; log loss {number(loss)}")
     if held.task == "survival":
         return Tile(label, 1 - error, percent(1 - error, 1), "of pairs in the right order")
-    return Tile(label, error, number(error), held.measure)
+    return Tile(label, error, held.text(error), held.measure)
 
 
 def _last_tile(model: Model, held: Outcomes | None) -> Tile:
@@ -93,16 +94,17 @@ def _last_tile(model: Model, held: Outcomes | None) -> Tile:
     return Tile(label or removed, fused.query, percent(fused.query, 1), doubt)
 
 
-def _expectation(held: Outcomes) -> str:
+def _opening(held: Outcomes) -> str:
     if held.task == "classification":
-        return (
-            f"named the right class {percent(1 - held.overall, 1)} of the time. Always giving the "
-            f"commonest class was right {percent(1 - held.trivial_overall, 1)} of the time."
-        )
+        return headline.of_classes(held.model)
+    if held.several:
+        return headline.of_numbers(held.model)
+    return f"On {count(len(held.rows.unique()))} rows that it never saw, the model {_expectation(held)}"
+
+
+def _expectation(held: Outcomes) -> str:
     if held.task == "survival":
         return f"told which of two would have the event first {percent(1 - held.overall, 1)} of the time."
-    if held.actual.shape[1] > 1:
-        return f"missed its {held.actual.shape[1]:,} targets by about {number(held.overall)}, taken together."
     predicted, actual = held.predicted[:, 0], held.actual[:, 0]
     if level := held.model.loss.quantile:
         below = percent(held.mean(actual <= predicted), 1)
@@ -137,7 +139,7 @@ def _against(held: Outcomes, booster: Tensor) -> str:
 
 
 def _targets(held: Outcomes) -> list[tuple[str, float, float]]:
-    if held.task != "regression" or held.actual.shape[1] == 1:
+    if not held.several:
         return []
     guesses = (held.predicted, held.trivial.numpy())
     own, trivial = (np.average((each - held.actual) ** 2, 0, held.weight) ** 0.5 for each in guesses)
