@@ -1,9 +1,13 @@
 """What to expect of a model, in plain words, from the rows that it never saw."""
 
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from kernwright.analysis.decisions import decision_measures
 from kernwright.analysis.measures import measures
+from kernwright.evidence import forecasts
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 from kernwright.tables.data import Data
@@ -18,6 +22,10 @@ def held_out_scores(model: Model) -> dict[str, Any] | None:
     if (rows := _held_rows(model)) is None:
         return None
     assert model.training is not None
+    if model.panel is not None:
+        held = forecasts.backtest(model)
+        predicted, actual = (torch.from_numpy(it)[:, None] for it in (held.predicted, held.actual))
+        return model.loss.measures(predicted, replace(rows, y=actual))
     return measures(model, model.training.held_out.raw, rows)
 
 
@@ -29,6 +37,8 @@ def _held_rows(model: Model) -> Data | None:
 
 def of_numbers(model: Model) -> str:
     """A regression's error. Several targets have several units, so each has its own."""
+    if model.panel is not None:
+        return forecasts.verdict(model)
     fused, names = model.ledger[-1], model.target_names
     if len(names) == 1:
         verdict = model.loss.verdict(names[0], size_of(fused.error), fused.query)

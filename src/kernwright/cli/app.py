@@ -19,7 +19,8 @@ from kernwright.runtime.signals import orderly_termination
 _WINDOWS = os.name == "nt"
 # Each is the function of that name in the file of that name.
 _COMMANDS = (
-    "demo fit predict evaluate thresholds drift explain audit compare compress report export playground"
+    "demo fit predict forecast evaluate thresholds drift explain "
+    "audit compare compress report export playground"
 )
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
 _UsageError: Any = typer.BadParameter.__base__

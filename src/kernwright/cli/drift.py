@@ -19,7 +19,7 @@ def drift(
 ) -> None:
     """Say whether a table differs from the training rows, and in which columns. It needs no labels."""
     table, fitted = source.read(), kw.load(model)
-    found = fitted.drift(table.typed_like(fitted.model_.schema), level)
+    found = fitted.drift(table.typed_like(fitted.model_.inputs), level)
     if as_json:
         print_json(found.to_dict())
         return

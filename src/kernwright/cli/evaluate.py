@@ -35,7 +35,7 @@ def evaluate(
     fitted, against = decision.load(model), truth.against and kw.load(truth.against)
     targets, event = _true_values(table, fitted, truth.target, truth.event)
     classes = getattr(fitted, "classes_", None)
-    X, y = labelled(table, fitted.model_.schema, targets, classes, event, weight)
+    X, y = labelled(table, fitted.model_.inputs, targets, classes, event, weight)
     weights = None if weight is None else table.weights(X[weight])
     scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]), against=against)
     scores["skipped"] = len(table.page.frame) - scores["rows"]

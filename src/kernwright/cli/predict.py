@@ -64,7 +64,7 @@ def _predict_here(fitted: Any, source: Source, wanted: Wanted) -> "pd.DataFrame"
     import pandas as pd
 
     table = source.read()
-    kept, X = table.as_written(table.columns(wanted.keep, "--keep")), table.typed_like(fitted.model_.schema)
+    kept, X = table.as_written(table.columns(wanted.keep, "--keep")), table.typed_like(fitted.model_.inputs)
     with working():
         columns = _predictions(fitted, X)
         columns |= _survival(fitted, X, split_commas(wanted.times)) if wanted.times else {}

@@ -109,7 +109,7 @@ def assign_roles(
 ) -> FitInputs:
     """Resolve the options' column names, type the table, and skip the rows without a target."""
     targets, ignored = table.columns(roles.target, "--target"), table.columns(roles.ignore, "--ignore")
-    categories = table.columns(roles.categorical, "--categorical")
+    categories = table.columns([*(roles.categorical or ()), *settings.get("series", ())], "--categorical")
     weight, group = table.column(roles.weight, "--weight"), table.column(roles.group, "--group")
     time, event = table.column(roles.time, "--time"), table.column(event, "--event")
     exposure, numbers = settings.get("exposure"), settings.get("special_values", ())

@@ -8,7 +8,7 @@ from kernwright.cli.scores import print_scores
 from kernwright.cli.terminal import number, print_table, say
 
 _LEDGER_FORMS = {"support": ".3f", "query": ".3f", "query_se": ".3f", "gap": ".3f", "weight": ".2f"}
-_PLAIN_NOTE = re.compile(r"([\d,]+ levels(, by rank)?)?")
+_PLAIN_NOTE = re.compile(r"([\d,]+ levels(, by rank)?|known at the origin)?")
 _MOST_COLUMNS = 6
 _MOST_IMPORTANT = 5
 
@@ -18,6 +18,9 @@ def legend(model: Any) -> dict[str, str]:
     error = model.model_.loss.measure
     if isinstance(model, kw.KernelSurvival):
         return {"score": "concordance", "error": "1 - concordance"}
+    if model.model_.panel is not None:
+        loss = "squared error" if error == "RMSE" else error
+        return {"score": f"1 - {loss} / the seasonal naive's", "error": error}
     constant = "the base rate's" if hasattr(model, "classes_") else "a constant's"
     return {"score": "R-squared" if error == "RMSE" else f"1 - {error} / {constant}", "error": error}
 

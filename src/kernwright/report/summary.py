@@ -11,6 +11,7 @@ from kernwright.model import Model
 from kernwright.report import behaviour, charts
 from kernwright.report.cases import Cases, cases_of, largest_misses
 from kernwright.report.caution import Coverage, Declining, coverage_of, declining_of
+from kernwright.report.forecasts import write_forecast_report
 from kernwright.report.geometry import Geometry, geometry_of
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
@@ -85,6 +86,8 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
 
 def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budget: int) -> Path:
     """Write the model's page."""
+    if model.panel is not None:
+        return write_forecast_report(model, path, rows=rows)
     summary = summarize(model, rows=rows, budget=budget)
     answers = np.concatenate([effect.answers for effect in summary.geometry.effects] or [np.zeros(1)])
     span = float(answers.min()), float(answers.max())

@@ -1,0 +1,144 @@
+"""What the regressor does differently when it has `series` or `horizon`."""
+
+import warnings
+from dataclasses import replace
+from functools import wraps
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kernwright.analysis.measures import by_segment, segments_of
+from kernwright.errors import InputError, KernwrightWarning
+from kernwright.estimators.arguments import count_of, pair_of
+from kernwright.estimators.observed import ObservedEstimator
+from kernwright.evidence import forecasts
+from kernwright.evidence.explanation import Explanation
+from kernwright.evidence.forecasts import panel_of
+from kernwright.fitting.forecasts import fit_forecasts
+from kernwright.fitting.settings import check_settings
+from kernwright.panels.panel import Prepared
+from kernwright.runtime import memory
+from kernwright.runtime.threads import thread_count
+from kernwright.tables.frames import as_pandas
+from kernwright.tables.names import quote
+from kernwright.tables.outcomes import read_targets
+from kernwright.tables.rows import labelled, require_rows, weights_of
+
+_FAULTY = 0.01
+_SEEN = "Most of these rows are from periods that the model knows, so this score flatters it. Score later ones."
+
+
+def _not_for_series(name: str, advice: str) -> Any:
+    """The inherited method of that name, which a model of series refuses."""
+
+    def method(self: "Forecasting", *args: Any, **options: Any) -> Any:
+        if self._model.panel is not None:
+            raise InputError(f"{name} cannot serve a model with series or horizon. {advice}")
+        return getattr(super(Forecasting, self), name)(*args, **options)
+
+    return wraps(getattr(ObservedEstimator, name))(method)
+
+
+class Forecasting(ObservedEstimator):
+    """The machines of a model of series answer relative to each series' past. These methods undo that."""
+
+    series: Any
+    horizon: int | None
+
+    export_onnx = _not_for_series("export_onnx", "ONNX cannot hold their history; serve the saved model.")
+    compress = _not_for_series("compress", "Its forecasts need the history, so it cannot drop its rows.")
+    without = _not_for_series("without", "Correct a value with with_rows, or fit again without it.")
+    suspect_labels = _not_for_series("suspect_labels", "Compare oof_prediction_ with the values instead.")
+    recalibrate = _not_for_series("recalibrate", "Fit again with the later periods.")
+    predict_dataset = _not_for_series("predict_dataset", "Use predict.")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None) -> Self:
+        if self.series is None and self.horizon is None:
+            return super().fit(X, y, sample_weight, groups, eval_set)
+        request, unseen = self._request(), pair_of(eval_set)
+        check_settings(request.settings)
+        self.model_ = fit_forecasts(X, read_targets(self._task, y), sample_weight, groups, request)
+        if unseen is not None:
+            self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
+        return self._warned()
+
+    def _forecasts(self, X: Any) -> tuple[Prepared, np.ndarray]:
+        model, panel = self._model, panel_of(self._model)
+        rows = panel.prepare(X, model.schema)
+        x = model.level_means(torch.from_numpy(rows.x))
+        return rows, panel.restored(model.raw(x, thread_count(self.n_jobs), self.device).numpy(), rows.anchors)
+
+    def forecast(self, coverage: float | None = 0.9) -> pd.DataFrame:
+        """The next `horizon` periods of every series: its name, the time, `prediction`, `lower` and `upper`.
+
+        With `coverage=None` there is no interval. If other columns' futures are known, use `predict`.
+        """
+        history, table = panel_of(self._model).history, panel_of(self._model).future()
+        rows, predicted = self._forecasts(table)
+        found = {"prediction": predicted}
+        if coverage is not None:
+            found["lower"], found["upper"] = forecasts.intervals(self._model, rows, predicted, coverage).T
+        named = table[[*history.keys, history.schema.time]]
+        return named.rename(columns={name: f"{name} (column)" for name in found}).assign(**found)
+
+    def with_rows(self, X: Any, y: Any) -> Self:
+        """A new model whose history has these rows too, so that its forecasts start after them."""
+        panel, targets, X = panel_of(self._model), self._targets(y), as_pandas(X)
+        require_rows("y", targets.values, len(X))
+        panel = panel.with_rows(X, np.where(targets.known, targets.values.reshape(-1), np.nan))
+        [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
+        note = f"The history now runs to {quote(last)}. The machines, the ledger and the intervals are the fit's."
+        notes = (*(it for it in self._model.notes if not it.startswith("The history now")), note)
+        return self._holding(replace(self._model, panel=panel, notes=notes, evaluation={}))
+
+    def evaluate(
+        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
+    ) -> dict[str, Any]:
+        if (model := self._model).panel is None and getattr(getattr(against, "model_", None), "panel", None) is None:
+            return super().evaluate(X, y, sample_weight, by, against=against)
+        if against is not None:
+            raise InputError("against cannot compare models with series or horizon. Evaluate each by itself.")
+        (rows, predicted), targets = self._forecasts(X := as_pandas(X)), self._targets(y)
+        require_rows("y", targets.values, len(predicted))
+        weight = weights_of(sample_weight, len(predicted))
+        if not len(known := np.flatnonzero(targets.known & (weight > 0))):
+            raise InputError("No row has a target, so there is nothing to score.")
+        if rows.past[known].mean() > 0.5:
+            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
+        truth, loss = labelled(targets, known, weight, None), model.loss
+        own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.anchors.naive))
+        figures: dict[str, Any] = {"rows": len(known), "skipped": len(predicted) - len(known)}
+        figures["score"], figures["score_se"] = loss.score(own, naive, truth)
+        figures["error"], figures["naive_error"] = (loss.error(it, truth.y, truth.weights()) for it in (own, naive))
+        if by is not None:
+            column = segments_of(by, X, len(predicted)).iloc[known]
+            figures["by"] = by_segment(column, own.numpy(), truth.y.numpy(), weight[known], self.target_names_)
+        return figures | loss.measures(own, truth)
+
+    def explain(self, X: Any, top: int = 10, *, target: Any = None) -> Explanation:
+        if (model := self._model).panel is None:
+            return super().explain(X, top, target=target)
+        rows, budget = model.panel.prepare(X, model.schema), memory.budget(self.max_memory)
+        options = {"top": count_of("top", top), "target": target, "rate": _FAULTY, "budget": budget}
+        return self._run(lambda: forecasts.explain(model, rows, **options))
+
+    def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
+        found = super().reasons(X := as_pandas(X), top, target=target, reference=reference)
+        if (panel := self._model.panel) is not None:
+            with warnings.catch_warnings(action="ignore"):  # They were given a moment ago.
+                anchors = panel.prepare(X, self._model.schema).anchors
+            found.values[:] *= anchors.scale[:, None]
+            found.base_values[:] = anchors.guess + anchors.scale * found.base_values
+            found.top["effect"] *= anchors.scale[found.top["row"]]
+        return found
+
+    @property
+    def oof_prediction_(self) -> np.ndarray:
+        """For each row given to `fit`, the prediction made without its label, or NaN if it never had a turn."""
+        if self._model.panel is None or (training := self._model.training) is None:
+            return super().oof_prediction_
+        rows = training.positions[training.held_out.rows].numpy()
+        means = pd.Series(forecasts.backtest(self._model).predicted).groupby(rows).mean()
+        return means.reindex(range(training.table_rows)).to_numpy()

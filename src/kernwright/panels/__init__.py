@@ -1,0 +1,1 @@
+"""Many series: their history, and the rows that describe it to the one fit."""
