@@ -13,6 +13,7 @@ from argparse import Namespace
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ NOISE_EVERY = 5  # Every fifth table of the suite lends its columns to a shuffle
 PEERS = {"catboost": "÷ CatBoost", "lightgbm_tuned": "÷ tuned LightGBM", "released": "÷ 0.1.0"}
 
 
-def ours(table: Split, keep_at: Path | None = None, kernel: str = "auto") -> dict[str, float]:
+def ours(table: Split, keep_at: Path | None = None, kernel: Any = "auto") -> dict[str, float]:
     """The model's test error, what its ledger expected, and its cost."""
     model = table.estimator(kernel=kernel)
     with protocol.measured() as cost:

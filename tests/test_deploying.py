@@ -1,4 +1,4 @@
-"""The manual's recipes for MLflow and for a JSON endpoint, run as they are written. Neither opens a socket."""
+"""The manual's recipes for MLflow and for a JSON endpoint, run as they are written."""
 
 import re
 from pathlib import Path

@@ -27,7 +27,10 @@ KERNEL_CASES = {
     **{
         name: name
         for name, kind in KERNELS.items()
-        if kind.__module__.startswith("kernwright") and kind.portable and not issubclass(kind, Composite) and kind is not Leaf
+        if kind.__module__.startswith("kernwright")
+        and kind.portable
+        and not issubclass(kind, Composite)
+        and kind is not Leaf
     },
     "fixed power": Metric(power=1.0),
     "rough bank": Bank(3, nu=0.5),

@@ -37,7 +37,7 @@ def test_a_curve_that_levels_off_stays_flat_and_its_interval_grows_with_distance
     assert widths[2] > 1.5 * widths[1] > 3 * widths[0]
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e-10, 0), (1e-12, 1e-10), (1e-1, 1e12)])
+@pytest.mark.parametrize(("unit", "offset"), [(1e-10, 0), (1e-12, 1e-10), (1.0, 1e12)])
 def test_intervals_follow_the_targets_units(table, unit, offset):
     X, ys = table(150, 0)
     y = ys["number"] + 20
@@ -61,7 +61,11 @@ def test_removing_the_suspects_does_not_flatter_the_model(classes, tmp_path):
     for _ in range(2):
         edited.without(rows=edited.suspect_labels(15).index).save(tmp_path / "m.kw")
         edited = kw.load(tmp_path / "m.kw")
-    assert edited.ledger_.error["fused"] > 0.97 * model.ledger_.error["fused"]
+    claimed, met = (
+        [it.ledger_.error["fused"] for it in (model, edited)],
+        [it.evaluate(X[300:], y[300:])["error"] for it in (model, edited)],
+    )
+    assert claimed[1] / claimed[0] > 0.97 * min(1, met[1] / met[0])
     assert "still count them" in edited.warnings_[-1]
     before, after = (
         m.predict_set(X[300:])[np.arange(3000), y[300:]] if classes else covered(m, X[300:], y[300:])

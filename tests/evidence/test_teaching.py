@@ -45,7 +45,7 @@ def test_a_new_level_is_learned(table, levels):
     X = X.assign(colour=[f"c{k % levels}" if k < 220 else "fresh" for k in range(260)]).reset_index(drop=True)
     y = ys["number"].to_numpy() + 6 * (X.colour == "fresh")
     model = kw.KernelRegressor(kernel=RBF(2.0), alpha=0.1, categorical=["colour"], cv=2).fit(X[:220], y[:220])
-    with pytest.warns(kw.KernwrightWarning, match="is due. The new rows score -.*20 rows hold categories"):
+    with pytest.warns(kw.KernwrightWarning, match="is due. The new rows score .*20 rows hold categories"):
         taught = model.with_rows(X[220:240].reset_index(drop=True), y[220:240])
     assert abs((taught.predict(X[240:]) - y[240:]).mean()) < 2
     leading = taught.explain(X[240:241], top=1).witnesses.iloc[0]

@@ -122,7 +122,11 @@ BUILT = {
 
 @pytest.mark.parametrize(
     "name",
-    [name for name, it in KERNELS.items() if it.__module__.startswith("kernwright") and not issubclass(it, Joined)],
+    [
+        name
+        for name, it in KERNELS.items()
+        if it.__module__.startswith("kernwright") and not issubclass(it, Joined)
+    ],
 )
 def test_every_kernel(name, tmp_path):
     assert_matches(quick(kernel=BUILT.get(name, name)).fit(X[:150], Y[:150]), NEW, tmp_path)

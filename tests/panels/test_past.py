@@ -20,7 +20,11 @@ def test_no_value_after_an_origin_reaches_its_row(seed, origin, seasons, gaps):
     X["price"], y = rng.random(120), rng.poisson(np.repeat([0.5, 9, 900], 40)) * 1.0
     y[(rng.random(120) < gaps) & (X["t"] > 0)] = np.nan
     empty = History.empty(Schema.infer(X, time="t"), ["key"], np.arange(40.0))
-    series, period, late = np.repeat(np.arange(3), 15), origin + 1 + np.tile(np.arange(15), 3), X["t"] > origin
+    series, period, late = (
+        np.repeat(np.arange(3), 15),
+        origin + 1 + np.tile(np.arange(15), 3),
+        X["t"] > origin,
+    )
     asked = empty.with_rows(X, y).x[:45]
 
     def row(X, y):

@@ -19,7 +19,7 @@ from kernwright.runtime.signals import orderly_termination
 _WINDOWS = os.name == "nt"
 # Each is the function of that name in the file of that name.
 _COMMANDS = (
-    "demo fit predict forecast evaluate thresholds drift explain "
+    "demo fit predict forecast evaluate thresholds drift update explain "
     "audit compare compress report export playground"
 )
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.

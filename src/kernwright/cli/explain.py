@@ -34,7 +34,7 @@ def explain(
     if asked.row > len(table.page.frame):
         raise InputError(f"--row is {asked.row:,}, but the table has {len(table.page.frame):,} data rows.")
     fitted = decision.load(model)
-    X = table.typed_like(fitted.model_.schema).iloc[[asked.row - 1]]
+    X = table.typed_like(fitted.model_.inputs).iloc[[asked.row - 1]]
     found = {
         "row": asked.row,
         **_account(fitted, X, asked.top, class_named(fitted, asked.target), asked.coverage),

@@ -9,7 +9,7 @@ from kernwright.errors import InputError
 Find = Callable[[str, str], str]  # From a column's name and the option that gave it, to the table's spelling.
 
 _ONLY_FOR = {
-    "regression": ("loss", "exposure", "tweedie_power", "quantile"),
+    "regression": ("loss", "exposure", "tweedie_power", "quantile", "series", "horizon"),
     "classification": ("threshold",),
 }
 _ONLY_WITH = {"tweedie_power": "tweedie", "quantile": "quantile"}
@@ -27,6 +27,8 @@ class Settings(Options):
     threshold: str | None = target("P", "Predict the second class from this probability; or f1, balanced.")
     monotone: list[str] | None = columns("COL=1", "Predictions only rise with it; with -1, only fall.")
     special_values: list[str] | None = columns("COL=-7,-8", "Codes that are no amounts; repeat per column.")
+    series: list[str] | None = columns("COLS", "With --time, what tells series apart, such as the store.")
+    horizon: int | None = scoring("N", "With --time, how many periods to forecast.", min=1)
     gap: float | None = scoring("N", "With --time, how far ahead to score; days for a date.")
     cv: int | None = scoring("N", "The number of folds.", min=2)
     refit: bool = scoring(None, "After scoring, solve again on every row.", True)
@@ -52,6 +54,7 @@ class Settings(Options):
         kernels = split_commas(self.kernel)
         read = {
             "kernel": kernels[0] if len(kernels) == 1 else kernels or "auto",
+            "series": [find(name, "--series") for name in split_commas(self.series)],
             "threshold": threshold_of(self.threshold),
             "monotone": _directions(self.monotone or (), find),
             "special_values": _special_codes(self.special_values or (), find),

@@ -54,6 +54,8 @@ def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) ->
     """A Ray Dataset of the columns in `keep`, and the model's answers."""
     if model.schema.exposure_column is not None:
         raise InputError("A cluster cannot predict with an exposure. Use predict, on one machine.")
+    if any(kernel.reads for _, kernel in model.kernels()):
+        raise InputError("A cluster cannot predict with a kernel that reads texts or vectors. Use predict.")
     table = Table.read(dataset)
     kept = _find(table.names, [] if keep is None else keep, "keep")
     # Only what turns raw predictions into answers goes to every task.
@@ -128,7 +130,7 @@ def _reader(task: str, roles: Roles, sample: Sample) -> _Reader:
 
 def _fit(request: Request, table: Table, roles: Roles) -> Model:
     seed = seed_of(request.settings["random_state"])
-    settings = request.settings | {"random_state": seed}
+    settings = request.settings | {"random_state": seed, "payloads": False}
     alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
     sample = draw(table, roles, seed)
     frame, reader = sample.frame, _reader(request.task, roles, sample)

@@ -126,6 +126,7 @@ class KernelEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
+        tags.input_tags.sparse = True
         return tags
 
     @property
@@ -174,16 +175,19 @@ class KernelEstimator(BaseEstimator):
         Rows with no target, or no weight, are skipped. Rows of one of the `groups` are held out together.
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
-        request, targets = self._request(), read_targets(self._task, y)
+        request, targets, unseen = self._request(), read_targets(self._task, y), pair_of(eval_set)
         check_settings(request.settings)
-        table, unseen = read_rows(X, targets, sample_weight, groups, request.settings), pair_of(eval_set)
-        if unseen is not None:  # A mistake in these should not wait for the end of the fit.
-            require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
-        model = fit_model(table, request)
-        self.model_ = model if self.keep_rows else dropping_rows(model, request)
+        self.model_ = self._fitted(request, X, targets, sample_weight, groups, unseen)
         if unseen is not None:
             self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
         return self._warned()
+
+    def _fitted(self, request: Request, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
+        table = read_rows(X, y, weight, groups, request.settings)
+        if unseen is not None:  # A mistake in these should not wait for the end of the fit.
+            require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
+        model = fit_model(table, request)
+        return model if self.keep_rows else dropping_rows(model, request)
 
     def fit_dataset(self, dataset: Any, target: str | list[str], *, weight: str | None = None) -> Self:
         """Fit on a Ray cluster. Kernels are learned on a sample, and solved on every row by its workers.
@@ -352,17 +356,21 @@ class KernelEstimator(BaseEstimator):
         """A new model that has these rows too. Its `update_` holds their score from before they joined.
 
         Kernels and trees' splits stay as they were learned; coefficients and leaf values are solved again.
-        It warns when a new `fit` is due.
+        A model of series forecasts from after the new rows. It warns when a new `fit` is due.
         """
         model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
-        taught = self._holding(model if model.classes is not None else self._completed(model))
-        if taught.update_["seen"]:
-            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
-        if why := taught.update_["why"]:
+        return self._holding(
+            model if model.classes is not None else self._completed(model)
+        )._warned_of_update()
+
+    def _warned_of_update(self) -> Self:
+        if self.update_.get("seen"):
+            warnings.warn(_SEEN.format("the model"), KernwrightWarning, stacklevel=3)
+        if why := self.update_["why"]:
             warnings.warn(
-                f"A new fit on all the rows is due. {' '.join(why)}", KernwrightWarning, stacklevel=2
+                f"A new fit on all the rows is due. {' '.join(why)}", KernwrightWarning, stacklevel=3
             )
-        return taught
+        return self
 
     @property
     def update_(self) -> dict[str, Any]:
@@ -434,8 +442,8 @@ class KernelEstimator(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `kernwright.load`. A solved model holds its training rows."""
         settings = self.get_params(deep=False)
-        for name in ("categorical", "ignore"):
-            if np.iterable(settings[name]) and not isinstance(settings[name], str):
+        for name in ("categorical", "ignore", "series"):
+            if np.iterable(settings.get(name)) and not isinstance(settings[name], str):
                 settings[name] = list(settings[name])
         settings["device"] = str(settings["device"])
         for name in ("cv", "random_state"):  # Objects of other libraries are kept as their text.
@@ -511,11 +519,11 @@ class KernelEstimator(BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         """The number of input columns."""
-        return len(self._model.schema.columns)
+        return self._model.inputs.width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The input columns' names, for a model fitted on a frame."""
-        if not self._model.schema.named:
+        if not self._model.inputs.named:
             raise AttributeError("The model was fitted on an array, so its columns have no names.")
-        return np.array(self._model.schema.columns, dtype=object)
+        return np.array(self._model.inputs.columns, dtype=object)

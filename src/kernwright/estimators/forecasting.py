@@ -1,7 +1,6 @@
 """What the regressor does differently when it has `series` or `horizon`."""
 
 import warnings
-from dataclasses import replace
 from functools import wraps
 from typing import Any, Self
 
@@ -11,23 +10,25 @@ import torch
 
 from kernwright.analysis.measures import by_segment, segments_of
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.estimators.arguments import count_of, pair_of
+from kernwright.estimators.arguments import count_of
 from kernwright.estimators.observed import ObservedEstimator
-from kernwright.evidence import forecasts
+from kernwright.evidence import forecasts, teaching
 from kernwright.evidence.explanation import Explanation
 from kernwright.evidence.forecasts import panel_of
+from kernwright.fitting.assembly import Request
 from kernwright.fitting.forecasts import fit_forecasts
-from kernwright.fitting.settings import check_settings
+from kernwright.model import Model
 from kernwright.panels.panel import Prepared
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
 from kernwright.tables.frames import as_pandas
-from kernwright.tables.names import quote
-from kernwright.tables.outcomes import read_targets
+from kernwright.tables.outcomes import Targets
 from kernwright.tables.rows import labelled, require_rows, weights_of
 
 _FAULTY = 0.01
-_SEEN = "Most of these rows are from periods that the model knows, so this score flatters it. Score later ones."
+_SEEN = (
+    "Most of these rows are from periods that the model knows, so this score flatters it. Score later ones."
+)
 
 
 def _not_for_series(name: str, advice: str) -> Any:
@@ -54,21 +55,18 @@ class Forecasting(ObservedEstimator):
     recalibrate = _not_for_series("recalibrate", "Fit again with the later periods.")
     predict_dataset = _not_for_series("predict_dataset", "Use predict.")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None) -> Self:
+    def _fitted(self, request: Request, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
         if self.series is None and self.horizon is None:
-            return super().fit(X, y, sample_weight, groups, eval_set)
-        request, unseen = self._request(), pair_of(eval_set)
-        check_settings(request.settings)
-        self.model_ = fit_forecasts(X, read_targets(self._task, y), sample_weight, groups, request)
-        if unseen is not None:
-            self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
-        return self._warned()
+            return super()._fitted(request, X, y, weight, groups, unseen)
+        return fit_forecasts(X, y, weight, groups, request)
 
     def _forecasts(self, X: Any) -> tuple[Prepared, np.ndarray]:
         model, panel = self._model, panel_of(self._model)
         rows = panel.prepare(X, model.schema)
         x = model.level_means(torch.from_numpy(rows.x))
-        return rows, panel.restored(model.raw(x, thread_count(self.n_jobs), self.device).numpy(), rows.anchors)
+        return rows, panel.restored(
+            model.raw(x, thread_count(self.n_jobs), self.device).numpy(), rows.anchors
+        )
 
     def forecast(self, coverage: float | None = 0.9) -> pd.DataFrame:
         """The next `horizon` periods of every series: its name, the time, `prediction`, `lower` and `upper`.
@@ -83,20 +81,22 @@ class Forecasting(ObservedEstimator):
         named = table[[*history.keys, history.schema.time]]
         return named.rename(columns={name: f"{name} (column)" for name in found}).assign(**found)
 
-    def with_rows(self, X: Any, y: Any) -> Self:
-        """A new model whose history has these rows too, so that its forecasts start after them."""
-        panel, targets, X = panel_of(self._model), self._targets(y), as_pandas(X)
+    def with_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if (model := self._model).panel is None:
+            return super().with_rows(X, y, sample_weight)
+        targets, X = self._targets(y), as_pandas(X)
         require_rows("y", targets.values, len(X))
-        panel = panel.with_rows(X, np.where(targets.known, targets.values.reshape(-1), np.nan))
-        [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
-        note = f"The history now runs to {quote(last)}. The machines, the ledger and the intervals are the fit's."
-        notes = (*(it for it in self._model.notes if not it.startswith("The history now")), note)
-        return self._holding(replace(self._model, panel=panel, notes=notes, evaluation={}))
+        panel = model.panel.with_rows(X, np.where(targets.known, targets.values.reshape(-1), np.nan))
+        with warnings.catch_warnings(action="ignore"):  # New series and corrections are what is expected.
+            scores = self.evaluate(X, y, sample_weight)
+        return self._holding(teaching.with_history(model, panel, scores))._warned_of_update()
 
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
     ) -> dict[str, Any]:
-        if (model := self._model).panel is None and getattr(getattr(against, "model_", None), "panel", None) is None:
+        if (model := self._model).panel is None and getattr(
+            getattr(against, "model_", None), "panel", None
+        ) is None:
             return super().evaluate(X, y, sample_weight, by, against=against)
         if against is not None:
             raise InputError("against cannot compare models with series or horizon. Evaluate each by itself.")
@@ -111,10 +111,14 @@ class Forecasting(ObservedEstimator):
         own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.anchors.naive))
         figures: dict[str, Any] = {"rows": len(known), "skipped": len(predicted) - len(known)}
         figures["score"], figures["score_se"] = loss.score(own, naive, truth)
-        figures["error"], figures["naive_error"] = (loss.error(it, truth.y, truth.weights()) for it in (own, naive))
+        figures["error"], figures["naive_error"] = (
+            loss.error(it, truth.y, truth.weights()) for it in (own, naive)
+        )
         if by is not None:
             column = segments_of(by, X, len(predicted)).iloc[known]
-            figures["by"] = by_segment(column, own.numpy(), truth.y.numpy(), weight[known], self.target_names_)
+            figures["by"] = by_segment(
+                column, own.numpy(), truth.y.numpy(), weight[known], self.target_names_
+            )
         return figures | loss.measures(own, truth)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> Explanation:
@@ -136,7 +140,7 @@ class Forecasting(ObservedEstimator):
 
     @property
     def oof_prediction_(self) -> np.ndarray:
-        """For each row given to `fit`, the prediction made without its label, or NaN if it never had a turn."""
+        """For each row given to `fit`, the prediction made without its label. NaN if it had no turn."""
         if self._model.panel is None or (training := self._model.training) is None:
             return super().oof_prediction_
         rows = training.positions[training.held_out.rows].numpy()

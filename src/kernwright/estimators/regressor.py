@@ -10,8 +10,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from kernwright.analysis import headline
-from kernwright.estimators.observed import ObservedEstimator
-from kernwright.evidence import conformal
+from kernwright.estimators.forecasting import Forecasting
+from kernwright.evidence import conformal, forecasts
 from kernwright.evidence.extrapolation import with_trends
 from kernwright.evidence.outputs import predictions
 from kernwright.losses import with_loss
@@ -21,7 +21,7 @@ from kernwright.tables.rows import require_rows, weights_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelRegressor(RegressorMixin, ObservedEstimator):
+class KernelRegressor(RegressorMixin, Forecasting):
     """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the shared settings.
 
     Parameters
@@ -35,6 +35,11 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
         From 1, which is Poisson, to 2, which is gamma.
     quantile : float
         The level for `loss="quantile"`, between 0 and 1.
+    series : column name or names
+        With `time`: the columns that tell series apart, such as the store. Each row is then forecast from its
+        own series' past.
+    horizon : int
+        With `time`: how many periods ahead to forecast and to score. By default, one season.
 
     Examples
     --------
@@ -49,6 +54,8 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
     exposure: str | int | None = None
     tweedie_power: float = 1.5
     quantile: float = 0.5
+    series: Any = None
+    horizon: int | None = None
     _task: ClassVar[str] = "regression"
     _saved_as: ClassVar[str] = "regressor"
 
@@ -65,6 +72,8 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
+        if self._model.panel is not None:
+            return self._forecasts(X)[1].reshape((-1,) if self._model.flat else (-1, 1))
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
         return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
 
@@ -80,7 +89,9 @@ class KernelRegressor(RegressorMixin, ObservedEstimator):
 
         Intervals are wider where witnesses are far or disagree. Coverage is measured, not guaranteed.
         """
-        model = self._model
+        if (model := self._model).panel is not None:
+            ends = forecasts.intervals(model, *self._forecasts(X), coverage)
+            return ends if model.flat else ends[:, None]
         x, given = model.encode(X), model.schema.exposure(X)
         exposure = torch.tensor(np.ones(len(x)) if given is None else given)[:, None]
         ends = self._run(lambda: conformal.intervals(model, x, exposure, coverage)).numpy()

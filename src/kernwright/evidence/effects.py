@@ -33,9 +33,8 @@ def warp(model: Model, column: str | int, points: int) -> pd.DataFrame:
     grid, shown = _grid(model, feature, points)
     x = model.level_means(_swept(model, typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
     curves = {}
-    for machine in model.machines:
-        kernel = getattr(machine.solution.expansion, "kernel", None)
-        if kernel is not None and kernel.spatial and len(grid):
+    for machine, kernel in model.kernels():
+        if kernel.spatial and len(grid):
             z = kernel.embed_all(x).double().unflatten(0, (len(grid), -1))
             curves[machine.name] = np.r_[0, z.diff(dim=0).norm(dim=2).mean(1).cumsum(0).numpy()]
     return pd.DataFrame(curves, shown)

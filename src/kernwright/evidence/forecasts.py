@@ -1,8 +1,6 @@
 """Evidence for a model of series, in the target's units: held-out forecasts, intervals and witnesses."""
 
-import math
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,15 @@ from sklearn.linear_model import GammaRegressor
 from kernwright.errors import InputError
 from kernwright.evidence import explanation
 from kernwright.evidence.cache import remembered
+from kernwright.evidence.rulers import score_within
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 from kernwright.panels.panel import Panel, Prepared
 from kernwright.panels.past import FARTHEST, Anchors, Moments
 
-_LEAST_GROWTH = 0.03  # The power of the steps ahead that an interval widens by, beyond its series' own growth.
+_LEAST_GROWTH = (
+    0.03  # The power of the steps ahead that an interval widens by, beyond its series' own growth.
+)
 _PRIOR_ROWS = 30.0
 _NEW_SPREAD = 0.5  # Of its size: how far a new series may lie outside those that are known.
 
@@ -52,36 +53,34 @@ def backtest(model: Model) -> Backtest:
     assert model.training and panel.lessons
     held, lessons = model.training.held_out, panel.lessons
     anchors = lessons.anchors.take(rows := held.rows.numpy())
-    return Backtest(lessons.moments.take(rows), anchors, panel.restored(held.raw.numpy(), anchors), lessons.actual[rows])
+    return Backtest(
+        lessons.moments.take(rows), anchors, panel.restored(held.raw.numpy(), anchors), lessons.actual[rows]
+    )
 
 
 def verdict(model: Model) -> str:
     """The error to expect, beside the seasonal naive forecast's."""
     panel, held, measure = panel_of(model), backtest(model), model.loss.measure
     steps, own = min(panel.horizon, int(held.moments.ahead.max())), held.share_missed(held.predicted)
-    shares = f" Its misses add up to {own:.1%} of the values, and the naive's to {held.share_missed(held.anchors.naive):.1%}."
+    naive = held.share_missed(held.anchors.naive)
+    shares = f" Its misses add up to {own:.1%} of the values, and the naive's to {naive:.1%}." * (own >= 0)
     return (
         f"On {len(held.actual):,} forecasts of {panel.target} that it never saw, up to {steps:,} "
         f"{panel.history.calendar.unit}{'s' * (steps > 1)} ahead, the model has {measure} "
-        f"{size_of(model.ledger[-1].error)}. {against_naive(model.ledger, measure)}{shares if own >= 0 else ''}"
+        f"{size_of(model.ledger[-1].error)}. {against_naive(model.ledger, measure)}{shares}"
     )
 
 
 def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any) -> np.ndarray:
-    """The lower and upper ends, (n, 2): each row's width times a quantile of the held-out misses over theirs."""
-    if not isinstance(coverage, Real) or not 0 < (level := float(coverage)) < 1:
-        raise InputError(f"coverage must be a number between 0 and 1, such as 0.9, not {coverage!r}.")
+    """The lower and upper ends, (n, 2): each row's width times a quantile of the held-out scores."""
     panel, (powers, scores) = panel_of(model), _ruler(model)
-    if (rank := math.ceil((len(scores) + 1) * level - 1e-9)) > len(scores):
-        raise InputError(
-            f"A coverage of {level:g} needs {math.ceil(level / (1 - level) - 1e-6):,} held-out forecasts, but "
-            f"the model has {len(scores):,}. Ask for less, or fit on more history."
-        )
-    reach = scores[rank - 1] * _widths(rows.anchors, rows.ahead, powers)
+    reach = float(score_within(torch.from_numpy(scores), coverage)) * _widths(
+        rows.anchors, rows.ahead, powers
+    )
     ends = np.c_[predicted - reach, predicted + reach]
     if rows.new.any():  # It could be like any of the others.
         recent = panel.latest.window(panel.history.values, panel.span)
-        low, high = np.nanquantile(recent, [(1 - level) / 2, (1 + level) / 2])
+        low, high = np.nanquantile(recent, [(1 - coverage) / 2, (1 + coverage) / 2])
         ends[rows.new, 0] = ends[rows.new, 0].clip(max=low - _NEW_SPREAD * abs(low))
         ends[rows.new, 1] = ends[rows.new, 1].clip(min=high + _NEW_SPREAD * abs(high))
     return ends.clip(panel.floor)
@@ -138,6 +137,6 @@ def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explana
 
 @remembered
 def _numbered(model: Model) -> Model:
-    """The model with its training rows labelled by position: one of the user's rows may stand behind several."""
+    """The model with its training rows labelled by position: a user's row may stand behind several."""
     assert model.training
     return replace(model, training=replace(model.training, labels=np.arange(len(model.training.labels))))

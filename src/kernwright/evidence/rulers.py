@@ -90,7 +90,7 @@ class ErrorRuler:
         self, found: Tensor, predicted: Tensor, coverage: float, leeway: Tensor | float = 0
     ) -> Tensor:
         """The lower and upper ends, (n, t, 2), for new rows' signals and predictions, plus `leeway`."""
-        reach = self.lean * torch.stack([_threshold(scores, coverage) for scores in self.scores])
+        reach = self.lean * torch.stack([score_within(scores, coverage) for scores in self.scores])
         below, above = reach[:, None] * self._sizes(found) + leeway
         return self.bounds(predicted, predicted - below, predicted + above)
 
@@ -124,10 +124,10 @@ class ClassRuler:
 
         The coverage holds within each class if `per_class`; if that is None, in each with enough rows.
         """
-        thresholds = _threshold(torch.cat(self.scores).sort().values, coverage).repeat(len(classes))
+        thresholds = score_within(torch.cat(self.scores).sort().values, coverage).repeat(len(classes))
         for k, (label, scores) in enumerate(zip(classes.tolist(), self.scores, strict=True)):
             if per_class or (per_class is None and supports(len(scores), coverage)):
-                thresholds[k] = _threshold(scores, coverage, f" of the class {quote(label)}")
+                thresholds[k] = score_within(scores, coverage, f" of the class {quote(label)}")
             elif per_class is None and len(scores):
                 thresholds[k] = thresholds[k].maximum(scores[-1])
         return -raw.log_softmax(1) <= thresholds + 1e-9  # Rounding must not break a tie.
@@ -142,7 +142,7 @@ def _rank(count: int, coverage: float) -> int:
     return max(1, math.ceil((count + 1) * coverage - 1e-9))
 
 
-def _threshold(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
+def score_within(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
     """The score that a new row stays within with chance `coverage`."""
     if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
         raise InputError(f"coverage must be a number between 0 and 1, such as 0.9, not {coverage!r}.")

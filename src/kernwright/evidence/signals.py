@@ -140,10 +140,10 @@ def _average(values: Tensor, distances: Tensor) -> Tensor:
 def _neighbourhood(model: Model) -> _Neighbourhood:
     assert model.training is not None
     data, held_out = model.training.data, model.training.held_out
-    kernels = (
-        getattr(m.solution.expansion, "kernel", None) for m in sorted(model.machines, key=lambda m: -m.weight)
-    )
-    if (kernel := next((k for k in kernels if k is not None and k.spatial), None)) is None:
+    spatial = [pair for pair in model.kernels() if pair[1].spatial]
+    if spatial:
+        _, kernel = max(spatial, key=lambda pair: pair[0].weight)
+    else:
         kernel = Kernel()  # The plain embedding.
         kernel.prepare(data)
     rows = torch.randperm(len(model.training.solved), generator=data.generator())[:_MOST_ROWS]

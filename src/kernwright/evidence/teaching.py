@@ -10,12 +10,16 @@ import torch
 from kernwright.errors import InputError
 from kernwright.fitting.assembly import provenance_of
 from kernwright.model import Fold, Model, Training
+from kernwright.model.ledger import Entry
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.panels.panel import Panel
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
+from kernwright.tables.names import quote
 from kernwright.tables.outcomes import Targets
 
 UPDATE = "update"  # The summary that tells of the latest rows added.
+_ROLLED = "The history now runs to"
 _MOST_GROWTH = 0.5  # Of the rows that the kernels were learned on.
 _MOST_NOVEL = 0.05  # Of all the rows.
 _SURE = 3.0  # Standard errors.
@@ -54,33 +58,47 @@ def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None)
     )
 
 
+def with_history(model: Model, panel: Panel, scores: dict[str, Any]) -> Model:
+    """A model of series with a longer history. `scores` are its figures on the new rows, from before."""
+    assert model.panel is not None
+    earlier, fused = model.summaries.get(UPDATE, {"added": 0}), model.ledger[-1]
+    added, total = earlier["added"] + len(panel.history.y) - len(model.panel.history.y), len(panel.history.y)
+    update = {name: scores[name] for name in ("rows", "score", "score_se", "error")}
+    why = _why_refit(update, fused, added, total)
+    [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
+    note = f"{_ROLLED} {quote(last)}. The machines, the ledger and the intervals are those of the fit."
+    return replace(
+        model,
+        panel=panel,
+        notes=(*(each for each in model.notes if not each.startswith(_ROLLED)), note),
+        summaries=model.summaries | {UPDATE: update | {"added": added, "refit_due": bool(why), "why": why}},
+        evaluation={},
+    )
+
+
+def _why_refit(figures: dict[str, Any], fused: Entry, added: int, total: int) -> list[str]:
+    """That many rows have been added, or that the latest scored clearly worse than the ledger expects."""
+    why, shortfall = [], fused.query - figures["score"]
+    if added > _MOST_GROWTH * (total - added):
+        why.append(f"{added:,} of the {total:,} rows have come since the kernels were learned.")
+    doubt = np.hypot(figures["score_se"], fused.query_se)
+    if figures["error"] > _NOTICEABLE * fused.error and shortfall > _SURE * doubt:
+        why.append(f"The new rows score {figures['score']:.3f}, where the ledger expects {fused.query:.3f}.")
+    return why
+
+
 def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> dict[str, Any]:
     """The model's figures on rows that it has not seen, and whether they call for a new fit."""
     assert model.training is not None
-    raw, solved, fused = model.raw(new.x), model.training.solved, model.ledger[-1]
-    score, se = model.loss.score(raw, model.baseline, new)
-    error = model.loss.error(raw, new.y, new.weights())
+    raw, total = model.raw(new.x), len(model.training.solved) + len(new)
+    figures: dict[str, Any] = {"rows": len(new), "error": model.loss.error(raw, new.y, new.weights())}
+    figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, new)
     earlier = model.summaries.get(UPDATE, {"added": 0, "novel": 0})
-    added, total = earlier["added"] + len(new), len(solved) + len(new)
-    novel = earlier["novel"] + _count_novel(model, new, features_before)
-    why = []
-    if added > _MOST_GROWTH * (total - added):
-        why.append(f"{added:,} of the {total:,} rows have come since the kernels were learned.")
-    if error > _NOTICEABLE * fused.error and fused.query - score > _SURE * np.hypot(se, fused.query_se):
-        why.append(f"The new rows score {score:.3f}, where the ledger expects {fused.query:.3f}.")
+    added, novel = earlier["added"] + len(new), earlier["novel"] + _count_novel(model, new, features_before)
+    why = _why_refit(figures, model.ledger[-1], added, total)
     if novel > _MOST_NOVEL * total:
-        why.append(
-            f"{novel:,} rows hold categories or numbers beyond those that the kernels were learned on."
-        )
-    figures = {
-        "rows": len(new),
-        "score": score,
-        "score_se": se,
-        "error": error,
-        "added": added,
-        "novel": novel,
-    }
-    return figures | {"refit_due": bool(why), "why": why}
+        why.append(f"{novel:,} rows hold categories or numbers that the kernels were not learned on.")
+    return figures | {"added": added, "novel": novel, "refit_due": bool(why), "why": why}
 
 
 def _count_novel(model: Model, new: Data, features_before: tuple[Feature, ...]) -> int:

@@ -168,9 +168,8 @@ def _places(model: Model, x: Tensor, landmarks: Tensor) -> Tensor:
 def _similarities(model: Model, x: Tensor, landmarks: Tensor) -> Tensor:
     """The weighted sum (n, l) of the model's kernels that have distances, each with a diagonal of 1."""
     total = x.new_zeros(len(x), len(landmarks))
-    for machine in model.machines:
-        kernel = getattr(machine.solution.expansion, "kernel", None)
-        if kernel is not None and kernel.spatial:
+    for machine, kernel in model.kernels():
+        if kernel.spatial:
             z, marks = kernel.embed_all(x), kernel.embed_all(landmarks)
             total += machine.weight * kernel.normalized(kernel.block(z, marks), z, kernel.diagonal(marks))
     return total

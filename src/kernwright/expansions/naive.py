@@ -90,4 +90,4 @@ class GivenGuess(_Naive):
     feature: int | None
 
     def _sum(self, x: Tensor) -> Tensor:
-        return x.new_zeros(len(x), 1) if self.feature is None else x[:, self.feature, None]
+        return x.new_zeros(len(x), 1) if self.feature is None else x[:, self.feature, None].nan_to_num()

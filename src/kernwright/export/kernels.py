@@ -38,6 +38,11 @@ def summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
 
 
 def _form(kernel: Any) -> "_Form":
+    if kernel.reads:
+        raise InputError(
+            f"The {kernel.name} kernel cannot be exported to ONNX. It {kernel.remark()}: fit again with "
+            "each in categorical or in ignore."
+        )
     if type(kernel) not in _FORMS:  # A subclass may compute anything, so it is refused too.
         raise InputError(
             f"The kernel {type(kernel).__name__} cannot be exported to ONNX. Fit with a built-in kernel."

@@ -1,4 +1,4 @@
-"""Fitting series: their history becomes forecasts whose outcomes are known, and those go through the one fit."""
+"""Fitting series: their history becomes forecasts with known outcomes, which go through the one fit."""
 
 from dataclasses import replace
 from math import nan
@@ -83,9 +83,13 @@ def _check(settings: dict[str, Any], targets: Targets, groups: Any) -> None:
         raise InputError("series and horizon need a time column. Name one with time= (--time).")
     horizon = settings["horizon"]
     if horizon is not None and not (isinstance(horizon, Integral) and 1 <= int(horizon) <= _LONGEST_HORIZON):
-        raise InputError(f"horizon must be a whole number of periods, from 1 to {_LONGEST_HORIZON:,}, not {horizon!r}.")
+        raise InputError(
+            f"horizon must be a whole number of periods, from 1 to {_LONGEST_HORIZON:,}, not {horizon!r}."
+        )
     if len(targets.names) > 1:
-        raise InputError("series and horizon take one target. Stack the targets in one column, as more series.")
+        raise InputError(
+            "series and horizon take one target. Stack the targets in one column, as more series."
+        )
     unsuited = [f"{name}={settings[name]!r}" for name, plain in _UNSUITED.items() if settings[name] != plain]
     if unsuited := unsuited + ["groups"] * (groups is not None):
         raise InputError(f"A model with series or horizon cannot take {unsuited[0]}. Leave it out.")
@@ -111,7 +115,9 @@ def _lessons(history: History, horizon: int, seed: int) -> tuple[np.ndarray, np.
         chance = _OLDEST ** (1 - history.period[rows] / history.period.max())
         rows = np.sort(rng.choice(rows, _ROWS, replace=False, p=chance / chance.sum()))
     turns = int(np.clip(_ROWS // max(1, len(rows)), 1, min(horizon, _MOST_TURNS)))
-    ahead = 1 + (rng.integers(horizon, size=len(rows))[:, None] + np.arange(turns) * horizon // turns) % horizon
+    ahead = (
+        1 + (rng.integers(horizon, size=len(rows))[:, None] + np.arange(turns) * horizon // turns) % horizon
+    )
     rows = np.repeat(rows, turns)
     asked = history.period[rows] - ahead.ravel()
     # Where the series had not begun by then, a nearer origin is drawn.
@@ -125,14 +131,18 @@ def _folds(moments: Moments, asked: np.ndarray, reach: int, settings: dict[str, 
     """Runs of origins. Each is forecast by machines that know no value after its first origin."""
     cv = settings["cv"]
     if not (cv == "auto" if isinstance(cv, str) else isinstance(cv, Integral) and int(cv) >= 2):
-        raise InputError("With series or horizon the folds are forward origins: cv must be 'auto' or their number.")
+        raise InputError(
+            "With series or horizon the folds are forward origins: cv must be 'auto' or their number."
+        )
     count = (_FOLDS if cv == "auto" else int(cv)) if settings["refit"] else 1
     origins = np.unique(asked[asked + reach <= moments.period.max(initial=0)])
     runs = np.array_split(origins[-max(count, round(_SCORED * len(origins))) :], count)
     sides = ((moments.period <= run[0], np.isin(asked, run)) for run in runs if len(run))
     folds = [Fold(*(torch.from_numpy(np.flatnonzero(it)) for it in own)) for own in sides if own[0].sum() > 1]
     if not folds:
-        raise InputError("The series are too short to learn a forecast on early periods and score it on later ones.")
+        raise InputError(
+            "The series are too short to learn a forecast on early periods and score it on later ones."
+        )
     return folds
 
 
@@ -145,20 +155,39 @@ def _places(source: TrainingTable, history: History, X: Any) -> np.ndarray:
 
 
 def _posed(
-    source: TrainingTable, given: np.ndarray, panel: Panel, schema: Schema, x: np.ndarray, lessons: Lessons, request: Request
+    source: TrainingTable,
+    given: np.ndarray,
+    panel: Panel,
+    schema: Schema,
+    x: np.ndarray,
+    lessons: Lessons,
+    request: Request,
 ) -> Data:
-    """The lessons as rows. The errors of one period go together, so it is their group as well as their time."""
+    """The lessons as rows. The errors of one period go together, so it is their group and their time."""
     own = request.with_loss(source.data)
     loss_for(own).check(own.y, source.positions)
     names = [feature.name for feature in schema.features]
     signs = dict(zip((feature.name for feature in own.features), own.task.monotone, strict=False))
     monotone = tuple(signs.get(name.removesuffix(" (change)"), 0) for name in names) if signs else ()
-    task = replace(own.task, monotone=monotone, guesses=((SMOOTHING, None), (NAIVE, names.index(panel.column(NAIVE_COLUMN)))))
+    task = replace(
+        own.task,
+        monotone=monotone,
+        guesses=((SMOOTHING, None), (NAIVE, names.index(panel.column(NAIVE_COLUMN)))),
+    )
     if loss_for(own).quantile is None:  # Scaling and clipping already do the other losses' work.
         task = replace(task, family="", family_parameter=0.0)
     periods, y = torch.from_numpy(lessons.moments.period), lessons.anchors.relative(lessons.actual)[:, None]
     weight = own.take(given).weight
-    return Data(torch.from_numpy(x), torch.from_numpy(y), schema.features, None, weight, periods, periods.double(), task=task)
+    return Data(
+        torch.from_numpy(x),
+        torch.from_numpy(y),
+        schema.features,
+        None,
+        weight,
+        periods,
+        periods.double(),
+        task=task,
+    )
 
 
 def _against_naive(model: Model) -> tuple[Entry, ...]:
@@ -166,9 +195,16 @@ def _against_naive(model: Model) -> tuple[Entry, ...]:
     assert model.training and model.panel and model.panel.lessons
     held, lessons = model.training.held_out, model.panel.lessons
     anchors, weight = lessons.anchors.take(held.rows.numpy()), model.training.data.weights()[held.rows]
-    found = {name: model.panel.restored(raw.numpy(), anchors) for name, raw in (held.members | {FUSED: held.raw}).items()}
+    found = {
+        name: model.panel.restored(raw.numpy(), anchors)
+        for name, raw in (held.members | {FUSED: held.raw}).items()
+    }
     found[NAIVE], actual = anchors.naive, torch.from_numpy(lessons.actual)[held.rows, None]
-    naive, query, ledger = next(it for it in model.ledger if it.kernel == NAIVE), model.training.data.take(held.rows), []
+    naive, query, ledger = (
+        next(it for it in model.ledger if it.kernel == NAIVE),
+        model.training.data.take(held.rows),
+        [],
+    )
     for line in model.ledger:
         if line.kernel not in found:  # It was stopped, or is only for comparison.
             ledger.append(replace(line, support=nan, query=nan, query_se=nan, error=nan))
@@ -183,19 +219,24 @@ def _against_naive(model: Model) -> tuple[Entry, ...]:
     return (*ledger, fused)
 
 
-def _notes(panel: Panel, lessons: Lessons, folds: list[Fold], given: int, settings: dict[str, Any]) -> list[str]:
+def _notes(
+    panel: Panel, lessons: Lessons, folds: list[Fold], given: int, settings: dict[str, Any]
+) -> list[str]:
     history, unit, season = panel.history, panel.history.calendar.unit, panel.seasons[0]
     (count, length), known = history.places.shape, history.places >= 0
     gaps = int((panel.latest.origin + 1 - known.argmax(1) - known.sum(1)).sum())
     scored = lessons.moments.take(torch.cat([fold.query for fold in folds]).numpy())
-    found = {
-        f"The table has {count:,} series over {length:,} {unit}s, with {f'a season of {season}' if season > 1 else 'no season'}. "
-        f"The horizon is {panel.horizon:,}.": True,
-        f"{gaps:,} values are missing inside the series. They count as unknown: add rows for those that are 0.": gaps,
-        f"Dropped {given - len(history.y):,} rows that repeat another's series, time and value.": given > len(history.y),
-        f"Query scores come from {len(scored):,} forecasts at {len(np.unique(scored.origin)):,} origins, over "
-        f"{len(folds)} forward folds. No value after an origin had a part in its forecast.": True,
-        f"Each series is scaled and its wild values are clipped, which stands in for loss={settings['loss']!r}.":
-            settings["loss"] not in ("squared_error", "quantile"),
-    }
-    return [note for note, applies in found.items() if applies]
+    seasonal, repeats = f"a season of {season}" if season > 1 else "no season", given - len(history.y)
+    notes = [
+        f"The table has {count:,} series over {length:,} {unit}s, with {seasonal}. "
+        f"The horizon is {panel.horizon:,}.",
+        f"Query scores come from {len(scored):,} forecasts at {len(np.unique(scored.origin)):,} origins, "
+        f"over {len(folds)} forward folds. No value after an origin had a part in its forecast.",
+    ]
+    if gaps:
+        notes.append(f"{gaps:,} values are missing inside the series. Add rows for those that are 0.")
+    if repeats:
+        notes.append(f"Dropped {repeats:,} rows that repeat another's series, time and value.")
+    if (loss := settings["loss"]) not in ("squared_error", "quantile"):
+        notes.append(f"Each series is scaled and its wild values are clipped, in place of loss={loss!r}.")
+    return notes

@@ -5,8 +5,7 @@ from dataclasses import replace
 from kernwright.errors import InputError
 from kernwright.fitting.candidate import Proposal
 from kernwright.fitting.learning import Schedule
-from kernwright.kernels import Data, Kernel, Vectors, Words
-from kernwright.kernels.joined import Joined
+from kernwright.kernels import Data, Vectors, Words
 from kernwright.solvers import ConjugateGradient, Solver, auto
 from kernwright.tables.names import quote
 
@@ -29,22 +28,19 @@ def with_readers(found: list[Proposal], data: Data, asked: Solver | None) -> lis
 
 def fitted_to_payloads(found: list[Proposal], data: Data, *, keep_rows: bool) -> list[Proposal]:
     """The proposals, each reader with its schedule. Vectors that no kernel would read are refused."""
-    read = {role for each in found for role in _roles_read(each.kernel)}
+    read = {role for each in found for role in each.kernel.reads}
     for feature in data.features:
         if feature.role in Vectors.reads and feature.role not in read:
-            held = "a sparse matrix" if feature.role == "sparse" else f"the vectors in {quote(feature.column)}"
+            held = (
+                "a sparse matrix" if feature.role == "sparse" else f"the vectors in {quote(feature.column)}"
+            )
             raise InputError(
                 f"Only the kernel 'vectors' reads {held}. Name it in kernel, or leave the kernel and the "
                 "solver on 'auto' and monotone unset."
             )
     return [
         replace(each, kernel=each.kernel if keep_rows else each.kernel.without_rows(), schedule=_SCHEDULE)
-        if isinstance(each.kernel, Joined)
+        if each.kernel.reads
         else each
         for each in found
     ]
-
-
-def _roles_read(kernel: Kernel) -> list[str]:
-    own = kernel.reads if isinstance(kernel, Joined) else ()
-    return [*own, *(role for part in kernel.parts() for role in _roles_read(part))]

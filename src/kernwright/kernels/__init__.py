@@ -5,6 +5,7 @@ from kernwright.kernels.ard import ARD
 from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import Columns
+from kernwright.kernels.embedding import Embedding
 from kernwright.kernels.in_context import InContext
 from kernwright.kernels.laplace import Laplace
 from kernwright.kernels.leaf import Leaf
@@ -18,7 +19,6 @@ from kernwright.kernels.split import Split
 from kernwright.kernels.sums import Mixture, Sum
 from kernwright.kernels.vectors import Vectors
 from kernwright.kernels.words import Words
-from kernwright.kernels.embedding import Embedding
 from kernwright.kernels.yat import Yat
 from kernwright.tables.data import Data
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +63,8 @@ class Kernel(Settings, nn.Module):
     descends: ClassVar[bool] = True
     #: Whether it stands for a naive forecast, which costs nothing and is scored on every row.
     reference: ClassVar[bool] = False
+    #: The roles of the features whose texts or vectors it reads.
+    reads: ClassVar[tuple[str, ...]] = ()
     #: The solver that "auto" means for it at any size, if there is one, and the one for monotone columns.
     suited_solver: ClassVar[str] = ""
     monotone_solver: ClassVar[str] = ""
@@ -164,6 +166,10 @@ class Kernel(Settings, nn.Module):
         With it come the positions of those rows and of the others, on which the ridge is then chosen.
         """
         return None
+
+    def without_rows(self) -> Self:
+        """This kernel, before it is prepared, set for a model that will keep no training row."""
+        return self
 
     def refitted(self, data: Data) -> "Kernel":
         """The kernel to ship, given every row once the scoring is over: by default, this one."""

@@ -57,6 +57,10 @@ class Composite(Kernel):
     def extrapolates(self) -> bool:  # type: ignore[override]
         return any(part.extrapolates for part in self.parts())
 
+    @property
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(role for part in self.parts() for role in part.reads)
+
     def prepare(self, data: Data) -> None:
         parts, view = [copy.deepcopy(part).double() for part in self._resolved()], self._view(data)
         for part in parts:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -60,8 +60,6 @@ class Joined(Kernel):
 
     portable = False
     spatial = False
-    #: The roles of the features whose payloads it reads.
-    reads: ClassVar[tuple[str, ...]]
     products: bool | None
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
@@ -69,7 +67,7 @@ class Joined(Kernel):
         raise NotImplementedError
 
     def without_rows(self) -> Self:
-        """This kernel set so that weights of common terms can stand in for its rows."""
+        """Without products, the weights of common terms can stand in for the rows."""
         twin = copy.deepcopy(self).set_params(products=False)
         rows = twin.get_params().get("min_rows")
         return twin.set_params(min_rows=max(rows, COMMON)) if isinstance(rows, int) else twin

@@ -60,7 +60,11 @@ class SparseReader(Reader):
         entries, bounds = joined(readings, ENTRY)
         slots = np.searchsorted(self.columns, entries["column"])
         used = np.append(self.columns, -1)[slots] == entries["column"]
-        parts = entries["value"][used] * self.scales[slots[used]], slots[used], np.r_[0, used.cumsum()][bounds]
+        parts = (
+            entries["value"][used] * self.scales[slots[used]],
+            slots[used],
+            np.r_[0, used.cumsum()][bounds],
+        )
         return csr_array(parts, shape=(len(readings), len(self.columns)))
 
 
@@ -87,4 +91,8 @@ class Vectors(Joined, name="vectors"):
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
         self.require_count("min_rows")
         readings = [each.content for each in payloads]
-        return SparseReader.fit(readings, self.min_rows) if feature.role == "sparse" else DenseReader.fit(readings)
+        return (
+            SparseReader.fit(readings, self.min_rows)
+            if feature.role == "sparse"
+            else DenseReader.fit(readings)
+        )

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import spans
+from kernwright.kernels.base import Kernel, spans
 from kernwright.losses import Loss
 from kernwright.model.edges import Edges
 from kernwright.model.held_out import HeldOut
 from kernwright.model.ledger import Entry
 from kernwright.model.level_means import LevelMeans
 from kernwright.model.machine import Machine
+from kernwright.panels.panel import Panel
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
@@ -73,11 +74,24 @@ class Model:
     threshold: float | None = None  # The second class's probability from which it is predicted.
     hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
     edges: Edges | None = None  # Of a regressor's training rows.
+    panel: Panel | None = None  # The history of a model of series, from which its rows are made.
+
+    @property
+    def inputs(self) -> Schema:
+        """The columns that a user gives. Those of `schema` include what is derived from a panel's past."""
+        return self.schema if self.panel is None else self.panel.history.schema
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
+        if self.panel is not None:
+            return self.level_means(torch.from_numpy(self.panel.prepare(X, self.schema).x))
         encoded = self.schema.encode(X, new=True)
         return holding(self.level_means(torch.from_numpy(encoded)), self.schema.features)
+
+    def kernels(self) -> list[tuple[Machine, Kernel]]:
+        """Each machine that has a kernel, with it. A booster has none."""
+        found = ((machine, vars(machine.solution.expansion).get("kernel")) for machine in self.machines)
+        return [(machine, kernel) for machine, kernel in found if kernel is not None]
 
     def carried(self, x: Tensor) -> Tensor:
         """What trends add to the raw prediction, (n, t), past the training rows."""

@@ -41,11 +41,15 @@ class History:
         """With the calendar of these `times`, and no rows yet."""
         axis = next((it for it in schema.features if it.column == schema.time), None)
         if axis is None:
-            raise InputError(f"Every row has the same {quote(schema.time)}, so there is no history to learn from.")
+            raise InputError(
+                f"Every row has the same {quote(schema.time)}, so there is no history to learn from."
+            )
         fitted = tuple(_plain(column, key=column.name in keys) for column in schema.fitted)
         schema, none = replace(schema, fitted=fitted), np.empty(0, np.int64)
         calendar, x = Calendar.of(times, dates=axis.unit == "days"), np.empty((0, len(schema.features)))
-        return cls(schema, tuple(keys), calendar, np.empty((0, len(keys)), np.int64), x, none * 1.0, none, none)
+        return cls(
+            schema, tuple(keys), calendar, np.empty((0, len(keys)), np.int64), x, none * 1.0, none, none
+        )
 
     @cached_property
     def _features(self) -> dict[str, int]:
@@ -86,13 +90,15 @@ class History:
         """The series of encoded rows, -1 if unknown, and their periods."""
         times, calendar = x[:, self.axis], self.calendar
         if len(gaps := np.flatnonzero(np.isnan(times))):
-            raise InputError(f"A forecast needs a time, but row {gaps[0] + 1:,} has no {quote(self.schema.time)}.")
+            raise InputError(
+                f"A forecast needs a time, but row {gaps[0] + 1:,} has no {quote(self.schema.time)}."
+            )
         if len(astray := np.flatnonzero(calendar.astray(times))):
             before, after = self.when(np.array([0, 1])).astype(str)
             raise InputError(
-                f"A series needs evenly spaced times, as {quote(before)} and {quote(after)} begin them, but the "
-                f"{quote(self.schema.time)} of row {astray[0] + 1:,} falls between two periods. Correct it, or "
-                "total the rows by period."
+                f"A series needs evenly spaced times, as {quote(before)} and {quote(after)} begin them, "
+                f"but the {quote(self.schema.time)} of row {astray[0] + 1:,} falls between two periods. "
+                "Correct it, or total the rows by period."
             )
         return _index(self.names).get_indexer(_index(self._names_in(x))), calendar.periods(times)
 
@@ -118,21 +124,26 @@ class History:
         grown = replace(grown, names=names[~_index(names).duplicated()])
         series, period = (own[rows] for own in grown.locate(x))
         if len(early := rows[period < 0]):
-            raise InputError(f"The time in row {early[0] + 1:,} is before the model's history begins. Fit again.")
+            raise InputError(
+                f"The time in row {early[0] + 1:,} is before the model's history begins. Fit again."
+            )
         _refuse_repeats(grown, rows, series, period, y[rows])
         old, new = (self.x, self.y, self.series, self.period), (x[rows], y[rows], series, period)
         x, y, series, period = map(np.concatenate, zip(old, new, strict=True))
         if len(grown.names) * (length := int(period.max()) + 1) > _MOST_CELLS:
             raise InputError(
-                f"{len(grown.names):,} series over {length:,} periods are more than the limit of {_MOST_CELLS:,} "
-                "values. Look for a stray date, or leave out the oldest periods."
+                f"{len(grown.names):,} series over {length:,} periods are more than the limit of "
+                f"{_MOST_CELLS:,} values. Look for a stray date, or leave out the oldest periods."
             )
         kept = ~pd.Index(series * length + period).duplicated("last")
         return replace(grown, x=x[kept], y=y[kept], series=series[kept], period=period[kept])
 
     def when(self, periods: np.ndarray) -> pd.Index:
         """Periods as the time column has them."""
-        shown, style = self.calendar.shown(periods), self.schema.fitted[self.schema.columns.index(str(self.schema.time))].style
+        shown, style = (
+            self.calendar.shown(periods),
+            self.schema.fitted[self.schema.columns.index(str(self.schema.time))].style,
+        )
         return shown.tz_localize("UTC") if self.calendar.dates and style and style.unit else shown
 
     def named(self, series: np.ndarray) -> pd.DataFrame:
@@ -149,7 +160,9 @@ def _plain(column: Column, *, key: bool) -> Column:
         return column
     if key or isinstance(column, CategoryColumn):
         return CategoryColumn(name=column.name, kind="category", labels=getattr(column, "labels", ()))
-    return Column(name=column.name, kind="ignored", note="left out: a model of series reads no text or vector")
+    return Column(
+        name=column.name, kind="ignored", note="left out: a model of series reads no text or vector"
+    )
 
 
 def _index(names: np.ndarray) -> pd.MultiIndex:
@@ -164,9 +177,13 @@ def _refuse_repeats(
     if len(clashes := found[found.duplicated(["series", "period"])]):
         own, when = clashes["series"].iloc[0], clashes["period"].iloc[0]
         first = rows[(series == own) & (period == when)][0]
-        whose = f"The series {listing(history.named(np.array([own])).iloc[0].tolist())}" if history.keys else "The table"
+        whose = (
+            f"The series {listing(history.named(np.array([own])).iloc[0].tolist())}"
+            if history.keys
+            else "The table"
+        )
         raise InputError(
             f"{whose} has two values for {quote(history.when(np.array([when])).astype(str)[0])}, in row "
-            f"{first + 1:,} and row {clashes.index[0] + 1:,}: the series and date pair is repeated. Name every "
-            "column that tells the series apart in series= (--series), or total or average such rows."
+            f"{first + 1:,} and row {clashes.index[0] + 1:,}: the series and date pair is repeated. Name "
+            "every column that tells the series apart in series= (--series), or total or average such rows."
         )

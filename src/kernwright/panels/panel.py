@@ -92,7 +92,10 @@ class Panel:
         """The machines' schema: the user's columns, with the time replaced by all that is derived from it."""
         source = self.history.schema
         note = f"orders the rows, a {self.history.calendar.unit} apart"
-        own = [Column(name=it.name, kind="time", note=note) if it.name == source.time else it for it in source.fitted]
+        own = [
+            Column(name=it.name, kind="time", note=note) if it.name == source.time else it
+            for it in source.fitted
+        ]
         own = [
             Column(name=it.name, kind="constant", note="names the one series")
             if it.name in self.history.keys and len(self.history.names) == 1
@@ -119,15 +122,21 @@ class Panel:
             moments = history.moments(np.where(new, stand_in, series), period, period - 1)
             anchors, columns = self.columns(x, moments)
             _warn(
-                f"{new.sum():,} of the rows, first row {new.argmax() + 1:,}, are of a new series, with no earlier "
-                "value. They get the forecast of the series of median size. Add its values with with_rows."
+                f"{new.sum():,} of the rows, first row {new.argmax() + 1:,}, are of a new series. They get "
+                "the forecast of the series of median size. Add its values with with_rows."
             )
         if len(far := np.flatnonzero(period >= history.places.shape[1] + self.horizon)):
             _warn(
-                f"{len(far):,} of the rows, first row {far[0] + 1:,}, lie past the horizon of {self.horizon:,}, "
-                "where the model was never scored. Add the latest values with with_rows, or raise horizon."
+                f"{len(far):,} of the rows, first row {far[0] + 1:,}, lie past the horizon of "
+                f"{self.horizon:,}, where no score holds. Add the latest values, or raise horizon."
             )
-        return Prepared(stacked(columns, schema), anchors, moments.ahead, new, ~new & (period <= self.latest.origin[series]))
+        return Prepared(
+            stacked(columns, schema),
+            anchors,
+            moments.ahead,
+            new,
+            ~new & (period <= self.latest.origin[series]),
+        )
 
     def restored(self, outputs: np.ndarray, anchors: Anchors) -> np.ndarray:
         """The forecasts, (n,), that the machines' `outputs` (n, 1) stand for."""

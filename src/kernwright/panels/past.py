@@ -1,4 +1,4 @@
-"""What was known of a series at an origin, about a later period. `Moments.read` is the only way to a value."""
+"""What was known of a series at an origin, about a later period. Only `Moments.read` gives a value."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _USUAL_SPREAD = 0.2  # Of its size: what is assumed of a series that has yet to 
 _CELLS_AT_ONCE = 1 << 19
 
 
-@record("moments")
+@record("forecast_moments")
 @dataclass(frozen=True, eq=False)
 class Moments:
     """Forecasts to make, (n,) each: of a series, for a period, from an origin at which it has a value."""

@@ -1,4 +1,4 @@
-"""A first guess from a window of each series' past: a seasonal profile, and exponential smoothing of the rest.
+"""A first guess from each series' past: a seasonal profile, and exponential smoothing of the rest.
 
 A window is (n, periods), oldest first, with NaN for a gap. Its last value is known.
 """
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import convolve1d
 
-# Holt's rules, damped as by Gardner and McKenzie (1985): the share of a miss that goes to the level, the share
-# that goes to the slope, and what is left of the slope a period later.
+# Holt's rules, damped as by Gardner and McKenzie (1985): the share of a miss that goes to the level,
+# the share that goes to the slope, and what is left of the slope a period later.
 _FLAT = [(gain, 0.0, 0.0) for gain in (0.02, 0.07, 0.15, 0.3, 0.5, 0.75, 1.0)]
 _STEADY = [(0.15, 0.004, 0.99), (0.3, 0.01, 0.99), (0.6, 0.02, 0.99), (1.0, 0.03, 0.99)]
 _TURNING = [(0.75, 0.1, 0.98), (1.0, 0.15, 0.98), (0.5, 0.1, 0.85), (1.0, 0.4, 0.85)]

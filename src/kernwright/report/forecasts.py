@@ -52,7 +52,11 @@ def drawn_series(model: Model) -> list[Drawn]:
     recent = np.arange(max(0, length - max(3 * horizon, 2 * panel.span)), length)
     names = [", ".join(map(str, name)) or panel.target for name in history.named(chosen).to_numpy()]
     return [
-        Drawn(name, pd.Series(history.values[own, recent], history.when(recent)), future.iloc[k * horizon :][:horizon])
+        Drawn(
+            name,
+            pd.Series(history.values[own, recent], history.when(recent)),
+            future.iloc[k * horizon :][:horizon],
+        )
         for k, (name, own) in enumerate(zip(names, chosen, strict=True))
     ]
 
@@ -61,7 +65,11 @@ def misses_by_step(model: Model) -> pd.DataFrame:
     """The held-out misses as shares of the values, for the model and the naive forecast, by steps ahead."""
     held, horizon = forecasts.backtest(model), forecasts.panel_of(model).horizon
     width = -(-horizon // _MOST_BANDS)
-    misses = {"model": held.predicted - held.actual, "naive": held.anchors.naive - held.actual, "all": held.actual}
+    misses = {
+        "model": held.predicted - held.actual,
+        "naive": held.anchors.naive - held.actual,
+        "all": held.actual,
+    }
     sums = pd.DataFrame(misses).abs().groupby(-(-held.moments.ahead.clip(max=horizon) // width) * width).sum()
     return sums[["model", "naive"]].div(sums["all"].replace(0, np.nan), axis=0)
 

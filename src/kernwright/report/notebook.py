@@ -9,5 +9,9 @@ from kernwright.report.verdict import Verdict, verdict_of
 
 def notebook_view(model: Model, kind: str) -> str:
     """The verdict and the ledger, as a piece of HTML without scripts or rows."""
-    verdict = Verdict([forecasts.verdict(model)], [], [], []) if model.panel else verdict_of(model, Outcomes.of(model))
+    verdict = (
+        Verdict([forecasts.verdict(model)], [], [], [])
+        if model.panel
+        else verdict_of(model, Outcomes.of(model))
+    )
     return render("notebook.html", kind=kind, model=model, target=target_of(model), verdict=verdict)

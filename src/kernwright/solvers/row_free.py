@@ -40,7 +40,9 @@ class RowFree(Solver):
 
     def check(self, kernel: Kernel) -> None:
         self.solver.check(kernel)
-        if self.solver.penalized and not (kernel.spatial or kernel.name == "leaf" or isinstance(kernel, Joined)):
+        if self.solver.penalized and not (
+            kernel.spatial or kernel.name == "leaf" or isinstance(kernel, Joined)
+        ):
             raise InputError(
                 f"keep_rows=False needs centers that can lie between rows, which the {kernel.name} kernel "
                 "lacks. Use another kernel, or compress the fitted model."
@@ -71,7 +73,9 @@ def _restated(solution: Solution, data: Data) -> Solution:
     if not expansion.holds_rows():
         return solution
     if isinstance(kernel := expansion.kernel, Joined):
-        terms = TermExpansion(expansion.intercept, kernel, kernel.slopes(expansion.embedded, expansion.dual_coef))
+        terms = TermExpansion(
+            expansion.intercept, kernel, kernel.slopes(expansion.embedded, expansion.dual_coef)
+        )
         return replace(solution, expansion=terms, status=f"{solution.status}; kept as a weight for each term")
     if not expansion.kernel.spatial:
         return replace(solution, expansion=_in_leaves(expansion), status=f"{solution.status}; kept as trees")

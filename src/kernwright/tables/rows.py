@@ -97,6 +97,7 @@ def read_rows(
     X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
     named = ("categorical", "ignore", "time", "special_values", "exposure")
     schema = Schema.infer(X, **{name: settings.get(name) for name in named})
+    schema = schema if settings.get("payloads", True) else schema.without_payloads()
     x, times = schema.encode(X), schema.times(X)
     n = len(x)
     require_rows("y", targets.values, n)

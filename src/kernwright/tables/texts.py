@@ -94,7 +94,9 @@ class SpelledColumn(_Worded, CategoryColumn):
         return [Feature(self.name, self.name, levels=max(1, len(self.labels))), self._carrier()]
 
     def without_payload(self) -> Column:
-        return CategoryColumn(name=self.name, kind=self.kind, note=f"{len(self.labels):,} levels", labels=self.labels)
+        return CategoryColumn(
+            name=self.name, kind=self.kind, note=f"{len(self.labels):,} levels", labels=self.labels
+        )
 
     def encode(self, values: Values) -> list[np.ndarray]:
         rows, cells = distinct(self.name, values)

@@ -43,7 +43,9 @@ class VectorColumn(Column):
         return [Feature(self.name, self.name, levels=1, role="vector")]
 
     def without_payload(self) -> Column:
-        raise InputError(f"The vectors in {quote(self.name)} cannot be fitted on a cluster. Put them in ignore.")
+        raise InputError(
+            f"The vectors in {quote(self.name)} cannot be fitted on a cluster. Put them in ignore."
+        )
 
     def encode(self, values: Values) -> list[np.ndarray]:
         return [keys_of(self._content(row, cell) for row, cell in enumerate(values))]
