@@ -51,9 +51,7 @@ def on_meaning(given: Namespace) -> None:
         plain = once(f"{name} listed", partial(ours, table, None, kernels))
         found = once(f"{name} meaning", partial(ours, table, None, [*kernels, kw.kernels.Embedding(MODEL)]))
         ratios = [found[key] / plain[key] for key in ("error", "seconds")]
-        print(
-            f"{name}: {found['error']:.4g}, {ratios[0]:.3f} of the error without, in {ratios[1]:.1f}× the time"
-        )
+        print(f"{name}: {found['error']:.4g}, {ratios[0]:.3f} of that without, in {ratios[1]:.1f}× the time")
 
 
 def sparse_table(folder: Any) -> Split:

@@ -60,7 +60,7 @@ class Difficulty:
 def _basis(found: Tensor, knots: Tensor) -> Tensor:
     """A constant, and per signal a ramp between each pair of knots and their sum, which favours a trend."""
     ramps = ((found[:, :, None] - knots[:, :-1]) / knots.diff()).clamp(0, 1).nan_to_num(0.5)
-    ramps = (ramps - 0.5) * (knots.diff() > 1e-9 * knots.abs().amax(1, keepdim=True))
+    ramps = (ramps - 0.5) * (knots.diff() > 1e-14 * knots.abs().amax(1, keepdim=True))
     return torch.cat([found.new_ones(len(found), 1), ramps.flatten(1), ramps.sum(2)], 1)
 
 
