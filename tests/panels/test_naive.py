@@ -69,5 +69,7 @@ def test_events_at_any_moment_are_gathered_by_the_day():
 def test_a_useless_machine_does_not_spoil_the_fused_line():
     y = torch.randn(200, 1, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     query = Data(y[:, :0], y, (), times=torch.arange(200.0))
-    _, fused = cross_fit(torch.stack([y + 0.1, y + 50]), [False] * 2, query, loss_for(query), y.mean(0))
+    _, fused = cross_fit(
+        torch.stack([y + 0.1, y + 50]), [False] * 2, torch.ones(2).double(), query, loss_for(query), y.mean(0)
+    )
     torch.testing.assert_close(fused, y + 0.1)

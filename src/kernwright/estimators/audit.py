@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernwright.analysis import AlphaPath, KernelFusion, LeakWarning, Study, findings
 from kernwright.analysis.capacity import require_axis
-from kernwright.fitting.periods import seasonal_kernel
+from kernwright.fitting.defaults import seasonal_kernel
 from kernwright.kernels import RBF
 from kernwright.tables.data import Data
 from kernwright.trees.client import shared_workers

@@ -205,6 +205,7 @@ class _Form:
 
 _FORMS: dict[type, _Form] = {
     kernels.RBF: _Form(_scaled, _radial),
+    kernels.Smooth: _Form(_scaled, _radial),
     kernels.ARD: _Form(_scaled, _radial),
     kernels.Laplace: _Form(_scaled, _radial),
     kernels.Matern: _Form(_scaled, lambda k, a, b: matern(squared_distances(a, b), k.nu)),

@@ -6,6 +6,7 @@ from kernwright.fitting.learning import Schedule
 from kernwright.kernels import Kernel
 from kernwright.solvers import Solver
 
+PLAIN_TRUST = 0.15
 _FEWEST_STEPS = 20
 
 
@@ -17,7 +18,7 @@ class Proposal:
     solvers: dict[str, Solver | None]
     schedule: Schedule | None = None
     shipped: bool = True  # False for one that is scored only to show what a constraint costs.
-    reseed: int = 0  # Added to the fit's seed, so that two proposals of one kernel differ.
+    trust: float = PLAIN_TRUST  # The rows of evidence that each of its machines starts with in the fusion.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Candidate:
     linked: bool  # Whether its solves go through the link.
     shipped: bool
     keep_rows: bool
+    trust: float = PLAIN_TRUST
 
     @property
     def title(self) -> str:

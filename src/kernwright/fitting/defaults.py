@@ -3,10 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from kernwright.fitting.candidate import Proposal
 from kernwright.fitting.learning import Schedule
-from kernwright.fitting.periods import seasonal_kernel
-from kernwright.kernels import Additive, Data, InContext, Leaf, Metric
+from kernwright.fitting.risk import Problem, Spectrum
+from kernwright.kernels import Additive, Data, InContext, Kernel, Leaf, Metric, Smooth, Spectral
+from kernwright.kernels.periodogram import find_periods
 from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.solvers import Boosting, Solver, auto
@@ -14,7 +17,12 @@ from kernwright.solvers import Boosting, Solver, auto
 _SMALL = 1_500  # Rows. Below this, each fifth takes a turn as the query rows, so kernels learn five times.
 _LARGE, _HUGE = 20_000, 100_000
 _WIDEST_ADDITIVE = 1_500
-_MOST_BOOSTED_TARGETS = 32  # Boosting grows a tree per class or target in every round.
+_PROBED_ROWS = 256
+# Shares of the variance left unexplained. Above these, gradient steps, or a tiny ridge, have nothing to add.
+_CLEAR, _NOISELESS = 0.45, 0.02
+_FEWEST_ROUNDS = 15
+# Rows of evidence in the fusion. They gave the least test error over 88 tables.
+_MAIN_TRUST, _KERNEL_TRUST, _TREE_TRUST = 2.4, 0.8, 0.4
 
 
 def proposals(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
@@ -33,28 +41,56 @@ def schedule(data: Data) -> Schedule:
     return Schedule(steps=160, batch=1024, rough=0.75, prior=0.35)  # It ends on batches as large as a cell.
 
 
+def seasonal_kernel(support: Data) -> Kernel | None:
+    """The spectral kernel, if the support rows have a time order or show a period.
+
+    The other default kernels go flat past the last row, so a trend needs it even without a season.
+    """
+    timed = support.times is not None and any(feature.role == "trend" for feature in support.features)
+    return Spectral() if timed or find_periods(support) else None
+
+
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
+    support, others = data.take(fold.support), list[Kernel | None]()
     main = InContext() if len(data) <= _HUGE else Metric()
-    found = [Proposal(main, {main.name: asked})]
-    if (seasonal := seasonal_kernel(data.take(fold.support))) is not None:
-        found.append(Proposal(seasonal, {seasonal.name: asked}))
-    if data.outputs() <= _MOST_BOOSTED_TARGETS:
-        found += _trees(data, asked, ridge=len(data) <= _LARGE and loss_for(data).least_squares)
-    scarce = len(data) < _SMALL or loss_for(data).censored
-    if scarce and data.outputs() <= 2 and Additive().width(data.features) <= _WIDEST_ADDITIVE:
-        found.append(Proposal(Additive(), {"additive": asked}))
-    return found
+    if len(data) <= _HUGE and len(data.features) < len(support) / 2:  # A wider table is explained by chance.
+        left = _unexplained(support.sample(_PROBED_ROWS))
+        exact = data.labels is None and loss_for(data).least_squares and len(data) <= auto.EXACT_UP_TO
+        others += [Metric() if left < _CLEAR else None, Smooth() if exact and left < _NOISELESS else None]
+    if loss_for(data).censored and Additive().width(data.features) <= _WIDEST_ADDITIVE:
+        others.append(Additive())
+    return [
+        Proposal(main, {main.name: asked}, trust=_MAIN_TRUST),
+        *(
+            Proposal(kernel, {kernel.name: asked}, trust=_KERNEL_TRUST)
+            for kernel in filter(None, [*others, seasonal_kernel(support)])
+        ),
+        *_boosters(data),
+    ]
+
+
+def _unexplained(rows: Data) -> float:
+    """The share of the targets' variance that the in-context kernel misses when it leaves each row out."""
+    (kernel := InContext()).prepare(rows)
+    rows = loss_for(rows).working(rows)
+    problem = Problem.of(kernel, replace(rows, y=rows.y / rows.spread()).with_task(origin=()), rows.sample(1))
+    missed = Spectrum(problem).left_out(torch.tensor([kernel.ridge_], dtype=torch.float64))
+    return float(missed / problem.y.square().mean())
 
 
 def _monotone(data: Data, asked: Solver | None) -> list[Proposal]:
     """The kernels that can hold the constraint, and two free ones that show what it costs."""
-    held = [Proposal(Additive(), {"additive": asked}), *_trees(data, asked, ridge=False)]
+    held = [Proposal(Additive(), {"additive": asked}), *_boosters(data)]
     free = [Proposal(Metric(), {"free metric": None}), replace(held[1], solvers={"free booster": Boosting()})]
     return held + [replace(each, shipped=False) for each in free]
 
 
-def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Proposal]:
-    """A booster. Beside it stands a solve on its leaves if `ridge`, or else a booster of random splits."""
+def _boosters(data: Data) -> list[Proposal]:
+    """A booster, and one of random splits. The rows set how many trees each may grow, over all outputs."""
+    each_round = 1 if data.labels is not None and data.outputs() == 2 else data.outputs()
+    rounds = min(max(200, len(data) // 8), 1_500, (200 + len(data) // 2) // each_round)
+    if rounds < _FEWEST_ROUNDS:
+        return []
     shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.075, "l2": 0.3, "column_share": 0.35}
     if len(data) > _HUGE:
         shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
@@ -63,11 +99,10 @@ def _trees(data: Data, asked: Solver | None, *, ridge: bool) -> list[Proposal]:
     elif loss_for(data).censored:
         shape = {"max_leaves": 8, "learning_rate": 0.07, "min_rows": 15}
     elif data.outputs() > 2:
-        shape["learning_rate"] = 0.12
-    if ridge and not isinstance(asked, Boosting):
-        return [Proposal(Leaf(**shape), {"leaf": asked, "booster": Boosting()})]
-    random: dict[str, Any] = shape | {"learning_rate": 0.1, "column_share": 0.8, "random_splits": True}
+        shape["learning_rate"] = min(0.3, max(0.12, 8 / rounds))
+    shape["max_rounds"], rate = rounds, max(0.1, shape["learning_rate"])
+    random: dict[str, Any] = shape | {"learning_rate": rate, "column_share": 0.8, "random_splits": True}
     return [
-        Proposal(Leaf(**shape), {"booster": Boosting()}),
-        Proposal(Leaf(**random), {"random booster": Boosting()}),
+        Proposal(Leaf(**settings), {name: Boosting()}, trust=_TREE_TRUST)
+        for name, settings in (("booster", shape), ("random booster", random))
     ]

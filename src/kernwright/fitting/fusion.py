@@ -12,7 +12,6 @@ from kernwright.losses.stretching import least, total_loss
 from kernwright.tables.data import Data
 
 _NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
-_PULL_TO_EQUAL = 0.15  # A Dirichlet prior, worth this many rows of evidence for each machine.
 _TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS = 5
@@ -37,17 +36,12 @@ class Fusion:
 
 
 def fit_fusion(
-    outputs: Tensor,
-    linked: Sequence[bool],
-    query: Data,
-    loss: Loss,
-    baseline: Tensor,
-    naive: int | None = None,
+    outputs: Tensor, linked: Sequence[bool], trust: Tensor, query: Data, loss: Loss, baseline: Tensor
 ) -> Fusion:
     """Choose calibrations and weights for machines' `outputs` (machines, n, t) on the `query` rows.
 
-    `linked` says which outputs are on the link's scale already. With no rows, the priors decide.
-    They give nothing to the machine at position `naive`, which must earn all its weight.
+    `linked` says which outputs are on the link's scale already. `trust` is a Dirichlet prior on the weights:
+    the rows of evidence that each machine starts with. With no rows, the priors decide.
     """
     calibrations = tuple(
         loss.calibrate(scores, is_linked, query, baseline)
@@ -55,30 +49,24 @@ def fit_fusion(
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
     weights, near = members.new_zeros(len(members)), _contenders(members, query, loss)
-    favoured = torch.tensor([k != naive for k in range(len(members))])
-    weights[near] = _weigh(members[near], query, loss, favoured[near])
+    weights[near] = _weigh(members[near], query, loss, trust[near])
     return Fusion(calibrations, weights)
 
 
 def cross_fit(
-    outputs: Tensor,
-    linked: Sequence[bool],
-    query: Data,
-    loss: Loss,
-    baseline: Tensor,
-    naive: int | None = None,
+    outputs: Tensor, linked: Sequence[bool], trust: Tensor, query: Data, loss: Loss, baseline: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Raw predictions of each machine (machines, n, t) and of the fusion (n, t) that the rows may score.
 
     Each part of the query rows gets the fusion chosen on the other parts, or on the earlier ones. The
-    first period has none, and equal weights would charge it for machines that never ship: it takes the later.
+    first period has none, and the prior would charge it for machines that never ship: it takes the later.
     """
     part = query.parts(_PARTS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
         own, others = part == k, query.apart_from(part == k)
         others = others if others.any() else ~own
-        fusion = fit_fusion(outputs[:, others], linked, query.take(others), loss, baseline, naive)
+        fusion = fit_fusion(outputs[:, others], linked, trust, query.take(others), loss, baseline)
         members[:, own] = fusion.members(outputs[:, own])
         fused[own] = fusion.mix(members[:, own])
     return members, fused
@@ -95,11 +83,11 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
     return ~(losses > _OUTRUN * losses.min().clamp(min=0))
 
 
-def _weigh(members: Tensor, query: Data, loss: Loss, favoured: Tensor) -> Tensor:
-    """Convex weights with the least loss, pulled gently toward equal among the `favoured` machines."""
-    logits = -2.0 * (~favoured).double()
-    total = total_loss(members, 0.0, query, loss)
-    pull = _PULL_TO_EQUAL if query.times is None else max(_PULL_TO_EQUAL, _TIMED_PULL * len(query))
+def _weigh(members: Tensor, query: Data, loss: Loss, trust: Tensor) -> Tensor:
+    """Convex weights with the least loss, pulled toward the shares of `trust`."""
+    if query.times is not None:
+        trust = torch.where(trust > 0, trust.clamp(min=_TIMED_PULL * len(query)), 0)
+    logits, total = (trust + 0.02).log(), total_loss(members, 0.0, query, loss)
 
     def objective(logits: Tensor) -> tuple[float, Tensor]:
         weights = logits.softmax(0)
@@ -107,10 +95,8 @@ def _weigh(members: Tensor, query: Data, loss: Loss, favoured: Tensor) -> Tensor
         if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
-        pulled = weights * (gradient - weights @ gradient) + pull * (
-            favoured.sum() * weights - favoured.double()
-        )
-        return value - pull * float(logits.log_softmax(0)[favoured].sum()), pulled
+        pulled = weights * (gradient - weights @ gradient + trust.sum()) - trust
+        return value - float(trust @ logits.log_softmax(0)), pulled
 
     weights = (least(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits).softmax(0)
     weights[weights < min(_NEGLIGIBLE, float(weights.max()) / 10)] = 0

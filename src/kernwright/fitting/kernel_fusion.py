@@ -22,7 +22,7 @@ from kernwright.losses import loss_for
 from kernwright.model import Fold, HeldOut, Machine
 from kernwright.model.ledger import FUSED
 from kernwright.model.level_means import with_level_means
-from kernwright.solvers import Solver, auto
+from kernwright.solvers import ConjugateGradient, Solver, auto
 from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
@@ -103,7 +103,11 @@ def fit(data: Data, plan: Plan, folds: list[Fold], criterion: str) -> Fit:
 
 
 def _mixable(plan: Plan) -> list[Candidate]:
-    """The plan's kernels, each with one solver. A booster's own output is not a kernel, so it drops out."""
+    """The plan's kernels, each with one solver. Of a default booster, the kernel of its leaves is used."""
+    if plan.chosen and len(plan.without_trees().candidates) not in (0, len(plan.candidates)):
+        trees = next(each for each in plan.candidates if each.kernel.grows_trees)
+        leaf = replace(trees, solvers={"leaf": ConjugateGradient(tol=1e-2)})
+        plan = replace(plan, candidates=[*plan.candidates, leaf])
     candidates = [
         replace(candidate, solvers={name: solver})
         for candidate in plan.candidates

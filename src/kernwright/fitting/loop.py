@@ -15,7 +15,7 @@ from kernwright.fitting.training import carry_over
 from kernwright.fitting.trials import FoldRows, Output, Trial, run_trials
 from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
-from kernwright.model.ledger import FUSED, NAIVE, UNCONSTRAINED, Entry
+from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
 from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_tasks
@@ -101,8 +101,7 @@ def _credit(plan: Plan, trials: list[list[Trial]], stopped: list[Entry], loss: L
     scorer, last = scorer_for([trial.rows for trial in trials[0]], loss), trials[0][-1].rows
     baseline = loss.baseline(last.data if plan.refit else last.support)
     shipped = [name for name, (candidate, _) in tried.items() if candidate.shipped]
-    naive = shipped.index(NAIVE) if NAIVE in shipped else None
-    every = fused = fuse([outputs[name] for name in shipped], scorer, baseline, naive)
+    every = fused = fuse([outputs[name] for name in shipped], scorer, baseline)
     totals = [scorer.entry(FUSED, fused.on_sample[-1], fused.on_query[-1])]
     if len(shipped) < len(tried):
         every = fuse(list(outputs.values()), scorer, baseline)
@@ -133,11 +132,10 @@ def _finish(
 ) -> list[Machine]:
     """The candidate's machines that earned a weight, solved on every row."""
     solvers = {name: solver for name, solver in candidate.solvers.items() if name in shares}
-    kernel, ridge = trial.regrown or trial.kernel, trial.alpha
+    kernel, ridge = trial.kernel, trial.alpha
     if solvers.keys() - trial.finished.keys():
         log.info("Refitting %s on all %s rows", " and ".join(solvers), f"{len(whole):,}")
-        if trial.regrown is None:
-            kernel, ridge = carry_over(candidate, kernel, ridge, whole, relearn=relearn)
+        kernel, ridge = carry_over(candidate, kernel, ridge, whole, relearn=relearn)
     return [
         Machine(
             name, solver, ridge, trial.finished.get(name) or solver.solve(kernel, whole, ridge), *shares[name]

@@ -72,10 +72,10 @@ def make_plan(
             auto.require_room(picked, each, shape, budget)
             needs.append(picked.memory(shape))
             solvers[name] = picked
-        schedule, seed = proposal.schedule or defaults.schedule(data), data.task.seed + proposal.reseed
+        schedule, seed, trust = proposal.schedule or defaults.schedule(data), data.task.seed, proposal.trust
         if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
             schedule = replace(schedule, likelihood=1.0)
-        candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows))
+        candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows, trust))
     # On a large table each candidate can use every thread, and memory is better spent on one at a time.
     width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
     return Plan(candidates, notes, width, budget, _is_auto(kernel), refit)

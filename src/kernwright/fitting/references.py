@@ -1,6 +1,6 @@
 """The naive forecasts that stand in the ledger of a model that runs forward in time."""
 
-from kernwright.fitting.candidate import Candidate
+from kernwright.fitting.candidate import PLAIN_TRUST, Candidate
 from kernwright.fitting.learning import Schedule
 from kernwright.kernels import Data, Kernel
 from kernwright.losses import loss_for
@@ -25,8 +25,10 @@ def references(data: Data, *, may_ship: bool) -> list[Candidate]:
     solvers = {name: Naive(name) for name, _ in data.task.guesses}
     if not solvers and data.labels is None and not loss_for(data).censored and time_axis(data) is not None:
         solvers = {NAIVE: Naive()}
-    shipped = may_ship or bool(data.task.guesses)
-    return [
-        Candidate(_Unused(), {name: solver}, Schedule(), 0.0, data.task.seed, False, shipped, True)
-        for name, solver in solvers.items()
+    shipped, seed = may_ship or bool(data.task.guesses), data.task.seed
+    return [  # The naive forecast must earn all its weight.
+        Candidate(
+            _Unused(), {name: by}, Schedule(), 0.0, seed, False, shipped, True, PLAIN_TRUST * (name != NAIVE)
+        )
+        for name, by in solvers.items()
     ]

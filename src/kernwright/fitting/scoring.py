@@ -27,12 +27,11 @@ def scorer_for(folds: Sequence[FoldRows], loss: Loss) -> Scorer:
     return Scorer(loss, baselines, [rows.sample for rows in folds], [rows.query for rows in folds])
 
 
-def fuse(outputs: Sequence[Output], scorer: Scorer, baseline: Tensor, naive: int | None = None) -> Fused:
+def fuse(outputs: Sequence[Output], scorer: Scorer, baseline: Tensor) -> Fused:
     """Calibrate and weigh machines on the scorer's query rows. What ships will start from `baseline`."""
-    on_query, linked = torch.stack([own.query for own in outputs]), [own.linked for own in outputs]
-    fusion = fit_fusion(on_query, linked, scorer.query, scorer.loss, baseline, naive)
-    members, mixed = cross_fit(
-        on_query, linked, scorer.query, scorer.loss, scorer.query_baseline.mean(0), naive
-    )
+    trust = torch.tensor([own.trust for own in outputs], dtype=torch.float64)
+    given = torch.stack([own.query for own in outputs]), [own.linked for own in outputs], trust
+    fusion = fit_fusion(*given, scorer.query, scorer.loss, baseline)
+    members, mixed = cross_fit(*given, scorer.query, scorer.loss, scorer.query_baseline.mean(0))
     inside = fusion.members(torch.stack([own.sample for own in outputs]))
     return Fused(fusion, torch.cat([inside, fusion.mix(inside)[None]]), torch.cat([members, mixed[None]]))

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import perf_counter
 
 import torch
 from torch import Tensor
 
-from kernwright.fitting.candidate import Candidate
-from kernwright.fitting.training import carry_over, train
+from kernwright.fitting.candidate import PLAIN_TRUST, Candidate
+from kernwright.fitting.training import train
 from kernwright.kernels import Data, Kernel
 from kernwright.model import Fold
 from kernwright.model.level_means import LevelMeans, with_level_means
@@ -20,8 +20,6 @@ from kernwright.solvers import Solution, Solver
 from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
-
-_QUICK_TREES = 12_000  # Up to this many rows, trees regrow before it is known whether they earned a weight.
 
 
 @dataclass(frozen=True)
@@ -60,12 +58,13 @@ class Output:
     sample: Tensor
     linked: bool
     seconds: float = 0.0  # Of the solve.
+    trust: float = PLAIN_TRUST
 
     @staticmethod
     def join(folds: "Sequence[Output]") -> "Output":
         """One machine's outputs, fold after fold."""
         query, sample = torch.cat([own.query for own in folds]), torch.cat([own.sample for own in folds])
-        return Output(query, sample, folds[0].linked, sum(own.seconds for own in folds))
+        return replace(folds[0], query=query, sample=sample, seconds=sum(own.seconds for own in folds))
 
 
 @dataclass
@@ -75,9 +74,9 @@ class Trial:
     rows: FoldRows
     kernel: Kernel
     alpha: float
+    trust: float = PLAIN_TRUST
     outputs: dict[str, Output] = field(default_factory=dict)
     finished: dict[str, Solution] = field(default_factory=dict)  # Solutions that can ship as they are.
-    regrown: Kernel | None = None  # Its trees on every row, where they grew while a kernel was learning.
 
     def solve(self, solvers: dict[str, Solver], *, nest: bool = False, keep: bool = False) -> None:
         """Solve on the support rows and predict. `keep` keeps that solution, and `nest` one on every row."""
@@ -95,7 +94,7 @@ class Trial:
                 self.finished[name] = scored
             outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
             self.outputs[name] = Output(
-                *outputs.split([len(rows.query), len(rows.sampled)]), scored.linked, seconds
+                *outputs.split([len(rows.query), len(rows.sampled)]), scored.linked, seconds, self.trust
             )
 
 
@@ -120,11 +119,9 @@ def run_trials(
 
     def start(candidate: Candidate, rows: FoldRows) -> Trial:
         log.info("Learning %s on %s support rows", candidate.title, f"{rows.n_support:,}")
-        trial = Trial(rows, *train(candidate, rows.support))
+        trial = Trial(rows, *train(candidate, rows.support), candidate.trust)
         if solve and candidate.kernel.grows_trees:
             trial.solve(candidate.solvers, keep=keep)
-            if nest and candidate.shipped and len(rows.data) <= _QUICK_TREES and rows.data.outputs() <= 2:
-                trial.regrown, _ = carry_over(candidate, trial.kernel, trial.alpha, rows.data, relearn=False)
         count.advance()
         return trial
 

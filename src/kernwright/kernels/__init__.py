@@ -14,6 +14,7 @@ from kernwright.kernels.matern import Matern
 from kernwright.kernels.metric import Metric
 from kernwright.kernels.product import Product
 from kernwright.kernels.rbf import RBF
+from kernwright.kernels.smooth import Smooth
 from kernwright.kernels.spectral import Spectral
 from kernwright.kernels.split import Split
 from kernwright.kernels.sums import Mixture, Sum
@@ -39,6 +40,7 @@ __all__ = [
     "Metric",
     "Mixture",
     "Product",
+    "Smooth",
     "Spectral",
     "Split",
     "Sum",

@@ -19,7 +19,6 @@ from kernwright.trees.boosting import boost
 from kernwright.trees.forest import MAX_LEAVES, Forest
 
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
-_MOST_ROUNDS = 1500
 _MOST_WATCHED = 10_000
 _PERIODS = 40
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
@@ -36,6 +35,8 @@ class Leaf(Kernel, name="leaf"):
     n_trees : int, optional
         Rounds of boosting. Left out, a fifth of the support rows stop the boosting. If the rows have
         times, those are whole periods from all over the span.
+    max_rounds : int
+        Where the boosting ends in any case, if `n_trees` is left out.
     max_leaves : int
         Per tree, at most 64.
     max_depth : int, optional
@@ -58,6 +59,7 @@ class Leaf(Kernel, name="leaf"):
         self,
         n_trees: int | None = None,
         *,
+        max_rounds: int = 1500,
         max_leaves: int = 32,
         max_depth: int | None = None,
         learning_rate: float = 0.05,
@@ -68,6 +70,7 @@ class Leaf(Kernel, name="leaf"):
     ) -> None:
         super().__init__()
         self.n_trees = n_trees
+        self.max_rounds = max_rounds
         self.max_leaves = max_leaves
         self.max_depth = max_depth
         self.learning_rate = learning_rate
@@ -79,6 +82,7 @@ class Leaf(Kernel, name="leaf"):
     def prepare(self, data: Data) -> None:
         self.require_count("max_leaves", 2, MAX_LEAVES)
         self.require_count("min_rows")
+        self.require_count("max_rounds")
         self.require_positive("learning_rate", 1)
         self.require_positive("l2")
         self.require_positive("column_share", 1)
@@ -91,7 +95,7 @@ class Leaf(Kernel, name="leaf"):
         stopping = self.n_trees is None and len(watched) > 0
         if stopping:
             affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
-            rounds = min(_MOST_ROUNDS, max(100, affordable))
+            rounds = min(self.max_rounds, max(100, affordable))
             self._grow(data.take(torch.cat([kept, watched])), rounds, len(watched))
         else:
             self._grow(data.take(kept), self.n_trees or 100)
