@@ -1,5 +1,6 @@
 """Past the training rows: which trends go on, and how much less is known there."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -42,7 +43,9 @@ def with_trends(model: Model) -> Model:
         enough = (outer.sum(0) >= _FEWEST_ROWS) & ((depth > 0) & (depth < 1 / _PARTS)).any(0)
         stands_out = (outer.T @ y).abs().amax(1) / outer.sum(0).sqrt() * enough
         for k in stands_out.nan_to_num().argsort(descending=True)[:_MOST_TRIED].tolist():
-            if stands_out[k] > 2:
+            if stands_out[k] ** 2 > max(
+                4, 2 * math.log(len(stands_out))
+            ):  # More than the luckiest edge would.
                 near = rows.take(depth[:, k] > 0).sample(_PROBED_ROWS)
                 edges.slopes[k] = _trend(plain, edges, k, near)
     return replace(model, edges=edges)

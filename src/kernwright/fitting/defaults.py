@@ -53,7 +53,9 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     support, others = data.take(fold.support), list[Kernel | None]()
     main = InContext() if len(data) <= _HUGE else Metric()
-    if len(data) <= _HUGE and len(data.features) < len(support) / 2:  # A wider table is explained by chance.
+    if len(data.features) > len(support) / 2:  # So few rows are well served by a kernel of two numbers.
+        others.append(Smooth())
+    elif len(data) <= _HUGE:
         left = _unexplained(support.sample(_PROBED_ROWS))
         exact = data.labels is None and loss_for(data).least_squares and len(data) <= auto.EXACT_UP_TO
         others += [Metric() if left < _CLEAR else None, Smooth() if exact and left < _NOISELESS else None]
@@ -105,4 +107,5 @@ def _boosters(data: Data) -> list[Proposal]:
     return [
         Proposal(Leaf(**settings), {name: Boosting()}, trust=_TREE_TRUST)
         for name, settings in (("booster", shape), ("random booster", random))
+        if settings is random or len(data.features) < 2 * len(data)  # The best of so many splits is noise.
     ]

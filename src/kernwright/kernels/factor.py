@@ -19,6 +19,17 @@ def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> Iterator[tuple
         yield columns, kernel.block(z[columns.start :], z[columns], dtype)
 
 
+def times(gram: list[tuple[slice, Tensor]], v: Tensor) -> Tensor:
+    """K @ v, from the panels of K."""
+    size = v.abs().amax(0).clamp(min=1e-300)  # float32 has too little range for arbitrary units.
+    v = (v / size).to(gram[0][1].dtype)
+    out = torch.zeros_like(v)
+    for columns, panel in gram:
+        out[columns.start :].addmm_(panel, v[columns])
+        out[columns].addmm_(panel[panel.shape[1] :].T, v[columns.stop :])
+    return out * size
+
+
 @dataclass(frozen=True)
 class Factor:
     """L with L Lᵀ = K + diag(ridge), as panels of columns from the diagonal down: half the square matrix."""

@@ -21,6 +21,7 @@ from kernwright.trees.forest import MAX_LEAVES, Forest
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
 _MOST_WATCHED = 10_000
 _PERIODS = 40
+_OFFERED = 200  # Features for one tree. Of more, each tree draws its own, so that its cost stays bounded.
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
@@ -142,6 +143,7 @@ class Leaf(Kernel, name="leaf"):
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_rows,
             "extra_trees": self.random_splits,
+            "feature_fraction": min(1, _OFFERED / len(data.features)),
             "feature_fraction_bynode": self.column_share,
             "min_sum_hessian_in_leaf": 1e-2,
             "bagging_fraction": 0.8,

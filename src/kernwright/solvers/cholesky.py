@@ -41,7 +41,7 @@ class Cholesky(PrefixSolver, name="cholesky"):
         self.require_positive("tol")
 
     def memory(self, shape: Shape) -> int:
-        return 4 * shape.rows * (shape.rows + min(shape.rows, 2048)) + shape.embedded_bytes()
+        return 4 * shape.rows * (shape.rows + min(shape.rows + 256, 4400)) + shape.embedded_bytes()
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         intercepts, rhs, within = nested_targets(data, sizes)

@@ -1,15 +1,17 @@
 """The exact solve, by the cheapest Cholesky factor that holds the answer."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.factor import Factor
+from kernwright.kernels.factor import Factor, gram_panels, times
 
 DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
+_HELD_UP_TO = 4200  # Rows whose Gram matrix is kept for the refinement, and not computed again.
 _USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
 
 
@@ -49,10 +51,12 @@ def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within:
 
     In turn: float32, refined against float64 residuals; float64; float64 with a growing added ridge.
     """
-    product = kernel.product(z)
+    held = list(gram_panels(kernel, z, torch.float64)) if len(z) <= _HELD_UP_TO else []
+    product = partial(times, held) if held else kernel.product(z)
 
     def attempt(dtype: torch.dtype, added: float) -> Exact | None:
-        factor = Factor.build(kernel, z, ridge + added, dtype)
+        copies = ((columns, panel.to(dtype, copy=True)) for columns, panel in held)
+        factor = Factor.of(copies if held else gram_panels(kernel, z, dtype), ridge + added)
         if factor is None:
             return None
         coef, residual, last = torch.zeros_like(rhs), rhs, 1.0

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.factor import Factor, gram_panels
+from kernwright.kernels.factor import Factor, gram_panels, times
 from kernwright.solvers.conjugate_gradient import conjugate_gradients
 from kernwright.solvers.factor import DOUBLE_UP_TO, Exact, solve_exactly
 
@@ -38,15 +38,6 @@ class HeldGram:
             self.fitted = rhs - (ridge + self.found.added_ridge)[:, None] * self.found.coef
         return self.fitted
 
-    def _times(self, v: Tensor) -> Tensor:
-        size = v.abs().amax(0).clamp(min=1e-300)
-        v = (v / size).to(self.panels[0][1].dtype)
-        out = torch.zeros_like(v)
-        for columns, panel in self.panels:
-            out[columns.start :].addmm_(panel, v[columns])
-            out[columns].addmm_(panel[panel.shape[1] :].T, v[columns.stop :])
-        return out * size
-
     def _refactor(self, ridge: Tensor, rhs: Tensor) -> bool:
         self.factor = None  # Two are never held at once.
         self.factor = Factor.of(((columns, panel.clone()) for columns, panel in self.panels), ridge)
@@ -58,7 +49,7 @@ class HeldGram:
         left = (rhs - self.fitted) / root - root * self.found.coef
         try:
             change, residual, count = conjugate_gradients(
-                lambda v: self._times(v / root) / root + v,
+                lambda v: times(self.panels, v / root) / root + v,
                 lambda v: v if factor is None else factor.solve(v * root) * root,
                 left,
                 _TOL,
@@ -68,5 +59,5 @@ class HeldGram:
             return False
         if residual <= _TOL:
             self.found = Exact(self.found.coef + change / root, residual, count)
-            self.fitted = self._times(self.found.coef).double()
+            self.fitted = times(self.panels, self.found.coef).double()
         return residual <= _TOL
