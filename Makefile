@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles only the modules in use, which is a minute faster than pip compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lowest
+.PHONY: demo test lint docs lowest
 
 demo: .venv/.installed
 	$(BIN)/kernwright demo
@@ -17,6 +17,10 @@ lint: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site, in site/. A broken link fails it.
+docs: .venv/.installed
+	$(BIN)/mkdocs build
+
 # The tests, on the lowest versions that pyproject.toml allows. EXCEPT names packages to leave at their usual
 # version, and TESTS picks the tests: make lowest EXCEPT=torch TESTS=tests/cli
 lowest:
@@ -27,5 +31,5 @@ lowest:
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test,lint,docs]'
 	touch $@

@@ -1,7 +1,7 @@
 """Shapley values of the input columns, on the link's scale, against a reference sample."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,10 +17,11 @@ from kernwright.evidence.outline import column_masks, probe, typical_rows
 from kernwright.evidence.outputs import direction, output_names
 from kernwright.evidence.wording import named_words, word_effects
 from kernwright.kernels.base import spans
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 
 _EXACT_UP_TO = 5  # Columns.
 _FEWEST_ORDERS = 16
+_SKETCHED_ON = 2_500  # Mixed rows.
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -72,11 +73,12 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
     chosen, mix = direction(model, raw, target)
     owner = torch.stack(list(masks.values())).long().argmax(0)
     coalitions, against, weights, first, last = _design(len(masks), len(rows))
+    quick = model if len(masks) <= _EXACT_UP_TO else replace(model, machines=_sketched(model))
     values = (mix * raw).sum(1, keepdim=True) * last - (mix @ starts.T) @ first
     for part in spans(len(coalitions), _CELLS_AT_ONCE // width):
         own, theirs = coalitions[part][:, owner], rows[against[part]]
         for some in spans(len(x), _CELLS_AT_ONCE // own.numel()):
-            found = probe(model, torch.where(own, x[some, None, :width], theirs))
+            found = _walked(quick, torch.where(own, x[some, None, :width], theirs))
             values[some] += (found * mix[some, None]).sum(2) @ weights[part]
     data = model.schema.decode(x[:, :width].numpy())
     leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
@@ -93,6 +95,28 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
             model.schema.decode(rows.numpy()),
             words,
         )
+    )
+
+
+def _walked(model: Model, x: Tensor) -> Tensor:
+    """`probe`, less the steps that change nothing because the row agrees with its reference row."""
+    rows = x.flatten(0, 1)
+    plain, fresh = rows.nan_to_num(torch.inf), torch.ones(len(rows), dtype=torch.bool)
+    fresh[1:] = (plain[1:] != plain[:-1]).any(1)
+    return probe(model, rows[fresh])[fresh.cumsum(0) - 1].view(*x.shape[:2], -1)
+
+
+@remembered
+def _sketched(model: Model) -> tuple[Machine, ...]:
+    """The machines, each made cheaper where that barely moves it on mixtures of two typical rows."""
+    generator, rows = torch.Generator().manual_seed(0), typical_rows(model)
+    owner = torch.stack(list(column_masks(model).values())).long().argmax(0)
+    pairs = rows[torch.randint(len(rows), (2, _SKETCHED_ON), generator=generator)]
+    draws = torch.rand(_SKETCHED_ON, int(owner.max()) + 2, generator=generator)
+    x = model.level_means(torch.where(draws[:, owner] < draws[:, -1:], pairs[0], pairs[1]))
+    return tuple(
+        replace(m, solution=replace(m.solution, expansion=m.solution.expansion.sketched(x)))
+        for m in model.machines
     )
 
 

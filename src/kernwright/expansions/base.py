@@ -95,6 +95,10 @@ class Expansion:
         """Each row's largest normalized kernel value at a center, (n,), or 0 if there are no distances."""
         return x.new_zeros(len(x))
 
+    def sketched(self, x: Tensor) -> "Expansion":
+        """A cheaper function that all but equals this one on rows like the encoded rows `x`; or itself."""
+        return self
+
     def refitted(self, data: Data, solve: "Callable[[Kernel], Solution]") -> "Solution":
         """On other rows, with its kernel or its splits as they are. `solve` is its solver on those rows."""
         return solve(vars(self)["kernel"])

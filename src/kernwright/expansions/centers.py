@@ -15,6 +15,9 @@ from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables.data import Data
 
+_SKETCH = 320  # Centers.
+_SKETCH_ERROR = 0.03  # Of the spread of the values.
+
 
 @record("kernel_expansion")
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,18 @@ class KernelExpansion(Expansion):
             z = self.kernel.embed_all(x[rows])
             found[rows] = self.kernel.normalized(self._block(z), z, self._diagonal).amax(1)
         return found
+
+    def sketched(self, x: Tensor) -> Expansion:
+        """A few of its centers, fitted to its values. The first fifth of `x` checks them."""
+        if len(self.centers) < 4 * _SKETCH or not self.kernel.spatial:
+            return self
+        chosen = torch.randperm(len(self.centers), generator=torch.Generator().manual_seed(0))[:_SKETCH]
+        block = self.kernel.block(self.kernel.embed_all(x), self.embedded[chosen])
+        values, checked = self(x) - self.intercept, len(x) // 5
+        coef = torch.linalg.lstsq(block[checked:], values[checked:], rcond=1e-7, driver="gelsd").solution
+        if (block[:checked] @ coef - values[:checked]).std(0).norm() > _SKETCH_ERROR * values.std(0).norm():
+            return self
+        return KernelExpansion(self.intercept, self.kernel, self.centers[chosen], coef, free=self.free)
 
     def _block(self, z: Tensor) -> Tensor:
         # The leaf kernel is far faster with the few rows second. A free center may hold more than a row does.

@@ -240,21 +240,25 @@ class Kernel(Settings, nn.Module):
         return apply
 
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        """The function v -> K(z, z) @ v. K is symmetric, so only half of it is computed."""
+        """The function v -> K(z, z) @ v."""
+        return symmetric_product(lambda rows, columns: self(z[rows], z[columns]), z)
 
-        @torch.no_grad()
-        def apply(v: Tensor) -> Tensor:
-            out = torch.zeros_like(v)
-            side = math.isqrt(tile(z, TILE))
-            for rows in spans(len(z), side):
-                for columns in spans(rows.stop, side):
-                    block = self(z[rows], z[columns])
-                    out[rows].addmm_(block, v[columns])
-                    if rows != columns:
-                        out[columns].addmm_(block.T, v[rows])
-            return out
 
-        return apply
+def symmetric_product(block: Callable[[slice, slice], Tensor], z: Tensor) -> Callable[[Tensor], Tensor]:
+    """The function v -> K @ v, from the blocks of K between runs of the rows `z`. Only half is computed."""
+
+    @torch.no_grad()
+    def apply(v: Tensor) -> Tensor:
+        out, side = torch.zeros_like(v), math.isqrt(tile(z, TILE))
+        for rows in spans(len(z), side):
+            for columns in spans(rows.stop, side):
+                values = block(rows, columns)
+                out[rows].addmm_(values, v[columns])
+                if rows != columns:
+                    out[columns].addmm_(values.T, v[rows])
+        return out
+
+    return apply
 
 
 def device_for(kernel: Kernel) -> torch.device:

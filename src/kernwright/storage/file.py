@@ -18,7 +18,7 @@ from kernwright.storage.checks import check_model
 from kernwright.storage.codec import Encoder, decode
 from kernwright.storage.shards import attached, saving_shards
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DOCUMENT = "model.json"
 _HEADER = re.compile(r"version (?P<version>[1-9][0-9]{0,8})\b(?: sha256 (?P<sha256>\w+))?")
 # What Python, NumPy and PyTorch raise when the parts of a model do not fit together.

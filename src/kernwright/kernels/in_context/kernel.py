@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import Kernel
-from kernwright.kernels.in_context.form import CONSTANT, Form
+from kernwright.kernels.base import Kernel, symmetric_product
+from kernwright.kernels.in_context.form import CONSTANT, SOFTENING, Form
 from kernwright.kernels.in_context.network import Effort, trained
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
@@ -59,35 +59,42 @@ class InContext(Kernel, name="in_context"):
         return self.form_.packed(self.form_.points(self.ramps_(x) - self.centre_))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        form = self.form_.to(a.dtype)
-        inside = torch.addmm(form.curved(a, b) + form.level, a * form.flat_weights(), b.T)
-        return inside * a[:, -1:].exp() * b[:, -1].exp() + CONSTANT
+        whole, origin = _Whole(self.form_.to(a.dtype)), b.detach().mean(0)
+        return whole(whole.side(a, origin, left=True), whole.side(b, origin, left=False))
 
+    @torch.no_grad()
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """A block that is wanted in float32 is computed in it, at twice the speed."""
-        return super().block(a.to(dtype), b.to(dtype), dtype)
+        whole, origin = _Whole(self.form_), b.mean(0)
+        left, right = whole.side(a, origin, left=True).to(dtype), whole.side(b, origin, left=False).to(dtype)
+        return _Whole(self.form_.to(dtype)).block(left, right, dtype)
 
     def diagonal(self, z: Tensor) -> Tensor:
         form = self.form_
-        inside = form.curved(z[:1], z[:1])[0] + form.level + z.square() @ form.flat_weights()
-        return inside * (2 * z[:, -1]).exp() + CONSTANT
+        curved = form.product_gain + form.radial_gain * (-(SOFTENING**form.half_power)).exp()
+        return (curved + form.level + z.square() @ form.flat_weights()) * (2 * z[:, -1]).exp() + CONSTANT
 
     def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        weighed = coef * centers[:, -1:].exp()
-        return self._plus_flat(_Curved(self.form_).bind(centers, weighed), centers, coef)
+        """Only the curved part is computed pair by pair. The rest is summed ahead, into slopes."""
+        form, origin, weighed = self.form_, centers.mean(0), coef * centers[:, -1:].exp()
+        curved = _Curved(form).bind(form.ends(centers, origin, left=False), weighed)
+        slopes = form.flat_weights()[:, None] * (centers.T @ weighed)
+        level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
+        return lambda z: (
+            (curved(form.ends(z, origin, left=True)) + z @ slopes + level) * z[:, -1:].exp() + constant
+        )
 
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        curved, amplitude = _Curved(self.form_).product(z), z[:, -1:].exp()
-        return lambda v: self._plus_flat(lambda _: curved(v * amplitude), z, v)(z)
+        form, origin, amplitude = self.form_, z.mean(0), z[:, -1:].exp()
+        left, right = (form.ends(z, origin, left=side) for side in (True, False))
+        curved = symmetric_product(lambda rows, columns: form.curved(left[rows], right[columns]), z)
 
-    def _plus_flat(
-        self, curved: Callable[[Tensor], Tensor], centers: Tensor, coef: Tensor
-    ) -> Callable[[Tensor], Tensor]:
-        """The whole sum over centers, given its curved part. The rest is summed ahead, into slopes."""
-        weighed = coef * centers[:, -1:].exp()
-        slopes = self.form_.flat_weights()[:, None] * (centers.T @ weighed)
-        level, constant = self.form_.level * weighed.sum(0), CONSTANT * coef.sum(0)
-        return lambda z: (curved(z) + z @ slopes + level) * z[:, -1:].exp() + constant
+        def apply(v: Tensor) -> Tensor:
+            weighed = v * amplitude
+            flat = z @ (form.flat_weights()[:, None] * (z.T @ weighed)) + form.level * weighed.sum(0)
+            return (curved(weighed) + flat) * amplitude + CONSTANT * v.sum(0)
+
+        return apply
 
     def count_parameters(self, z: Tensor) -> int:
         form = self.form_
@@ -107,3 +114,17 @@ class _Curved(Kernel):
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return self.form.curved(a, b)
+
+
+class _Whole(_Curved):
+    """The whole kernel, on rows that `side` has prepared once for all their tiles."""
+
+    def side(self, z: Tensor, origin: Tensor, *, left: bool) -> Tensor:
+        amplitude, flat = z[:, -1:].exp(), z[:, :-1] * (self.form.flat_weights()[:-1] if left else 1)
+        level = torch.ones_like(amplitude) * (self.form.level if left else 1)
+        return torch.cat([self.form.ends(z, origin, left=left), flat, level, amplitude], 1)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        cut = len(self.form.cut) + len(self.form.line) + 4
+        inside = torch.addmm(self.form.curved(a[:, :cut], b[:, :cut]), a[:, cut:-1], b[:, cut:-1].T)
+        return (inside * a[:, -1:] * b[:, -1]).add_(CONSTANT)
