@@ -120,3 +120,17 @@ def test_a_warp_rises_and_is_short_for_an_idle_column():
     ):
         with pytest.raises(kw.InputError, match=message):
             model.warp(column)
+
+
+def test_the_reasons_of_a_large_model_are_near_those_of_all_its_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1400, 6)).round()
+    model = kw.KernelRegressor(kernel=kw.kernels.RBF(4), alpha=1).fit(
+        X, X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=1400)
+    )
+    quick = model.reasons(X[:5])
+    assert len(reasons._sketched(model.model_)[0].solution.expansion.centers) == 320
+    monkeypatch.setattr(reasons, "_sketched", lambda it: it.machines)
+    monkeypatch.setattr(reasons, "_walked", reasons.probe)
+    np.testing.assert_allclose(quick.values, model.reasons(X[:5]).values, atol=0.02)
+    np.testing.assert_allclose(quick.base_values + quick.values.sum(1), model.predict(X[:5]))

@@ -1,7 +1,12 @@
 """Texts, read by their words."""
 
+import subprocess
+import sys
+import warnings
+
 import numpy as np
 import pandas as pd
+import pytest
 
 import kernwright as kw
 
@@ -19,3 +24,78 @@ def test_reasons_name_the_words_and_witnesses_show_the_text(worded, reviews):
     assert why.top.text[0].startswith("review = My sister said it was awful (by 'awful'")
     without = worded.predict(new.assign(review="my sister said it was"))
     np.testing.assert_allclose(why.words.effect[0], (worded.predict(new) - without)[0])
+    seen = worded.explain(new, top=3).witnesses
+    assert seen.review.tolist() == reviews[0].review[seen.witness].tolist()
+
+
+def test_a_saved_model_reads_in_another_process(worded, reviews, tmp_path):
+    worded.save(tmp_path / "m.kw")
+    (new := reviews[0][200:]).to_csv(tmp_path / "new.csv", index=False)
+    command = [sys.executable, "-m", "kernwright", "predict", "m.kw", "new.csv", "--out", "out.csv"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, worded.predict(new), atol=1e-6)
+
+
+def test_the_report_shows_the_text_unless_rows_are_withheld(worded, tmp_path):
+    shown, veiled = (worded.report(tmp_path / "r.html", rows).read_text("utf-8") for rows in (True, False))
+    assert "wedding" in shown and "zanzibar" not in veiled
+
+
+def test_a_model_without_rows_keeps_no_rare_word(reviews, one_fold, tmp_path):
+    X, y = reviews
+    X = X.assign(review=X.review.mask(X.index == 1, X.review + " zanzibar"))
+    model = kw.KernelRegressor(cv=one_fold, keep_rows=False).fit(X[:200], y[:200])
+    model.save(tmp_path / "m.kw")
+    assert b"zanz" not in (tmp_path / "m.kw").read_bytes()
+    assert kw.load(tmp_path / "m.kw").score(X[200:], y[200:]) > 0.9
+
+
+def test_a_misspelt_or_new_level_borrows_from_those_like_it():
+    ranks, trades = (
+        {"Junior": 0, "Senior": 4},
+        [f"{a}{b}ist" for a in "bcdfg" for b in ("ot", "al", "um", "ir")],
+    )
+    titles = [(f"{rank} {trade}", pay) for rank, pay in ranks.items() for trade in trades] * 4
+    X, y = (
+        pd.DataFrame([title for title, _ in titles], columns=["title"]),
+        np.array([pay for _, pay in titles]),
+    )
+    model = kw.KernelRegressor(kernel="words", cv=2).fit(X, y + np.sin(np.arange(len(y))) / 10)
+    with warnings.catch_warnings(action="ignore"):
+        low, high = model.predict(pd.DataFrame({"title": ["Junor botist", "Senior Gardener"]}))
+    assert low < 1.5 and high > 3
+
+
+@pytest.mark.parametrize(
+    ("letters", "space"),
+    [("天地玄黄宇宙洪荒日月盈昃", ""), (["कम", "अच्छा", "लाल", "नीला", "बड़ा", "छोटा"], " ")],
+)
+def test_any_script_is_read(letters, space, one_fold):
+    rng = np.random.default_rng(0)
+    texts = pd.Series([space.join(rng.choice(list(letters), 6)) for _ in range(240)])
+    X, y = texts.to_frame("text"), texts.str.count(letters[1])
+    assert kw.KernelRegressor(kernel="words", cv=one_fold).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.8
+
+
+def test_past_the_exact_solve_the_sum_alone_gives_the_same_as_an_exact_solve_of_it(reviews, one_fold):
+    X, y = reviews
+    exact, iterated = (
+        kw.KernelRegressor(kernel=kw.kernels.Words(products=False), solver=solver, cv=one_fold).fit(
+            X[:200], y[:200]
+        )
+        for solver in ("cholesky", "cg")
+    )
+    np.testing.assert_allclose(iterated.predict(X[200:]), exact.predict(X[200:]), atol=1e-3)
+
+
+def test_new_texts_join_a_model_and_removed_ones_leave_its_file(worded, reviews, tmp_path):
+    X, y = reviews
+    edited = worded.with_rows(X[200:], y[200:]).without(rows=[0])
+    edited.save(tmp_path / "m.kw")
+    assert b"zanzibar" not in (tmp_path / "m.kw").read_bytes()
+    assert kw.load(tmp_path / "m.kw").explain(X[239:], top=1).witnesses.review[0] == X.review[239]
+
+
+def test_onnx_refuses_by_name(worded, tmp_path):
+    with pytest.raises(kw.InputError, match="'review' cannot be exported"):
+        worded.export_onnx(tmp_path / "m.onnx")

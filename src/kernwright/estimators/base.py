@@ -499,7 +499,10 @@ class KernelEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of how far predictions move when a column is shuffled."""
-        return column_importances(self._model)
+        shares, width = column_importances(self._model), self._model.schema.width
+        if len(shares) != width:
+            raise AttributeError("A sparse matrix is read as one thing, so its columns have no importances.")
+        return shares
 
     @property
     def notes_(self) -> list[str]:

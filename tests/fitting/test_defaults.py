@@ -1,0 +1,60 @@
+"""What the default model tries, and how its machines are weighed."""
+
+import numpy as np
+import pytest
+import torch
+
+import kernwright as kw
+from kernwright.fitting import defaults
+from kernwright.fitting.fusion import fit_fusion
+from kernwright.kernels import Data
+from kernwright.losses import loss_for
+from kernwright.model import Fold
+from kernwright.tables import Feature
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-1, 1, size=(400, 3))
+SIGNAL = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2] ** 2
+
+
+def rows(x, y):
+    features = tuple(Feature(f"x{j}", f"x{j}") for j in range(x.shape[1]))
+    return Data(torch.from_numpy(x), torch.from_numpy(y.reshape(len(x), -1)), features)
+
+
+def proposed(data):
+    every = torch.arange(len(data))
+    return {
+        name: each.kernel
+        for each in defaults.proposals(data, Fold(every, every), None)
+        for name in each.solvers
+    }
+
+
+@pytest.mark.parametrize(("noise", "more"), [(1.0, set()), (0.2, {"metric"}), (0.0, {"metric", "smooth"})])
+def test_slower_kernels_are_tried_only_where_the_signal_is_clear(noise, more):
+    found = proposed(rows(X, SIGNAL + noise * np.random.default_rng(1).normal(size=400)))
+    assert found.keys() == {"in_context", "booster", "random booster"} | more
+
+
+def test_the_trees_have_one_budget_over_all_targets():
+    for count in (1, 2, 5, 25, 50):
+        booster = proposed(rows(X, np.random.default_rng(1).normal(size=(400, count)))).get("booster")
+        assert booster is None if count == 50 else 200 <= count * booster.max_rounds <= 400
+
+
+def test_the_smooth_kernel_fits_a_noiseless_function_to_four_digits():
+    model = kw.KernelRegressor(kernel="smooth", cv=2).fit(X[:300], SIGNAL[:300])
+    assert np.median(np.abs(model.predict(X[300:]) - SIGNAL[300:])) < 1e-4
+
+
+def test_trust_decides_between_equals_and_yields_to_evidence():
+    query, trust = rows(X, SIGNAL), torch.tensor([3.0, 1.0]).double()
+    near, far = query.y + 0.1 * torch.from_numpy(X[:, :1]), query.y + torch.from_numpy(X[:, :1])
+    weights = [
+        fit_fusion(
+            torch.stack(outputs), [False] * 2, trust, query, loss_for(query), query.mean()
+        ).weights.tolist()
+        for outputs in ([near, near], [far, near])
+    ]
+    assert weights == [pytest.approx([0.75, 0.25], abs=1e-3), [0, 1]]
