@@ -138,7 +138,7 @@ def test_cells_and_names_stay_text(command, tmp_path):
     rows = [[row, row % 3, "@high" if row % 7 > 3 else "-low", f"=A{row}", -row] for row in range(1, 41)]
     table, model = tmp_path / "table.csv", tmp_path / "model.kw"
     pd.DataFrame(rows, columns=[*names, "note", "debt"]).to_csv(table, index=False)
-    fitted = command("fit", table, "--target", "=label", "--kernel", "rbf", "--cv", 2, "--out", model)
+    fitted = command("fit", table, "--target", "=label", "--kernel", "rbf", "--verbose", "--out", model)
     assert names[0] in fitted.out and r"\x1b]0;title\x07[/x]" in fitted.out
     assert "\x1b" not in fitted.out + fitted.err + command("fit", table, "--target", "title").err
     header, first, *_ = command("predict", model, table, "--keep", "note,debt,=label").cells()

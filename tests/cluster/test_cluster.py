@@ -164,11 +164,11 @@ def test_a_killed_worker_and_other_files_change_nothing(fitted, table, unseen, t
     driver, marker = os.getpid(), tmp_path / "killed"
 
     class Fatal(kw.kernels.RBF):
-        def forward(self, a, b):
+        def embed(self, x):
             if os.getpid() != driver and not marker.exists():
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return super().forward(a, b)
+            return super().embed(x)
 
     again = regressor(Fatal, **CELLS).fit_dataset(write(table, tmp_path, [1_999]), "y")
     assert marker.exists()

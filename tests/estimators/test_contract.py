@@ -16,9 +16,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import kernwright as kw
 
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "A repeated row can fall on both sides of a fold, and a weighted one cannot."
-    ),
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated and weighted rows fall into different folds."
+    for kind in ("dense", "sparse")
 }
 
 

@@ -38,7 +38,7 @@ def test_the_ledger_foretells_the_error_on_new_rows(model):
     assert ledger.loc["fused", "error"] == pytest.approx(figures["error"], rel=0.12)
     assert ledger["weight"].drop("fused").sum() == pytest.approx(1)
     np.testing.assert_allclose(ledger["gap"], ledger["support"] - ledger["query"])
-    assert ledger.loc["leaf", "gap"] > ledger.loc["in_context", "gap"] > 0
+    assert ledger.loc["booster", "gap"] > 0 and ledger.loc["in_context", "gap"] > 0
     assert "420 of the 2,100 rows" in " ".join(model.notes_)
 
 

@@ -91,7 +91,7 @@ def test_a_quantile_widens_with_the_noise():
     [
         ({"loss": "poisson"}, [1, -1] * 10, "row 2 is negative"),
         ({"loss": "gamma"}, [1, 2, 0, 3] * 5, "row 3 is 0"),
-        ({"loss": "huber"}, range(20), "loss must be one of"),
+        ({"loss": "hinge"}, range(20), "loss must be one of"),
         ({"loss": "quantile", "quantile": 90}, range(20), "between 0 and 1"),
         ({"loss": "tweedie", "tweedie_power": 3}, range(20), "from 1 to 2"),
         ({"exposure": "c"}, range(20), "log link"),

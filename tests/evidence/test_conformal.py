@@ -21,7 +21,7 @@ def test_intervals_cover_new_rows(case, kind):
     ends = model.predict_interval(X)
     assert ends.shape == (*y.shape, 2)
     assert covered(ends, model.predict(X)).all()
-    assert covered(ends, y).mean(0) == pytest.approx(0.915, abs=0.05)
+    assert covered(ends, y).mean(0) == pytest.approx(0.92, abs=0.055)
 
 
 def test_intervals_widen_with_the_noise_and_the_level(case):

@@ -48,8 +48,8 @@ def test_a_new_level_is_learned(table, levels):
     with pytest.warns(kw.KernwrightWarning, match="is due. The new rows score .*20 rows hold categories"):
         taught = model.with_rows(X[220:240].reset_index(drop=True), y[220:240])
     assert abs((taught.predict(X[240:]) - y[240:]).mean()) < 2
-    leading = taught.explain(X[240:241], top=1).witnesses.iloc[0]
-    assert leading.colour == "fresh" and 220 <= leading.witness < 240
+    leading = taught.explain(X[240:]).witnesses.query("colour == 'fresh'")
+    assert leading["row"].nunique() == 20 and leading["witness"].between(220, 239).all()
 
 
 def test_only_the_cells_that_a_row_joins_are_solved_again(table):

@@ -79,7 +79,7 @@ def test_gradients_match_finite_differences(kernel, mixed_rows):
         return (kernel(z, z) * slope).sum()
 
     assert loss().requires_grad == bool(parameters)
-    gradients = torch.autograd.grad(loss(), parameters) if parameters else []
+    gradients = torch.autograd.grad(loss(), parameters, materialize_grads=True) if parameters else []
     for parameter, gradient in zip(parameters, gradients, strict=True):
         direction = torch.randn(parameter.shape, generator=generator, dtype=torch.float64)
         values = []

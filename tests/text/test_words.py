@@ -46,7 +46,10 @@ def test_a_model_without_rows_keeps_no_rare_word(reviews, one_fold, tmp_path):
     X = X.assign(review=X.review.mask(X.index == 1, X.review + " zanzibar"))
     model = kw.KernelRegressor(cv=one_fold, keep_rows=False).fit(X[:200], y[:200])
     model.save(tmp_path / "m.kw")
-    assert b"zanz" not in (tmp_path / "m.kw").read_bytes()
+    content, keys = (tmp_path / "m.kw").read_bytes(), model.model_.encode(X[:200]).numpy()
+    assert b"zanz" not in content
+    hashes = keys[keys < -1e6]  # Each would confirm a guess at a text.
+    assert len(hashes) >= 190 and not any(key.tobytes() in content for key in hashes)
     assert kw.load(tmp_path / "m.kw").score(X[200:], y[200:]) > 0.9
 
 

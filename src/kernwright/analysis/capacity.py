@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from kernwright.errors import InputError
-from kernwright.expansions import KernelExpansion
 from kernwright.kernels import Bank, Data, Kernel, Leaf, Spectral, Yat
 from kernwright.solvers import Centers, Solution, Solver
 
@@ -42,9 +41,8 @@ def require_axis(name: Any) -> Axis:
 
 def capacity_point(kernel: Kernel, solution: Solution, support: Data, query: Data) -> dict[str, float]:
     """A line of the capacity map. Centers count as parameters only when they move freely."""
-    parameters, fitted = kernel.count_parameters(kernel.embed_all(support.x)), solution.expansion
-    if isinstance(fitted, KernelExpansion) and fitted.free:
-        parameters += fitted.centers.numel() + fitted.dual_coef.numel()
+    fitted = solution.expansion
+    parameters = kernel.count_parameters(kernel.embed_all(support.x)) + fitted.count_free()
 
     def error(rows: Data) -> float:
         guess = fitted(rows.x).softmax(1) if solution.linked and rows.labels is not None else fitted(rows.x)

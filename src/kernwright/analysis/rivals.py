@@ -61,8 +61,8 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
     table = pd.concat([_columns(model, side) for model, side in zip((new, old), rows, strict=True)], axis=1)
     table, weight = table.loc[:, ~table.columns.duplicated()], rows[0].weights().numpy()
     if new.classes is None:
-        change = (answers[0] - answers[1]).abs()
-        change = (change / rows[0].spread() if change.shape[1] > 1 else change).mean(1).numpy()
+        apart = (answers[0] - answers[1]).abs()
+        change = (apart / rows[0].spread() if apart.shape[1] > 1 else apart).mean(1).numpy()
         found["change"] = float(np.average(change, weights=weight))
         return found | {"where": _where(table, change, weight, "change")}
     now, before = decided(new, raws[0]), decided(old, raws[1])

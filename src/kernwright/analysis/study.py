@@ -104,6 +104,12 @@ class Study:
     ('narrow', 'wide')
     """
 
+    _X: Any
+    _schema: Schema
+    _positions: np.ndarray
+    _data: Data
+    _sides: dict[str, torch.Tensor]
+
     def __init__(
         self,
         X: Any,

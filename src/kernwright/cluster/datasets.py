@@ -130,7 +130,7 @@ def _reader(task: str, roles: Roles, sample: Sample) -> _Reader:
 
 def _fit(request: Request, table: Table, roles: Roles) -> Model:
     seed = seed_of(request.settings["random_state"])
-    settings = request.settings | {"random_state": seed, "payloads": False}
+    settings: dict[str, Any] = request.settings | {"random_state": seed, "payloads": False}
     alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
     sample = draw(table, roles, seed)
     frame, reader = sample.frame, _reader(request.task, roles, sample)

@@ -1,6 +1,5 @@
 """Models that hold learned centers in place of their training rows."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,9 +12,8 @@ from kernwright.compress import bank as compression
 from kernwright.compress.distillation import distilling_bytes
 from kernwright.errors import InputError
 from kernwright.evidence.summary import summarized
-from kernwright.expansions import LearnedCenters
 from kernwright.fitting.assembly import Request
-from kernwright.kernels import Data, Kernel
+from kernwright.kernels import Data
 from kernwright.model import Machine, Model
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
@@ -120,20 +118,6 @@ def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
 
 
 def _discreet(machine: Machine, x: Tensor) -> Machine:
-    expansion = machine.solution.expansion
-    if kernel := getattr(expansion, "kernel", None):
-        for part in kernel.modules():
-            if isinstance(part, Kernel):
-                part.built_on_ = None  # Hashes of rows, which would confirm a guess at one.
-    if isinstance(expansion, LearnedCenters):
-        # Among categories alone, the row most like a center can be somebody's own.
-        copies = Counter(_keys(x))
-        rare = [0 < copies[key] < GROUP for key in _keys(expansion.places[:, : x.shape[1]])]
-        places = expansion.places.masked_fill(torch.tensor(rare, dtype=torch.bool)[:, None], torch.nan)
-        expansion = replace(expansion, places=places)
+    expansion = machine.solution.expansion.without_traces(x, GROUP)
     solver = machine.solver.solver if isinstance(machine.solver, RowFree) else machine.solver
     return replace(machine, solver=solver, solution=replace(machine.solution, expansion=expansion))
-
-
-def _keys(x: Tensor) -> list[int]:
-    return pd.util.hash_pandas_object(pd.DataFrame(x.numpy() + 0.0), index=False).tolist()

@@ -9,7 +9,8 @@ from kernwright.evidence import conformal
 from kernwright.model import Fold, HeldOut, Model, ledger
 
 _SUPPORT_SAMPLE = 2_000
-_GAP, _WEIGHT_OF_GAP = 2.0, 30.0
+_GAP, _WEIGHT_OF_GAP = 1.5, 30.0
+_CHOSEN_BY_ERROR = 2.0  # Times the mean loss of the rows that stay.
 
 
 def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
@@ -35,20 +36,25 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
     """The `edited` model, which has the rows that `keep` marks, with held-out predictions moved by `shifts`.
 
     A removed query row still counts in the ledger and the calibration, or taking out the worst misses would
-    pass for a better model. Only wild ones are let go.
+    pass for a better model. Only wild ones are let go. Rows that were removed for being missed were chosen by
+    the other rows' labels, so those labels cannot vouch for a gain either.
     """
     assert before.training is not None and edited.training is not None
-    old, pairs = before.training.held_out, list(zip(before.machines, shifts, strict=True))
-    members = {m.name: old.members[m.name] + shift for m, shift in pairs if m.name in old.members}
-    moved = HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
-    usable, query = moved.raw.isfinite().all(1), before.training.data.take(old.rows)
+    old = before.training.held_out
+    credited = moved = _shifted(before, shifts)
+    query = before.training.data.take(old.rows)
+    usable = moved.raw.isfinite().all(1)
     stays, counted = usable & keep[old.rows], usable.clone()
     if not stays.any():
         counted = stays
     elif not before.loss.censored:
-        counted[usable] = ~_wild(before.loss.pointwise(moved.raw, query.y)[usable], ~stays[usable])
+        was, now = (before.loss.pointwise(each.raw, query.y) for each in (old, moved))
+        counted[usable] = ~_wild(now[usable], ~stays[usable])
+        missed = was[counted & ~stays].mean() > _CHOSEN_BY_ERROR * was[stays].mean()
+        if missed and counted.equal(usable) and now[counted].sum() < was[counted].sum():
+            credited = _shifted(before, 0 * shifts)
     edited = replace(edited, training=replace(edited.training, held_out=_of_kept_rows(moved, stays, keep)))
-    edited = replace(edited, ledger=_ledger(before, edited, moved, counted))
+    edited = replace(edited, ledger=_ledger(before, edited, credited, counted))
     if before.loss.censored or not (left := counted & ~stays).any():
         return edited
     scores = conformal.scores_of(edited, query.take(left), moved.raw[left])
@@ -60,6 +66,13 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
         summaries=edited.summaries | {conformal.REMOVED: removed},
         warnings=(*edited.warnings, *_flattery(own, edited.ledger[-1])),
     )
+
+
+def _shifted(model: Model, shifts: Tensor) -> HeldOut:
+    assert model.training is not None
+    old, pairs = model.training.held_out, list(zip(model.machines, shifts, strict=True))
+    members = {m.name: old.members[m.name] + shift for m, shift in pairs if m.name in old.members}
+    return HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
 
 
 def _flattery(own: float, fused: ledger.Entry) -> list[str]:

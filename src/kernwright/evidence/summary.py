@@ -11,6 +11,7 @@ from kernwright.evidence.outline import Outline, schema_rows
 from kernwright.evidence.watch import Watch
 from kernwright.model import Model
 from kernwright.tables.data import Data
+from kernwright.tables.payloads import withheld
 
 _OUTLINED = 4_000
 
@@ -24,7 +25,7 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
     bare = replace(model, training=None, summaries={}, edges=model.edges and edges_of(model, seen))
     summaries: dict[str, object] = {
         "gauge": row_free_gauge(bare, seen, held.x),
-        "outline": Outline.fit(schema_rows(model, seen.sample(_OUTLINED))),
+        "outline": Outline.fit(withheld(schema_rows(model, seen.sample(_OUTLINED)), model.schema.features)),
     }
     summaries["watch"] = Watch.fit(replace(bare, summaries=summaries), seen)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.

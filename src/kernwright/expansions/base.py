@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel, spans, within
 from kernwright.runtime.device import HOST, sent
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
@@ -71,6 +71,10 @@ class Expansion:
         """Whether its centers are training rows."""
         return False
 
+    def count_free(self) -> int:
+        """How many numbers moved freely in its fit: none, unless its centers did."""
+        return 0
+
     def votes_by_rows(self) -> bool:
         """Whether each of its terms belongs to training rows."""
         return self.holds_rows()
@@ -90,6 +94,12 @@ class Expansion:
     def keeping(self, centers: Tensor) -> "Expansion":
         """With only the marked ones (m,) of its own centers."""
         raise NotImplementedError
+
+    def without_traces(self, x: Tensor, fewest: int) -> "Expansion":
+        """Less what would confirm a guess at one of the rows `x` that has under `fewest` copies."""
+        for part in within(vars(self)["kernel"]) if "kernel" in vars(self) else ():
+            part.built_on_ = None  # Hashes of rows.
+        return self
 
     def closeness(self, x: Tensor) -> Tensor:
         """Each row's largest normalized kernel value at a center, (n,), or 0 if there are no distances."""

@@ -1,10 +1,12 @@
 """One term per center."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -52,6 +54,9 @@ class KernelExpansion(Expansion):
 
     def holds_rows(self) -> bool:
         return not self.free
+
+    def count_free(self) -> int:
+        return self.centers.numel() + self.dual_coef.numel() if self.free else 0
 
     def own_centers(self, *, rows_kept: bool) -> Tensor | None:
         return None if rows_kept or self.free else self.centers
@@ -154,3 +159,15 @@ class LearnedCenters(KernelExpansion):
 
     def keeping(self, centers: Tensor) -> Self:
         return replace(super().keeping(centers), places=self.places[centers])
+
+    def without_traces(self, x: Tensor, fewest: int) -> Expansion:
+        """Among categories alone, the row most like a center can be somebody's own."""
+        super().without_traces(x, fewest)
+        copies = Counter(_keys(x))
+        rare = [0 < copies[key] < fewest for key in _keys(self.places[:, : x.shape[1]])]
+        blank = torch.tensor(rare, dtype=torch.bool)[:, None]
+        return replace(self, places=self.places.masked_fill(blank, torch.nan))
+
+
+def _keys(x: Tensor) -> list[int]:
+    return pd.util.hash_pandas_object(pd.DataFrame(x.numpy() + 0.0), index=False).tolist()

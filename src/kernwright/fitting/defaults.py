@@ -57,7 +57,8 @@ def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
         others.append(Smooth())
     elif len(data) <= _HUGE:
         left = _unexplained(support.sample(_PROBED_ROWS))
-        exact = data.labels is None and loss_for(data).least_squares and len(data) <= auto.EXACT_UP_TO
+        plain = data.labels is None and loss_for(data).least_squares and data.times is None
+        exact = plain and len(data) <= auto.EXACT_UP_TO
         others += [Metric() if left < _CLEAR else None, Smooth() if exact and left < _NOISELESS else None]
     if loss_for(data).censored and Additive().width(data.features) <= _WIDEST_ADDITIVE:
         others.append(Additive())
@@ -83,7 +84,8 @@ def _unexplained(rows: Data) -> float:
 def _monotone(data: Data, asked: Solver | None) -> list[Proposal]:
     """The kernels that can hold the constraint, and two free ones that show what it costs."""
     held = [Proposal(Additive(), {"additive": asked}), *_boosters(data)]
-    free = [Proposal(Metric(), {"free metric": None}), replace(held[1], solvers={"free booster": Boosting()})]
+    free = [Proposal(Metric(), {"free metric": None})]
+    free += [replace(each, solvers={"free booster": Boosting()}) for each in held[1:2]]
     return held + [replace(each, shipped=False) for each in free]
 
 

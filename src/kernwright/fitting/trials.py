@@ -93,9 +93,8 @@ class Trial:
             if keep:
                 self.finished[name] = scored
             outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
-            self.outputs[name] = Output(
-                *outputs.split([len(rows.query), len(rows.sampled)]), scored.linked, seconds, self.trust
-            )
+            query, sample = outputs.split([len(rows.query), len(rows.sampled)])
+            self.outputs[name] = Output(query, sample, scored.linked, seconds, self.trust)
 
 
 @shared_workers()

@@ -265,8 +265,12 @@ def device_for(kernel: Kernel) -> torch.device:
     """Where `kernel` computes in this fit or prediction. One part that cannot move keeps it on the host."""
     if (device := current()) == HOST:
         return device
-    parts = (part for part in kernel.modules() if isinstance(part, Kernel))
-    return device if all(part.portable and not part.grows_trees for part in parts) else HOST
+    return device if all(part.portable and not part.grows_trees for part in within(kernel)) else HOST
+
+
+def within(kernel: Kernel) -> list[Kernel]:
+    """The kernel, and every kernel that it is made of."""
+    return [part for part in kernel.modules() if isinstance(part, Kernel)]
 
 
 def _built(name: str, *arguments: Any) -> Kernel:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from kernwright.errors import InputError
@@ -34,7 +34,7 @@ class SentenceReader(TextReader):
     scaling: DenseReader
 
     @property
-    def known(self) -> WeakKeyDictionary[Payload, bytes]:  # type: ignore[override]
+    def known(self) -> WeakKeyDictionary[Payload, bytes]:
         return _known[self.model, self.revision]
 
     def readings(self, payloads: list[Payload]) -> list[bytes]:
@@ -91,7 +91,8 @@ class Embedding(Joined, name="embedding"):
         return replace(reader, scaling=DenseReader.fit(reader.readings(payloads)))
 
     def remark(self) -> str:
-        return "; ".join([super().remark(), *{f"{it.model} at {it.revision[:7]}" for it in self.readers_}])
+        readers = cast(list[SentenceReader], self.readers_)
+        return "; ".join([super().remark(), *{f"{it.model} at {it.revision[:7]}" for it in readers}])
 
 
 def _require_extra() -> None:

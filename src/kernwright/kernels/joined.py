@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -81,7 +82,8 @@ class Joined(Kernel):
         worded = {data.features[j].column for j in own if data.features[j].role == "words"}
         others = [j for j, it in enumerate(data.features) if it.payload or it.column not in worded]
         self.keys_, self.features_ = torch.tensor(own, dtype=torch.int64), torch.tensor(others)
-        view = {"x": data.x[:, others], "features": tuple(data.features[j] for j in others), "monotone": ()}
+        view: dict[str, Any] = {"x": data.x[:, others], "features": tuple(data.features[j] for j in others)}
+        view["task"] = replace(data.task, monotone=())
         self.metric_ = Metric(n_ramps=_RAMPS)
         self.metric_.prepare(type(data)(**vars(data) | view))  # `replace` would count as reading the labels.
         self.centre_ = self.metric_.ramps_(torch.from_numpy(some[:4_000, others])).mean(0)

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -103,8 +103,8 @@ class Panel:
             for it in own
         ]
         taken = {*source.columns, *(feature.name for column in own for feature in column.features())}
-        derived = {"kind": "derived", "note": "known at the origin", "style": Style("number")}
-        return Schema((*own, *(NumberColumn(name=name, **derived) for name in columns if name not in taken)))
+        derived = partial(NumberColumn, kind="derived", note="known at the origin", style=Style("number"))
+        return Schema((*own, *(derived(name=name) for name in columns if name not in taken)))
 
     def prepare(self, X: Any, schema: Schema) -> Prepared:
         """Describe each row from the last value that its series has before it, for the machines' `schema`."""

@@ -88,7 +88,7 @@ def _describe(
     pairs = moments.series * values.shape[1] + moments.origin
     _, first, own = np.unique(pairs, return_index=True, return_inverse=True)
     recent = moments.take(first).window(values, cycles * season)
-    logged = ~(recent <= 0).any(1)  # A series that stays above 0 moves by shares of its level.
+    logged = (recent <= 0).sum(1) == 0  # A series that stays above 0 moves by shares of its level.
     profile = profile_of(bent := _bent(recent, logged), season)
     plain = bent - np.tile(profile, cycles)
     rules = Smoothed.of(plain[:, -max(_WINDOW, 2 * season) :]).take(own)

@@ -81,7 +81,7 @@ def _told_apart(texts: list[str], limit: int) -> dict[str, str]:
     alike: dict[str, list[str]] = {}
     for text in texts:
         alike.setdefault(clip(text, limit), []).append(text)
-    names = {}
+    names: dict[str, str] = {}
     for clipped, group in alike.items():
         shared, head = len(commonprefix(group)), limit // 4  # noqa: RUF071
         if len(group) == 1 or shared <= 2 * head + 1:

@@ -70,7 +70,8 @@ def chart(
                     axis.set_major_formatter(FuncFormatter(partial(_tick, axis)))
                 draw(axes, *args, **kwargs)
                 # Long labels, such as a longitude's, need more room than the usual four figures.
-                longest = max(map(len, axes.yaxis.get_major_formatter().format_ticks(axes.get_yticks())))
+                labels = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
+                longest = max(map(len, labels))
                 left = max(_LEFT, min(width // 3, 8 + 7 * longest))
                 box = [left, _TOP, width - left - _RIGHT, height - _TOP - _BOTTOM]
                 axes.set_position((left / width, _BOTTOM / height, box[2] / width, box[3] / height))

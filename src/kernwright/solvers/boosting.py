@@ -20,17 +20,22 @@ class Boosting(Solver, name="boosting"):
         return self
 
     def check(self, kernel: Kernel) -> None:
-        if not isinstance(kernel, Leaf):
-            raise InputError(
-                f"The boosting solver needs trees, which the {kernel.name} kernel lacks. Use 'leaf'."
-            )
+        _leaf(kernel)
 
     def memory(self, shape: Shape) -> int:
         return 32 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        assert isinstance(kernel, Leaf)
+        kernel = _leaf(kernel)
         forest = kernel.forest_
         forest = replace(forest, value=forest.value * kernel.spread_.numpy()[forest.output, None])
         expansion = TreeExpansion(kernel.offset_, forest, kernel.learning_rate, kernel.l2_)
         return Solution(expansion, iterations=len(forest), linked=True)
+
+
+def _leaf(kernel: Kernel) -> Leaf:
+    if not isinstance(kernel, Leaf):
+        raise InputError(
+            f"The boosting solver needs trees, which the {kernel.name} kernel lacks. Use 'leaf'."
+        )
+    return kernel

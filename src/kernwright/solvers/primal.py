@@ -37,15 +37,14 @@ class Primal(Solver, name="primal"):
         return Primal(keep_rows=False)
 
     def check(self, kernel: Kernel) -> None:
-        if not isinstance(kernel, Additive):
-            raise InputError(f"The primal solver needs the additive kernel, not the {kernel.name} kernel.")
+        _additive(kernel)
 
     def memory(self, shape: Shape) -> int:
         kept = min(shape.rows * shape.width, _MOST_KEPT_VALUES)
         return 8 * (4 * shape.width * (shape.width + _ROWS_AT_ONCE) + 8 * shape.rows * shape.targets + kept)
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        assert isinstance(kernel, Additive)
+        kernel = _additive(kernel)
         intercept, weight, width = data.mean(), data.weights()[:, None], len(kernel.gain_)
         system, rhs = _sums(*sent((kernel, data.x, data.y - intercept, weight), device_for(kernel)))
         added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)  # A trend repeats its ramps.
@@ -61,6 +60,12 @@ class Primal(Solver, name="primal"):
         if self.keep_rows and not added and len(data) * width <= _MOST_KEPT_VALUES:
             found = KernelExpansion(intercept, kernel, data.x, (data.y - found(data.x)) * weight / alpha)
         return Solution(found, added_ridge=added)
+
+
+def _additive(kernel: Kernel) -> Additive:
+    if not isinstance(kernel, Additive):
+        raise InputError(f"The primal solver needs the additive kernel, not the {kernel.name} kernel.")
+    return kernel
 
 
 def _sums(kernel: Additive, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ def saving_shards(model: Model, path: str | os.PathLike[str]) -> Iterator[Model]
     An old model's shards go only once the block has replaced its file, so one of the two is always whole.
     """
     folder, before = _beside(path), _held(_beside(path))
-    sources = {digest: cells.folder for cells in _sharded(model) for digest in cells.digests}
+    sources = {digest: cells.folder for cells in _sharded(model).values() for digest in cells.digests}
     kept = before
     try:
         if sources:
@@ -50,7 +50,7 @@ def attached(model: Any, path: str | os.PathLike[str]) -> Any:
     if not isinstance(model, Model) or not _sharded(model):
         return model
     folder = _beside(path)
-    for cells in _sharded(model):
+    for cells in _sharded(model).values():
         starts = cells.starts.tolist()
         if len(starts) != len(cells.digests) + 1 or (starts[0], starts[-1]) != (0, len(cells.centroids)):
             raise ValueError("its shards do not match its cells")
@@ -71,18 +71,18 @@ def _held(folder: Folder) -> set[str]:
     return {file.stem for file in folder.path.glob("*.safetensors") if _DIGEST.fullmatch(file.stem)}
 
 
-def _sharded(model: Model) -> list[ShardedCells]:
-    expansions = (machine.solution.expansion for machine in model.machines)
-    return [expansion for expansion in expansions if isinstance(expansion, ShardedCells)]
+def _sharded(model: Model) -> dict[str, ShardedCells]:
+    """By their machines' names."""
+    expansions = {machine.name: machine.solution.expansion for machine in model.machines}
+    return {name: each for name, each in expansions.items() if isinstance(each, ShardedCells)}
 
 
 def _in(model: Model, folder: Folder | None) -> Model:
-    if not _sharded(model):
-        return model
+    moved = {name: replace(cells, folder=folder) for name, cells in _sharded(model).items()}
     machines = tuple(
-        replace(machine, solution=replace(machine.solution, expansion=replace(cells, folder=folder)))
-        if isinstance(cells := machine.solution.expansion, ShardedCells)
+        replace(machine, solution=replace(machine.solution, expansion=moved[machine.name]))
+        if machine.name in moved
         else machine
         for machine in model.machines
     )
-    return replace(model, machines=machines)
+    return replace(model, machines=machines) if moved else model
