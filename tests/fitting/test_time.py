@@ -113,6 +113,21 @@ def test_the_loser_of_a_race_keeps_a_line_that_says_so(raced):
     assert ledger["query"]["blind"] < 0.1 and ledger["query"]["fused"] > 0.7
 
 
+@pytest.mark.parametrize(("sharp", "stopped"), [(True, "rbf"), (False, "booster")])
+def test_a_race_stops_a_kernel_that_adds_nothing_to_trees_and_trees_far_behind(
+    raced, monkeypatch, sharp, stopped
+):
+    rivals = [
+        Proposal(RBF(1), {"rbf": None}),
+        Proposal(kw.kernels.Leaf(), {"booster": kw.solvers.Boosting()}),
+    ]
+    monkeypatch.setattr("kernwright.fitting.defaults.proposals", lambda *_: rivals)
+    X, _ = table(600)
+    y = np.sign(X[:, 0]) if sharp else np.sin(X[:, 0] + X[:, 1])
+    notes = raced.fit(X, y).ledger_.note
+    assert list(notes.index[notes.str.startswith("stopped")]) == [stopped]
+
+
 def test_query_labels_have_no_say_in_a_race(raced):
     X, y = table(600)
     line = raced.fit(X, y).ledger_.loc["blind"]

@@ -46,7 +46,8 @@ class Candidate:
             return self
         steps = min(self.schedule.steps, max(_FEWEST_STEPS, round(share * self.schedule.steps)))
         batch = min(self.schedule.batch, max(Schedule.batch, round(share * self.schedule.batch)))
-        return replace(self, schedule=replace(self.schedule, steps=steps, batch=batch))
+        schedule = replace(self.schedule, steps=steps, batch=batch)
+        return replace(self, kernel=self.kernel.hurried(share), schedule=schedule)
 
     def until(self, deadline: float) -> "Candidate":
         """This candidate with a `deadline` for its gradient steps."""

@@ -106,8 +106,9 @@ def _boosters(data: Data) -> list[Proposal]:
         shape["learning_rate"] = min(0.3, max(0.12, 8 / rounds))
     shape["max_rounds"], rate = rounds, max(0.1, shape["learning_rate"])
     random: dict[str, Any] = shape | {"learning_rate": rate, "column_share": 0.8, "random_splits": True}
-    return [
-        Proposal(Leaf(**settings), {name: Boosting()}, trust=_TREE_TRUST)
-        for name, settings in (("booster", shape), ("random booster", random))
-        if settings is random or len(data.features) < 2 * len(data)  # The best of so many splits is noise.
-    ]
+    kinds = {"booster": shape, "random booster": random}
+    if len(data) > _LARGE:  # So many rows smooth the best splits.
+        del kinds["random booster"]
+    elif len(data.features) >= 2 * len(data):  # The best of so many splits is noise.
+        del kinds["booster"]
+    return [Proposal(Leaf(**own), {name: Boosting()}, trust=_TREE_TRUST) for name, own in kinds.items()]

@@ -23,6 +23,8 @@ _FEWEST_ROWS = 3_000
 _JUDGES = 5_000
 _STEPS = 0.3  # Of a candidate's gradient steps.
 _PROMISING = 0.1  # The weight in a heat from which a candidate goes on.
+_WITHIN_REACH = 1.15  # Times the fused error. Trees gain most from further rows, and cost least.
+_WORTH_SOLVING = 0.99  # The fused error over that of the trees alone.
 
 
 def race(data: Data, plan: Plan, folds: list[Fold]) -> tuple[Plan, list[Entry]]:
@@ -48,7 +50,8 @@ def race(data: Data, plan: Plan, folds: list[Fold]) -> tuple[Plan, list[Entry]]:
         )
         for k, name in enumerate(outputs)
     }
-    lost = [each for each in runners if not _promising(each, lines)]
+    error = scorer.entry("", fused.on_sample[-1], fused.on_query[-1]).error
+    lost = _losers(runners, lines, error)
     stopped = [
         replace(lines[name], weight=0.0, solver=by.label)
         for each in lost
@@ -66,5 +69,14 @@ def _heat(data: Data, free: torch.Tensor) -> Fold | None:
     return Fold(free[kept], free[held]).sampled(size, judges, data.generator()) if len(held) else None
 
 
-def _promising(candidate: Candidate, lines: dict[str, Entry]) -> bool:
-    return sum(lines[name].weight for name in candidate.solvers) >= _PROMISING
+def _losers(runners: list[Candidate], lines: dict[str, Entry], fused_error: float) -> list[Candidate]:
+    """Trees that are far behind, and kernels that earn little weight or add next to nothing to the trees."""
+
+    def error(each: Candidate) -> float:
+        return min(lines[name].error for name in each.solvers)
+
+    trees = [each for each in runners if each.kernel.grows_trees]
+    going = [each for each in trees if error(each) <= _WITHIN_REACH * fused_error]
+    if all(fused_error < _WORTH_SOLVING * error(each) for each in going):
+        going += [each for each in runners if sum(lines[name].weight for name in each.solvers) >= _PROMISING]
+    return [each for each in runners if each not in going]

@@ -160,6 +160,10 @@ class Kernel(Settings, nn.Module):
         """What the ledger should say about the learned kernel, such as the period that it found."""
         return ""
 
+    def hurried(self, share: float) -> "Kernel":
+        """This kernel, set to do about a `share` of the work that `prepare` would, if it can."""
+        return self
+
     def trial(self) -> "tuple[Kernel, Tensor, Tensor] | None":
         """For a kernel that can memorize its labels: a copy built on fewer of the support rows.
 

@@ -21,6 +21,7 @@ from kernwright.trees.forest import MAX_LEAVES, Forest
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
 _MOST_WATCHED = 10_000
 _PERIODS = 40
+_FEWEST_ROUNDS, _FASTEST = 60, 0.25  # And the largest learning rate, in a hurry.
 _OFFERED = 200  # Features for one tree. Of more, each tree draws its own, so that its cost stays bounded.
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
@@ -104,6 +105,12 @@ class Leaf(Kernel, name="leaf"):
         # Growing again for under a twentieth more rows would double the time for next to nothing.
         if len(watched) > len(data) / 20:
             self._regrow(data)
+
+    def hurried(self, share: float) -> "Leaf":
+        """Far fewer rounds, each a longer step."""
+        rounds = min(self.max_rounds, max(_FEWEST_ROUNDS, round(share**2 * self.max_rounds)))
+        rate = max(self.learning_rate, min(_FASTEST, self.learning_rate / share))
+        return self if self.n_trees else copy.copy(self).set_params(max_rounds=rounds, learning_rate=rate)
 
     def trial(self) -> tuple[Kernel, Tensor, Tensor] | None:
         return vars(self).pop("_trial", None)
