@@ -97,6 +97,22 @@ def test_without_libomp_the_default_fits_without_trees_and_names_the_cure(lightg
     assert not {"leaf", "booster"} & set(model.ledger_.index) and model.ledger_.loc["fused", "query"] > 0.9
 
 
+def test_a_tree_worker_serves_the_next_fit_and_then_ends(table, monkeypatch):
+    def workers_after_a_fit():
+        kw.KernelRegressor(kernel="leaf", cv=2, n_jobs=1).fit(*table)
+        return [own.process for own in client._idle]
+
+    client.end_workers()
+    [first] = workers_after_a_fit()
+    assert workers_after_a_fit() == [first]
+    first.kill()
+    first.wait()
+    [second] = set(workers_after_a_fit()) - {first}
+    monkeypatch.setattr(client, "_LINGERS", 0.0)
+    workers_after_a_fit()
+    assert second.wait(10) is not None
+
+
 def test_lightgbm_loads_before_any_thread_reads_the_pipe(lightgbm, table):
     lightgbm("import threading; n = threading.active_count()\ndef Dataset(*_, **__): raise KeyError(n)")
     with pytest.raises(RuntimeError, match=r"\(KeyError: 1\)"):

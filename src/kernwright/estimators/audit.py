@@ -14,7 +14,6 @@ from kernwright.analysis.capacity import require_axis
 from kernwright.fitting.defaults import seasonal_kernel
 from kernwright.kernels import RBF
 from kernwright.tables.data import Data
-from kernwright.trees.client import shared_workers
 
 _KERNELS = ("rbf", "ard", "metric", "leaf")
 
@@ -108,14 +107,13 @@ def audit(
     if isinstance(kernels, str) and kernels == "auto":
         kernels = {"fixed rbf": _label_free(data["support"])} | {name: name for name in _KERNELS}
         kernels |= {found.name: found for found in filter(None, [seasonal_kernel(data["support"])])}
-    with shared_workers():
-        built = {str(name): kernel for name, kernel in study.build_all(kernels).items()}
-        ledger = study.ledger(built)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", LeakWarning)  # Showing the leak is the point.
-            paths = {name: study.alpha_path(kernel) for name, kernel in built.items()}
-            fusions = {by: study.fuse(built, criterion=by) for by in ("sure", "query")}
-        maps = {axis: study.capacity_map(axis) for axis in axes}
+    built = {str(name): kernel for name, kernel in study.build_all(kernels).items()}
+    ledger = study.ledger(built)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", LeakWarning)  # Showing the leak is the point.
+        paths = {name: study.alpha_path(kernel) for name, kernel in built.items()}
+        fusions = {by: study.fuse(built, criterion=by) for by in ("sure", "query")}
+    maps = {axis: study.capacity_map(axis) for axis in axes}
     rows = {"table": len(y), **{side: len(part) for side, part in data.items()}}
     sentences = [
         *findings.on_credit(ledger),

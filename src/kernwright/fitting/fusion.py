@@ -11,7 +11,7 @@ from kernwright.losses import Calibration, Loss
 from kernwright.losses.stretching import least, total_loss
 from kernwright.tables.data import Data
 
-_NEGLIGIBLE = 0.02  # A machine with less weight than this is not worth its time at prediction.
+_NEGLIGIBLE = 0.05  # A machine with less weight than this is not worth its time at prediction.
 _TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS = 5

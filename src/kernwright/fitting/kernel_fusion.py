@@ -23,7 +23,6 @@ from kernwright.model import Fold, HeldOut, Machine
 from kernwright.model.ledger import FUSED
 from kernwright.model.level_means import with_level_means
 from kernwright.solvers import ConjugateGradient, Solver, auto
-from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
@@ -55,7 +54,6 @@ class _Learned:
         return trial.outputs[FUSED]
 
 
-@shared_workers()
 def fit(data: Data, plan: Plan, folds: list[Fold], criterion: str) -> Fit:
     """Like `loop.fit`, with one machine on a convex mixture of the plan's kernels.
 

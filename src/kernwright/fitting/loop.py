@@ -20,7 +20,6 @@ from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_tasks
 from kernwright.tables.data import Data
-from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
@@ -48,7 +47,6 @@ class Fit:
     warnings: tuple[str, ...] = ()
 
 
-@shared_workers()
 def fit(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     """Fit the plan's machines.
 

@@ -19,7 +19,6 @@ from kernwright.model import Fold
 from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_until
 from kernwright.tables.data import Data
-from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
@@ -68,7 +67,6 @@ class _Timing:
         return self.size * (max(0.0, times - self.fixed) / (1 - self.fixed)) ** (1 / _GROWTH)
 
 
-@shared_workers()
 def fit_within(limit: float, started: float, procedure: Procedure, data: Data, efforts: list[Effort]) -> Fit:
     """The largest fit that ends within the `limit`: one of the rising `efforts`, or a part of the first."""
     progress().deadline = end = started + limit

@@ -17,7 +17,6 @@ from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.progress import progress
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Solution, Solver
-from kernwright.trees.client import shared_workers
 
 log = logging.getLogger("kernwright")
 
@@ -97,7 +96,6 @@ class Trial:
             self.outputs[name] = Output(query, sample, scored.linked, seconds, self.trust)
 
 
-@shared_workers()
 def run_trials(
     candidates: Sequence[Candidate],
     folds: Sequence[FoldRows],

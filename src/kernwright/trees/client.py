@@ -1,15 +1,14 @@
-"""Start the tree worker, ask it for trees, and leave no process behind."""
+"""Start tree workers, ask them for trees, and end them soon after their last request."""
 
+import atexit
 import os
 import pickle
 import subprocess
 import sys
 import textwrap
-from collections import deque
-from collections.abc import Iterator
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from typing import Any
 
 from kernwright.errors import MachineError, OutOfMemoryError
@@ -21,6 +20,7 @@ _CURES = {
     "libomp": "It needs OpenMP: run `brew install libomp`.",
     "libgomp": "It needs OpenMP: install the system's libgomp1 or libgomp package.",
 }
+_LINGERS = 10.0  # Seconds. Starting a worker takes longer than a small fit's trees, and fits come in runs.
 _NO_TREES = "Kernels such as 'metric' need none."
 _LIGHTER = "Use fewer rows, or a kernel without trees, such as 'metric'."
 
@@ -30,19 +30,15 @@ class NoTreesError(MachineError):
 
 
 class _Worker:
-    """One worker process, started by the first request."""
+    """One worker process, which finds its libraries along `path`."""
 
-    def __init__(self) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
+    def __init__(self, path: str) -> None:
+        # Running the file, unlike multiprocessing, imports neither the user's script nor PyTorch.
+        command, env = [sys.executable, "-P", worker.__file__], {**os.environ, "PYTHONPATH": path}
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
+        self.path = path
 
     def ask(self, request: dict[str, Any]) -> str:
-        # Running the file, unlike multiprocessing, imports neither the user's script nor PyTorch.
-        self.process = self.process or subprocess.Popen(
-            [sys.executable, "-P", worker.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
-        )
         with ThreadPoolExecutor(1) as courier:
             reply = courier.submit(_exchange, self.process, request)
             try:
@@ -57,9 +53,8 @@ class _Worker:
         return text
 
     def close(self) -> None:
-        if self.process:
-            with suppress(OSError), self.process:
-                self.process.kill()
+        with suppress(OSError), self.process:
+            self.process.kill()
 
 
 def _exchange(process: "subprocess.Popen[bytes]", request: dict[str, Any]) -> tuple[str, str]:
@@ -89,38 +84,43 @@ def _failure(outcome: str, text: str) -> MachineError:
     return MachineError(f"The trees could not be grown ({outcome}: {detail}). {_NO_TREES}")
 
 
-_idle: ContextVar["deque[_Worker] | None"] = ContextVar("idle_tree_workers", default=None)
+# Each idle worker, and what will end it. Whoever pops a worker from here owns it.
+_idle: dict[_Worker, threading.Timer] = {}
 
 
-@contextmanager
-def shared_workers() -> Iterator[None]:
-    """Let the requests made inside reuse each other's workers, which saves their start-up."""
-    if _idle.get() is not None:
-        yield
-        return
-    idle: deque[_Worker] = deque()
-    token = _idle.set(idle)
-    try:
-        yield
-    finally:
-        _idle.reset(token)
-        for own in idle:
-            own.close()
+def _claim(own: _Worker) -> bool:
+    if timer := _idle.pop(own, None):
+        timer.cancel()
+    return timer is not None
+
+
+def _end(own: _Worker) -> None:
+    if _claim(own):
+        own.close()
+
+
+@atexit.register
+def end_workers() -> None:
+    """End the idle workers now."""
+    for own in list(_idle):
+        _end(own)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # They answer to the parent.
 
 
 def ask(**request: Any) -> str:
     """Run `worker.grow` on these arguments in a worker process."""
-    if (idle := _idle.get()) is None:
-        with shared_workers():
-            return ask(**request)
-    try:
-        own = idle.pop()
-    except IndexError:
-        own = _Worker()
+    path = os.pathsep.join(filter(None, map(str, sys.path)))
+    ready = (own for own in list(_idle) if own.path == path and own.process.poll() is None and _claim(own))
+    own = next(ready, None) or _Worker(path)
     try:
         text = own.ask(request)
     except BaseException:
         own.close()
         raise
-    idle.append(own)
+    timer = threading.Timer(_LINGERS, _end, [own])
+    timer.daemon, _idle[own] = True, timer
+    timer.start()
     return text
