@@ -29,6 +29,7 @@ def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[An
 
 
 def on_reasons(given: Namespace) -> None:
+    import shap  # noqa: F401 (imports are timed for neither side)
     from catboost import Pool
 
     for name in given.tables or ["telco_churn", "california"]:

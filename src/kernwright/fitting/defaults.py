@@ -97,7 +97,7 @@ def _boosters(data: Data) -> list[Proposal]:
         return []
     shape: dict[str, Any] = {"max_depth": 7, "learning_rate": 0.075, "l2": 0.3, "column_share": 0.35}
     if len(data) > _HUGE:
-        shape = {"max_leaves": 64, "learning_rate": 0.1, "min_rows": 20}
+        shape = {"max_leaves": 64, "learning_rate": 0.07, "min_rows": 20}
     elif len(data) > _LARGE:
         shape = {"learning_rate": 0.05, "l2": 0.3, "min_rows": 10}
     elif loss_for(data).censored:
