@@ -58,3 +58,21 @@ def test_trust_decides_between_equals_and_yields_to_evidence():
         for outputs in ([near, near], [far, near])
     ]
     assert weights == [pytest.approx([0.75, 0.25], abs=1e-3), [0, 1]]
+
+
+def test_a_mistyped_row_cannot_carry_the_in_context_kernel_far_past_the_targets(tmp_path):
+    """The target is the small difference of two near twins, so their lines are steep."""
+    rng = np.random.default_rng(0)
+    size, y = rng.uniform(0, 100, 200), rng.uniform(0, 1, 200)
+    twins, typos = np.c_[size, size + 5 * y], np.array([[10.0, 90.0], [90.0, 10.0]])
+    model = kw.KernelRegressor(kernel="in_context", cv=2).fit(twins, y)
+    [machine] = model.model_.machines
+    assert np.abs(machine.solution.expansion(model.model_.encode(typos)).numpy()).min() > 2
+    held = model.predict(typos)
+    assert 1.1 < held[0] < 1.25 and -0.25 < held[1] < -0.1
+    found = model.explain(typos)
+    np.testing.assert_allclose(found.base + found.contributions.sum(1), held)
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.export_onnx(tmp_path / "m.onnx"))
+    inputs = {each.name: column for each, column in zip(session.get_inputs(), typos.T, strict=True)}
+    np.testing.assert_allclose(session.run(["prediction"], inputs)[0].ravel(), held)
+    assert model.with_rows(typos, [16.0, -16.0]).predict(typos[:1]) > 5

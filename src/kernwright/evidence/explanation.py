@@ -122,7 +122,9 @@ def _linearized(machine: Machine, outputs: Tensor, mix: Tensor) -> tuple[Tensor,
     intercept, calibrate = machine.solution.expansion.intercept[None], machine.calibration
     run = outputs - intercept
     run = torch.where(run.abs() > 1e-9, run, 1e-9)
-    chord = (calibrate(intercept + run) - calibrate(intercept)) / run if calibrate.bend else calibrate.slope
+    chord = (
+        calibrate.slope if calibrate.straight else (calibrate(intercept + run) - calibrate(intercept)) / run
+    )
     return machine.weight * (mix * calibrate(intercept)).sum(1), machine.weight * mix * chord
 
 

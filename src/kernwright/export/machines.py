@@ -37,7 +37,10 @@ def _calibrated(calibration: Calibration, scores: Value) -> Value:
         raw = raw + float(calibration.bend) * scores.then("Sign") * (
             size + (size * size + 1.0).then("Sqrt")
         ).then("Log")
-    return raw if calibration.offset is None else raw + calibration.offset
+    raw = raw if calibration.offset is None else raw + calibration.offset
+    if calibration.limits is None:
+        return raw
+    return raw.then("Max", calibration.limits[0]).then("Min", calibration.limits[1])
 
 
 def _output(machine: Machine, x: Value) -> Value:

@@ -134,9 +134,11 @@ def _finish(
     if solvers.keys() - trial.finished.keys():
         log.info("Refitting %s on all %s rows", " and ".join(solvers), f"{len(whole):,}")
         kernel, ridge = carry_over(candidate, kernel, ridge, whole, relearn=relearn)
-    return [
-        Machine(
-            name, solver, ridge, trial.finished.get(name) or solver.solve(kernel, whole, ridge), *shares[name]
+    machines = []
+    for name, solver in solvers.items():
+        solution, (calibration, weight) = (
+            trial.finished.get(name) or solver.solve(kernel, whole, ridge),
+            shares[name],
         )
-        for name, solver in solvers.items()
-    ]
+        machines.append(Machine(name, solver, ridge, solution, trial.limited(calibration, whole), weight))
+    return machines

@@ -12,6 +12,7 @@ from torch import Tensor
 from kernwright.fitting.candidate import PLAIN_TRUST, Candidate
 from kernwright.fitting.training import train
 from kernwright.kernels import Data, Kernel
+from kernwright.losses import Calibration, loss_for
 from kernwright.model import Fold
 from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.progress import progress
@@ -77,6 +78,11 @@ class Trial:
     outputs: dict[str, Output] = field(default_factory=dict)
     finished: dict[str, Solution] = field(default_factory=dict)  # Solutions that can ship as they are.
 
+    def limited(self, calibration: Calibration, solved: Data) -> Calibration:
+        """The calibration of a machine that is solved on those rows, with limits if its kernel needs them."""
+        plain = solved.labels is None and loss_for(solved).least_squares
+        return calibration.held_near(solved.y) if plain and self.kernel.overshoots else calibration
+
     def solve(self, solvers: dict[str, Solver], *, nest: bool = False, keep: bool = False) -> None:
         """Solve on the support rows and predict. `keep` keeps that solution, and `nest` one on every row."""
         rows = self.rows
@@ -92,6 +98,7 @@ class Trial:
             if keep:
                 self.finished[name] = scored
             outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
+            outputs = self.limited(Calibration(), rows.support)(outputs)
             query, sample = outputs.split([len(rows.query), len(rows.sampled)])
             self.outputs[name] = Output(query, sample, scored.linked, seconds, self.trust)
 

@@ -61,6 +61,8 @@ class Kernel(Settings, nn.Module):
     portable: ClassVar[bool] = True
     #: Whether the fit learns its parameters and ridge by gradient steps. If not, it calls `settle`.
     descends: ClassVar[bool] = True
+    #: Whether an odd row can carry its fit far past every target. A regression is then held near them.
+    overshoots: ClassVar[bool] = False
     #: Whether it stands for a naive forecast, which costs nothing and is scored on every row.
     reference: ClassVar[bool] = False
     #: The roles of the features whose texts or vectors it reads.

@@ -1,6 +1,6 @@
 """The map from a machine's output to a raw prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from kernwright.runtime.records import record
 
 SOFTNESS = 0.004**0.5
+_MARGIN = 0.15  # Of the targets' range.
 
 
 def soft_log(scores: Tensor) -> Tensor:
@@ -23,7 +24,22 @@ class Calibration:
     slope: float = 1.0
     bend: float = 0.0
     offset: Tensor | None = None  # (t,)
+    limits: Tensor | None = None  # (2, t) that `raw` is held between
 
     def __call__(self, scores: Tensor) -> Tensor:
         raw = self.slope * scores + self.bend * soft_log(scores) if self.bend else self.slope * scores
-        return raw if self.offset is None else raw + self.offset
+        raw = raw if self.offset is None else raw + self.offset
+        return raw if self.limits is None else raw.clamp(*self.limits)
+
+    @property
+    def straight(self) -> bool:
+        """Whether its slope is the same everywhere."""
+        return not self.bend and self.limits is None
+
+    def held_near(self, y: Tensor) -> "Calibration":
+        """With limits a little past the targets `y`. They are rounded outward, so they quote no row."""
+        low, high = y.aminmax(dim=0)
+        margin = (_MARGIN * (high - low)).clamp(min=1e-100)
+        step = (margin / 2).log2().floor().exp2()
+        ends = torch.stack([((low - margin) / step).floor(), ((high + margin) / step).ceil()])
+        return replace(self, limits=ends * step)

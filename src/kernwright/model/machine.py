@@ -30,10 +30,16 @@ class Machine:
     def refitted(self, data: Data) -> "Machine":
         """Solved on other rows, with its kernel or its trees' splits as they are."""
         solve = partial(self.solver.solve, data=data, alpha=self.alpha)
-        return replace(self, solution=self.solution.expansion.refitted(data, solve))
+        return self._with(self.solution.expansion.refitted(data, solve), data)
 
     def extended(self, data: Data) -> "Machine":
         """`refitted` on its own rows followed by new ones. Its solver may keep some of its work."""
         known = self.solution.expansion
         solve = partial(self.solver.extend, data=data, alpha=self.alpha, known=known)
-        return replace(self, solution=known.refitted(data, solve))
+        return self._with(known.refitted(data, solve), data)
+
+    def _with(self, solution: Solution, data: Data) -> "Machine":
+        own = self.calibration
+        return replace(
+            self, solution=solution, calibration=own if own.limits is None else own.held_near(data.y)
+        )

@@ -32,6 +32,7 @@ class InContext(Kernel, name="in_context"):
     """
 
     descends = False
+    overshoots = True
 
     def __init__(self, *, rounds: int | None = None) -> None:
         super().__init__()
