@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from kernwright.trees import worker
+from kernwright.trees import client, worker
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs signals and resource limits.")
 
@@ -101,6 +101,7 @@ def first_workers(process, running):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
 def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, name, status):
     before, done, workers = contents(folder), threading.Event(), []
+    client.end_workers()  # Those of earlier tests.
 
     def interrupt():
         workers.extend(first_workers(psutil.Process(), lambda: not done.is_set()))
@@ -117,6 +118,7 @@ def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, 
     finally:
         done.set()
         signal.signal(signal.SIGINT, previous)
+    client.end_workers()  # As when the process exits. It reaches only those that were idle.
     assert found == status
     assert workers and not any(map(alive, workers))
     assert contents(folder) == before
