@@ -30,6 +30,23 @@ def test_a_line_goes_on_past_its_last_row(tmp_path):
     np.testing.assert_allclose(session.run(["prediction"], {"x": BEYOND.x.to_numpy()})[0], predicted)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_trend_is_not_carried_by_a_slip_in_one_of_two_columns_that_move_together(sign, tmp_path):
+    X = LINE.assign(twin=sign * (LINE.x + np.random.default_rng(0).normal(0, 5, len(LINE))))
+    kw.KernelRegressor(**TREES).fit(X, 3 * X.x).save(tmp_path / "m.kw")
+    model, new = (
+        kw.load(tmp_path / "m.kw"),
+        pd.DataFrame({"x": [150.0, 950], "twin": [sign * 150.0, sign * 95]}),
+    )
+    both, slip = predicted = model.predict(new)
+    assert 400 < both < 460
+    assert slip == pytest.approx(295, abs=10)
+    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "m.onnx"))
+    np.testing.assert_allclose(
+        session.run(["prediction"], dict(zip(new, new.to_numpy().T.copy(), strict=True)))[0], predicted
+    )
+
+
 def test_a_curve_that_levels_off_stays_flat_and_its_interval_grows_with_distance():
     model = kw.KernelRegressor(**TREES).fit(LINE, LINE.x.clip(upper=80) + np.sin(7 * LINE.x))
     np.testing.assert_allclose(model.predict(BEYOND[2:]), 80, atol=2)

@@ -18,6 +18,7 @@ _FEWEST_ROWS, _PROBED_ROWS = 8, 24
 _MOST_TRIED = 16  # Edges.
 _SURE = 4.0  # Standard errors.
 _STRAIGHT = 0.7  # The least ratio of the slope at the edge to the slope before it, or its reverse.
+_TWIN = 0.9  # The least correlation of two features that move together.
 
 
 def edges_of(model: Model, rows: Data) -> Edges:
@@ -36,19 +37,27 @@ def with_trends(model: Model) -> Model:
     assert model.training is not None
     rows, plain = model.training.solved, replace(model, edges=None)
     edges, sampled = edges_of(model, rows), model.provenance["rows"] > len(model.training.data)
+    twins = torch.arange(len(edges.features))
     if not (model.loss.logarithmic or sampled or rows.times is not None):
         rows = rows.sample(20_000)
         depth = (rows.x[:, edges.features] - edges.places) / edges.spans + 1 / _PARTS
         outer, y = (depth > 0).double(), (rows.y - rows.mean()) / rows.spread()
         enough = (outer.sum(0) >= _FEWEST_ROWS) & ((depth > 0) & (depth < 1 / _PARTS)).any(0)
         stands_out = (outer.T @ y).abs().amax(1) / outer.sum(0).sqrt() * enough
+        luckiest = max(4, 2 * math.log(max(len(stands_out), 1)))  # Of edges that stand out by chance.
         for k in stands_out.nan_to_num().argsort(descending=True)[:_MOST_TRIED].tolist():
-            if stands_out[k] ** 2 > max(
-                4, 2 * math.log(len(stands_out))
-            ):  # More than the luckiest edge would.
+            if stands_out[k] ** 2 > luckiest:
                 near = rows.take(depth[:, k] > 0).sample(_PROBED_ROWS)
-                edges.slopes[k] = _trend(plain, edges, k, near)
-    return replace(model, edges=edges)
+                edges.slopes[k], twins[k] = _trend(plain, edges, k, near), _twin(depth, k)
+    return replace(model, edges=replace(edges, twins=twins))
+
+
+def _twin(depth: Tensor, k: int) -> int:
+    """The other edge that the rows approach as they approach edge k. Without one, k itself."""
+    centred = (depth - depth.nanmean(0)).nan_to_num()
+    alike = torch.cosine_similarity(centred, centred[:, k, None], dim=0)
+    alike[k] = _TWIN
+    return int(alike.argmax())
 
 
 def _trend(model: Model, edges: Edges, k: int, near: Data) -> Tensor:

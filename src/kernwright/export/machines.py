@@ -16,7 +16,7 @@ from kernwright.export.kernels import block, embed, summed
 from kernwright.export.trees import leaves
 from kernwright.losses.calibration import SOFTNESS
 from kernwright.model import Calibration, Machine, Model
-from kernwright.model.edges import REACH
+from kernwright.model.edges import LEAD, REACH, Edges
 
 _HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
 
@@ -24,10 +24,15 @@ _HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded agai
 def raw_prediction(model: Model, x: Value) -> Value:
     """`Model.raw`, (n, t)."""
     terms = [_calibrated(m.calibration, _output(m, x)) * float(m.weight) for m in model.machines]
-    if model.edges is not None and len((edges := model.edges.sloping()).features):
-        excess = (x.take(edges.features).filled(edges.places) - edges.places) / edges.spans
+    if model.edges is not None and model.edges.slopes.any():
+        edges, twins = model.edges.sloping()
+        excess = _excess(edges, x).then("Min", _excess(twins, x) * LEAD)
         terms.append(excess.then("Clip", 0.0, REACH) @ edges.slopes)
     return x.graph("Sum", *terms)
+
+
+def _excess(edges: Edges, x: Value) -> Value:
+    return (x.take(edges.features).filled(edges.places) - edges.places) / edges.spans
 
 
 def _calibrated(calibration: Calibration, scores: Value) -> Value:
