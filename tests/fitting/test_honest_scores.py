@@ -164,3 +164,10 @@ def test_the_claimed_error_is_met_on_fresh_rows_or_the_fit_warns(seed):
     doubt = np.hypot(line.query_se / (1 - line["query"]), np.sqrt(2 / len(set(group))))
     assert abs(2 * np.log(line.error / met["error"])) < 4 * doubt, traits
     assert line["query"] - met["score"] < 4 * np.hypot(line.query_se, met["score_se"]), traits
+
+
+def test_a_rare_class_keeps_its_rate_under_least_squares():
+    X = np.random.default_rng(0).normal(size=(6_000, 3))
+    y = X[:, 0] + 0.4 * X[:, 1] > 1.3
+    model = kw.KernelClassifier(kernel="linear").fit(X[:3_000], y[:3_000])
+    assert model.predict_proba(X[3_000:])[:, 1].mean() == pytest.approx(y[3_000:].mean(), abs=0.02)

@@ -98,6 +98,8 @@ def _weigh(members: Tensor, query: Data, loss: Loss, trust: Tensor) -> Tensor:
         pulled = weights * (gradient - weights @ gradient + trust.sum()) - trust
         return value - float(trust @ logits.log_softmax(0)), pulled
 
-    weights = (least(objective, logits, (-20, 20)) if len(members) > 1 and len(query) else logits).softmax(0)
+    if len(members) > 1 and len(query):
+        logits = least(objective, logits, [(-20, 20)] * len(members))
+    weights = logits.softmax(0)
     weights[weights < min(_NEGLIGIBLE, float(weights.max()) / 10)] = 0
     return weights / weights.sum()

@@ -1,6 +1,6 @@
 """Fitting a few multipliers of machines' outputs, by any loss, on query rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,9 @@ from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration, soft_log
 from kernwright.tables.data import Data
 
-_PULL_SCORES, _PULL_LOGITS = 0.02, 20.0
+_PULL_SCORES, _PULL_LOGITS, _PULL_SHIFT = 0.02, 20.0, 3.0
+_FEW = 70  # With so many rows outside the commonest class, the shift is held twice as hard.
+_BOUNDS = ((0, 30), (0, 30), (-5, 5))  # Of the slope, the bend and the shift.
 
 
 def total_loss(
@@ -30,30 +32,34 @@ def total_loss(
 
 
 def least(
-    objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, bounds: tuple[float, float]
+    objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, bounds: Sequence[tuple[float, float]]
 ) -> Tensor:
     def on_arrays(values: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = objective(torch.from_numpy(values))
         return value, gradient.numpy()
 
-    found = minimize(
-        on_arrays, start.numpy(), jac=True, method="L-BFGS-B", bounds=[bounds] * len(start), tol=1e-7
-    )
+    found = minimize(on_arrays, start.numpy(), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7)
     return torch.from_numpy(found.x)
 
 
 def stretch(loss: Loss, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-    """Stretch the scores about those of an average row, so that no stretch at all gives the base rates."""
-    rates = loss.link(baseline[None])[0]
-    terms = torch.stack([scores] if linked else [scores, soft_log(scores)])
-    centre = torch.stack([baseline] if linked else [rates, soft_log(rates)])
-    prior = torch.tensor([1.0] if linked else [1.0, 0.7], dtype=torch.float64)
-    pull = _PULL_LOGITS if linked else _PULL_SCORES
+    """Stretch the scores about those of an average row, so that no stretch at all gives the base rates.
+
+    Least squares pulls a rare class's scores toward the others', so they may also shift along the base rates.
+    """
+    if linked:
+        terms, centre, prior, pull = scores[None], baseline[None], [1.0], [_PULL_LOGITS]
+    else:
+        rates, rare = loss.link(baseline[None])[0], int((~loss.uneventful(query)).sum()) if len(query) else 0
+        terms = torch.stack([scores, soft_log(scores), torch.zeros_like(scores)])
+        centre = torch.stack([rates, soft_log(rates), baseline.mean() - baseline])
+        prior, pull = [1.0, 0.7, 0.0], [_PULL_SCORES, _PULL_SCORES, _PULL_SHIFT * (1 + _FEW / (rare + 1))]
+    start, strength = scores.new_tensor(prior), scores.new_tensor(pull)
     total = total_loss(terms - centre[:, None], baseline, query, loss)
 
     def objective(c: Tensor) -> tuple[float, Tensor]:
         value, gradient = total(c)
-        return value + pull * float((c - prior).square().sum()), gradient + 2 * pull * (c - prior)
+        return value + float(strength @ (c - start).square()), gradient + 2 * strength * (c - start)
 
-    c = least(objective, prior, (0, 30)) if len(query) else prior
+    c = least(objective, start, _BOUNDS[: len(start)]) if len(query) else start
     return Calibration(float(c[0]), 0.0 if linked else float(c[1]), baseline - c @ centre)
