@@ -54,3 +54,13 @@ def test_an_embedding_knows_words_that_no_training_row_holds(reviews, one_fold, 
 def test_an_embedding_without_a_model_is_refused(reviews):
     with pytest.raises(kw.InputError, match="needs the name or the folder of a model"):
         kw.KernelRegressor(kernel="embedding").fit(*reviews)
+
+
+@pytest.mark.parametrize(("length", "growth"), [(12, 1), (400, 2 * 672 / 512)])
+def test_long_vectors_get_more_ridge_than_a_batch_teaches(monkeypatch, length, growth):
+    vectors = np.random.default_rng(0).normal(size=(840, length))
+    X, y = pd.DataFrame({"picture": list(vectors)}), vectors[:, 0] + np.arange(840) % 3
+    model = kw.KernelRegressor(kernel="vectors", cv=[(np.arange(672), np.arange(672, 840))], refit=False)
+    raised = model.fit(X, y).solves_.alpha["vectors"]
+    monkeypatch.setattr(kw.kernels.Vectors, "ridge_growth", lambda _: 1.0)
+    assert raised == pytest.approx(growth * model.fit(X, y).solves_.alpha["vectors"])

@@ -60,7 +60,8 @@ def learn(
         diagonal = float(kernel.diagonal(first).mean()) or 1.0
     mean_weight = float(pool.weights().mean())
     floor = _LOWEST_RIDGE * diagonal
-    given = start if alpha is None else alpha
+    growth = min(kernel.ridge_growth(), max(1.0, 2 * len(data) / schedule.batch))
+    given = alpha if alpha is not None or start is None else start / growth
     above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
     device = device_for(kernel)
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
@@ -90,7 +91,7 @@ def learn(
     if twin is not kernel:
         for parameter, learned in zip(parameters, moving, strict=True):
             parameter.detach().copy_(learned.detach())
-    return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
+    return (float(log_ridge.detach().exp()) + floor) * mean_weight * growth if alpha is None else alpha
 
 
 def _chances(pool: Data, schedule: Schedule) -> Tensor:

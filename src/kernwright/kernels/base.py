@@ -133,6 +133,10 @@ class Kernel(Settings, nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} does not descend, so it must define settle.")
 
+    def ridge_growth(self) -> float:
+        """The most by which the ridge that a batch teaches is raised for a table larger than the batch."""
+        return 1.0
+
     def wants_link(self, data: Data) -> bool:
         """Whether to solve through the link even where least squares would do, as it would for classes."""
         return False

@@ -24,6 +24,7 @@ from kernwright.tables.words import COMMON
 _PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
 _READ_ROWS = 50_000  # That a reader is fitted on.
 _RAMPS = 8
+_LONG, _RIDGE_GROWTH = 256, 6.0
 _SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power has a slope at 0.
 _PRIOR = 1.5  # The spread of each gain's logarithm.
 
@@ -91,6 +92,11 @@ class Joined(Kernel):
         self.metric_.requires_grad_(self.products_)
         self.log_gains_, self.log_curves_ = zeros(2, len(own)), zeros(len(others))
         self.log_levels_ = zeros(2)  # Of all the curves, and of the products.
+
+    def ridge_growth(self) -> float:
+        """In a batch, much of a long vector is one row's alone, and stands in for a ridge."""
+        length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
+        return _RIDGE_GROWTH if length > _LONG else 1.0
 
     def embed(self, x: Tensor) -> Tensor:
         rest, ramps = x[:, self.features_], self.metric_.ramps_
