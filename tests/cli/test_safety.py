@@ -87,11 +87,12 @@ def alive(process):
 LONG_FIT = ["fit", "train.csv", "--target=price", "--kernel=leaf", "--cv=50", "--out=price.kw"]
 
 
-def first_workers(process, running):
+def first_workers(process, running, earlier=()):
     """Wait until a fit has started a tree worker."""
     while running():
         with suppress(psutil.NoSuchProcess):
-            if found := [child for child in process.children() if worker.__file__ in child.cmdline()]:
+            new = [child for child in process.children() if child not in earlier]
+            if found := [child for child in new if worker.__file__ in child.cmdline()]:
                 return found
         time.sleep(0.02)
     return []
@@ -101,10 +102,11 @@ def first_workers(process, running):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
 def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, name, status):
     before, done, workers = contents(folder), threading.Event(), []
-    client.end_workers()  # Those of earlier tests.
+    client.end_workers()
+    earlier = psutil.Process().children()  # A signal on seeing one of these would come before the fit.
 
     def interrupt():
-        workers.extend(first_workers(psutil.Process(), lambda: not done.is_set()))
+        workers.extend(first_workers(psutil.Process(), lambda: not done.is_set(), earlier))
         if workers:
             signal.pthread_kill(threading.main_thread().ident, getattr(signal, name))
 
@@ -120,6 +122,7 @@ def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, 
         signal.signal(signal.SIGINT, previous)
     client.end_workers()  # As when the process exits. It reaches only those that were idle.
     assert found == status
+    psutil.wait_procs(workers, timeout=5)  # A thread that the signal caught starting stops a moment later.
     assert workers and not any(map(alive, workers))
     assert contents(folder) == before
 

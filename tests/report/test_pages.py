@@ -166,3 +166,10 @@ def test_a_notebook_shows_the_ledger_and_no_rows(regressor):
     assert shown == regressor._repr_html_() and f"{regressor.ledger_.loc['fused', 'query']:.3f}" in shown
     assert "house-" not in shown and "<script" not in shown
     assert "sk-top-container" in kw.KernelRegressor()._repr_html_()
+
+
+def test_a_page_without_rows_has_no_slider_that_could_show_a_weight(table, tmp_path):
+    weights = np.arange(1.0, len(table[1]) + 1)
+    model = quick(kw.KernelClassifier).fit(table[0], table[1] > 25, sample_weight=weights)
+    for rows in (True, False):
+        assert ('id="cuts"' in model.report(tmp_path / "page.html", rows=rows).read_text("utf-8")) == rows

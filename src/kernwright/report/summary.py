@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from kernwright.analysis.decisions import thresholds
 from kernwright.model import Model
 from kernwright.report import behaviour, charts
 from kernwright.report.cases import Cases, cases_of, largest_misses
@@ -31,6 +33,7 @@ class Behaviour:
     held: Outcomes
     agreements: list[behaviour.Agreement]
     confusion: behaviour.Confusion | None
+    thresholds: pd.DataFrame | None
     risk_groups: list[RiskGroup]
     coverage: Coverage | None
     declining: Declining | None
@@ -71,10 +74,12 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
     )
     worst = largest_misses(held) if rows else []
     unseen, coverage = unseen_rows(held, worst), coverage_of(held)
+    # Two neighbouring lines of the thresholds can differ by one row's weight.
     found = Behaviour(
         held,
         agreements,
         behaviour.confusion(held) if classes else None,
+        thresholds(model) if len(held.class_names) == 2 and (rows or held.data.weight is None) else None,
         risk_groups(held, rows=rows) if survival else [],
         coverage,
         declining_of(held, coverage, unseen),

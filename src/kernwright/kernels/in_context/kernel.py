@@ -47,9 +47,9 @@ class InContext(Kernel, name="in_context"):
         self.ramps_ = ramps_for(data)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
         support = Support.of(rows, self.ramps_)
-        form, ridge, link = trained()(support, effort, data.generator())
+        form, ridge, _ = trained()(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
-        self.centre_, self.link_ = support.centre.double(), tuple(link.tolist())
+        self.centre_ = support.centre.double()
         floor = LOWEST_RIDGE * self.diagonal(self.embed_all(rows.x[:256])).mean()
         self.ridge_ = float((ridge + floor) * rows.weights().mean())
 
