@@ -73,7 +73,7 @@ def _booster(model: Model) -> str:
 
 def _tile(held: Outcomes, label: str, raw: Tensor | None) -> Tile:
     if raw is None:
-        return Tile(label, np.nan, BLANK, "not among this model's machines")
+        return Tile(label, np.nan, BLANK, "not fitted, or stopped early")
     error = held.error(raw=raw)
     if held.task == "classification":
         loss = held.model.loss.error(raw, held.data.y, held.data.weights())
