@@ -1,5 +1,7 @@
 """What the default model tries, and how its machines are weighed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,3 +78,13 @@ def test_a_mistyped_row_cannot_carry_the_in_context_kernel_far_past_the_targets(
     inputs = {each.name: column for each, column in zip(session.get_inputs(), typos.T, strict=True)}
     np.testing.assert_allclose(session.run(["prediction"], inputs)[0].ravel(), held)
     assert model.with_rows(typos, [16.0, -16.0]).predict(typos[:1]) > 5
+
+
+def test_the_main_kernel_is_trusted_more_where_rows_will_recur():
+    def trust(data):
+        return defaults.proposals(data, Fold(torch.arange(300), torch.arange(300, 400)), None)[0].trust
+
+    plain = rows(X, SIGNAL)
+    copied = replace(plain, groups=torch.arange(400) % 320).with_task(copies=True)
+    assert trust(copied) == trust(plain)  # Multiplied on purpose.
+    assert trust(copied.with_task(recurring=True)) == pytest.approx(trust(plain) + 5)

@@ -23,6 +23,7 @@ _CLEAR, _NOISELESS = 0.45, 0.02
 _FEWEST_ROUNDS = 15
 # Rows of evidence in the fusion. They gave the least test error over 88 tables.
 _MAIN_TRUST, _KERNEL_TRUST, _TREE_TRUST = 2.4, 0.8, 0.4
+_COPY_TRUST = 0.25  # For each query row that repeats another.
 
 
 def proposals(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
@@ -63,13 +64,24 @@ def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     if loss_for(data).censored and Additive().width(data.features) <= _WIDEST_ADDITIVE:
         others.append(Additive())
     return [
-        Proposal(main, {main.name: asked}, trust=_MAIN_TRUST),
+        Proposal(main, {main.name: asked}, trust=_MAIN_TRUST + _remembered(data, fold)),
         *(
             Proposal(kernel, {kernel.name: asked}, trust=_KERNEL_TRUST)
             for kernel in filter(None, [*others, seasonal_kernel(support)])
         ),
         *_boosters(data),
     ]
+
+
+def _remembered(data: Data, fold: Fold) -> float:
+    """The main kernel's further trust if new rows will repeat old ones. It recalls them, and trees do not.
+
+    The query rows cannot show that, since each is held out with its copies.
+    """
+    plain = data.labels is None and loss_for(data).least_squares and len(data) <= _HUGE
+    if not (plain and data.task.recurring and data.groups is not None):
+        return 0.0
+    return _COPY_TRUST * len(fold.query) * (1 - len(data.groups.unique()) / len(data))
 
 
 def _unexplained(rows: Data) -> float:
