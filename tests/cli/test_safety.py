@@ -87,12 +87,11 @@ def alive(process):
 LONG_FIT = ["fit", "train.csv", "--target=price", "--kernel=leaf", "--cv=50", "--out=price.kw"]
 
 
-def first_workers(process, running, earlier=()):
+def first_workers(process, running):
     """Wait until a fit has started a tree worker."""
     while running():
         with suppress(psutil.NoSuchProcess):
-            new = [child for child in process.children() if child not in earlier]
-            if found := [child for child in new if worker.__file__ in child.cmdline()]:
+            if found := [child for child in process.children() if worker.__file__ in child.cmdline()]:
                 return found
         time.sleep(0.02)
     return []
@@ -102,16 +101,16 @@ def first_workers(process, running, earlier=()):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
 def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, name, status):
     before, done, workers = contents(folder), threading.Event(), []
-    client.end_workers()
-    earlier = psutil.Process().children()  # A signal on seeing one of these would come before the fit.
+    client.end_workers()  # Those of earlier tests.
 
     def interrupt():
-        workers.extend(first_workers(psutil.Process(), lambda: not done.is_set(), earlier))
+        workers.extend(first_workers(psutil.Process(), lambda: not done.is_set()))
         if workers:
-            signal.pthread_kill(threading.main_thread().ident, getattr(signal, name))
+            signal.pthread_kill(threading.main_thread().ident, number)
 
-    # A job in the background inherits an ignored Ctrl-C.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # As in a new process. A job in the background inherits an ignored Ctrl-C, and Ray leaves its own handler.
+    number = getattr(signal, name)
+    previous = signal.signal(number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL)
     threading.Thread(target=interrupt).start()
     try:
         found = command(*LONG_FIT).status
@@ -119,10 +118,9 @@ def test_an_interrupted_fit_leaves_the_old_model_and_no_worker(command, folder, 
         found = stop.code
     finally:
         done.set()
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(number, previous)
     client.end_workers()  # As when the process exits. It reaches only those that were idle.
     assert found == status
-    psutil.wait_procs(workers, timeout=5)  # A thread that the signal caught starting stops a moment later.
     assert workers and not any(map(alive, workers))
     assert contents(folder) == before
 
