@@ -78,6 +78,16 @@ def test_a_generous_limit_buys_more_kernels_but_keeps_the_users_own(clock):
     assert named.ledger_.index.tolist() == ["rbf", "fused"]
 
 
+@pytest.mark.parametrize("settings", [{}, {"keep_rows": False}, {"fusion": "kernels"}, {"loss": "huber"}])
+def test_time_to_spare_adds_the_polished_kernel(monkeypatch, settings):
+    monkeypatch.setattr(pacing, "_next", lambda last, _, data, efforts: efforts[1] if last.size < 3 else None)
+    X, y = table(150)
+    model = kw.KernelRegressor(cv=[(np.arange(50, 150), np.arange(50))], time_limit=1e4, **settings).fit(X, y)
+    assert {"in_context", "polished"} <= set(model.ledger_.index)
+    assert not any(name.endswith("_2") for name in model.ledger_.index)
+    assert model.score(*table(500, 1)) > 0.7
+
+
 def test_a_limit_that_is_too_short_says_what_it_needs(clock):
     with pytest.raises(kw.InputError, match=r"time_limit=3 is too short.*Allow at least 3\d s"):
         kw.KernelRegressor(alpha=0.1, time_limit=3).fit(*table(1600))

@@ -71,7 +71,7 @@ def _radial(kernel: Any, a: Value, b: Value) -> Value:
 
 
 def _in_context_embed(kernel: Any, x: Value) -> Value:
-    form, atoms = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
+    form, atoms = kernel.form(), ramps_of(kernel.ramps_, x) - kernel.centre_
     count = len(form.warp)
     linear = form.packed(form.points(torch.eye(count, dtype=torch.float64)))  # But for its last column.
     swell = (atoms @ (form.swell[:, None] / in_context.MOST_SWELL)).then("Tanh") * in_context.MOST_SWELL
@@ -79,7 +79,7 @@ def _in_context_embed(kernel: Any, x: Value) -> Value:
 
 
 def _in_context(kernel: Any, a: Value, b: Value) -> Value:
-    form, weights = kernel.form_, kernel.form_.flat_weights()
+    form, weights = kernel.form(), kernel.form().flat_weights()
     columns = (np.arange(span.start, span.stop) for span in form.spans())
     shared = zip(columns, form.shares()[:2], strict=True)
     cuts, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)
@@ -213,6 +213,7 @@ _FORMS: dict[type, _Form] = {
     kernels.Metric: _Form(_metric, _radial),
     kernels.Split: _Form(lambda k, x: ramps_of(k.ramps_, x) * k.ramp_weights(), _radial),
     kernels.InContext: _Form(_in_context_embed, _in_context),
+    kernels.Polished: _Form(_in_context_embed, _in_context),
     kernels.Yat: _Form(_plain, _yat),
     kernels.Linear: _Form(_plain, lambda k, a, b: products(a, b) + float(k.bias)),
     kernels.Additive: _Form(_additive, lambda k, a, b: products(a, b), _additive_summed),

@@ -32,7 +32,7 @@ def train(candidate: Candidate, support: Data) -> tuple[Kernel, float]:
         solver = quick if loss.least_squares else Newton(quick, tol=0.05, max_iter=6)
         return kernel, _best_ridge(copied, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
     if kernel.descends:
-        ridge = learn(kernel, support, alpha, candidate.schedule)
+        ridge = learn(kernel, support, alpha, candidate.schedule, start=kernel.first_ridge())
     else:
         ridge = kernel.settle(support, linked=candidate.linked)
     if alpha is not None:

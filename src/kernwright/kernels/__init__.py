@@ -6,7 +6,7 @@ from kernwright.kernels.bank import Bank
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.columns import Columns
 from kernwright.kernels.embedding import Embedding
-from kernwright.kernels.in_context import InContext
+from kernwright.kernels.in_context import InContext, Polished
 from kernwright.kernels.laplace import Laplace
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.linear import Linear
@@ -39,6 +39,7 @@ __all__ = [
     "Matern",
     "Metric",
     "Mixture",
+    "Polished",
     "Product",
     "Smooth",
     "Spectral",

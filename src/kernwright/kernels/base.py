@@ -133,6 +133,10 @@ class Kernel(Settings, nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} does not descend, so it must define settle.")
 
+    def first_ridge(self) -> float | None:
+        """The ridge from which gradient steps start, if `prepare` found one."""
+        return None
+
     def ridge_growth(self) -> float:
         """The most by which the ridge that a batch teaches is raised for a table larger than the batch."""
         return 1.0
@@ -168,6 +172,10 @@ class Kernel(Settings, nn.Module):
 
     def hurried(self, share: float) -> "Kernel":
         """This kernel, set to do about a `share` of the work that `prepare` would, if it can."""
+        return self
+
+    def unhurried(self) -> "Kernel":
+        """The kernel to fit beside this one when there is time to spare: by default, the same again."""
         return self
 
     def trial(self) -> "tuple[Kernel, Tensor, Tensor] | None":

@@ -158,6 +158,11 @@ class Form:
         weights = [self.rough / self.cut / for_product, ones * self.plane / for_radial, ones / for_lines]
         return torch.cat([*weights, 0 * ones[:1]])
 
+    def diagonal(self, z: Tensor) -> Tensor:
+        """k(x, x) for packed rows."""
+        curved = self.product_gain + self.radial_gain * (-(SOFTENING**self.half_power)).exp()
+        return (curved + self.level + z.square() @ self.flat_weights()) * (2 * z[:, -1]).exp() + CONSTANT
+
     def to(self, dtype: torch.dtype) -> "Form":
         """The same numbers in another precision."""
         return replace(self, **{name: v.to(dtype) for name, v in vars(self).items() if v.is_floating_point()})

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import Kernel, symmetric_product
-from kernwright.kernels.in_context.form import CONSTANT, SOFTENING, Form
+from kernwright.kernels.base import KERNELS, Kernel, symmetric_product
+from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.network import Effort, trained
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
@@ -33,6 +33,7 @@ class InContext(Kernel, name="in_context"):
 
     descends = False
     overshoots = True
+    fineness: float = 1.0  # Times the usual number of ramps.
 
     def __init__(self, *, rounds: int | None = None) -> None:
         super().__init__()
@@ -44,40 +45,52 @@ class InContext(Kernel, name="in_context"):
         if self.rounds is not None:
             self.require_count("rounds", 1, 32)
             effort = replace(effort, rounds=self.rounds)
-        self.ramps_ = ramps_for(data)
+        self.ramps_ = ramps_for(data, self.fineness)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
         support = Support.of(rows, self.ramps_)
         form, ridge, _ = trained()(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
         self.centre_ = support.centre.double()
-        floor = LOWEST_RIDGE * self.diagonal(self.embed_all(rows.x[:256])).mean()
+        some = self.form_.packed(self.form_.points(self.ramps_(rows.x[:256]) - self.centre_))
+        floor = LOWEST_RIDGE * self.form_.diagonal(some).mean()
         self.ridge_ = float((ridge + floor) * rows.weights().mean())
 
     def settle(self, data: Data, *, linked: bool) -> float:
         return self.ridge_
 
+    def first_ridge(self) -> float:
+        return self.ridge_
+
+    def unhurried(self) -> Kernel:
+        return KERNELS["polished"]().set_params(rounds=self.rounds)  # By name: its module imports this one.
+
+    def form(self) -> Form:
+        """The numbers in the kernel's formula."""
+        return self.form_
+
     def embed(self, x: Tensor) -> Tensor:
-        return self.form_.packed(self.form_.points(self.ramps_(x) - self.centre_))
+        form = self.form()
+        return form.packed(form.points(self.ramps_(x) - self.centre_))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        whole, origin = _Whole(self.form_.to(a.dtype)), b.detach().mean(0)
+        whole, origin = _Whole(self.form().to(a.dtype)), b.detach().mean(0)
         return whole(whole.side(a, origin, left=True), whole.side(b, origin, left=False))
 
     @torch.no_grad()
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """A block that is wanted in float32 is computed in it, at twice the speed."""
-        whole, origin = _Whole(self.form_), b.mean(0)
+        whole, origin = _Whole(self.form()), b.mean(0)
         left, right = whole.side(a, origin, left=True).to(dtype), whole.side(b, origin, left=False).to(dtype)
-        return _Whole(self.form_.to(dtype)).block(left, right, dtype)
+        return _Whole(whole.form.to(dtype)).block(left, right, dtype)
 
+    @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
-        form = self.form_
-        curved = form.product_gain + form.radial_gain * (-(SOFTENING**form.half_power)).exp()
-        return (curved + form.level + z.square() @ form.flat_weights()) * (2 * z[:, -1]).exp() + CONSTANT
+        return self.form().diagonal(z)
 
+    @torch.no_grad()
     def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
         """Only the curved part is computed pair by pair. The rest is summed ahead, into slopes."""
-        form, origin, weighed = self.form_, centers.mean(0), coef * centers[:, -1:].exp()
+        form, origin, weighed = self.form(), centers.mean(0), coef * centers[:, -1:].exp()
         curved = _Curved(form).bind(form.ends(centers, origin, left=False), weighed)
         slopes = form.flat_weights()[:, None] * (centers.T @ weighed)
         level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
@@ -85,8 +98,9 @@ class InContext(Kernel, name="in_context"):
             (curved(form.ends(z, origin, left=True)) + z @ slopes + level) * z[:, -1:].exp() + constant
         )
 
+    @torch.no_grad()
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        form, origin, amplitude = self.form_, z.mean(0), z[:, -1:].exp()
+        form, origin, amplitude = self.form(), z.mean(0), z[:, -1:].exp()
         left, right = (form.ends(z, origin, left=side) for side in (True, False))
         curved = symmetric_product(lambda rows, columns: form.curved(left[rows], right[columns]), z)
 
@@ -103,7 +117,9 @@ class InContext(Kernel, name="in_context"):
 
     def width(self, features: Sequence[Feature]) -> int:
         numbers = sum(not feature.levels for feature in features)
-        return 3 * super().width(features) + numbers * (ramp_count(10**6, len(features)) - 1) + 1
+        return (
+            3 * super().width(features) + numbers * (ramp_count(10**6, len(features), self.fineness) - 1) + 1
+        )
 
 
 class _Curved(Kernel):
