@@ -79,7 +79,8 @@ def _in_context_embed(kernel: Any, x: Value) -> Value:
 
 
 def _in_context(kernel: Any, a: Value, b: Value) -> Value:
-    form, weights = kernel.form(), kernel.form().flat_weights()
+    form = kernel.form()
+    weights = form.flat_weights()
     columns = (np.arange(span.start, span.stop) for span in form.spans())
     shared = zip(columns, form.shares()[:2], strict=True)
     cuts, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)

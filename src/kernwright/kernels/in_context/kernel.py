@@ -51,8 +51,7 @@ class InContext(Kernel, name="in_context"):
         form, ridge, _ = trained()(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
         self.centre_ = support.centre.double()
-        some = self.form_.packed(self.form_.points(self.ramps_(rows.x[:256]) - self.centre_))
-        floor = LOWEST_RIDGE * self.form_.diagonal(some).mean()
+        floor = LOWEST_RIDGE * self.form_.diagonal(self._embedded(self.form_, rows.x[:256])).mean()
         self.ridge_ = float((ridge + floor) * rows.weights().mean())
 
     def settle(self, data: Data, *, linked: bool) -> float:
@@ -69,7 +68,9 @@ class InContext(Kernel, name="in_context"):
         return self.form_
 
     def embed(self, x: Tensor) -> Tensor:
-        form = self.form()
+        return self._embedded(self.form(), x)
+
+    def _embedded(self, form: Form, x: Tensor) -> Tensor:
         return form.packed(form.points(self.ramps_(x) - self.centre_))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
