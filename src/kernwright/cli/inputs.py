@@ -10,30 +10,18 @@ import pandas as pd
 from kernwright.cli.options import split_commas
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.io.layout import Page
-from kernwright.io.reading import read_page, type_page, type_page_like
+from kernwright.io.reading import type_page, type_page_like
 from kernwright.tables import Schema
 from kernwright.tables.frames import as_text, column_values
 from kernwright.tables.names import find_column, match_names, quote
 from kernwright.tables.parsing import Style, parse_booleans
 
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-
 
 @dataclass(frozen=True)
 class InputTable:
-    """A table that has been found in its file but not yet typed, and the options that settle its typing."""
+    """A table that has been found in its file but not yet typed."""
 
     page: Page
-    decimal: str | None
-    dayfirst: bool | None
-
-    @classmethod
-    def read(
-        cls, source: str, sheet: str | None, separator: str | None, decimal: str | None, dayfirst: bool | None
-    ) -> "InputTable":
-        """Read a file with the four reading options."""
-        separator = _SEPARATOR_NAMES.get(separator or "", separator)
-        return cls(read_page(source, sheet=sheet, separator=separator), decimal, dayfirst)
 
     @property
     def names(self) -> list[str]:
@@ -75,14 +63,7 @@ class InputTable:
     ) -> pd.DataFrame:
         """Type the columns for fitting. `text` ones stay as written, as do unclear `optional` ones."""
         styles = dict.fromkeys(numbers, Style("number"))
-        frame = type_page(
-            self.page,
-            decimal=self.decimal,
-            dayfirst=self.dayfirst,
-            text=text,
-            styles=styles,
-            optional=optional,
-        )
+        frame = type_page(self.page, text=text, styles=styles, optional=optional)
         self._refuse_infinity(frame, [name for name in self.names if name not in optional])
         return frame
 
@@ -90,9 +71,7 @@ class InputTable:
         self, schema: Schema, *, text: Collection[str] = (), numbers: Collection[str] = ()
     ) -> pd.DataFrame:
         """Type the columns as a model read them in training."""
-        frame = type_page_like(
-            self.page, schema, decimal=self.decimal, dayfirst=self.dayfirst, text=text, numbers=numbers
-        )
+        frame = type_page_like(self.page, schema, text=text, numbers=numbers)
         self._refuse_infinity(frame, [*schema.needed_in(self.names), *numbers])
         return frame
 

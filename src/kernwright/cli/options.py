@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
 
 def option(metavar: str | None, text: str, default: Any = None, flag: str = "", **checks: Any) -> Any:
     """Declare an option of a group. Its flag is its name, unless `flag` gives others, with spaces between."""
@@ -105,9 +107,11 @@ class Source(Options):
     def read(self, other: str | None = None) -> "InputTable":
         """The table, or an `other` file that is written as it is."""
         from kernwright.cli.inputs import InputTable
+        from kernwright.io.reading import read_page
 
         file, sheet = (self.table, self.sheet) if other is None else (other, None)
-        return InputTable.read(file, sheet, self.separator, self.decimal, self.dayfirst)
+        separator = _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        return InputTable(read_page(file, sheet, separator, self.decimal, self.dayfirst))
 
 
 class Task(StrEnum):

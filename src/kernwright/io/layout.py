@@ -32,6 +32,8 @@ class Page:
     frame: pd.DataFrame
     place: Callable[[int], str]
     separator: str = ""
+    decimal: str | None = None  # The user's word on cells that read two ways, as is `dayfirst`.
+    dayfirst: bool | None = None
 
 
 def check_width(width: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,20 +63,22 @@ def read_table(
     >>> read_table(io.StringIO("price;day\\n1.234,50 €;31.01.2024\\n")).iloc[0].tolist()
     [np.float64(1234.5), Timestamp('2024-01-31 00:00:00')]
     """
-    page = read_page(source, sheet=sheet, separator=separator)
+    page = read_page(source, sheet, separator, decimal, dayfirst)
     names = list(page.frame.columns)
     as_written = {
         names[find_column(name, names, "text")] for name in ([text] if isinstance(text, str) else text)
     }
     if like is None:
-        return type_page(page, decimal=decimal, dayfirst=dayfirst, text=as_written)
+        return type_page(page, text=as_written)
     schema = getattr(getattr(like, "model_", None), "schema", like)
     if not isinstance(schema, Schema):
         raise InputError(f"like must be a fitted kernwright estimator, not {quote(like)}.")
-    return type_page_like(page, schema, decimal=decimal, dayfirst=dayfirst, text=as_written)
+    return type_page_like(page, schema, text=as_written)
 
 
-def read_page(source: Source, *, sheet: str | int | None = None, separator: str | None = None) -> Page:
+def read_page(
+    source: Source, sheet: str | int | None, separator: str | None, decimal: str | None, dayfirst: bool | None
+) -> Page:
     """Find the table in a file, leaving its text as text."""
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(
@@ -88,7 +91,7 @@ def read_page(source: Source, *, sheet: str | int | None = None, separator: str 
         _check_cell_lengths(page)
     except InputError as error:
         raise InputError(f"Cannot read {source_name(source)}. {error}") from error
-    return page
+    return replace(page, decimal=decimal, dayfirst=dayfirst)
 
 
 def _read_format(data: bytes, sheet: str | int | None, separator: str | None) -> Page:
@@ -116,13 +119,7 @@ def _check_cell_lengths(page: Page) -> None:
 
 
 def type_page_like(
-    page: Page,
-    schema: Schema,
-    *,
-    decimal: str | None,
-    dayfirst: bool | None,
-    text: Collection[str] = (),
-    numbers: Collection[str] = (),
+    page: Page, schema: Schema, *, text: Collection[str] = (), numbers: Collection[str] = ()
 ) -> pd.DataFrame:
     """Type a page for a fitted model. Nothing is asked of the columns that it does not use."""
     names = list(page.frame.columns)
@@ -131,9 +128,7 @@ def type_page_like(
     styles |= dict.fromkeys(numbers, Style("number"))
     as_written = {*text, *(name for name in used if name not in styles)}
     optional = set(names) - set(styles)
-    frame = type_page(
-        page, decimal=decimal, dayfirst=dayfirst, text=as_written, styles=styles, optional=optional
-    )
+    frame = type_page(page, text=as_written, styles=styles, optional=optional)
     written = json.loads(frame.attrs.get(STYLES_ATTRIBUTE, "{}"))
     warned = [
         column.name
@@ -148,22 +143,20 @@ def type_page_like(
 def type_page(
     page: Page,
     *,
-    decimal: str | None,
-    dayfirst: bool | None,
     text: Collection[str] = (),
     styles: Mapping[str, Style] | None = None,
     optional: Collection[str] = (),
 ) -> pd.DataFrame:
     """Type a page's columns. Those in `text` are left alone, as are those in `optional` that are unclear."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark must be '.' or ',', not {quote(decimal)}.")
+    if page.decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {quote(page.decimal)}.")
     columns, styles = dict(page.frame.items()), styles or {}
     untyped = {
         name: column_values(column)
         for name, column in columns.items()
         if name not in text and (name in styles or _holds_text(column))
     }
-    context = Context(page.place, page.separator, decimal, dayfirst, frozenset(optional))
+    context = Context(page.place, page.separator, page.decimal, page.dayfirst, frozenset(optional))
     found = read_values(untyped, styles, context)
 
     def finish(name: str) -> Any:
