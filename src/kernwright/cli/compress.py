@@ -6,17 +6,17 @@ from typing import Annotated
 import typer
 
 import kernwright as kw
-from kernwright.cli import options
+from kernwright.cli.options import Json, ModelArgument, file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import legend, print_ledger
 from kernwright.cli.terminal import print_json, say, working
 
 
 def compress(
-    model: options.ModelArgument,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the small model.")],
+    model: ModelArgument,
+    out: Annotated[Path, file_option("Where to save the small model.")],
     n_centers: Annotated[int, typer.Option(metavar="N", min=1, help="How many centers to learn.")] = 256,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Replace a model's training rows by a few learned centers, and score the result afresh."""
     check_output(out, model)

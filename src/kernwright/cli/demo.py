@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from kernwright.cli.options import file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import print_summary, summarize
 from kernwright.cli.terminal import number, print_table, say, working
@@ -14,7 +13,7 @@ _REPORT = Path("kernwright-demo.html")
 
 
 def demo(
-    report: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the HTML page.")] = _REPORT,
+    report: Annotated[Path, file_option("Where to write the HTML page.")] = _REPORT,
 ) -> None:
     """Fit a model on a small built-in table, then predict rows that it never saw."""
     from sklearn.datasets import load_diabetes

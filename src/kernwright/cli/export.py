@@ -3,19 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import kernwright as kw
-from kernwright.cli import options
+from kernwright.cli.options import ModelArgument, file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.terminal import say, working
 
 
 def export(
-    model: options.ModelArgument,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The file to write. By default, MODEL with .onnx.")
-    ] = None,
+    model: ModelArgument,
+    out: Annotated[Path | None, file_option("The file to write. By default, MODEL with .onnx.")] = None,
 ) -> None:
     """Write a model as ONNX, to serve it without PyTorch."""
     fitted = kw.load(model)

@@ -26,6 +26,11 @@ def option(metavar: str | None, text: str, default: Any = None, flag: str = "", 
     return typer.Option(default, *flag.split(), metavar=metavar, help=text, **checks)
 
 
+def file_option(text: str) -> Any:
+    """Annotates a command's own parameter that names a file to write."""
+    return typer.Option(metavar="FILE", help=text)
+
+
 def in_panel(title: str) -> Callable[..., Any]:
     """`option`, for those that the help lists under `title`."""
     return partial(option, rich_help_panel=title)

@@ -3,15 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import kernwright as kw
+from kernwright.cli.options import file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.terminal import say
 
 
 def playground(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("playground.html"),
+    out: Annotated[Path, file_option("The page to write.")] = Path("playground.html"),
 ) -> None:
     """Write an offline page on which to fit small kernel machines by hand."""
     check_output(out)

@@ -6,16 +6,14 @@ from typing import Annotated
 import typer
 
 import kernwright as kw
-from kernwright.cli import options
+from kernwright.cli.options import ModelArgument, file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.terminal import say, working
 
 
 def report(
-    model: options.ModelArgument,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The page to write. By default, MODEL with .html.")
-    ] = None,
+    model: ModelArgument,
+    out: Annotated[Path | None, file_option("The page to write. By default, MODEL with .html.")] = None,
     rows: Annotated[bool, typer.Option(help="Show some rows of the data as evidence.")] = True,
 ) -> None:
     """Write a model's report: one HTML file that works offline."""

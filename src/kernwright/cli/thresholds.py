@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from kernwright.cli.decision import Decision
-from kernwright.cli.options import Json, ModelArgument
+from kernwright.cli.options import Json, ModelArgument, file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.terminal import number, print_json, print_table, say
 from kernwright.errors import InputError
@@ -25,9 +23,7 @@ _SHOWN = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 def thresholds(
     model: ModelArgument,
     decision: Decision,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the model with the --threshold, or the --costs.")
-    ] = None,
+    out: Annotated[Path | None, file_option("Save the model with the --threshold, or the --costs.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what each threshold flags, catches and costs on the held-out rows of a two-class model."""

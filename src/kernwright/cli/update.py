@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import kernwright as kw
-from kernwright.cli.options import Json, ModelArgument, Source
+from kernwright.cli.options import Json, ModelArgument, Source, file_option
 from kernwright.cli.outputs import check_output
 from kernwright.cli.summary import legend
 from kernwright.cli.terminal import number, print_json, say, working
@@ -17,7 +15,7 @@ def update(
     model: ModelArgument,
     truth: Truth,
     source: Source,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the new model.")],
+    out: Annotated[Path, file_option("Where to save the new model.")],
     as_json: Json = False,
 ) -> None:
     """Score a model on new labelled rows, and then add them to it. Its kernels stay as they are."""
