@@ -49,11 +49,11 @@ class Context:
     dayfirst: bool | None = None
     optional: frozenset[str] = frozenset()  # Columns that stay text rather than raise or warn.
 
-    def chosen(self, kind: str) -> str:
-        """The convention that the user asked for, if any."""
-        if kind == "date":
-            return {True: "day", False: "month", None: ""}[self.dayfirst]
-        return self.decimal or ""
+    def convention(self, kind: str, shown: set[str]) -> str:
+        """The one that the user asked for, or else the only one that the table has `shown`, if any."""
+        chosen = {True: "day", False: "month", None: ""}[self.dayfirst] if kind == "date" else self.decimal
+        proven = shown & _CONVENTIONS[kind]
+        return chosen or (proven.pop() if len(proven) == 1 else "")
 
 
 def parse_columns(
@@ -74,11 +74,14 @@ def parse_columns(
     shown = {convention for parsed in found.values() for convention in parsed.shown}
     for name, parsed in list(found.items()):
         cells, style = texts[name], styles.get(name)
-        if name in context.optional and (len(parsed.strays) or _is_unsettled(parsed, shown, context)):
+        unsettled = parsed.doubt is not None and not context.convention(parsed.kind, shown)
+        if name in context.optional and (len(parsed.strays) or unsettled):
             del found[name]
             continue
         if parsed.doubt is not None:
-            convention = _settle(name, cells, parsed, shown, style, context)
+            convention = context.convention(parsed.kind, shown) or _presume(
+                name, cells, parsed, style, context
+            )
             found[name] = parsed = _PARSERS[parsed.kind](cells, convention)
         if style is not None:
             check_unit(name, parsed, style)
@@ -167,22 +170,10 @@ def _strays_are_slips(cells: pa.Array, parsed: Parsed) -> bool:
     return varied and strays <= len(good) * (1 if few_words and len(good) > 12 else 0.1)
 
 
-def _is_unsettled(parsed: Parsed, shown: set[str], context: Context) -> bool:
-    if parsed.doubt is None or context.chosen(parsed.kind):
-        return False
-    return len(shown & _CONVENTIONS[parsed.kind]) != 1
-
-
-def _settle(
-    name: str, cells: pa.Array, parsed: Parsed, shown: set[str], style: Style | None, context: Context
-) -> str:
+def _presume(name: str, cells: pa.Array, parsed: Parsed, style: Style | None, context: Context) -> str:
+    """The convention where neither the user nor the table tells: as in training, or else a refusal."""
     assert parsed.doubt is not None
     cell = cells[parsed.doubt].as_py().strip()
-    shown = shown & _CONVENTIONS[parsed.kind]
-    if chosen := context.chosen(parsed.kind):
-        return chosen
-    if len(shown) == 1:
-        return next(iter(shown))
     remembered = style.convention if style and not parsed.shown else ""
     where = f"Column {quote(name)}, {context.place(parsed.doubt)}: {quote(cell)}"
     if parsed.kind == "date":
