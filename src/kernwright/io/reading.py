@@ -17,11 +17,11 @@ from kernwright.io.records import JSON_START, PARQUET_MAGIC, read_json, read_par
 from kernwright.io.sources import Source, as_utf8, read_bytes, source_name
 from kernwright.io.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
 from kernwright.tables.cells import MISSING_WORDS, Parsed, buffers, map_columns
-from kernwright.tables.frames import as_text, column_values, read_values
+from kernwright.tables.frames import STYLES_ATTRIBUTE, WARNED_ATTRIBUTE, as_text, column_values, read_values
 from kernwright.tables.levels import missing_words
 from kernwright.tables.limits import MAX_CELL_BYTES
 from kernwright.tables.names import find_column, quote
-from kernwright.tables.parsing import STYLES_ATTRIBUTE, WARNED_ATTRIBUTE, Context, Style
+from kernwright.tables.parsing import Context, Style
 from kernwright.tables.schema import Schema
 from kernwright.tables.surprises import warn_of_surprise
 

@@ -19,16 +19,11 @@ from kernwright.tables.cells import Parsed, tidy_values
 from kernwright.tables.durations import parse_durations
 from kernwright.tables.limits import MAX_COLUMNS
 from kernwright.tables.names import quote
-from kernwright.tables.parsing import (
-    STYLES_ATTRIBUTE,
-    WARNED_ATTRIBUTE,
-    Context,
-    Style,
-    check_unit,
-    parse_columns,
-)
+from kernwright.tables.parsing import Context, Style, check_unit, parse_columns
 
 Values = Any  # One column: a NumPy array or a pandas extension array.
+STYLES_ATTRIBUTE = "kernwright"  # Each column's unit and convention, as its file wrote them.
+WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that the reader has warned of, for a fitted model.
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 _SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
 
@@ -48,19 +43,9 @@ class Frame:
     def named(self) -> bool:
         return isinstance(self.data, pd.DataFrame)
 
-    @property
-    def styles(self) -> str:
-        """What `read_table` noted about how the file was written, as JSON."""
-        return self.data.attrs.get(STYLES_ATTRIBUTE, "{}") if isinstance(self.data, pd.DataFrame) else "{}"
-
-    @property
-    def warned(self) -> list[str]:
-        """The model's columns that `read_table` has warned of already."""
-        return (
-            json.loads(self.data.attrs.get(WARNED_ATTRIBUTE, "[]"))
-            if isinstance(self.data, pd.DataFrame)
-            else []
-        )
+    def noted(self, attribute: str) -> Any:
+        """What `read_table` noted under one of its two attributes. It is empty for any other table."""
+        return json.loads(self.data.attrs.get(attribute, "{}")) if isinstance(self.data, pd.DataFrame) else {}
 
     def __len__(self) -> int:
         return self.data.shape[0]

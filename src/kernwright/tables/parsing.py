@@ -15,8 +15,6 @@ from kernwright.tables.durations import parse_durations
 from kernwright.tables.names import quote
 from kernwright.tables.numbers import has_codes, parse_numbers
 
-STYLES_ATTRIBUTE = "kernwright"
-WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that the reader has warned of, for a fitted model.
 _SAMPLE = 200
 _CONVENTIONS = {"number": {".", ","}, "date": {"day", "month"}}
 _NOUNS = {"number": "a number", "date": "a date", "clock": "a time of day", "boolean": "true or false"}

@@ -1,6 +1,5 @@
 """The fitted record of a table's columns: the one way from a user's table to numbers, and back."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +20,7 @@ from kernwright.tables.columns import (
     NumberColumn,
     days_since_1970,
 )
-from kernwright.tables.frames import Frame, Values, as_frame, read_values
+from kernwright.tables.frames import STYLES_ATTRIBUTE, WARNED_ATTRIBUTE, Frame, Values, as_frame, read_values
 from kernwright.tables.inference import infer_special, infer_values, infer_words
 from kernwright.tables.levels import count_levels
 from kernwright.tables.names import listing, match_names, name_order, nearest, quote
@@ -104,7 +103,7 @@ class Schema:
         parsed = read_values(candidates, dict.fromkeys(numbers, Style("number")), Context())
         if time_name is not None and time_name not in parsed:
             raise InputError(f"The time column {quote(time_name)} must hold dates or numbers.")
-        written = json.loads(frame.styles)
+        written = frame.noted(STYLES_ATTRIBUTE)
         columns = []
         for name, values in cells.items():
             style = None
@@ -331,7 +330,7 @@ class Schema:
         parsed = read_values({name: cells[name] for name in styles}, styles, Context())
         cells |= {name: found.values for name, found in parsed.items()}
         if new:
-            written, warned = json.loads(frame.styles), frame.warned
+            written, warned = frame.noted(STYLES_ATTRIBUTE), frame.noted(WARNED_ATTRIBUTE)
             for column in (column for column in wanted if column.name not in warned):
                 name, found = frame.names[positions[column.name]], parsed.get(column.name)
                 unit = (found and found.unit) or written.get(name, [""])[0]
