@@ -39,9 +39,7 @@ class Input:
 
 def inputs_of(model: Model) -> list[Input]:
     """The columns that a prediction needs, in the table's order."""
-    return [
-        _input(column) for column in model.schema.fitted if column.features() or column.kind == "exposure"
-    ]
+    return [_input(column) for column in model.schema.needed]
 
 
 def _input(column: Column) -> Input:
@@ -63,9 +61,9 @@ def _input(column: Column) -> Input:
 
 def encode(graph: Graph, model: Model) -> Value:
     """`Model.encode` of the inputs, (n, d)."""
-    fitted, means = {column.name: column for column in model.schema.fitted}, model.level_means
-    used = dict.fromkeys(feature.column for feature in model.schema.features)
-    features = [part for name in used for part in _features(fitted[name], Value(graph, name))]
+    schema, means = model.schema, model.level_means
+    used = dict.fromkeys(feature.column for feature in schema.features)
+    features = [part for name in used for part in _features(schema.column(name), Value(graph, name))]
     added = [
         graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
         for j, table in zip(means.features, means.tables, strict=True)
@@ -123,7 +121,7 @@ def _cycle(part: str, seconds: Value) -> Value:
     if part == "day of month":
         return seconds.graph.constant(_days_of_month()).take(days.to(INT64).then("Mod", _ERA), 0).to()
     angle = days * (2 * np.pi / _YEAR)
-    return {"year sin": lambda: angle.then("Sin"), "year cos": angle.cos}[part]()
+    return angle.then("Sin") if part == "year sin" else angle.cos()
 
 
 @cache

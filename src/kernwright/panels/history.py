@@ -15,7 +15,6 @@ from kernwright.tables import Schema
 from kernwright.tables.calendar import Calendar
 from kernwright.tables.columns import CategoryColumn, Column
 from kernwright.tables.frames import as_frame
-from kernwright.tables.levels import count_levels
 from kernwright.tables.names import listing, quote
 
 _MOST_CELLS = 50_000_000  # Series × periods.
@@ -44,8 +43,8 @@ class History:
             raise InputError(
                 f"Every row has the same {quote(schema.time)}, so there is no history to learn from."
             )
-        fitted = tuple(_plain(column, key=column.name in keys) for column in schema.fitted)
-        schema, none = replace(schema, fitted=fitted), np.empty(0, np.int64)
+        schema = schema.replacing(_plain(column, key=column.name in keys) for column in schema.fitted)
+        none = np.empty(0, np.int64)
         calendar, x = Calendar.of(times, dates=axis.unit == "days"), np.empty((0, len(schema.features)))
         return cls(
             schema, tuple(keys), calendar, np.empty((0, len(keys)), np.int64), x, none * 1.0, none, none
@@ -107,14 +106,14 @@ class History:
 
     def knowing(self, X: Any) -> Schema:
         """The schema, with the names of any new series in `X` after those that it has."""
-        schema, fitted, frame = self.schema, list(self.schema.fitted), as_frame(X)
+        schema, frame = self.schema, as_frame(X)
         given = frame.names if frame.named and schema.named else schema.columns
         cells = dict(zip(given, frame.columns(), strict=False))
-        for name, column in schema.needed_in(given).items():
-            if column.name in self.keys and isinstance(column, CategoryColumn) and name in cells:
-                new, _ = count_levels(name, cells[name][column.unseen(cells[name])])
-                fitted[schema.columns.index(column.name)] = replace(column, labels=(*column.labels, *new))
-        return replace(schema, fitted=tuple(fitted))
+        return schema.replacing(
+            column.with_levels(cells[name])
+            for name, column in schema.needed_in(given).items()
+            if column.name in self.keys and isinstance(column, CategoryColumn) and name in cells
+        )
 
     def with_rows(self, X: Any, y: np.ndarray) -> "History":
         """With those rows of a user's table whose `y` is known. One for a known period corrects it."""
@@ -140,17 +139,13 @@ class History:
 
     def when(self, periods: np.ndarray) -> pd.Index:
         """Periods as the time column has them."""
-        shown, style = (
-            self.calendar.shown(periods),
-            self.schema.fitted[self.schema.columns.index(str(self.schema.time))].style,
-        )
+        shown, style = self.calendar.shown(periods), self.schema.column(str(self.schema.time)).style
         return shown.tz_localize("UTC") if self.calendar.dates and style and style.unit else shown
 
     def named(self, series: np.ndarray) -> pd.DataFrame:
         """The columns that name these series."""
-        columns = {it.name: it for it in self.schema.fitted}
         codes = self.names[series].astype(np.float64)
-        cells = {key: columns[key].decode(codes[:, [k]]) for k, key in enumerate(self.keys)}
+        cells = {key: self.schema.column(key).decode(codes[:, [k]]) for k, key in enumerate(self.keys)}
         return pd.DataFrame(cells, index=pd.RangeIndex(len(series)))
 
 

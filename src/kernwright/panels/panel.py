@@ -92,16 +92,12 @@ class Panel:
         """The machines' schema: the user's columns, with the time replaced by all that is derived from it."""
         source = self.history.schema
         note = f"orders the rows, a {self.history.calendar.unit} apart"
-        own = [
-            Column(name=it.name, kind="time", note=note) if it.name == source.time else it
-            for it in source.fitted
-        ]
-        own = [
-            Column(name=it.name, kind="constant", note="names the one series")
-            if it.name in self.history.keys and len(self.history.names) == 1
-            else it
-            for it in own
-        ]
+        changed = [Column(name=str(source.time), kind="time", note=note)]
+        if len(self.history.names) == 1:
+            changed += [
+                Column(name=key, kind="constant", note="names the one series") for key in self.history.keys
+            ]
+        own = source.replacing(changed).fitted
         taken = {*source.columns, *(feature.name for column in own for feature in column.features())}
         derived = partial(NumberColumn, kind="derived", note="known at the origin", style=Style("number"))
         return Schema((*own, *(derived(name=name) for name in columns if name not in taken)))
@@ -112,19 +108,17 @@ class Panel:
         x = history.knowing(X).encode(X, new=True)  # A new series gets its own warning, not a category's.
         series, period = history.locate(x)
         moments = history.moments(series, period, period - 1)
-        if not (new := moments.origin < 0).any():
-            anchors, columns = self.columns(x, moments)
-        else:
+        if (new := moments.origin < 0).any():
             # The series of median size stands in, from its last value before that period or else its first.
             stand_in = np.full(len(x), np.argsort(self.levels)[len(self.levels) // 2])
             origin = (period - 1).clip(history.period[history.series == stand_in[0]].min())
             period = np.where(new, np.maximum(period, origin + 1), period)
             moments = history.moments(np.where(new, stand_in, series), period, period - 1)
-            anchors, columns = self.columns(x, moments)
             _warn(
                 f"{new.sum():,} of the rows, first row {new.argmax() + 1:,}, are of a new series. They get "
                 "the forecast of the series of median size. Add its values with with_rows."
             )
+        anchors, columns = self.columns(x, moments)
         if len(far := np.flatnonzero(period >= history.places.shape[1] + self.horizon)):
             _warn(
                 f"{len(far):,} of the rows, first row {far[0] + 1:,}, lie past the horizon of "

@@ -1,7 +1,7 @@
 """The kinds of fitted column. Each turns its cells into features, and features back into cells."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.tables.frames import Values
-from kernwright.tables.levels import UNSEEN, Label, LevelIndex
+from kernwright.tables.levels import UNSEEN, Label, LevelIndex, count_levels
 from kernwright.tables.parsing import Style
 
 _DAY = 86_400_000_000  # In microseconds.
@@ -178,6 +178,11 @@ class CategoryColumn(Column):
     def unseen(self, values: Values) -> np.ndarray:
         """The rows that hold none of the labels, and no gap."""
         return np.flatnonzero(self._index.codes(self.name, values) == UNSEEN)
+
+    def with_levels(self, values: Values) -> "CategoryColumn":
+        """This column, with the levels that only these cells hold after its own."""
+        levels, _ = count_levels(self.name, values[self.unseen(values)])
+        return replace(self, labels=(*self.labels, *levels))
 
     def encode(self, values: Values) -> list[np.ndarray]:
         codes = self._index.codes(self.name, values)

@@ -1,6 +1,6 @@
 """The fitted record of a table's columns: the one way from a user's table to numbers, and back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -22,7 +22,6 @@ from kernwright.tables.columns import (
 )
 from kernwright.tables.frames import STYLES_ATTRIBUTE, WARNED_ATTRIBUTE, Frame, Values, as_frame, read_values
 from kernwright.tables.inference import infer_special, infer_values, infer_words
-from kernwright.tables.levels import count_levels
 from kernwright.tables.names import listing, match_names, name_order, nearest, quote
 from kernwright.tables.options import Selection, by_column, select, select_one, special_codes
 from kernwright.tables.parsing import Context, Style, row_of_frame
@@ -156,6 +155,20 @@ class Schema:
         """The name of the column that `exposure` reads, if there is one."""
         return next((column.name for column in self.fitted if column.kind == "exposure"), None)
 
+    @property
+    def needed(self) -> list[Column]:
+        """The columns that a prediction needs, in the user's order."""
+        return [column for column in self.fitted if column.features() or column.kind == "exposure"]
+
+    def column(self, name: str) -> Column:
+        """What was fitted for an input column."""
+        return self.fitted[self.columns.index(name)]
+
+    def replacing(self, columns: Iterable[Column]) -> "Schema":
+        """This schema, with each of the `columns` in the place of its namesake."""
+        new = {column.name: column for column in columns}
+        return replace(self, fitted=tuple(new.get(column.name, column) for column in self.fitted))
+
     def directions(self, monotone: Mapping[Any, Any] | None) -> tuple[int, ...]:
         """For each feature, 1 if predictions may only rise with it, -1 if only fall, and else 0.
 
@@ -167,7 +180,7 @@ class Schema:
                 raise InputError(
                     f"monotone takes 1 (rising), -1 (falling) or 0, but {quote(name)} has {quote(sign)}."
                 )
-            column = self._column(name)
+            column = self.column(name)
             ranked = isinstance(column, CategoryColumn) and column.ordered
             # A prediction is flat in a column that never varied, which is monotone both ways.
             if sign and not (
@@ -182,9 +195,8 @@ class Schema:
 
     def needed_in(self, names: Sequence[str]) -> dict[str, Column]:
         """Those of a new table's columns that a prediction needs, each with what was fitted for it."""
-        needed = [column for column in self.fitted if column.features() or column.kind == "exposure"]
-        positions = self._locate(needed, names, named=True)
-        return {names[positions[column.name]]: column for column in needed}
+        positions = self._locate(self.needed, names, named=True)
+        return {names[positions[column.name]]: column for column in self.needed}
 
     def frame(self, X: Any) -> Frame:
         """A new table, taken as the training table was."""
@@ -213,27 +225,24 @@ class Schema:
 
     def without_payloads(self) -> "Schema":
         """This schema with each text as its common words alone, and each spelled-out level as its code."""
-        return replace(self, fitted=tuple(column.without_payload() for column in self.fitted))
+        return self.replacing(column.without_payload() for column in self.fitted)
 
     def without_rare_levels(self, encoded: np.ndarray) -> "Schema":
         """This schema without the spelled-out levels that few of the `encoded` rows hold."""
-        fitted = list(self.fitted)
-        for position, column in enumerate(fitted):
+        pruned = []
+        for column in self.fitted:
             if isinstance(column, SpelledColumn):
                 codes = encoded[:, self.features.index(column.features()[0])]
                 counts = np.bincount(codes[codes >= 0].astype(int))
                 kept = tuple(column.labels[code] for code in np.flatnonzero(counts >= COMMON))
-                fitted[position] = replace(column, labels=kept)
-        return replace(self, fitted=tuple(fitted))
+                pruned.append(replace(column, labels=kept))
+        return self.replacing(pruned)
 
     def with_levels(self, X: Any) -> "Schema":
         """This schema, with the levels that only `X` holds after each category's own."""
         growing = [it for it in self._used if isinstance(it, CategoryColumn) and not it.ordered]
-        cells, grown = self._read(as_frame(X), growing) if growing else {}, {}
-        for column in growing:
-            levels, _ = count_levels(column.name, cells[column.name][column.unseen(cells[column.name])])
-            grown[column.name] = replace(column, labels=(*column.labels, *levels))
-        return replace(self, fitted=tuple(grown.get(column.name, column) for column in self.fitted))
+        cells = self._read(as_frame(X), growing) if growing else {}
+        return self.replacing(column.with_levels(cells[column.name]) for column in growing)
 
     def decode(self, values: np.ndarray) -> pd.DataFrame:
         """Turn encoded rows back into the user's columns. Those that gave no feature are absent."""
@@ -256,7 +265,7 @@ class Schema:
         """The time column as floats that order the rows (days, for dates), or None without one."""
         if self.time is None:
             return None
-        values = self._read(as_frame(X), [self._column(self.time)])[self.time]
+        values = self._read(as_frame(X), [self.column(self.time)])[self.time]
         times = days_since_1970(values) if values.dtype.kind == "M" else values.astype(np.float64)
         if len(gaps := np.flatnonzero(~np.isfinite(times))):
             raise InputError(
@@ -269,7 +278,7 @@ class Schema:
         """The exposure column as positive floats, (n,), or None without one."""
         if (name := self.exposure_column) is None:
             return None
-        values = self._read(as_frame(X), [self._column(name)])[name].astype(np.float64)
+        values = self._read(as_frame(X), [self.column(name)])[name].astype(np.float64)
         if len(bad := np.flatnonzero(~(np.isfinite(values) & (values > 0)))):
             held = "no value" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
             others = f", and {len(bad) - 1:,} more rows are wrong too" if len(bad) > 1 else ""
@@ -300,9 +309,6 @@ class Schema:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The stored description of the columns is damaged: {error}") from error
         return schema
-
-    def _column(self, name: str) -> Column:
-        return self.fitted[self.columns.index(name)]
 
     def _locate(self, wanted: Sequence[Column], names: Sequence[str], *, named: bool) -> dict[str, int]:
         # A model fitted on an array calls its columns x0, x1…, and a frame may use those names.
