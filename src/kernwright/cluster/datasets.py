@@ -58,11 +58,9 @@ def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) ->
         raise InputError("A cluster cannot predict with a kernel that reads texts or vectors. Use predict.")
     table = Table.read(dataset)
     kept = _find(table.names, [] if keep is None else keep, "keep")
-    # Only what turns raw predictions into answers goes to every task.
-    answers = partial(answer_columns, replace(model, machines=(), training=None, summaries={}))
-    if clash := [name for name in kept if name in answers(model.baseline[None])]:
+    if clash := [name for name in kept if name in answer_columns(model, model.baseline[None])]:
         raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
-    return predict(model, table, kept, answers)
+    return predict(model, table, kept)
 
 
 def check_for_cluster(task: str, settings: dict[str, Any], usual: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Evaluating machines on rows that lie on the cluster. For sharded cells, rows travel to their shards."""
 
+import operator
 from dataclasses import dataclass, replace
 
 import ray
@@ -37,15 +38,11 @@ def outputs(expansion: Expansion, parts: list[Ref]) -> list[Ref]:
     """Any expansion's values on each part's encoded rows."""
     if not isinstance(expansion, ShardedCells):
         shared = ray.put(expansion)
-        return [submit(evaluate, shared, x) for x in parts]
+        return [submit(operator.call, shared, x) for x in parts]
     # The workers need not see the model's folder.
     shards = [ray.put(expansion.read(k)) for k in range(len(expansion.digests))]
     routing = (expansion.intercept, expansion.kernel, expansion.centroids, expansion.starts)
     return RemoteCells(*routing, shards, slice(None)).outputs(parts)
-
-
-def evaluate(expansion: Expansion, x: Tensor) -> Tensor:
-    return expansion(x)
 
 
 def route_rows(router: Routed, x: Tensor) -> list[object]:

@@ -1,7 +1,6 @@
 """Predicting every row of a table on the cluster."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -13,26 +12,22 @@ from torch import Tensor
 from kernwright.cluster.evaluation import outputs
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import plain_errors, submit
+from kernwright.evidence.outputs import answer_columns
 from kernwright.fitting.fusion import Fusion
 from kernwright.model import Model
-from kernwright.model.edges import Edges
-from kernwright.model.level_means import LevelMeans
-from kernwright.tables import Schema
-
-#: From raw predictions (n, t) to the output's columns.
-Answer = Callable[[Tensor], dict[str, Any]]
 
 
-def predict(model: Model, table: Table, keep: list[str], answer: Answer) -> ray.data.Dataset:
+def predict(model: Model, table: Table, keep: list[str]) -> ray.data.Dataset:
     """The `keep` columns and the answers, in the table's order."""
     columns = list(dict.fromkeys([*model.schema.needed_in(table.names), *keep]))
-    setting = (ray.put(model.schema), ray.put(model.level_means), keep)
-    encoded = [table.apply(k, 2, columns, _encode, *setting) for k in range(len(table.cuts))]
+    # Only what encodes rows, and turns raw predictions into answers, goes to every task.
+    bare = ray.put(replace(model, machines=(), training=None, summaries={}))
+    encoded = [table.apply(k, 2, columns, _encode, bare, keep) for k in range(len(table.cuts))]
     each = [outputs(machine.solution.expansion, [x for x, _ in encoded]) for machine in model.machines]
     weights = torch.tensor([machine.weight for machine in model.machines], dtype=torch.float64)
     fusion = Fusion(tuple(machine.calibration for machine in model.machines), weights)
     answers = [
-        submit(answer_rows, kept, x, model.edges, fusion, answer, *own)
+        submit(answer_rows, kept, x, bare, fusion, *own)
         for (x, kept), *own in zip(encoded, *each, strict=True)
     ]
     with plain_errors():
@@ -41,14 +36,10 @@ def predict(model: Model, table: Table, keep: list[str], answer: Answer) -> ray.
     return dataset
 
 
-def _encode(
-    frame: pd.DataFrame, schema: Schema, level_means: LevelMeans, keep: list[str]
-) -> tuple[Tensor, pd.DataFrame]:
-    return level_means(torch.from_numpy(schema.encode(frame))), frame[keep]
+def _encode(frame: pd.DataFrame, model: Model, keep: list[str]) -> tuple[Tensor, pd.DataFrame]:
+    return model.level_means(torch.from_numpy(model.schema.encode(frame))), frame[keep]
 
 
-def answer_rows(
-    kept: pd.DataFrame, x: Tensor, edges: Edges | None, fusion: Fusion, answer: Answer, *values: Tensor
-) -> pa.Table:
-    columns = answer(fusion.mix(fusion.members(torch.stack(values))) + (edges(x) if edges else 0))
+def answer_rows(kept: pd.DataFrame, x: Tensor, model: Model, fusion: Fusion, *values: Tensor) -> pa.Table:
+    columns = answer_columns(model, fusion.mix(fusion.members(torch.stack(values))) + model.carried(x))
     return pa.Table.from_pandas(kept.assign(**columns), preserve_index=False).replace_schema_metadata()
