@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -17,7 +16,7 @@ from kernwright.cluster.table import Table
 from kernwright.errors import InputError
 from kernwright.evidence.outputs import answer_columns
 from kernwright.fitting import advice
-from kernwright.fitting.assembly import Request, assemble, provenance_of
+from kernwright.fitting.assembly import Request, assemble
 from kernwright.fitting.folds import find_copies
 from kernwright.fitting.loop import Fit
 from kernwright.fitting.plan import make_plan
@@ -26,11 +25,9 @@ from kernwright.model import Fold, Model
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.tables import Schema
 from kernwright.tables.data import Data
 from kernwright.tables.names import find_column, quote
-from kernwright.tables.outcomes import Targets, read_targets
-from kernwright.tables.rows import labelled, read_rows, seed_of, weights_of
+from kernwright.tables.rows import read_rows, seed_of
 
 log = logging.getLogger("kernwright")
 
@@ -46,7 +43,7 @@ def fit_dataset(dataset: Any, target: Any, weight: str | None, request: Request)
     with showing_progress(request.settings["verbose"]):
         log.info("Reading the table")
         table = Table.read(dataset)
-        task = partial(_fit, request, table, _roles(table.names, target, weight))
+        task = partial(_fit, request, table, _roles(request.task, table.names, target, weight))
         return run_tasks([task], threads=thread_count(request.settings["n_jobs"]))[0]
 
 
@@ -83,47 +80,13 @@ def _find(names: list[str], wanted: Any, purpose: str) -> list[str]:
     return list(dict.fromkeys(names[find_column(name, names, purpose)] for name in listed))
 
 
-def _roles(names: list[str], target: Any, weight: str | None) -> Roles:
+def _roles(task: str, names: list[str], target: Any, weight: str | None) -> Roles:
     targets, weights = _find(names, target, "target"), _find(names, weight or [], "weight")
     if not targets or len(weights) > 1:
         raise InputError("target must name at least one column, and weight at most one.")
     if clash := [name for name in weights if name in targets]:
         raise InputError(f"The target {quote(clash[0])} cannot also be the weight.")
-    return Roles([name for name in names if name not in (*targets, *weights)], targets, *weights)
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Reads any part of the table alike."""
-
-    task: str
-    roles: Roles
-    classes: np.ndarray | None = None
-
-    def y(self, frame: pd.DataFrame) -> Any:
-        return frame[self.roles.targets if len(self.roles.targets) > 1 else self.roles.targets[0]]
-
-    def targets(self, frame: pd.DataFrame) -> Targets:
-        return read_targets(self.task, self.y(frame), self.roles.targets, self.classes)
-
-    def weight(self, frame: pd.DataFrame) -> pd.Series | None:
-        return None if self.roles.weight is None else frame[self.roles.weight]
-
-    def encode(self, schema: Schema, frame: pd.DataFrame, usable: np.ndarray) -> tuple[Data, str]:
-        # A skipped row may hold a class that no other row does.
-        y = frame[self.roles.targets].iloc[usable].reindex(frame.index)
-        rows = labelled(self.targets(y), usable, weights_of(self.weight(frame), len(frame)), None)
-        rows = replace(rows, x=torch.from_numpy(schema.encode(frame[self.roles.inputs])[usable]))
-        return rows, provenance_of(rows)["data_sha256"]
-
-
-def _reader(task: str, roles: Roles, sample: Sample) -> _Reader:
-    reader = _Reader(task, roles)
-    if task != "classification":
-        return reader
-    # The classes are the whole table's, since a rare one may miss the sample.
-    labels = reader.y(pd.concat([sample.frame[roles.targets], sample.distinct]))
-    return replace(reader, classes=read_targets(task, labels).classes)
+    return Roles(task, [name for name in names if name not in (*targets, *weights)], targets, *weights)
 
 
 def _fit(request: Request, table: Table, roles: Roles) -> Model:
@@ -131,18 +94,22 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
     settings: dict[str, Any] = request.settings | {"random_state": seed, "payloads": False}
     alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
     sample = draw(table, roles, seed)
-    frame, reader = sample.frame, _reader(request.task, roles, sample)
+    frame = sample.frame
+    if request.task == "classification":
+        # The classes are the whole table's, since a rare one may miss the sample.
+        every_label = pd.concat([frame[roles.targets], sample.distinct])
+        roles = replace(roles, classes=roles.read_targets(every_label).classes)
     among = f"In a random sample of {len(frame):,} rows, numbered on their own: "
     try:
-        targets = reader.targets(frame)
-        read = read_rows(frame[roles.inputs], targets, reader.weight(frame), None, settings)
+        targets = roles.read_targets(frame)
+        read = read_rows(frame[roles.inputs], targets, roles.weights(frame), None, settings)
     except InputError as fault:
         raise InputError(f"{among}{fault}") from fault
     data, every = request.with_loss(read.data), torch.arange(len(frame))
     fold = Fold(every[: sample.n_support], every[sample.n_support :])
     kernels, solver = fitting.machines_for(settings["kernel"], settings["solver"])
     plan = make_plan(kernels, solver, data, fold, budget, alpha=alpha, refit=settings["refit"])
-    rows = spread(table, roles, sample, data, partial(reader.encode, read.schema), refit=settings["refit"])
+    rows = spread(table, roles, sample, data, read.schema, refit=settings["refit"])
     fit = fitting.fit(data, plan, fold, rows)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
     read = replace(read, positions=frame.index.to_numpy())

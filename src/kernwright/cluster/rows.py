@@ -1,6 +1,5 @@
 """A table's labelled rows on the cluster: counted, sampled for the driver, and encoded where they lie."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +10,12 @@ from torch import Tensor
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import Ref, gather
 from kernwright.errors import InputError
+from kernwright.fitting.assembly import provenance_of
 from kernwright.model.level_means import LevelMeans, with_level_means
-from kernwright.tables import MAX_CLASSES
+from kernwright.tables import MAX_CLASSES, Schema
 from kernwright.tables.data import Data
+from kernwright.tables.outcomes import Targets, read_targets
+from kernwright.tables.rows import labelled, weights_of
 
 _FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
 _QUERY_ROWS = 20_000
@@ -23,11 +25,13 @@ _SAMPLE_VALUES = 12_000_000
 
 @dataclass(frozen=True)
 class Roles:
-    """Which columns are what."""
+    """Which columns are what, so that every part of the table is read alike."""
 
+    task: str
     inputs: list[str]
     targets: list[str]
     weight: str | None = None
+    classes: np.ndarray | None = None  # The whole table's, once they are known.
 
     @property
     def answers(self) -> list[str]:
@@ -44,6 +48,20 @@ class Roles:
         if self.weight is not None:
             known &= frame[self.weight].ne(0).fillna(True)
         return known.to_numpy(bool)
+
+    def read_targets(self, frame: pd.DataFrame) -> Targets:
+        y = frame[self.targets if len(self.targets) > 1 else self.targets[0]]
+        return read_targets(self.task, y, self.targets, self.classes)
+
+    def weights(self, frame: pd.DataFrame) -> pd.Series | None:
+        return None if self.weight is None else frame[self.weight]
+
+    def encode(self, schema: Schema, frame: pd.DataFrame, usable: np.ndarray) -> Data:
+        """The rows at the `usable` positions."""
+        # A skipped row may hold a class that no other row does.
+        y = frame[self.targets].iloc[usable].reindex(frame.index)
+        rows = labelled(self.read_targets(y), usable, weights_of(self.weights(frame), len(frame)), None)
+        return replace(rows, x=torch.from_numpy(schema.encode(frame[self.inputs])[usable]))
 
 
 @dataclass(frozen=True)
@@ -106,11 +124,7 @@ def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> list[pd.DataF
     return [frame.iloc[np.flatnonzero(roles.usable(frame))[ranks]]]
 
 
-#: From a part and the positions in it of its usable rows, to those rows encoded and a digest of them.
-Encode = Callable[[pd.DataFrame, np.ndarray], tuple[Data, str]]
-
-
-def spread(table: Table, roles: Roles, sample: Sample, data: Data, encode: Encode, *, refit: bool) -> Rows:
+def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schema, *, refit: bool) -> Rows:
     """Encode every part. `data` is the sample, encoded. Without `refit`, the query rows are left out."""
     extended, means = with_level_means(data, sample.n_support)
     means = means.refitted(extended.take(slice(sample.n_support)))
@@ -121,7 +135,7 @@ def spread(table: Table, roles: Roles, sample: Sample, data: Data, encode: Encod
     for k, cut in enumerate(table.cuts):
         own = (positions >= cut.start) & (positions < cut.start + cut.rows)
         drawn = Part(replace(like, x=added[own]), positions[own], query[own])
-        refs.append(table.apply(k, 2, roles.columns, _encode, roles, encode, means, drawn, refit))
+        refs.append(table.apply(k, 2, roles.columns, _encode, roles, schema, means, drawn, refit))
     accounts = gather([account for _, account in refs])
     filled = [(part, account) for (part, _), account in zip(refs, accounts, strict=True) if account]
     counts, sums, digests = zip(*(account for _, account in filled), strict=True)
@@ -131,12 +145,13 @@ def spread(table: Table, roles: Roles, sample: Sample, data: Data, encode: Encod
 
 
 def _encode(
-    frame: pd.DataFrame, roles: Roles, encode: Encode, means: LevelMeans, drawn: Part, refit: bool
+    frame: pd.DataFrame, roles: Roles, schema: Schema, means: LevelMeans, drawn: Part, refit: bool
 ) -> tuple[Part | None, tuple[int, Tensor, str] | None]:
     """The part, and its count, each run's weighted sums of the targets and of 1, and its digest."""
     if not len(usable := np.flatnonzero(roles.usable(frame))):
         return None, None
-    data, digest = encode(frame, usable)
+    data = roles.encode(schema, frame, usable)
+    digest = provenance_of(data)["data_sha256"]
     positions, x = torch.from_numpy(usable + frame.index[0]), means(data.x)
     at = torch.searchsorted(positions, drawn.positions)
     # The sampled rows' labels made the level means, so those rows take the cross-fitted ones.
