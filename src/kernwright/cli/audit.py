@@ -58,16 +58,7 @@ def _print(summary: dict[str, Any]) -> None:
             *(number(line[name], ".3f") for name in ("support", "query", "gap")),
             *(number(line[name]) for name in ("left_out", "error", "alpha")),
             *(number(chosen[line["kernel"]], ".2f") for chosen in weights),
-            "; ".join(
-                filter(
-                    None,
-                    [
-                        "memorizing" * line["memorizing"],
-                        "saw no label" * (not line["from_labels"]),
-                        line["note"],
-                    ],
-                )
-            ),
+            _note(line),
         ]
         for line in summary["ledger"]
     ]
@@ -90,3 +81,8 @@ def _print(summary: dict[str, Any]) -> None:
     say()
     for note in summary["notes"]:
         say(note, "dim")
+
+
+def _note(line: dict[str, Any]) -> str:
+    remarks = ["memorizing" * line["memorizing"], "saw no label" * (not line["from_labels"]), line["note"]]
+    return "; ".join(filter(None, remarks))

@@ -63,8 +63,13 @@ def _centers(expansion: KernelExpansion, x: Value) -> Value:
 
 
 def _trees(expansion: TreeExpansion, x: Value) -> Value:
-    held, width = len(expansion.forest), len(expansion.intercept)
-    return x.graph.in_blocks(x, lambda rows: _boosted(expansion, rows), held=held, width=width)
+    forest, width = expansion.forest, len(expansion.intercept)
+
+    def boosted(rows: Value) -> Value:
+        slots = leaves(forest, rows) + np.arange(len(forest)) * forest.value.shape[1]
+        return x.graph.constant(forest.value.ravel()).take(slots, 0) @ np.eye(width)[forest.output]
+
+    return x.graph.in_blocks(x, boosted, held=len(forest), width=width)
 
 
 def _cells(expansion: CellExpansion, x: Value) -> Value:
@@ -100,15 +105,6 @@ _FORMS: dict[type, Callable[[Any, Value], Value]] = {
     ShardedCells: _sharded,
     LastSeason: _last_season,
 }
-
-
-def _boosted(expansion: TreeExpansion, x: Value) -> Value:
-    forest = expansion.forest
-    slots = leaves(forest, x) + np.arange(len(forest)) * forest.value.shape[1]
-    return (
-        x.graph.constant(forest.value.ravel()).take(slots, 0)
-        @ np.eye(len(expansion.intercept))[forest.output]
-    )
 
 
 def _blended(expansion: CellExpansion, x: Value) -> Value:

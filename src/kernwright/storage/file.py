@@ -37,21 +37,15 @@ _MISFITS = (
 def write_model(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
     """Save `model` and its estimator's name and settings. An old file is replaced whole or not at all."""
     with saving_shards(model, path) as detached:
-        _write(path, detached, estimator, settings)
-
-
-def _write(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
-    encode = Encoder()
-    document = {"estimator": estimator, "settings": encode(settings), "model": encode(model)}
-    arrays = {
-        **encode.arrays,
-        _DOCUMENT: np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8),
-    }
-    # One entry, because safetensors writes several in a random order, and equal models should be equal files.
-    header = {"kernwright": f"version {FORMAT_VERSION} sha256 {checksum(arrays)}"}
-    # Unlike save_file, this makes no second temporary file, and a full disk stays an OSError.
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(save(arrays, header))
+        encode = Encoder()
+        document = {"estimator": estimator, "settings": encode(settings), "model": encode(detached)}
+        account = np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
+        arrays = {**encode.arrays, _DOCUMENT: account}
+        # One entry: safetensors writes several in a random order, and equal models should be equal files.
+        header = {"kernwright": f"version {FORMAT_VERSION} sha256 {checksum(arrays)}"}
+        # Unlike save_file, this makes no second temporary file, and a full disk stays an OSError.
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(save(arrays, header))
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]]:

@@ -55,10 +55,8 @@ class Lookalikes:
         start, end = (len(self.text[:edge].encode()) for edge in match.span(group))
         return self.raw[:, start:end]
 
-    def integer(self, match: re.Match[str], group: str, default: int = 0) -> np.ndarray:
-        """The whole number that every cell has under one group of a match."""
-        if match[group] is None:
-            return np.full(len(self.rows), default)
+    def integer(self, match: re.Match[str], group: str) -> np.ndarray:
+        """The whole number that every cell has under one group of a match, or 0 if it matched nothing."""
         total = np.zeros(len(self.rows), np.int64)
         for digits in self.part(match, group).T:
             total = total * 10 + (digits - _ZERO)

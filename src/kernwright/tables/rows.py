@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import check_random_state
 
 from kernwright.errors import InputError
 from kernwright.tables import Schema, absurd_targets, giveaway_columns, infer_task
@@ -148,7 +147,7 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
+        return int(random_state.randint(2**31 - 1))
     raise InputError(
         f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
     )
