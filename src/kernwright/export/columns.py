@@ -61,9 +61,8 @@ def _input(column: Column) -> Input:
 
 def encode(graph: Graph, model: Model) -> Value:
     """`Model.encode` of the inputs, (n, d)."""
-    schema, means = model.schema, model.level_means
-    used = dict.fromkeys(feature.column for feature in schema.features)
-    features = [part for name in used for part in _features(schema.column(name), Value(graph, name))]
+    features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
+    means = model.level_means
     added = [
         graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
         for j, table in zip(means.features, means.tables, strict=True)

@@ -58,6 +58,8 @@ class Lookalikes:
     def integer(self, match: re.Match[str], group: str) -> np.ndarray:
         """The whole number that every cell has under one group of a match, or 0 if it matched nothing."""
         total = np.zeros(len(self.rows), np.int64)
+        if match[group] is None:
+            return total
         for digits in self.part(match, group).T:
             total = total * 10 + (digits - _ZERO)
         return total

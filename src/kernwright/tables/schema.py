@@ -140,7 +140,7 @@ class Schema:
         return self.fitted[0] if isinstance(self.fitted[0], SparseColumn) else None
 
     @cached_property
-    def _used(self) -> tuple[Column, ...]:
+    def used(self) -> tuple[Column, ...]:
         """The columns that give features, in an order that does not depend on the user's."""
         used = [column for column in self.fitted if column.features()]
         return tuple(sorted(used, key=lambda column: name_order(column.name)))
@@ -148,7 +148,7 @@ class Schema:
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         """The encoded columns, sorted by the name of the column that they came from."""
-        return tuple(feature for column in self._used for feature in column.features())
+        return tuple(feature for column in self.used for feature in column.features())
 
     @cached_property
     def exposure_column(self) -> str | None:
@@ -195,8 +195,9 @@ class Schema:
 
     def needed_in(self, names: Sequence[str]) -> dict[str, Column]:
         """Those of a new table's columns that a prediction needs, each with what was fitted for it."""
-        positions = self._locate(self.needed, names, named=True)
-        return {names[positions[column.name]]: column for column in self.needed}
+        needed = self.needed
+        positions = self._locate(needed, names, named=True)
+        return {names[positions[column.name]]: column for column in needed}
 
     def frame(self, X: Any) -> Frame:
         """A new table, taken as the training table was."""
@@ -210,8 +211,8 @@ class Schema:
         holds. A `new` table is warned of where it is unlike the training table.
         """
         frame = self.frame(X)
-        cells = self._read(frame, self._used, new=new and not self._sparse)
-        parts = [part for column in self._used for part in column.encode(cells[column.name])]
+        cells = self._read(frame, self.used, new=new and not self._sparse)
+        parts = [part for column in self.used for part in column.encode(cells[column.name])]
         encoded = np.empty((len(frame), len(parts)))
         step = _BLOCK_CELLS // (len(parts) + 1) + 256
         for start in range(0, len(frame), step):
@@ -240,7 +241,7 @@ class Schema:
 
     def with_levels(self, X: Any) -> "Schema":
         """This schema, with the levels that only `X` holds after each category's own."""
-        growing = [it for it in self._used if isinstance(it, CategoryColumn) and not it.ordered]
+        growing = [it for it in self.used if isinstance(it, CategoryColumn) and not it.ordered]
         cells = self._read(as_frame(X), growing) if growing else {}
         return self.replacing(column.with_levels(cells[column.name]) for column in growing)
 
@@ -250,7 +251,7 @@ class Schema:
         if values.ndim != 2 or values.shape[1] != len(self.features):
             raise InputError(f"Expected rows of {len(self.features)} features, got shape {values.shape}.")
         cells, start = {}, 0
-        for column in self._used:
+        for column in self.used:
             end = start + len(column.features())
             cells[column.name], start = column.decode(values[:, start:end]), end
         ordered = {name: cells[name] for name in self.columns if name in cells}
