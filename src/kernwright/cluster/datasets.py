@@ -86,7 +86,8 @@ def _roles(task: str, names: list[str], target: Any, weight: str | None) -> Role
         raise InputError("target must name at least one column, and weight at most one.")
     if clash := [name for name in weights if name in targets]:
         raise InputError(f"The target {quote(clash[0])} cannot also be the weight.")
-    return Roles(task, [name for name in names if name not in (*targets, *weights)], targets, *weights)
+    inputs = [name for name in names if name not in (*targets, *weights)]
+    return Roles(task, inputs, targets, weight=weights[0] if weights else None)
 
 
 def _fit(request: Request, table: Table, roles: Roles) -> Model:
