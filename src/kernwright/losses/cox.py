@@ -65,13 +65,10 @@ class Cox(Loss, family="cox"):
     """Minus the log partial likelihood. Its terms depend on all the rows given, which form the risk sets."""
 
     task = "survival"
+    measure = "share of pairs misordered"
     censored = True
     dispersed = False
     logarithmic = True
-
-    @property
-    def measure(self) -> str:
-        return "share of pairs misordered"
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         sets, (shifted, risk) = RiskSets.of(y), _risk(raw)

@@ -27,6 +27,7 @@ class Huber(Loss, family="huber"):
     delta: float
     names = ("huber",)
     task = "robust regression"
+    measure = "Huber loss"
 
     @classmethod
     def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
@@ -37,10 +38,6 @@ class Huber(Loss, family="huber"):
     @classmethod
     def of(cls, data: Data) -> "Huber":
         return cls(data.task.family_parameter)
-
-    @property
-    def measure(self) -> str:
-        return "Huber loss"
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         slope = self.gradient(raw, y)

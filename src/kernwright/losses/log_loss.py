@@ -20,13 +20,10 @@ class LogLoss(Loss):
     """Classes: raw predictions are logits, and the link is the softmax."""
 
     task = "classification"
+    measure = "log loss"
     least_squares = True
     dispersed = False
     logarithmic = True
-
-    @property
-    def measure(self) -> str:
-        return "log loss"
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         # PyTorch's softmax is many times faster along a long axis than along a few classes.

@@ -27,6 +27,7 @@ class Quantile(Loss, family="quantile"):
     spread: float
     names = ("quantile",)
     task = "quantile regression"
+    measure = "pinball loss"
     # The ridge that suits the mean lets a quantile pass through every row.
     ridge_factors = (256.0, 64.0, 16.0, 4.0, 1.0)
 
@@ -43,10 +44,6 @@ class Quantile(Loss, family="quantile"):
     @property
     def quantile(self) -> float:
         return self.level
-
-    @property
-    def measure(self) -> str:
-        return "pinball loss"
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         return torch.maximum((y - raw) * self.level, (raw - y) * (1 - self.level))[:, 0]

@@ -16,15 +16,12 @@ class SquaredError(Loss, family=""):
 
     spread: Tensor  # (t,)
     names = ("squared_error",)
+    measure = "RMSE"
     least_squares = True
 
     @classmethod
     def of(cls, data: Data) -> "SquaredError":
         return cls(data.spread())
-
-    @property
-    def measure(self) -> str:
-        return "RMSE"
 
     def reach(self) -> Tensor:
         return self.spread

@@ -24,9 +24,8 @@ def total_loss(
 
     def evaluate(c: Tensor) -> tuple[float, Tensor]:
         raw = (c @ flat).view_as(terms[0]) + offset
-        return float(weight @ loss.pointwise(raw, query.y)), flat @ (
-            loss.gradient(raw, query.y) * weight[:, None]
-        ).ravel()
+        slopes = loss.gradient(raw, query.y) * weight[:, None]
+        return float(weight @ loss.pointwise(raw, query.y)), flat @ slopes.ravel()
 
     return evaluate
 
