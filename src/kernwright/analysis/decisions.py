@@ -100,20 +100,18 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
             "cost": (prices[0] * alarms + prices[1] * misses) / total,
         }
     table = pd.DataFrame(columns, pd.Index(cuts, name="threshold"))
-    assert model.training is not None
-    table.attrs["rows"] = len(model.training.held_out.rows.unique())
+    table.attrs["rows"] = len(model.kept.held_out.rows.unique())
     return table
 
 
 def _held_out(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each held-out row: whether it is of the second class, its probability of that, and its weight."""
-    if model.training is None or not len(model.training.held_out.rows):
+    if not model.has_held_out:
         raise InputError(
             "This model keeps no held-out rows to try thresholds on. Give a probability or costs, and "
             "evaluate the result on labelled rows."
         )
-    held = model.training.held_out
-    rows = model.training.data.take(held.rows)
+    held, rows = model.kept.held_out, model.kept.query
     turns = held.rows.bincount()[held.rows]  # A repeated splitter holds a row out several times.
     return rows.y[:, 1].numpy() > 0, held.raw.softmax(1)[:, 1].numpy(), (rows.weights() / turns).numpy()
 

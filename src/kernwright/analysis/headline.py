@@ -10,7 +10,6 @@ from kernwright.analysis.measures import measures
 from kernwright.evidence import forecasts
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
-from kernwright.tables.data import Data
 
 _START = "On rows it never saw,"
 _RARE = 1 / 3  # Below this share of a class, accuracy says little.
@@ -19,20 +18,13 @@ _MOST_TARGETS = 5
 
 def held_out_scores(model: Model) -> dict[str, Any] | None:
     """A model's figures on its held-out rows, as `evaluate` names them. None if it keeps none."""
-    if (rows := _held_rows(model)) is None:
+    if not model.has_held_out:
         return None
-    assert model.training is not None
     if model.panel is not None:
         held = forecasts.backtest(model)
         predicted, actual = (torch.from_numpy(it)[:, None] for it in (held.predicted, held.actual))
-        return model.loss.measures(predicted, replace(rows, y=actual))
-    return measures(model, model.training.held_out.raw, rows)
-
-
-def _held_rows(model: Model) -> Data | None:
-    if model.training is None or not len(model.training.held_out.rows):
-        return None
-    return model.training.data.take(model.training.held_out.rows)
+        return model.loss.measures(predicted, replace(model.kept.query, y=actual))
+    return measures(model, model.kept.held_out.raw, model.kept.query)
 
 
 def of_numbers(model: Model) -> str:
@@ -54,8 +46,9 @@ def of_numbers(model: Model) -> str:
 def of_classes(model: Model) -> str:
     """With a rare class or a threshold, what the model catches; otherwise how often it is right."""
     loss = f"a log loss of {model.ledger[-1].error:.3g}"
-    if (rows := _held_rows(model)) is None or (scores := held_out_scores(model)) is None:
+    if (scores := held_out_scores(model)) is None:
         return f"{_START} the model has {loss}."
+    rows = model.kept.query
     shares, name = rows.mean(), model.target_names[0]
     two = len(shares) == 2
     ranks = f"an area under the ROC curve of {scores['auc']:.3f} and " if two and "auc" in scores else ""
@@ -64,9 +57,9 @@ def of_classes(model: Model) -> str:
             f"{_START} the model gets {name} right {scores['accuracy']:.1%} of the time "
             f"(always giving the commonest class: {float(shares.max()):.1%}), with {ranks}{loss}."
         )
-    assert model.training is not None and model.classes is not None
+    assert model.classes is not None
     sought = 0 if shares[0] < _RARE else 1
-    found, label = decision_measures(model, model.training.held_out.raw, rows, sought), model.classes[sought]
+    found, label = decision_measures(model, model.kept.held_out.raw, rows, sought), model.classes[sought]
     catch = (
         f"catches {found['recall']:.1%} of the rows where {name} is {label}, and is right about "
         f"{found['precision']:.1%} of those that it flags (flagging at random: {float(shares[sought]):.1%})"

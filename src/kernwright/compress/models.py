@@ -26,15 +26,14 @@ from kernwright.solvers.row_free import RowFree
 def compressed(model: Model, n_centers: int, request: Request) -> Model:
     """A bank of centers that imitates the model, scored by banks whose teachers never saw the query rows."""
     data = _rows_to_distil(model)
-    assert model.training is not None
     width = _room(model, data, n_centers, memory.budget(request.settings["max_memory"]))
     request = replace(request, settings=request.settings | {"time_limit": None})  # It was the fit's alone.
     folds, tasks = zip(
-        *compression.rehearse(request.fit_rows, data, model.training.held_out.folds, model.loss, n_centers),
+        *compression.rehearse(request.fit_rows, data, model.kept.held_out.folds, model.loss, n_centers),
         strict=True,
     )
     whole = partial(
-        compression.teach, model.machines, model.level_means, model.training.solved, model.loss, n_centers
+        compression.teach, model.machines, model.level_means, model.kept.solved, model.loss, n_centers
     )
     # Without a refit, the student that was scored is the one that ships.
     tasks += (whole,) if request.settings["refit"] else ()
@@ -50,7 +49,7 @@ def compressed(model: Model, n_centers: int, request: Request) -> Model:
         machines=(machine,),
         level_means=students[-1].level_means,
         ledger=ledger,
-        training=replace(model.training, held_out=held_out),
+        training=replace(model.kept, held_out=held_out),
         notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
         evaluation={},
     )
@@ -105,13 +104,12 @@ def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
 
 def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
     """The model with blurred summaries in place of its rows, and no other trace of a single row."""
-    assert model.training is not None
-    data, held_out = model.training.data, model.training.held_out
+    data, held_out = model.kept.data, model.kept.held_out
     told = data
     if model.loss.censored:  # The baseline hazard steps at the rows' own times.
         times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
         told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
-    model = completed(replace(model, training=replace(model.training, data=told)))
+    model = completed(replace(model, training=replace(model.kept, data=told)))
     count = len(model.schema.features)
     model = replace(model, machines=tuple(_discreet(m, data.x[:, :count]) for m in model.machines))
     return summarized(model, blurred(data), data.take(held_out.rows), held_out.raw)

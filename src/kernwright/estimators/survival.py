@@ -51,8 +51,7 @@ class KernelSurvival(KernelEstimator):
         return data.with_task(family="cox")
 
     def _completed(self, model: Model) -> Model:
-        assert model.training is not None
-        rows = model.training.solved
+        rows = model.kept.solved
         sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
         steps = sets.at[sets.events].unique()
         return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])

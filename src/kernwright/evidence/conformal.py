@@ -79,12 +79,12 @@ def held_out_ranges(model: Model, coverages: Sequence[float]) -> tuple[Tensor, T
 
 
 def _held(model: Model) -> Training:
-    if model.training is None or not len(model.training.held_out.rows):
+    if not model.has_held_out:
         raise InputError(
             "The model has no held-out rows left to calibrate on. "
             "Call recalibrate(X, y) with labelled rows that it never saw."
         )
-    return model.training
+    return model.kept
 
 
 @remembered

@@ -82,8 +82,7 @@ def _chosen_centers(model: Model, centers: Any) -> tuple[Tensor, Tensor]:
 
 
 def _without_rows(model: Model, gone: Tensor) -> Model:
-    old = model.training
-    assert old is not None
+    old = model.kept
     keep, data = ~gone, old.data.take(~gone)
     n_solved = int(keep[: len(old.solved)].sum())
     solved = data.take(slice(n_solved))
@@ -138,17 +137,16 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
     edited = replace(model, machines=machines, notes=(*model.notes, note), summaries=summaries, evaluation={})
     if (training := model.training) is None:
         return edited
-    x = training.data.x[training.held_out.rows]
+    x = training.query.x
     before, after = (torch.stack([m(x) for m in side]) for side in (model.machines, machines))
     return rescored(model, edited, torch.ones(len(training.data), dtype=torch.bool), after - before)
 
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     """Each training row's answer before and after; for classes, the chance of the class first predicted."""
-    assert model.training is not None
-    raw, new = (side.raw(model.training.data.x) for side in (model, edited))
+    raw, new = (side.raw(model.kept.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
-    scale = exposure_of(model.training.data)
+    scale = exposure_of(model.kept.data)
     before, after = (
         (model.loss.answer(side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
     )
@@ -160,5 +158,5 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
             "class_before": model.classes[chosen.numpy()],
             "class_after": model.classes[direction(model, new, None)[0].numpy()],
         }
-    frame = pd.DataFrame(columns, pd.Index(model.training.labels, tupleize_cols=False))
+    frame = pd.DataFrame(columns, pd.Index(model.kept.labels, tupleize_cols=False))
     return frame.sort_values("change", key=abs, ascending=False, kind="stable")

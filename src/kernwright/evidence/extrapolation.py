@@ -34,9 +34,8 @@ def edges_of(model: Model, rows: Data) -> Edges:
 
 def with_trends(model: Model) -> Model:
     """The model with its edges, and with a trend at each one whose rows bear it out."""
-    assert model.training is not None
-    rows, plain = model.training.solved, replace(model, edges=None)
-    edges, sampled = edges_of(model, rows), model.provenance["rows"] > len(model.training.data)
+    rows, plain = model.kept.solved, replace(model, edges=None)
+    edges, sampled = edges_of(model, rows), model.provenance["rows"] > len(model.kept.data)
     twins = torch.arange(len(edges.features))
     if not (model.loss.logarithmic or sampled or rows.times is not None):
         rows = rows.sample(20_000)

@@ -50,8 +50,8 @@ def panel_of(model: Model) -> Panel:
 def backtest(model: Model) -> Backtest:
     """What the ledger scored."""
     panel = panel_of(model)
-    assert model.training and panel.lessons
-    held, lessons = model.training.held_out, panel.lessons
+    assert panel.lessons
+    held, lessons = model.kept.held_out, panel.lessons
     anchors = lessons.anchors.take(rows := held.rows.numpy())
     return Backtest(
         lessons.moments.take(rows), anchors, panel.restored(held.raw.numpy(), anchors), lessons.actual[rows]
@@ -109,14 +109,14 @@ def _widths(anchors: Anchors, ahead: np.ndarray, powers: np.ndarray) -> np.ndarr
 def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explanation:
     """The explanation in the target's units, with each witness named as a series and a moment."""
     panel, scale = panel_of(model), rows.anchors.scale
-    assert model.training and panel.lessons
+    assert panel.lessons
     found = explanation.explain(_numbered(model), model.level_means(torch.from_numpy(rows.x)), **options)
     history, lessons, seen = panel.history, panel.lessons, found.witnesses
     if found.centers.dtype.kind != "i" or len(found.centers) != len(lessons.actual):
         raise InputError("This model's solver keeps centers, which are no moments of a series. Use reasons.")
     moments = lessons.moments.take(own := seen["witness"].to_numpy())
     lead = seen.loc[:, :"target"].assign(
-        witness=model.training.labels[own],
+        witness=model.kept.labels[own],
         contribution=seen["contribution"] * scale[seen["row"]],
         target=lessons.actual[own],
     )
@@ -128,7 +128,7 @@ def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explana
         found,
         base=rows.anchors.guess + scale * found.base,
         contributions=sparse.csr_array(found.contributions * scale[:, None]),
-        centers=pd.Index(model.training.labels[found.centers], tupleize_cols=False),
+        centers=pd.Index(model.kept.labels[found.centers], tupleize_cols=False),
         witnesses=pd.concat([lead, named, when, rest], axis=1),
         by_kernel=found.by_kernel.mul(scale, axis=0),
         disagreement=found.disagreement * scale,
@@ -138,5 +138,4 @@ def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explana
 @remembered
 def _numbered(model: Model) -> Model:
     """The model with its training rows labelled by position: a user's row may stand behind several."""
-    assert model.training
-    return replace(model, training=replace(model.training, labels=np.arange(len(model.training.labels))))
+    return replace(model, training=replace(model.kept, labels=np.arange(len(model.kept.labels))))

@@ -19,9 +19,8 @@ def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
     The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
     The difference of two solves leaves that out.
     """
-    assert model.training is not None
-    data, shifts = model.training.data, []
-    for fold in model.training.held_out.folds:
+    data, shifts = model.kept.data, []
+    for fold in model.kept.held_out.folds:
         support, x = fold.support[keep[fold.support]], data.x[fold.query]
         shift = x.new_full(
             (len(model.machines), len(x), len(model.baseline)), 0 if len(support) > 1 else torch.nan
@@ -39,10 +38,9 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
     pass for a better model. Only wild ones are let go. Rows that were removed for being missed were chosen by
     the other rows' labels, so those labels cannot vouch for a gain either.
     """
-    assert before.training is not None and edited.training is not None
-    old = before.training.held_out
+    old = before.kept.held_out
     credited = moved = _shifted(before, shifts)
-    query = before.training.data.take(old.rows)
+    query = before.kept.query
     usable = moved.raw.isfinite().all(1)
     stays, counted = usable & keep[old.rows], usable.clone()
     if not stays.any():
@@ -53,7 +51,7 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
         missed = was[counted & ~stays].mean() > _CHOSEN_BY_ERROR * was[stays].mean()
         if missed and counted.equal(usable) and now[counted].sum() < was[counted].sum():
             credited = _shifted(before, 0 * shifts)
-    edited = replace(edited, training=replace(edited.training, held_out=_of_kept_rows(moved, stays, keep)))
+    edited = replace(edited, training=replace(edited.kept, held_out=_of_kept_rows(moved, stays, keep)))
     edited = replace(edited, ledger=_ledger(before, edited, credited, counted))
     if before.loss.censored or not (left := counted & ~stays).any():
         return edited
@@ -69,8 +67,7 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
 
 
 def _shifted(model: Model, shifts: Tensor) -> HeldOut:
-    assert model.training is not None
-    old, pairs = model.training.held_out, list(zip(model.machines, shifts, strict=True))
+    old, pairs = model.kept.held_out, list(zip(model.machines, shifts, strict=True))
     members = {m.name: old.members[m.name] + shift for m, shift in pairs if m.name in old.members}
     return HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
 
@@ -113,14 +110,11 @@ def _ledger(before: Model, edited: Model, moved: HeldOut, counted: Tensor) -> tu
 
     A difference, since the line may count rows that an earlier edit removed.
     """
-    assert before.training is not None and edited.training is not None
-    old, support = before.training.held_out, edited.training.solved.sample(_SUPPORT_SAMPLE)
+    old, support = before.kept.held_out, edited.kept.solved.sample(_SUPPORT_SAMPLE)
     inside = {m.name: m(support.x) for m in edited.machines} | {ledger.FUSED: edited.raw(support.x)}
 
-    query = before.training.data.take(old.rows)
-
     def lines(held_out: HeldOut, rows: Tensor | slice) -> dict[str, ledger.Entry]:
-        scored = query.take(rows)
+        scored = before.kept.query.take(rows)
         baseline = edited.loss.baseline(scored if len(scored) else support)
         scorer = ledger.Scorer(edited.loss, [baseline], [support], [scored])
         outside = held_out.members | {ledger.FUSED: held_out.raw}

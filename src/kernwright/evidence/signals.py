@@ -56,10 +56,8 @@ def held_once(training: Training) -> Tensor:
 
 def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
     """The signals (q, t, s) of held-out rows, free of each row's own label; the rows; their predictions."""
-    training = model.training
-    assert training is not None
-    held_out, near = training.held_out, _neighbourhood(model)
-    rows = training.data.take(held_out.rows[near.held])
+    held_out, near = model.kept.held_out, _neighbourhood(model)
+    rows = model.kept.data.take(held_out.rows[near.held])
     fold = torch.cat([torch.full_like(f.query, k) for k, f in enumerate(held_out.folds)])[near.held]
     unseen = torch.stack([~torch.isin(near.rows, f.support) for f in held_out.folds])
     kin = torch.arange(len(rows)) if rows.groups is None else rows.groups
@@ -80,7 +78,7 @@ def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
     rate = model.loss.link(raw)
     found = [
         *_of_machines(model, members, rate, exposure),
-        *_of_neighbours(training, near, rate, witnesses, peers),
+        *_of_neighbours(model.kept, near, rate, witnesses, peers),
     ]
     return torch.stack(found, 2), rows, rate * exposure
 
@@ -138,16 +136,15 @@ def _average(values: Tensor, distances: Tensor) -> Tensor:
 
 @remembered
 def _neighbourhood(model: Model) -> _Neighbourhood:
-    assert model.training is not None
-    data, held_out = model.training.data, model.training.held_out
+    data, held_out = model.kept.data, model.kept.held_out
     spatial = [pair for pair in model.kernels() if pair[1].spatial]
     if spatial:
         _, kernel = max(spatial, key=lambda pair: pair[0].weight)
     else:
         kernel = Kernel()  # The plain embedding.
         kernel.prepare(data)
-    rows = torch.randperm(len(model.training.solved), generator=data.generator())[:_MOST_ROWS]
-    held = held_once(model.training)[:_MOST_HELD]
+    rows = torch.randperm(len(model.kept.solved), generator=data.generator())[:_MOST_ROWS]
+    held = held_once(model.kept)[:_MOST_HELD]
     z, held_z = (kernel.embed_all(data.x[part]).double() for part in (rows, held_out.rows[held]))
     misses = (data.y[held_out.rows[held]] - model.loss.link(held_out.raw[held])).abs()
     return _Neighbourhood(kernel, rows, z, held, held_z, misses)

@@ -45,8 +45,7 @@ def _held_out(model: Model) -> Tensor:
     Unless every row was a query row, all are solved again with the shipped kernels and splits. Those saw the
     labels and so flatter every row alike; mixing the two kinds would put the query rows first.
     """
-    assert model.training is not None
-    data, held_out = model.training.data, model.training.held_out
+    data, held_out = model.kept.data, model.kept.held_out
     raw = torch.zeros(len(data), len(model.baseline), dtype=torch.float64)
     if len(held_out.rows.unique()) == len(data):
         return raw.index_put_((held_out.rows,), held_out.raw)

@@ -89,8 +89,7 @@ def _why_refit(figures: dict[str, Any], fused: Entry, added: int, total: int) ->
 
 def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> dict[str, Any]:
     """The model's figures on rows that it has not seen, and whether they call for a new fit."""
-    assert model.training is not None
-    raw, total = model.raw(new.x), len(model.training.solved) + len(new)
+    raw, total = model.raw(new.x), len(model.kept.solved) + len(new)
     figures: dict[str, Any] = {"rows": len(new), "error": model.loss.error(raw, new.y, new.weights())}
     figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, new)
     earlier = model.summaries.get(UPDATE, {"added": 0, "novel": 0})
@@ -103,8 +102,7 @@ def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> di
 
 def _count_novel(model: Model, new: Data, features_before: tuple[Feature, ...]) -> int:
     """The rows with a new level, or with a number over a tenth of its range beyond the others'."""
-    assert model.training is not None
-    seen, novel = model.training.solved, torch.zeros(len(new), dtype=torch.bool)
+    seen, novel = model.kept.solved, torch.zeros(len(new), dtype=torch.bool)
     for j, feature in enumerate(features_before):
         if feature.levels:
             novel |= new.x[:, j] >= feature.levels

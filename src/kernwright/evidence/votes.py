@@ -65,8 +65,7 @@ def _poll(model: Model, machine: Machine) -> Poll | None:
 
 def ridge_of(model: Model, machine: Machine) -> Tensor:
     """What the machine's solve added to the Gram matrix's diagonal, (n,)."""
-    assert model.training is not None
-    data = model.training.solved
+    data = model.kept.solved
     if machine.solver.links:
         # Its last step weighed rows by the loss's curvature. On a large table, an average row's stands in.
         near = len(data) <= _FITTED_UP_TO

@@ -49,6 +49,11 @@ class Training:
         """The rows that the machines were solved on."""
         return self.data.take(slice(self.n_solved)) if self.n_solved else self.data
 
+    @property
+    def query(self) -> Data:
+        """The row of each held-out prediction."""
+        return self.data.take(self.held_out.rows)
+
 
 @record("model")
 @dataclass(frozen=True, eq=False)
@@ -80,6 +85,17 @@ class Model:
     def inputs(self) -> Schema:
         """The columns that a user gives. Those of `schema` include what is derived from a panel's past."""
         return self.schema if self.panel is None else self.panel.history.schema
+
+    @property
+    def kept(self) -> Training:
+        """The training rows, of a model that is known to keep them."""
+        assert self.training is not None
+        return self.training
+
+    @property
+    def has_held_out(self) -> bool:
+        """Whether it keeps any held-out prediction."""
+        return self.training is not None and len(self.training.held_out.rows) > 0
 
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""

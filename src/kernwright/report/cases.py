@@ -133,15 +133,13 @@ def _pick(unseen: list[Unseen], worst: list[int]) -> dict[int, str]:
 @remembered
 def _is_numbered(model: Model) -> bool:
     """Whether the table's index only counts its rows from 0, as a file's or an array's does."""
-    assert model.training is not None
-    labels = model.training.labels
-    return "from_file" in model.provenance or np.array_equal(labels, model.training.positions.numpy())
+    labels = model.kept.labels
+    return "from_file" in model.provenance or np.array_equal(labels, model.kept.positions.numpy())
 
 
 def _label(model: Model, row: int) -> str:
     """A training row's name: its number from 1, as the command line has it, or else its index."""
-    assert model.training is not None
-    label = model.training.labels[row]
+    label = model.kept.labels[row]
     return str(label + 1) if _is_numbered(model) else cell(label)
 
 
@@ -157,8 +155,7 @@ def _prediction(held: Outcomes, at: int) -> str:
 
 def _outcome(held: Outcomes, row: int) -> str:
     """What happened to a training row."""
-    assert held.model.training is not None
-    data = held.model.training.data
+    data = held.model.kept.data
     y = data.y[row].numpy()
     if held.model.classes is not None:
         return held.class_names[y.argmax()]

@@ -29,11 +29,11 @@ class Outcomes:
     @classmethod
     def of(cls, model: Model) -> "Outcomes | None":
         """The model's held-out record, or None if it keeps none."""
-        if model.training is None or not len(model.training.held_out.rows):
+        if not model.has_held_out:
             return None
-        data, held_out = model.training.data, model.training.held_out
+        data, held_out = model.kept.data, model.kept.held_out
         trivial = [model.loss.baseline(data.take(f.support)).expand(len(f.query), -1) for f in held_out.folds]
-        return cls(model, held_out.rows, data.take(held_out.rows), held_out.raw, torch.cat(trivial))
+        return cls(model, held_out.rows, model.kept.query, held_out.raw, torch.cat(trivial))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -39,9 +39,8 @@ def unseen_rows(held: Outcomes, asked: list[int]) -> list[Unseen]:
 
     A fold with few support rows cannot judge.
     """
-    assert held.model.training is not None
     found, end, wanted = [], len(held), _MOST_QUERY_ROWS
-    for k, fold in enumerate(held.model.training.held_out.folds[::-1]):
+    for k, fold in enumerate(held.model.kept.held_out.folds[::-1]):
         end -= len(fold.query)
         drawn = np.random.default_rng(0).permutation(len(fold.query))[: wanted if k < _MOST_FOLDS else 0]
         others = [at for at in asked if 0 <= at - end < len(fold.query) and at - end not in drawn]
@@ -55,10 +54,9 @@ def unseen_rows(held: Outcomes, asked: list[int]) -> list[Unseen]:
 
 def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:
     """The model solved again on the `support` rows or, of very many, on those around the encoded rows `x`."""
-    assert model.training is not None
     if len(support) > _MOST_SOLVED:
         support = support[_around(model, support, x)]
-    data, kept = model.training.data.take(support), own_columns(model)
+    data, kept = model.kept.data.take(support), own_columns(model)
     # Centers that moved freely are no rows, and descending again would give other centers than the model's.
     machines = [m if m.name in kept else m.refitted(data) for m in model.machines]
     return replace(_holding(model, support), machines=tuple(machines))
@@ -66,8 +64,7 @@ def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:
 
 def _holding(model: Model, rows: Tensor) -> Model:
     """Each row is labelled by its position in the shipped model, since a user's own labels may repeat."""
-    old = model.training
-    assert old is not None
+    old = model.kept
     nothing = HeldOut((), {}, old.held_out.raw[:0])
     training = Training(old.data.take(rows), old.positions[rows], rows.numpy(), nothing)
     return replace(model, training=training, summaries={})
@@ -75,8 +72,7 @@ def _holding(model: Model, rows: Tensor) -> Model:
 
 def _around(model: Model, support: Tensor, x: Tensor) -> Tensor:
     """Positions in `support` of each row's neighbours, by the weightiest kernel that has distances."""
-    assert model.training is not None
-    data = model.training.data
+    data = model.kept.data
     kernels = (
         getattr(m.solution.expansion, "kernel", None) for m in sorted(model.machines, key=lambda m: -m.weight)
     )

@@ -51,12 +51,11 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
         return _from_ledger(model, doubts)
     if len(held) < 100:
         doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
-    assert model.training is not None
-    booster = model.training.held_out.members.get(_booster(model))
+    booster = model.kept.held_out.members.get(_booster(model))
     trivial = _TRIVIAL.get(held.task, "Always the average")
     rivals = [("This model", held.raw), ("Plain booster", booster), (trivial, held.trivial)]
-    if NAIVE in model.training.held_out.members:
-        rivals[-1] = ("Same as a season ago", model.training.held_out.members[NAIVE])
+    if NAIVE in model.kept.held_out.members:
+        rivals[-1] = ("Same as a season ago", model.kept.held_out.members[NAIVE])
     tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
     sentences = [clip(_opening(held), _LONGEST), *([] if booster is None else [_against(held, booster)])]
     return Verdict([*sentences, *_naive(model)], tiles, _targets(held), doubts)
