@@ -101,8 +101,8 @@ def _mean(values: Tensor, rows: Data) -> tuple[float, float]:
 
 
 def _columns(model: Model, rows: Data) -> pd.DataFrame:
-    table = model.schema.decode(rows.x[:, : len(model.schema.features)].numpy())
-    return table.drop(columns=[it.name for it in model.schema.fitted if it.kind == "text"], errors="ignore")
+    texts = [column.name for column in model.schema.fitted if column.kind == "text"]
+    return model.decode(rows.x).drop(columns=texts, errors="ignore")
 
 
 def _flips(

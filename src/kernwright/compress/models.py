@@ -63,8 +63,7 @@ def centers_of(model: Model) -> pd.DataFrame:
         raise AttributeError(
             "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
         )
-    places = torch.cat(banks)
-    return model.schema.decode(places[:, : len(model.schema.features)].numpy()).rename_axis("center")
+    return model.decode(torch.cat(banks)).rename_axis("center")
 
 
 def dropping_rows(model: Model, request: Request) -> Model:

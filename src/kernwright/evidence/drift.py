@@ -195,7 +195,7 @@ def _change(model: Model, watch: Watch, k: int, new: Moments, x: Tensor) -> str:
     def decoded(values: Tensor) -> list[Any]:
         rows = x.new_zeros(len(values), len(watch.clocks))
         rows[:, j] = values
-        return list(model.schema.decode(rows.numpy())[name])
+        return list(model.decode(rows)[name])
 
     def share(words: str, at: int) -> str:
         return f"{words} went from {old.mean[at]:.0%} of rows to {new.mean[at]:.0%}"

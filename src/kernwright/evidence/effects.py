@@ -68,7 +68,7 @@ def _grid(model: Model, j: int, points: int) -> tuple[Tensor, pd.Index]:
         grid = values[torch.linspace(0.005, 0.995, points).mul(len(values) - 1).round().long()].unique()
     if feature.name != feature.column:
         return grid, pd.Index(grid.numpy(), name=feature.name)
-    return grid, pd.Index(model.schema.decode(_swept(model, rows[:1], j, grid)[:, 0].numpy())[feature.column])
+    return grid, pd.Index(model.decode(_swept(model, rows[:1], j, grid)[:, 0])[feature.column])
 
 
 def _swept(model: Model, rows: Tensor, feature: int, grid: Tensor) -> Tensor:

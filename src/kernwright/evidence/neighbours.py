@@ -5,9 +5,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, spans
+from kernwright.kernels.base import TILE, Kernel, spans
 from kernwright.kernels.radial import squared_distances
 from kernwright.model import Model
+
+
+def spatial_kernel(model: Model) -> Kernel:
+    """The weightiest kernel that has distances, or else the plain embedding of the training rows."""
+    if spatial := [pair for pair in model.kernels() if pair[1].spatial]:
+        return max(spatial, key=lambda pair: pair[0].weight)[1]
+    plain = Kernel()
+    plain.prepare(model.kept.data)
+    return plain
 
 
 def nearest(

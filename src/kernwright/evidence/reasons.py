@@ -80,7 +80,7 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
         for some in spans(len(x), _CELLS_AT_ONCE // own.numel()):
             found = _walked(quick, torch.where(own, x[some, None, :width], theirs))
             values[some] += (found * mix[some, None]).sum(2) @ weights[part]
-    data = model.schema.decode(x[:, :width].numpy())
+    data = model.decode(x)
     leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
     if any(feature.payload for feature in model.schema.features):
         leading["words"] = named_words(leading, words)
@@ -92,7 +92,7 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
             list(masks),
             output_names(model)[chosen.numpy()],
             leading,
-            model.schema.decode(rows.numpy()),
+            model.decode(rows),
             words,
         )
     )

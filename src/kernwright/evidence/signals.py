@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kernwright.evidence.cache import remembered
-from kernwright.evidence.neighbours import closeness, nearest
+from kernwright.evidence.neighbours import closeness, nearest, spatial_kernel
 from kernwright.kernels.base import Kernel, spans
 from kernwright.model import Model, Training
 from kernwright.tables.data import Data
@@ -136,13 +136,7 @@ def _average(values: Tensor, distances: Tensor) -> Tensor:
 
 @remembered
 def _neighbourhood(model: Model) -> _Neighbourhood:
-    data, held_out = model.kept.data, model.kept.held_out
-    spatial = [pair for pair in model.kernels() if pair[1].spatial]
-    if spatial:
-        _, kernel = max(spatial, key=lambda pair: pair[0].weight)
-    else:
-        kernel = Kernel()  # The plain embedding.
-        kernel.prepare(data)
+    kernel, data, held_out = spatial_kernel(model), model.kept.data, model.kept.held_out
     rows = torch.randperm(len(model.kept.solved), generator=data.generator())[:_MOST_ROWS]
     held = held_once(model.kept)[:_MOST_HELD]
     z, held_z = (kernel.embed_all(data.x[part]).double() for part in (rows, held_out.rows[held]))

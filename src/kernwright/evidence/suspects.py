@@ -9,7 +9,6 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
-from kernwright.evidence.outline import schema_rows
 from kernwright.evidence.outputs import output_names
 from kernwright.evidence.signals import amounts, exposure_of
 from kernwright.evidence.witnesses import beside_values
@@ -34,7 +33,7 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
             suffix = f" {name}" if len(names) > 1 else ""
             lead[f"target{suffix}"] = amounts(chosen)[:, k].numpy()
             lead[f"expected{suffix}"] = (model.loss.link(raw) * exposure_of(chosen))[:, k].numpy()
-    frame = beside_values(lead, model.schema.decode(schema_rows(model, chosen).numpy()))
+    frame = beside_values(lead, model.decode(chosen.x))
     return frame.set_axis(pd.Index(model.training.labels[rows.numpy()], tupleize_cols=False))
 
 

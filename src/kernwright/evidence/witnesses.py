@@ -118,4 +118,4 @@ def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
     for start, rows in sources:
         own = (start <= found) & (found < start + len(rows))
         x[own] = rows[found[own] - start, : x.shape[1]]
-    return model.schema.decode(x.numpy())
+    return model.decode(x)

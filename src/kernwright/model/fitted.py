@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -103,6 +104,10 @@ class Model:
             return self.level_means(torch.from_numpy(self.panel.prepare(X, self.schema).x))
         encoded = self.schema.encode(X, new=True)
         return holding(self.level_means(torch.from_numpy(encoded)), self.schema.features)
+
+    def decode(self, x: Tensor) -> pd.DataFrame:
+        """Encoded rows, with or without their level means, in the user's columns and units."""
+        return self.schema.decode(x[:, : len(self.schema.features)].numpy())
 
     def kernels(self) -> list[tuple[Machine, Kernel]]:
         """Each machine that has a kernel, with it. A booster has none."""

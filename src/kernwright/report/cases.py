@@ -85,17 +85,14 @@ def cases_of(
         require_witnesses(held.model)
     except InputError:
         return None
-    kinds, schema, found = _pick(unseen, worst), held.model.schema, {}
-    used = {feature.column for feature in schema.features}
+    kinds, found = _pick(unseen, worst), {}
+    used = {feature.column for feature in held.model.schema.features}
     shown = [name for name in columns if name in used][:_COLUMNS]
     for fold in unseen:
         if not len(places := np.flatnonzero(np.isin(fold.positions, list(kinds)))):
             continue
         x = held.data.x[fold.positions[places]]
-        model, own = (
-            solved_on(held.model, fold.support, x),
-            schema.decode(x[:, : len(schema.features)].numpy()),
-        )
+        model, own = solved_on(held.model, fold.support, x), held.model.decode(x)
         account = explain(model, x, top=_WITNESSES, target=None, rate=_RATE, budget=budget)
         for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
             values, witnesses = _witnesses(

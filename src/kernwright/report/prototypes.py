@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kernwright.evidence.outline import typical_rows
+from kernwright.evidence.outline import probe, typical_rows
 from kernwright.evidence.votes import own_columns
 from kernwright.evidence.witnesses import witnesses_of
 from kernwright.expansions import LearnedCenters
@@ -48,8 +48,8 @@ def prototypes_of(model: Model, columns: list[str]) -> Prototypes | None:
     places = bank.places[top, : len(model.schema.features)]
     known, own = witnesses_of(model), own_columns(model)[machine.name]
     # A center can lie where no row could, so ask the model about the row that is shown.
-    answers = model.loss.answer(model.raw(model.level_means(places))).numpy()
-    values = model.schema.decode(places.numpy())
+    answers = model.loss.answer(probe(model, places)).numpy()
+    values = model.decode(places)
     names, labels = [name for name in columns if name in values][:_COLUMNS], known.labels[own]
     shown, classes = [], [] if model.classes is None else cells(model.classes, 24)
     texts = [cells(values[name], 24) for name in names]

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from kernwright.evidence.familiarity import familiarity
-from kernwright.evidence.neighbours import nearest
+from kernwright.evidence.neighbours import nearest, spatial_kernel
 from kernwright.evidence.votes import own_columns
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import spans
 from kernwright.model import HeldOut, Model, Training
 from kernwright.report.outcomes import Outcomes
 
@@ -72,13 +72,7 @@ def _holding(model: Model, rows: Tensor) -> Model:
 
 def _around(model: Model, support: Tensor, x: Tensor) -> Tensor:
     """Positions in `support` of each row's neighbours, by the weightiest kernel that has distances."""
-    data = model.kept.data
-    kernels = (
-        getattr(m.solution.expansion, "kernel", None) for m in sorted(model.machines, key=lambda m: -m.weight)
-    )
-    if (kernel := next((k for k in kernels if k is not None and k.spatial), None)) is None:
-        kernel = Kernel()  # The plain embedding.
-        kernel.prepare(data)
+    kernel, data = spatial_kernel(model), model.kept.data
     z, each, found = kernel.embed_all(x).double(), _MOST_SOLVED // len(x), []
     for part in spans(len(support), 16_384):
         distances, places = nearest(z, kernel.embed_all(data.x[support[part]]).double(), each)
