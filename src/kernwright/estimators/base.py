@@ -43,7 +43,6 @@ from kernwright.tables.rows import read_rows, require_rows
 
 T = TypeVar("T")
 
-_FAULTY = 0.01  # `explain` names the columns at fault in the rows that `abstain` flags by default.
 _SEEN = (
     "Most of these rows, with their targets, are among those that {} was fitted on, so this score "
     "flatters it. The ledger's query score comes from rows that it never saw."
@@ -279,9 +278,7 @@ class KernelEstimator(BaseEstimator):
         """
         model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
         x = model.encode(X)
-        return self._run(
-            lambda: explanation.explain(model, x, top=count, target=target, rate=_FAULTY, budget=budget)
-        )
+        return self._run(lambda: explanation.explain(model, x, top=count, target=target, budget=budget))
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
@@ -502,7 +499,7 @@ class KernelEstimator(BaseEstimator):
         shares, width = column_importances(self._model), self._model.schema.width
         if len(shares) != width:
             raise AttributeError("A sparse matrix is read as one thing, so its columns have no importances.")
-        return shares
+        return np.array(list(shares.values()))
 
     @property
     def notes_(self) -> list[str]:

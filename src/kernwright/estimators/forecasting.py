@@ -25,7 +25,6 @@ from kernwright.tables.frames import as_pandas
 from kernwright.tables.outcomes import Targets
 from kernwright.tables.rows import labelled, require_rows, weights_of
 
-_FAULTY = 0.01
 _SEEN = (
     "Most of these rows are from periods that the model knows, so this score flatters it. Score later ones."
 )
@@ -125,7 +124,7 @@ class Forecasting(ObservedEstimator):
         if (model := self._model).panel is None:
             return super().explain(X, top, target=target)
         rows, budget = model.panel.prepare(X, model.schema), memory.budget(self.max_memory)
-        options = {"top": count_of("top", top), "target": target, "rate": _FAULTY, "budget": budget}
+        options = {"top": count_of("top", top), "target": target, "budget": budget}
         return self._run(lambda: forecasts.explain(model, rows, **options))
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:

@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.evidence.familiarity import familiarity, faults
+from kernwright.evidence.familiarity import UNFAMILIAR, familiarity, faults
 from kernwright.evidence.outputs import direction
 from kernwright.evidence.votes import add_votes, require_witnesses
 from kernwright.evidence.witnesses import witness_frame, witnesses_of
@@ -71,8 +71,8 @@ class Explanation:
 
 
 @torch.no_grad()
-def explain(model: Model, x: Tensor, *, top: int, target: Any, rate: float, budget: int) -> Explanation:
-    """Explain encoded rows, within `budget` bytes. Faults are named for rows of familiarity up to `rate`."""
+def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> Explanation:
+    """Explain encoded rows, within `budget` bytes. Faults are named for the unfamiliar ones."""
     require_witnesses(model)
     if not len(x):
         raise InputError("There is no row to explain.")
@@ -110,7 +110,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, rate: float, budg
         effective_witnesses=torch.cat(effective).numpy(),
         disagreement=torch.cat(disagreement).numpy(),
         familiarity=ranks.numpy(),
-        faults=faults(model, x, (ranks <= rate).nonzero()[:, 0]),
+        faults=faults(model, x, (ranks <= UNFAMILIAR).nonzero()[:, 0]),
     )
 
 

@@ -16,6 +16,7 @@ from kernwright.model import Model
 from kernwright.runtime.records import record
 from kernwright.tables.data import Data
 
+UNFAMILIAR = 0.01  # The familiarity up to which `abstain` flags a row by default.
 _NEIGHBOURS = 3
 _PARTS = 10
 _RANKED = 4_000  # Held-out rows to rank among.

@@ -11,16 +11,12 @@ from kernwright.model import Model
 _PROBES = 8_000  # Altered rows to predict, over all columns.
 
 
-def column_importances(model: Model) -> np.ndarray:
+@remembered
+def column_importances(model: Model) -> dict[str, float]:
     """Each input column's share of the movement in the raw prediction when it is taken from another row.
 
     No label is used, so this says what the model relies on and not whether it is right to.
     """
-    return _measure(model).copy()
-
-
-@remembered
-def _measure(model: Model) -> np.ndarray:
     masks = column_masks(model)
     x = typical_rows(model)[: min(500, max(8, _PROBES // len(masks)))]
     plain, swapped = probe(model, x), torch.stack(list(masks.values()))[:, None]
@@ -34,4 +30,4 @@ def _measure(model: Model) -> np.ndarray:
         moved += change.square().mean((1, 2)).sqrt().tolist()
     found = dict(zip(masks, moved, strict=True))
     sizes = np.array([found.get(name, 0.0) for name in model.schema.columns])
-    return sizes / (sizes.sum() or 1)
+    return dict(zip(model.schema.columns, (sizes / (sizes.sum() or 1)).tolist(), strict=True))

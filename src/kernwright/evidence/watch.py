@@ -71,7 +71,7 @@ class Watch:
         """From the training rows. The model needs them too, or their outline."""
         clocks = Clocks.fit(replace(data, x=schema_rows(model, data), features=model.schema.features))
         timed = {model.schema.features[j].column for j in clocks.features.tolist()}
-        shares = dict(zip(model.schema.columns, column_importances(model).tolist(), strict=True))
+        shares = column_importances(model)
         used = [name for name in column_masks(model) if name not in timed]
         columns = sorted(used, key=lambda name: -shares[name])[:_MOST_COLUMNS]
         data = data.sample(_MOST_ROWS)

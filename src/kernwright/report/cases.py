@@ -8,6 +8,7 @@ import pandas as pd
 from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.explanation import Explanation, explain
+from kernwright.evidence.familiarity import UNFAMILIAR
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import require_witnesses, witness_rows
 from kernwright.model import Model
@@ -20,7 +21,6 @@ _CASES = 20
 _EXTREMES = 3
 _WITNESSES = 7
 _COLUMNS = 5
-_RATE = 0.01  # As `abstain` has it.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def cases_of(
             continue
         x = held.data.x[fold.positions[places]]
         model, own = solved_on(held.model, fold.support, x), held.model.decode(x)
-        account = explain(model, x, top=_WITNESSES, target=None, rate=_RATE, budget=budget)
+        account = explain(model, x, top=_WITNESSES, target=None, budget=budget)
         for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
             values, witnesses = _witnesses(
                 held, account.witnesses[account.witnesses["row"] == k], own.iloc[[k]], shown
@@ -105,7 +105,7 @@ def cases_of(
                 actual=_outcome(held, int(held.rows[at])),
                 leeway=coverage.leeway(held, at) if coverage else "",
                 familiarity=float(rank),
-                faults=_faults(account, k) if rank <= _RATE else [],
+                faults=_faults(account, k) if rank <= UNFAMILIAR else [],
                 effective_witnesses=float(account.effective_witnesses[k]),
                 values=values,
                 witnesses=witnesses,

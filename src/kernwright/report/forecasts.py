@@ -99,7 +99,7 @@ def steps_chart(axes: Axes, found: pd.DataFrame) -> None:
 
 def write_forecast_report(model: Model, path: str | os.PathLike[str], *, rows: bool) -> Path:
     """Write the page. With `rows` false it draws no series."""
-    importances = pd.Series(column_importances(model), model.schema.columns).nlargest(12)
+    importances = pd.Series(column_importances(model)).nlargest(12)
     return write_page(
         path,
         "forecast.html",

@@ -41,8 +41,7 @@ class Geometry:
 
 def geometry_of(model: Model, *, rows: bool, centers: bool) -> Geometry:
     """With `rows` false, no rare value is shown. Without `centers`, none is, since one may sit on a row."""
-    shares = dict(zip(model.schema.columns, column_importances(model).tolist(), strict=True))
-    importances = dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+    importances = dict(sorted(column_importances(model).items(), key=lambda pair: -pair[1]))
     leading = [name for name, share in importances.items() if share > 0][:_EFFECTS]
     curves = {name: _common(model, name, effect(model, name, _POINTS), rows) for name in leading}
     curves = {name: curve for name, curve in curves.items() if len(curve) > 1}
