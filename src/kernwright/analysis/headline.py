@@ -3,17 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernwright.analysis.decisions import decision_measures
 from kernwright.analysis.measures import measures
 from kernwright.evidence import forecasts
+from kernwright.evidence.outputs import predictions
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 
 _START = "On rows it never saw,"
 _RARE = 1 / 3  # Below this share of a class, accuracy says little.
 _MOST_TARGETS = 5
+
+
+def held_out_answers(model: Model) -> np.ndarray:
+    """The held-out predictions, as users get predictions."""
+    if model.panel is not None:
+        return forecasts.backtest(model).predicted
+    return predictions(model, model.kept.held_out.raw, model.kept.query.exposure)
 
 
 def held_out_scores(model: Model) -> dict[str, Any] | None:

@@ -57,15 +57,15 @@ def segmented(column: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 
 def by_segment(
-    column: pd.Series, predicted: np.ndarray, actual: np.ndarray, weight: np.ndarray, names: list[str]
+    column: pd.Series, rows: Data, predicted: Tensor, actual: Tensor, names: list[str]
 ) -> list[dict[str, Any]]:
     """Mean prediction against mean outcome, (n, t) each, for each value or band of `column`."""
-    codes, segments = segmented(column)
+    (codes, segments), weight = segmented(column), rows.weights().numpy()
     mass, counts = np.bincount(codes, weight), np.bincount(codes)
     means = {
         side if len(names) == 1 else f"{side} {name}": np.bincount(codes, weight * values[:, k]) / mass
         for k, name in enumerate(names)
-        for side, values in (("predicted", predicted), ("actual", actual))
+        for side, values in (("predicted", predicted.numpy()), ("actual", actual.numpy()))
     }
     return [
         {

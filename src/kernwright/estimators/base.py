@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from kernwright.analysis import rivals
+from kernwright.analysis.headline import held_out_answers
 from kernwright.analysis.measures import by_segment, measures, segments_of
 from kernwright.cluster.session import require_ray
 from kernwright.compress.models import centers_of, compressed, dropping_rows
@@ -27,7 +28,6 @@ from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.arguments import count_of, pair_of
 from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons, teaching
 from kernwright.evidence.importance import column_importances
-from kernwright.evidence.outputs import predictions
 from kernwright.evidence.reason_texts import reason_texts
 from kernwright.fitting.assembly import Request, fit_model
 from kernwright.fitting.settings import check_settings
@@ -253,11 +253,8 @@ class KernelEstimator(BaseEstimator):
         }
         figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
         if by is not None:
-            predicted, actual, names = self._means_to_match(raw, rows)
             column = segments_of(by, X, len(targets.values)).iloc[known]
-            figures["by"] = by_segment(
-                column, predicted.numpy(), actual.numpy(), rows.weights().numpy(), names
-            )
+            figures["by"] = by_segment(column, rows, *self._means_to_match(raw, rows))
         if against is not None:
             theirs, _, other = against._scored(X, targets, sample_weight, "the other model")
             figures["against"] = rivals.compared(model, against._model, (rows, theirs), (raw, other))
@@ -356,9 +353,9 @@ class KernelEstimator(BaseEstimator):
         A model of series forecasts from after the new rows. It warns when a new `fit` is due.
         """
         model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
-        return self._holding(
-            model if model.classes is not None else self._completed(model)
-        )._warned_of_update()
+        if model.classes is None:
+            model = self._completed(model)
+        return self._holding(model)._warned_of_update()
 
     def _warned_of_update(self) -> Self:
         if self.update_.get("seen"):
@@ -468,9 +465,8 @@ class KernelEstimator(BaseEstimator):
         """
         if (training := self._model.training) is None:
             raise AttributeError("The model keeps no rows, and so no predictions for them.")
-        rows = training.held_out.rows
-        answers = predictions(self._model, training.held_out.raw, training.data.take(rows).exposure)
-        means = pd.DataFrame(answers).groupby(training.positions[rows].numpy()).mean()
+        answers = held_out_answers(self._model)
+        means = pd.DataFrame(answers).groupby(training.positions[training.held_out.rows].numpy()).mean()
         return means.reindex(range(training.table_rows)).to_numpy().reshape(-1, *answers.shape[1:])
 
     @property

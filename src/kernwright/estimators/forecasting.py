@@ -63,9 +63,8 @@ class Forecasting(ObservedEstimator):
         model, panel = self._model, panel_of(self._model)
         rows = panel.prepare(X, model.schema)
         x = model.level_means(torch.from_numpy(rows.x))
-        return rows, panel.restored(
-            model.raw(x, thread_count(self.n_jobs), self.device).numpy(), rows.anchors
-        )
+        raw = model.raw(x, thread_count(self.n_jobs), self.device)
+        return rows, panel.restored(raw.numpy(), rows.anchors)
 
     def forecast(self, coverage: float | None = 0.9) -> pd.DataFrame:
         """The next `horizon` periods of every series: its name, the time, `prediction`, `lower` and `upper`.
@@ -93,9 +92,8 @@ class Forecasting(ObservedEstimator):
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
     ) -> dict[str, Any]:
-        if (model := self._model).panel is None and getattr(
-            getattr(against, "model_", None), "panel", None
-        ) is None:
+        model, other = self._model, getattr(against, "model_", None)
+        if model.panel is None and getattr(other, "panel", None) is None:
             return super().evaluate(X, y, sample_weight, by, against=against)
         if against is not None:
             raise InputError("against cannot compare models with series or horizon. Evaluate each by itself.")
@@ -115,9 +113,7 @@ class Forecasting(ObservedEstimator):
         )
         if by is not None:
             column = segments_of(by, X, len(predicted)).iloc[known]
-            figures["by"] = by_segment(
-                column, own.numpy(), truth.y.numpy(), weight[known], self.target_names_
-            )
+            figures["by"] = by_segment(column, truth, own, truth.y, self.target_names_)
         return figures | loss.measures(own, truth)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> Explanation:
@@ -136,12 +132,3 @@ class Forecasting(ObservedEstimator):
             found.base_values[:] = anchors.guess + anchors.scale * found.base_values
             found.top["effect"] *= anchors.scale[found.top["row"]]
         return found
-
-    @property
-    def oof_prediction_(self) -> np.ndarray:
-        """For each row given to `fit`, the prediction made without its label. NaN if it had no turn."""
-        if self._model.panel is None or (training := self._model.training) is None:
-            return super().oof_prediction_
-        rows = training.positions[training.held_out.rows].numpy()
-        means = pd.Series(forecasts.backtest(self._model).predicted).groupby(rows).mean()
-        return means.reindex(range(training.table_rows)).to_numpy()
