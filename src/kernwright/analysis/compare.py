@@ -121,22 +121,17 @@ def _named(given: Sequence[str | Solver]) -> dict[str, Solver]:
 def _solve_by_each(candidates: dict[str, Candidate], rows: FoldRows) -> dict[str, dict[str, Any]]:
     """Each solver's figures, on the kernel that the first candidate learns."""
     [[trial]] = run_trials([next(iter(candidates.values()))], [rows], solve=False)
-    trial.kernel.requires_grad_(
-        False
-    )  # Else descent would go on learning it, and it would not be one kernel.
+    # Else descent would go on learning it, and it would not be one kernel.
+    trial.kernel.requires_grad_(False)
     support, lines, exact = rows.support, {}, None
-    loss, shape = (
-        loss_for(support),
-        Shape(len(support), trial.kernel.width(support.features), support.outputs()),
-    )
+    loss = loss_for(support)
+    shape = Shape(len(support), trial.kernel.width(support.features), support.outputs())
     scorer = scorer_for([rows], loss)
     for name, candidate in candidates.items():
         [solver] = candidate.solvers.values()
         trial.solve({name: solver}, keep=True)
-        solution, fused = (
-            trial.finished.pop(name),
-            fuse([trial.outputs[name]], scorer, loss.baseline(support)),
-        )
+        solution = trial.finished.pop(name)
+        fused = fuse([trial.outputs[name]], scorer, loss.baseline(support))
         predicted = loss.link(fused.on_query[-1])
         if exact is None and solver.core().name == Cholesky.name:
             exact = predicted

@@ -1,4 +1,4 @@
-"""Plots of a study's results, in the manner of scikit-learn's displays. They need the `plot` extra."""
+"""Plots of a study's results, in the manner of scikit-learn's displays."""
 
 from collections.abc import Mapping
 from typing import Any, Self

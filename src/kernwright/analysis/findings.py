@@ -7,6 +7,7 @@ import torch
 
 from kernwright.analysis.credit import mean_error
 from kernwright.analysis.study import KernelFusion
+from kernwright.model.ledger import size_of
 from kernwright.tables.data import Data
 
 
@@ -17,7 +18,7 @@ def on_credit(ledger: pd.DataFrame) -> list[str]:
     sentences = [
         f"The {name} kernel is over-credited: it scores {line.support:.2f} on the rows that built it, and "
         f"{line.query:.2f} on rows that it never saw. It is memorizing: leave-one-out promises an error of "
-        f"{_size(line.left_out)}, and new rows give {_size(line.error)}."
+        f"{size_of(line.left_out)}, and new rows give {size_of(line.error)}."
         for name, line in flagged.loc[worst_first].iterrows()
     ]
     if not sentences:
@@ -49,8 +50,8 @@ def on_selection(fusions: Mapping[str, KernelFusion], test: Data) -> list[str]:
     chance = "" if abs(extra.mean()) > 2 * mean_error(extra, test) else " The difference is within chance."
     return [
         choices,
-        f"In-sample selection would have {cost}: {_size(inside.test_error)} against "
-        f"{_size(outside.test_error)}, on {len(extra):,} test rows that neither choice saw.{chance}",
+        f"In-sample selection would have {cost}: {size_of(inside.test_error)} against "
+        f"{size_of(outside.test_error)}, on {len(extra):,} test rows that neither choice saw.{chance}",
     ]
 
 
@@ -60,15 +61,11 @@ def on_capacity(axis: str, table: pd.DataFrame) -> str:
     return (
         f"As {axis.replace('_', ' ')} {'go' if axis.endswith('s') else 'goes'} from {table.index[0]} to "
         f"{table.index[-1]} ({first.parameters:,.0f} to {last.parameters:,.0f} parameters), the gap "
-        f"between support and query error goes from {_size(first.gap)} to {_size(last.gap)}, and the query "
-        f"error from {_size(first.query_error)} to {_size(last.query_error)}."
+        f"between support and query error goes from {size_of(first.gap)} to {size_of(last.gap)}, and the "
+        f"query error from {size_of(first.query_error)} to {size_of(last.query_error)}."
     )
 
 
 def _mix(fusion: KernelFusion) -> str:
     weights = fusion.weights[fusion.weights >= 0.005].sort_values(ascending=False)
     return " + ".join(f"{weight:.2f} {name}" for name, weight in weights.items())
-
-
-def _size(error: float) -> str:
-    return f"{error:,.0f}" if abs(error) >= 1000 else f"{error:.3g}"

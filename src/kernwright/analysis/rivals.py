@@ -10,6 +10,7 @@ from torch import Tensor
 from kernwright.analysis.measures import segmented
 from kernwright.errors import InputError
 from kernwright.evidence.outputs import decided
+from kernwright.evidence.signals import exposure_of
 from kernwright.losses import SquaredError
 from kernwright.losses.base import standard_error
 from kernwright.model import Model
@@ -38,7 +39,8 @@ def _question(model: Model) -> str:
 
 def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor, Tensor]) -> dict[str, Any]:
     """How the `new` model differs from the `old`, from each one's reading and raw predictions of the rows."""
-    answers = [_answers(model, side, raw) for model, side, raw in zip((new, old), rows, raws, strict=True)]
+    sides = zip((new, old), rows, raws, strict=True)
+    answers = [model.loss.answer(raw) * exposure_of(side) for model, side, raw in sides]
     loss, judged, (own, other) = new.loss, rows[0], raws
     if (loss.measure, new.schema.exposure_column) != (old.loss.measure, old.schema.exposure_column):
         # Their raw predictions are on two scales, so both are judged by their answers.
@@ -75,10 +77,6 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
         "flips": _flips(new.classes, before.numpy(), now.numpy(), rows[0].y.argmax(1).numpy()),
         "where": _where(table, flipped, weight, "flipped"),
     }
-
-
-def _answers(model: Model, rows: Data, raw: Tensor) -> Tensor:
-    return model.loss.answer(raw) * (1 if rows.exposure is None else rows.exposure[:, None])
 
 
 def _amounts(rows: Data) -> Data:

@@ -176,11 +176,9 @@ class Study:
                     f"The {name} kernel was built from labels of this study's query rows, so even its query "
                     "error is too low. Pass it unbuilt, or choose query rows that it never saw."
                 )
-        return (
-            named | dict(zip(fresh, self._build(list(fresh.values()), ridge), strict=True))
-            if fresh
-            else named
-        )
+        if fresh:
+            named |= zip(fresh, self._build(list(fresh.values()), ridge), strict=True)
+        return named
 
     def ledger(self, kernels: Any, *, alpha: float | str = "auto") -> pd.DataFrame:
         """A line for each kernel: what it claims on the support rows, and what it earns on the query rows.
@@ -247,10 +245,8 @@ class Study:
         """
         if criterion not in ("query", "sure"):
             raise InputError(f"criterion must be 'query' or 'sure', not {criterion!r}.")
-        ridges, noise = (
-            default_alphas(1.0, 16, 1) if alphas is None else checked_alphas(alphas),
-            _noise(noise),
-        )
+        ridges = default_alphas(1.0, 16, 1) if alphas is None else checked_alphas(alphas)
+        noise = _noise(noise)
         built = self.build_all(kernels)
         _require_room(len(self._sides["support"]), len(self._sides["query"]), len(built) + 1)
         leaks = [name for name, kernel in built.items() if kernel.saw_labels(self._rows(kernel)[0])]

@@ -36,9 +36,8 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
             left = _apart_in_groups(data, left)
     for name, rows in left.items():
         most = max_support if name == "support" else _MOST_SCORED_ROWS
-        drawn = torch.randperm(len(rows), generator=data.with_task(seed=data.task.seed + 1).generator())[
-            :most
-        ]
+        generator = data.with_task(seed=data.task.seed + 1).generator()
+        drawn = torch.randperm(len(rows), generator=generator)[:most]
         sides.setdefault(name, rows[drawn.sort().values])
     if min(len(sides["support"]), len(sides["query"])) < _FEWEST_ROWS:
         raise InputError(

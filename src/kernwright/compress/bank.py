@@ -52,7 +52,7 @@ def teach(
     """Distil the `machines` on `rows`, whose features end with the level means."""
 
     def teacher(x: Tensor) -> Tensor:
-        return torch.stack([m.weight * m.calibration(m.solution.expansion(x)) for m in machines]).sum(0)
+        return torch.stack([m.weight * m(x) for m in machines]).sum(0)
 
     log.info("Distilling into %s centers on %s rows", f"{n_centers:,}", f"{len(rows):,}")
     kernel = student_kernel(machines)

@@ -11,6 +11,7 @@ from torch import Tensor
 from kernwright.compress import bank as compression
 from kernwright.compress.distillation import distilling_bytes
 from kernwright.errors import InputError
+from kernwright.evidence.outline import schema_rows
 from kernwright.evidence.summary import summarized
 from kernwright.fitting.assembly import Request
 from kernwright.kernels import Data
@@ -109,8 +110,7 @@ def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
         times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
         told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
     model = completed(replace(model, training=replace(model.kept, data=told)))
-    count = len(model.schema.features)
-    model = replace(model, machines=tuple(_discreet(m, data.x[:, :count]) for m in model.machines))
+    model = replace(model, machines=tuple(_discreet(m, schema_rows(model, data)) for m in model.machines))
     return summarized(model, blurred(data), data.take(held_out.rows), held_out.raw)
 
 

@@ -81,7 +81,7 @@ def against_naive(entries: Sequence[Entry], measure: str) -> str:
 
 def size_of(error: float) -> str:
     """An error as a sentence gives it."""
-    return f"{error:,.0f}" if error >= 1000 else f"{error:.3g}"
+    return f"{error:,.0f}" if abs(error) >= 1000 else f"{error:.3g}"
 
 
 def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:
