@@ -15,15 +15,7 @@ def write_audit(audit: dict[str, Any], path: str | os.PathLike[str]) -> Path:
     """Write the page for an audit's `to_dict()`. It holds no row of the data."""
     paths = {name: _curves(lines) for name, lines in audit["paths"].items()}
     return write_page(
-        path,
-        "audit.html",
-        audit=audit,
-        paths=paths,
-        ridge_charts={name: _ridge(f"Errors of {name} against the ridge", paths[name]) for name in paths},
-        capacity_charts={
-            axis: _capacity(f"Support and query error as {axis} grows", steps)
-            for axis, steps in audit["capacity"].items()
-        },
+        path, "audit.html", audit=audit, paths=paths, ridge_chart=_ridge, capacity_chart=_capacity
     )
 
 

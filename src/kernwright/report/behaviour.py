@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernwright.evidence.outputs import decided
 from kernwright.report.formats import cell
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.privacy import LEAST_ROWS
@@ -35,7 +36,11 @@ class Confusion:
 
 
 def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
-    """One for each of the first few targets."""
+    """One for each of the first few targets, one for all the classes, and none for survival."""
+    if held.task == "survival":
+        return []
+    if held.task == "classification":
+        return [calibration(held)]
     # One row's rate, of rare events over a short exposure, says nothing and would stretch the axes.
     readable = held.data.exposure is None and (
         held.task != "log-link regression" or (held.actual > 0).mean() > 0.5
@@ -76,9 +81,8 @@ def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
 
 def confusion(held: Outcomes) -> Confusion:
     """Counts of rows, whatever their weights."""
-    assert held.model.classes is not None
     names = held.class_names
-    actual, predicted = held.actual.argmax(1), held.decided(held.raw).numpy()
+    actual, predicted = held.actual.argmax(1), decided(held.model, held.raw).numpy()
     pairs, times = np.unique(
         np.stack([actual, predicted], 1)[actual != predicted], axis=0, return_counts=True
     )

@@ -9,6 +9,7 @@ from kernwright.errors import InputError
 from kernwright.evidence.cache import remembered
 from kernwright.evidence.explanation import Explanation, explain
 from kernwright.evidence.familiarity import UNFAMILIAR
+from kernwright.evidence.outputs import decided
 from kernwright.evidence.signals import exposure_of
 from kernwright.evidence.votes import require_witnesses, witness_rows
 from kernwright.model import Model
@@ -143,7 +144,7 @@ def _label(model: Model, row: int) -> str:
 def _prediction(held: Outcomes, at: int) -> str:
     predicted = held.predicted[at]
     if held.model.classes is not None:
-        answer = int(held.decided(held.raw[[at]]))
+        answer = int(decided(held.model, held.raw[[at]]))
         return f"{held.class_names[answer]} ({percent(predicted[answer])})"
     if held.task == "survival":
         return f"riskier than {percent((held.predicted[:, 0] < predicted[0]).mean())}"

@@ -1,19 +1,15 @@
 """The report's drawings. Each takes a piece of the summary and computes nothing of its own."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateFormatter, AutoDateLocator
 
+from kernwright.report.behaviour import Agreement
+from kernwright.report.caution import Declining
+from kernwright.report.geometry import Effect
 from kernwright.report.plot import BLUE, GREY, ORANGE, PURPLE, SERIES, chart, in_percent
-
-if TYPE_CHECKING:
-    from kernwright.report.behaviour import Agreement
-    from kernwright.report.caution import Declining
-    from kernwright.report.geometry import Effect
-    from kernwright.report.survival import RiskGroup
+from kernwright.report.survival import RiskGroup
 
 
 def _padded(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
@@ -23,7 +19,7 @@ def _padded(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
 
 
 @chart(440, 310)
-def agreement(axes: Axes, found: "Agreement", *, chances: bool = False) -> None:
+def agreement(axes: Axes, found: Agreement, *, chances: bool = False) -> None:
     """Predicted against actual, about the diagonal."""
     ends = _padded(np.r_[found.points.ravel(), found.predicted, found.reach.ravel()])
     axes.plot(ends, ends, "--", color=GREY, linewidth=1.2)
@@ -39,7 +35,7 @@ def agreement(axes: Axes, found: "Agreement", *, chances: bool = False) -> None:
 
 
 @chart(440, 310)
-def declining(axes: Axes, found: "Declining", *, shares: bool) -> None:
+def declining(axes: Axes, found: Declining, *, shares: bool) -> None:
     """The error on the rows that are kept, as more are declined."""
     for errors, colour in ((found.by_doubt, BLUE), (found.by_familiarity, ORANGE)):
         if errors is not None:
@@ -62,7 +58,7 @@ def thresholds(axes: Axes, table: pd.DataFrame) -> None:
 
 
 @chart(440, 310)
-def survival(axes: Axes, groups: "list[RiskGroup]") -> None:
+def survival(axes: Axes, groups: list[RiskGroup]) -> None:
     """Each risk group's curve and band."""
     for group, colour in zip(groups, (BLUE, PURPLE, ORANGE), strict=False):
         low, high = group.band
@@ -73,7 +69,7 @@ def survival(axes: Axes, groups: "list[RiskGroup]") -> None:
 
 
 @chart(300, 180)
-def effect(axes: Axes, found: "Effect", span: tuple[float, float], *, chances: bool) -> None:
+def effect(axes: Axes, found: Effect, span: tuple[float, float], *, chances: bool) -> None:
     """One column's effect, on the `span` that all the effects share."""
     if found.places.dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=4))

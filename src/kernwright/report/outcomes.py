@@ -94,7 +94,7 @@ class Outcomes:
         raw = (self.raw if raw is None else raw)[chosen]
         if self.task == "classification":
             # The trivial guess is the commonest class, whatever the model's threshold.
-            answers = raw.argmax(1) if trivial else self.decided(raw)
+            answers = raw.argmax(1) if trivial else decided(self.model, raw)
             return self.mean((answers != y.argmax(1)).numpy(), chosen)
         if self.several:
             return self.mean(((raw - y).square() / self._trivial_squares).mean(1).numpy(), chosen) ** 0.5
@@ -105,10 +105,6 @@ class Outcomes:
         """Each target's mean squared error under the trivial guess, or 1 for a constant, (t,)."""
         squares = self.data.weights() @ (self.trivial - self.data.y).square() / self.data.weights().sum()
         return torch.where(squares > 0, squares, 1.0)
-
-    def decided(self, raw: Tensor) -> Tensor:
-        """The class that `predict` gives for each raw prediction."""
-        return decided(self.model, raw)
 
     def text(self, error: float) -> str:
         """An error as it is shown."""

@@ -32,11 +32,8 @@ def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[
     """The worst segment of each of the worst few `columns`, which come most important first."""
     sample, overall = held.sample(_MOST_ROWS[held.task == "survival"]), held.overall
     least = max(_LEAST_ROWS, len(sample) // 50)
-    features, fitted = (
-        held.model.schema.features,
-        {column.name: column for column in held.model.schema.fitted},
-    )
-    starts = {feature.column: j for j, feature in reversed(list(enumerate(features)))}
+    fitted = {column.name: column for column in held.model.schema.fitted}
+    starts = {feature.column: j for j, feature in reversed(list(enumerate(held.model.schema.features)))}
     found = []
     for name in [name for name in columns if name in starts][:_MOST_COLUMNS]:
         block = held.data.x.numpy()[sample, starts[name] : starts[name] + len(fitted[name].features())]

@@ -60,27 +60,16 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
     if held is None:
         return Summary(model, verdict_of(model, None), geometry, None)
     log.info("Gathering the evidence on held-out rows")
-    columns, classes, survival = (
-        list(geometry.importances),
-        held.task == "classification",
-        held.task == "survival",
-    )
-    agreements = (
-        [behaviour.calibration(held)]
-        if classes
-        else []
-        if survival
-        else behaviour.agreements(held, rows=rows)
-    )
+    columns = list(geometry.importances)
     worst = largest_misses(held) if rows else []
     unseen, coverage = unseen_rows(held, worst), coverage_of(held)
     # Two neighbouring lines of the thresholds can differ by one row's weight.
     found = Behaviour(
         held,
-        agreements,
-        behaviour.confusion(held) if classes else None,
+        behaviour.agreements(held, rows=rows),
+        behaviour.confusion(held) if held.task == "classification" else None,
         thresholds(model) if len(held.class_names) == 2 and (rows or held.data.weight is None) else None,
-        risk_groups(held, rows=rows) if survival else [],
+        risk_groups(held, rows=rows) if held.task == "survival" else [],
         coverage,
         declining_of(held, coverage, unseen),
         weakest_segments(held, columns, rows=rows),
