@@ -18,9 +18,8 @@ from kernwright.model.ledger import against_naive, size_of
 from kernwright.panels.panel import Panel, Prepared
 from kernwright.panels.past import FARTHEST, Anchors, Moments
 
-_LEAST_GROWTH = (
-    0.03  # The power of the steps ahead that an interval widens by, beyond its series' own growth.
-)
+# The power of the steps ahead that an interval widens by, beyond its series' own growth.
+_LEAST_GROWTH = 0.03
 _PRIOR_ROWS = 30.0
 _NEW_SPREAD = 0.5  # Of its size: how far a new series may lie outside those that are known.
 
@@ -74,9 +73,8 @@ def verdict(model: Model) -> str:
 def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any) -> np.ndarray:
     """The lower and upper ends, (n, 2): each row's width times a quantile of the held-out scores."""
     panel, (powers, scores) = panel_of(model), _ruler(model)
-    reach = float(score_within(torch.from_numpy(scores), coverage)) * _widths(
-        rows.anchors, rows.ahead, powers
-    )
+    widths = _widths(rows.anchors, rows.ahead, powers)
+    reach = float(score_within(torch.from_numpy(scores), coverage)) * widths
     ends = np.c_[predicted - reach, predicted + reach]
     if rows.new.any():  # It could be like any of the others.
         recent = panel.latest.window(panel.history.values, panel.span)

@@ -122,9 +122,8 @@ class Watch:
     def levels(self, model: Model, feature: int) -> Tensor:
         """A category's common codes, or none for a number. Rare ones are not told from new ones."""
         codes, counts = self.quantiles[feature].nan_to_num(-1).unique(return_counts=True)
-        return codes[(codes >= 0) & (counts > 1)][
-            : _MOST_LEVELS if model.schema.features[feature].levels else 0
-        ]
+        most = _MOST_LEVELS if model.schema.features[feature].levels else 0
+        return codes[(codes >= 0) & (counts > 1)][:most]
 
     def _scores(self, model: Model, feature: int, values: Tensor) -> Tensor:
         """A level's indicators or three Legendre polynomials of the rank, then whether the value is a gap."""

@@ -72,9 +72,8 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     support = data.take(slice(n_support))
     targets = torch.arange(data.y.shape[1])[:_MOST_TARGETS]
     if data.labels is not None:
-        targets = support.mean().argsort(stable=True, descending=True)[
-            : min(_MOST_TARGETS, data.y.shape[1] - 1)
-        ]
+        commonest = support.mean().argsort(stable=True, descending=True)
+        targets = commonest[: min(_MOST_TARGETS, data.y.shape[1] - 1)]
     whole = LevelMeans.fit(data, targets)
     if not whole.features:
         return data, whole
