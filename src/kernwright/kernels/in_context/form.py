@@ -24,11 +24,6 @@ def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
     return values.new_zeros(*values.shape[:-1], size).scatter_add(-1, index.expand_as(values), values)
 
 
-def spread_out(values: Tensor, index: Tensor) -> Tensor:
-    """values[..., index]. `gather` is several times faster than indexing along the last axis."""
-    return values.gather(-1, index.expand(*values.shape[:-1], -1))
-
-
 class Points(NamedTuple):
     """Rows as the formula sees them."""
 
