@@ -1,9 +1,10 @@
 """What every kernel shares: its name, its parameters, its encoding, and blocked evaluation."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +14,16 @@ from kernwright.kernels.dense import MAX_LEVELS, Dense
 from kernwright.kernels.labels import fingerprints, overlaps, watched
 from kernwright.runtime.device import HOST, current, tile
 from kernwright.runtime.settings import Settings
-from kernwright.runtime.threads import checkpoint
+from kernwright.runtime.threads import checkpoint, run_tasks
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
+
+T = TypeVar("T")
 
 KERNELS: dict[str, type["Kernel"]] = {}
 
 TILE = 1 << 17  # Kernel values computed at once: the passes over them stay in the cache.
+_SHARED_FROM = 8 * TILE  # Fewer values are not worth starting threads for.
 _EMBEDDED_CELLS = 1 << 19
 _REMEMBERED_ROWS = 4096
 
@@ -30,6 +34,16 @@ def spans(n: int, step: int) -> Iterator[slice]:
     for start in range(0, n, step):
         checkpoint()
         yield slice(start, min(n, start + step))
+
+
+def shared_out(work: Callable[[slice], T], parts: Iterable[slice], a: Tensor, b: Tensor) -> list[T]:
+    """`work` on each part of the block of rows `a` and `b`, without gradients.
+
+    A large block's parts go to a thread each, since one tile is too small to keep several busy.
+    """
+    tasks = [partial(torch.no_grad()(work), part) for part in parts]
+    threaded = a.is_cpu and len(a) * len(b) >= _SHARED_FROM and min(len(tasks), torch.get_num_threads()) > 1
+    return run_tasks(tasks) if threaded else [task() for task in tasks]
 
 
 class Kernel(Settings, nn.Module):
@@ -233,13 +247,21 @@ class Kernel(Settings, nn.Module):
             z[rows] = self.embed(x[rows]) if rows.start else first
         return z
 
-    @torch.no_grad()
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """`forward` for any number of embedded rows, computed in tiles and stored as `dtype`."""
         out = torch.empty(len(a), len(b), dtype=dtype, device=a.device)
-        for rows, columns in _tiles(len(a), len(b), tile(a, TILE)):
-            out[rows, columns] = self.rounded(a[rows], b[columns], dtype)
+        height, width = _tile_shape(a, b)
+
+        def fill(rows: slice) -> None:
+            for columns in spans(len(b), width):
+                out[rows, columns] = self.rounded(a[rows], b[columns], dtype)
+
+        shared_out(fill, spans(len(a), height), a, b)
         return out
+
+    def blocks(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
+        """The function (rows, columns) -> `block` of a[rows] and b[columns], for taking many of them."""
+        return lambda rows, columns: self.block(a[rows], b[columns], dtype)
 
     def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
         """`forward`, for a block that will be stored as `dtype` and so may be computed as coarsely."""
@@ -247,12 +269,16 @@ class Kernel(Settings, nn.Module):
 
     def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
         """The function z -> K(z, centers) @ coef, which never holds K whole."""
+        coef = coef.T.contiguous().T  # A product with a few columns is thrice as fast if each is one run.
 
-        @torch.no_grad()
         def apply(z: Tensor) -> Tensor:
-            out = coef.new_zeros(len(z), coef.shape[1])
-            for rows, columns in _tiles(len(z), len(centers), tile(z, TILE)):
-                out[rows].addmm_(self(z[rows], centers[columns]), coef[columns])
+            out, (height, width) = coef.new_zeros(len(z), coef.shape[1]), _tile_shape(z, centers)
+
+            def fill(rows: slice) -> None:
+                for columns in spans(len(centers), width):
+                    out[rows].addmm_(self(z[rows], centers[columns]), coef[columns])
+
+            shared_out(fill, spans(len(z), height), z, centers)
             return out
 
         return apply
@@ -264,17 +290,22 @@ class Kernel(Settings, nn.Module):
 
 def symmetric_product(block: Callable[[slice, slice], Tensor], z: Tensor) -> Callable[[Tensor], Tensor]:
     """The function v -> K @ v, from the blocks of K between runs of the rows `z`. Only half is computed."""
+    side = math.isqrt(tile(z, TILE))
 
-    @torch.no_grad()
-    def apply(v: Tensor) -> Tensor:
-        out, side = torch.zeros_like(v), math.isqrt(tile(z, TILE))
-        for rows in spans(len(z), side):
+    def add_up(v: Tensor, turn: slice) -> Tensor:
+        out = torch.zeros_like(v)
+        for rows in list(spans(len(z), side))[turn]:
             for columns in spans(rows.stop, side):
                 values = block(rows, columns)
                 out[rows].addmm_(values, v[columns])
                 if rows != columns:
                     out[columns].addmm_(values.T, v[rows])
         return out
+
+    def apply(v: Tensor) -> Tensor:
+        count = torch.get_num_threads() if z.is_cpu else 1
+        turns = [slice(first, None, count) for first in range(count)]
+        return reduce(torch.add, shared_out(partial(add_up, v), turns, z, z))
 
     return apply
 
@@ -305,8 +336,7 @@ def _terms(kernel: Kernel) -> tuple[list[Any], list[float]]:
     return kernels, [1.0] * len(kernels) if weights is None else list(weights)
 
 
-def _tiles(n: int, m: int, size: int) -> Iterator[tuple[slice, slice]]:
-    width = min(m, max(512, size // max(1, n)))
-    for rows in spans(n, size // max(1, width)):
-        for columns in spans(m, width):
-            yield rows, columns
+def _tile_shape(a: Tensor, b: Tensor) -> tuple[int, int]:
+    size = tile(a, TILE)
+    width = min(len(b), max(512, size // max(1, len(a))))
+    return size // max(1, width), width

@@ -1,22 +1,22 @@
 """A Cholesky factor, built straight from a kernel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel, shared_out, spans
 
 _GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
 
 
-def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
+def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> list[tuple[slice, Tensor]]:
     """K as runs of columns, each from the diagonal down."""
-    step = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512
-    for columns in spans(len(z), step if z.is_cpu else _GPU_PANEL):
-        yield columns, kernel.block(z[columns.start :], z[columns], dtype)
+    step, block = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512, kernel.blocks(z, z, dtype)
+    runs = spans(len(z), step if z.is_cpu else _GPU_PANEL)
+    return shared_out(lambda columns: (columns, block(slice(columns.start, None), columns)), runs, z, z)
 
 
 def times(gram: list[tuple[slice, Tensor]], v: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ class Factor:
 
     @classmethod
     def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
-        """Compute each panel of K and factor it where it lies. None if rounding made K indefinite."""
+        """Compute the panels of K, and factor them where they lie. None if rounding made K indefinite."""
         return cls.of(gram_panels(kernel, z, dtype), ridge)
 
     @classmethod

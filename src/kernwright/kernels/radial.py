@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.pairwise import compiles, pairwise
 from kernwright.runtime.device import number
 
 # Rounding leaves equal rows a squared distance near these, and a fractional power would magnify it.
 ZERO = {torch.float64: 1e-11, torch.float32: 1e-9}
 FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of the products.
+_NARROW = 96  # Columns. For more, a matrix product is faster than the compiled loop.
 
 TO_BASE_2 = 1 / math.log(2)  # PyTorch's exp2 is up to four times as fast as its exp.
 
@@ -71,6 +73,23 @@ def _decayed(d: Tensor, half: Tensor) -> Tensor:
     return r.clamp_(max=FAR).mul_(-TO_BASE_2).exp2_()
 
 
+def _formula(squared: Tensor, half: Tensor) -> Tensor:
+    """`_decayed` for the compiled loop."""
+    zero = ZERO[torch.float64]
+    raised = (squared.clamp(zero, 1e300).log2() * half).exp2() * (squared > zero)
+    return (raised.clamp(max=FAR) * -TO_BASE_2).exp2()
+
+
+def _values(a: Tensor, b: Tensor, half: Tensor, dtype: torch.dtype) -> Tensor:
+    """Distances cancel, and need every digit. PyTorch's powers are twice as fast in float32, and as good."""
+    if a.shape[1] <= _NARROW and compiles(a, b):
+        mine, theirs = (torch.linalg.vector_norm(own, dim=1, keepdim=True).square() for own in (a, b))
+        left = torch.cat([a, mine, torch.ones_like(mine)], 1)
+        right = torch.cat([-2 * b, torch.ones_like(theirs), theirs], 1)
+        return pairwise(_formula, left, right, [left.shape[1]], [half])
+    return _decayed(torch.threshold_(squared_distances(a, b).to(dtype), ZERO[a.dtype], 0), half)
+
+
 class Radial(Kernel):
     """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives z and p."""
 
@@ -84,14 +103,12 @@ class Radial(Kernel):
         half = self.exponent() / 2
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
-        return _decayed(torch.threshold_(squared_distances(a, b), ZERO[a.dtype], 0), half)
+        return _values(a, b, half, a.dtype)
 
     def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-        """Distances cancel, and need every digit. The powers are twice as fast in float32, and as good."""
         if type(self).forward is not Radial.forward:
             return super().rounded(a, b, dtype)
-        squared = squared_distances(a, b).to(dtype)
-        return _decayed(torch.threshold_(squared, ZERO[a.dtype], 0), self.exponent() / 2)
+        return _values(a, b, self.exponent() / 2, dtype)
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

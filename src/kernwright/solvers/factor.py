@@ -51,7 +51,7 @@ def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within:
 
     In turn: float32, refined against float64 residuals; float64; float64 with a growing added ridge.
     """
-    held = list(gram_panels(kernel, z, torch.float64)) if len(z) <= _HELD_UP_TO else []
+    held = gram_panels(kernel, z, torch.float64) if len(z) <= _HELD_UP_TO else []
     product = partial(times, held) if held else kernel.product(z)
 
     def attempt(dtype: torch.dtype, added: float) -> Exact | None:

@@ -23,7 +23,7 @@ class HeldGram:
 
     def __init__(self, kernel: Kernel, z: Tensor, *, single: bool = False) -> None:
         self.kernel, self.z, self.single = kernel, z, single or len(z) > DOUBLE_UP_TO
-        self.panels = list(gram_panels(kernel, z, torch.float32 if self.single else torch.float64))
+        self.panels = gram_panels(kernel, z, torch.float32 if self.single else torch.float64)
         self.size = float(self.panels[0][1].diagonal().abs().mean())
         self.factor: Factor | None = None
         self.found = Exact(z.new_zeros(len(z), 1, dtype=torch.float64), 0.0)

@@ -124,29 +124,6 @@ class Form:
         """Where the product's and the radial part's coordinates lie in a packed row."""
         return slice(0, len(self.cut)), slice(len(self.cut), len(self.cut) + len(self.line))
 
-    def ends(self, z: Tensor, origin: Tensor, *, left: bool) -> Tensor:
-        """Packed rows, arranged so that `curved` gets each of its exponents from one matrix product."""
-        (cuts, mixed), (for_product, for_radial, _) = self.spans(), self.shares()
-        parted, apart = (z[:, span] - origin[span] for span in (cuts, mixed))
-        if not left:
-            return torch.cat([_right(parted), _right(apart)], 1)
-        # The radial part's distance is scaled so that its power is an exponent of 2.
-        unit = TO_BASE_2 ** (1 / self.half_power)
-        return torch.cat(
-            [
-                _left(parted, -TO_BASE_2 / for_product, self.product_gain.log2()),
-                _left(apart, unit / for_radial, unit * SOFTENING),
-            ],
-            1,
-        )
-
-    def curved(self, left: Tensor, right: Tensor) -> Tensor:
-        """radial + product, (n, m), of rows as `ends` gives them."""
-        cut, least = len(self.cut) + 2, SOFTENING / 2
-        product = (left[:, :cut] @ right[:, :cut].T).clamp_(min=-2 * FAR).exp2_()
-        raised = (left[:, cut:] @ right[:, cut:].T).clamp_(min=least).log2_().mul_(self.half_power).exp2_()
-        return product.addcmul(raised.clamp(max=FAR * TO_BASE_2).neg_().exp2_(), self.radial_gain)
-
     def flat_weights(self) -> Tensor:
         """What weighs the product of two packed rows into the flat part, less its level."""
         (for_product, for_radial, for_lines), ones = self.shares(), torch.ones_like(self.line)
@@ -166,18 +143,10 @@ class Form:
 def _distances(a: Tensor, b: Tensor) -> Tensor:
     """|a_i - b_j|², with the norms carried inside one matrix product."""
     origin = b.detach().mean(-2, keepdim=True)  # Neighbours lie far from 0, where distances would cancel.
-    return _left(a - origin) @ _right(b - origin).mT
-
-
-def _left(a: Tensor, scale: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> Tensor:
-    """Rows whose products with `_right(b)` are scale × |a - b|² + shift."""
-    norm = a.square().sum(-1, keepdim=True)
-    return torch.cat([-2 * scale * a, scale * norm + shift, scale * torch.ones_like(norm)], -1)
-
-
-def _right(b: Tensor) -> Tensor:
-    norm = b.square().sum(-1, keepdim=True)
-    return torch.cat([b, torch.ones_like(norm), norm], -1)
+    a, b = a - origin, b - origin
+    mine, theirs = a.square().sum(-1, keepdim=True), b.square().sum(-1, keepdim=True)
+    left = torch.cat([-2 * a, mine, torch.ones_like(mine)], -1)
+    return left @ torch.cat([b, torch.ones_like(theirs), theirs], -1).mT
 
 
 def _decay(exponent: Tensor, gain: Tensor) -> Tensor:

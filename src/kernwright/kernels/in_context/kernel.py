@@ -9,8 +9,10 @@ from torch import Tensor
 from kernwright.kernels.base import KERNELS, Kernel, symmetric_product
 from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.network import Effort, trained
+from kernwright.kernels.in_context.pairs import Pairs
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
+from kernwright.kernels.pairwise import WIDEST
 from kernwright.losses import loss_for
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
@@ -74,15 +76,23 @@ class InContext(Kernel, name="in_context"):
         return form.packed(form.points(self.ramps_(x) - self.centre_))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        whole, origin = _Whole(self.form().to(a.dtype)), b.detach().mean(0)
-        return whole(whole.side(a, origin, left=True), whole.side(b, origin, left=False))
+        pairs = Pairs(self.form().to(a.dtype), b.detach().mean(0), whole=True)
+        return pairs(pairs.left(a), pairs.right(b))
+
+    def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        return self.blocks(a, b, dtype)(slice(None), slice(None))
 
     @torch.no_grad()
-    def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
-        """A block that is wanted in float32 is computed in it, at twice the speed."""
-        whole, origin = _Whole(self.form()), b.mean(0)
-        left, right = whole.side(a, origin, left=True).to(dtype), whole.side(b, origin, left=False).to(dtype)
-        return _Whole(whole.form.to(dtype)).block(left, right, dtype)
+    def blocks(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
+        pairs = self._pairs(b, whole=True)
+        left, right = pairs.left(a), pairs.right(b)
+        if pairs.centre is None:  # PyTorch computes a block that is wanted in float32 at twice the speed.
+            left, right = left.to(dtype), right.to(dtype)
+        return lambda rows, columns: pairs.block(left[rows], right[columns], dtype)
+
+    def _pairs(self, z: Tensor, *, whole: bool) -> Pairs:
+        compiled = z.is_cpu and (1 + whole) * z.shape[1] <= WIDEST
+        return Pairs(self.form(), z.mean(0), self.centre_ if compiled else None, whole=whole)
 
     @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
@@ -91,19 +101,17 @@ class InContext(Kernel, name="in_context"):
     @torch.no_grad()
     def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
         """Only the curved part is computed pair by pair. The rest is summed ahead, into slopes."""
-        form, origin, weighed = self.form(), centers.mean(0), coef * centers[:, -1:].exp()
-        curved = _Curved(form).bind(form.ends(centers, origin, left=False), weighed)
+        pairs, weighed = self._pairs(centers, whole=False), coef * centers[:, -1:].exp()
+        form, curved = pairs.form, pairs.bind(pairs.right(centers), weighed)
         slopes = form.flat_weights()[:, None] * (centers.T @ weighed)
         level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
-        return lambda z: (
-            (curved(form.ends(z, origin, left=True)) + z @ slopes + level) * z[:, -1:].exp() + constant
-        )
+        return lambda z: (curved(pairs.left(z)) + z @ slopes + level) * z[:, -1:].exp() + constant
 
     @torch.no_grad()
     def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        form, origin, amplitude = self.form(), z.mean(0), z[:, -1:].exp()
-        left, right = (form.ends(z, origin, left=side) for side in (True, False))
-        curved = symmetric_product(lambda rows, columns: form.curved(left[rows], right[columns]), z)
+        pairs, amplitude = self._pairs(z, whole=False), z[:, -1:].exp()
+        form, left, right = pairs.form, pairs.left(z), pairs.right(z)
+        curved = symmetric_product(lambda rows, columns: pairs(left[rows], right[columns]), z)
 
         def apply(v: Tensor) -> Tensor:
             weighed = v * amplitude
@@ -121,28 +129,3 @@ class InContext(Kernel, name="in_context"):
         return (
             3 * super().width(features) + numbers * (ramp_count(10**6, len(features), self.fineness) - 1) + 1
         )
-
-
-class _Curved(Kernel):
-    """The radial part and the product alone: all that must be computed pair by pair."""
-
-    def __init__(self, form: Form) -> None:
-        super().__init__()
-        self.form = form
-
-    def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.form.curved(a, b)
-
-
-class _Whole(_Curved):
-    """The whole kernel, on rows that `side` has prepared once for all their tiles."""
-
-    def side(self, z: Tensor, origin: Tensor, *, left: bool) -> Tensor:
-        amplitude, flat = z[:, -1:].exp(), z[:, :-1] * (self.form.flat_weights()[:-1] if left else 1)
-        level = torch.ones_like(amplitude) * (self.form.level if left else 1)
-        return torch.cat([self.form.ends(z, origin, left=left), flat, level, amplitude], 1)
-
-    def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        cut = len(self.form.cut) + len(self.form.line) + 4
-        inside = torch.addmm(self.form.curved(a[:, :cut], b[:, :cut]), a[:, cut:-1], b[:, cut:-1].T)
-        return (inside * a[:, -1:] * b[:, -1]).add_(CONSTANT)

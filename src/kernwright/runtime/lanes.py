@@ -1,0 +1,101 @@
+"""Runs of float64 numbers in code that LLVM is to compile. They have a few of a tensor's methods."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
+
+_FRACTION_BITS, _BIAS = 52, 1023
+_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # Adding it leaves the nearest whole number in the low bits.
+_BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Added to the bits, it carries from √2 up.
+_FUSED = ("contract",)  # A product and a sum may become one instruction.
+
+
+def _shortened(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
+    """A power series in fewer `terms` that is as good between `low` and `high`, by Chebyshev's method."""
+    shorter = Polynomial(taylor).convert([low, high], Chebyshev).truncate(terms)
+    return shorter.convert(kind=Polynomial).coef.tolist()
+
+
+_EXP2 = _shortened([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
+_LOG2 = _shortened([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 7)  # See `Lanes.log2`.
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Each operation writes its instructions, and returns the new lanes. NaN passes through all of them."""
+
+    code: ir.IRBuilder
+    value: ir.Value
+
+    @classmethod
+    def filled(cls, code: ir.IRBuilder, number: ir.Value, count: int) -> "Lanes":
+        """`count` copies of one number."""
+        blank, first = ir.VectorType(number.type, count)(ir.Undefined), ir.IntType(32)(0)
+        one = code.insert_element(blank, number, first)
+        return cls(code, code.shuffle_vector(one, blank, ir.VectorType(first.type, count)(None)))
+
+    def __add__(self, other: "Lanes | float") -> "Lanes":
+        return self._of(self.code.fadd(self.value, self._lifted(other), flags=_FUSED))
+
+    def __mul__(self, other: "Lanes | float") -> "Lanes":
+        return self._of(self.code.fmul(self.value, self._lifted(other), flags=_FUSED))
+
+    def __sub__(self, other: "Lanes") -> "Lanes":
+        return self._of(self.code.fsub(self.value, other.value))
+
+    def __truediv__(self, other: "Lanes") -> "Lanes":
+        return self._of(self.code.fdiv(self.value, other.value))
+
+    def __gt__(self, other: float) -> "Lanes":
+        holds = self.code.fcmp_ordered(">", self.value, self._lifted(other))
+        return self._of(self.code.select(holds, self._lifted(1.0), self._lifted(0.0)))
+
+    def clamp(self, min: float | None = None, max: float | None = None) -> "Lanes":
+        value = self.value
+        for past, bound in (("<", min), (">", max)):
+            if bound is not None:
+                limit = self._lifted(bound)
+                value = self.code.select(self.code.fcmp_ordered(past, value, limit), limit, value)
+        return self._of(value)
+
+    def exp2(self) -> "Lanes":
+        """For numbers within ±1,000."""
+        shifted = self + _ROUNDER
+        scale = self._power_of_2(self.code.add(shifted._bits(), self._whole(_BIAS)))
+        return (self - (shifted + -_ROUNDER))._series(_EXP2) * scale
+
+    def log2(self) -> "Lanes":
+        """For numbers from 1e-300 to 1e300. Near 1, log2((1 + s) / (1 - s)) / s is a series in s²."""
+        code = self.code
+        biased = code.lshr(code.add(self._bits(), self._whole(_BELOW_ROOT_2)), self._whole(_FRACTION_BITS))
+        rounder = self._of(self._lifted(_ROUNDER))
+        exponent = self._of(code.bitcast(code.or_(biased, rounder._bits()), self.value.type))
+        near_1 = self * self._power_of_2(code.sub(self._whole(2 * _BIAS), biased))
+        s = (near_1 + -1.0) / (near_1 + 1.0)
+        return s * (s * s)._series(_LOG2) + (exponent + -(_ROUNDER + _BIAS))
+
+    def _series(self, terms: Sequence[float]) -> "Lanes":
+        """An odd number of terms, by Horner's rule on pairs: half as many steps then wait for each other."""
+        square, known = self * self, [self._of(self._lifted(term)) for term in terms]
+        pairs = [self * odd + even for even, odd in zip(known[::2], known[1::2], strict=False)]
+        return reduce(lambda total, pair: total * square + pair, reversed(pairs), known[-1])
+
+    def _power_of_2(self, biased: ir.Value) -> "Lanes":
+        bits = self.code.shl(biased, self._whole(_FRACTION_BITS))
+        return self._of(self.code.bitcast(bits, self.value.type))
+
+    def _bits(self) -> ir.Value:
+        return self.code.bitcast(self.value, self._whole(0).type)
+
+    def _whole(self, number: int) -> ir.Value:
+        return ir.VectorType(ir.IntType(64), self.value.type.count)(number)
+
+    def _lifted(self, other: "Lanes | float") -> ir.Value:
+        return other.value if isinstance(other, Lanes) else self.value.type(float(other))
+
+    def _of(self, value: ir.Value) -> "Lanes":
+        return Lanes(self.code, value)
