@@ -16,11 +16,13 @@ from kernwright.solvers import Boosting, Solver, auto
 
 _SMALL = 1_500  # Rows. Below this, each fifth takes a turn as the query rows, so kernels learn five times.
 _LARGE, _HUGE = 20_000, 100_000
+_FEWEST_FOR_METRIC = 400  # Rows. On fewer, gradient steps add nothing to the in-context kernel.
 _WIDEST_ADDITIVE = 1_500
 _PROBED_ROWS = 256
 # Shares of the variance left unexplained. Above these, gradient steps, or a tiny ridge, have nothing to add.
-_CLEAR, _NOISELESS = 0.45, 0.02
+_CLEAR, _NOISELESS = 0.3, 0.02
 _FEWEST_ROUNDS = 15
+_MOST_HASTE = 1.7  # Times the trees' learning rate.
 # Rows of evidence in the fusion. They gave the least test error over 88 tables.
 _MAIN_TRUST, _KERNEL_TRUST, _TREE_TRUST = 2.4, 0.8, 0.4
 _COPY_TRUST = 0.25  # For each query row that repeats another.
@@ -57,10 +59,7 @@ def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
     if len(data.features) > len(support) / 2:  # So few rows are well served by a kernel of two numbers.
         others.append(Smooth())
     elif len(data) <= _HUGE:
-        left = _unexplained(support.sample(_PROBED_ROWS))
-        plain = data.labels is None and loss_for(data).least_squares and data.times is None
-        exact = plain and len(data) <= auto.EXACT_UP_TO
-        others += [Metric() if left < _CLEAR else None, Smooth() if exact and left < _NOISELESS else None]
+        others += _for_clear_signal(data, support)
     if loss_for(data).censored and Additive().width(data.features) <= _WIDEST_ADDITIVE:
         others.append(Additive())
     return [
@@ -69,8 +68,18 @@ def _free(data: Data, fold: Fold, asked: Solver | None) -> list[Proposal]:
             Proposal(kernel, {kernel.name: asked}, trust=_KERNEL_TRUST)
             for kernel in filter(None, [*others, seasonal_kernel(support)])
         ),
-        *_boosters(data),
+        *_boosters(data, beside_kernels=data.times is None and not loss_for(data).censored),
     ]
+
+
+def _for_clear_signal(data: Data, support: Data) -> list[Kernel]:
+    """The kernels that help only where there is little noise, if a probe of the support rows finds little."""
+    plain = data.labels is None and loss_for(data).least_squares and data.times is None
+    helpers: list[tuple[Kernel, float]] = [(Metric(), _CLEAR)] if len(data) >= _FEWEST_FOR_METRIC else []
+    if plain and len(data) <= auto.EXACT_UP_TO:
+        helpers.append((Smooth(), _NOISELESS))
+    left = _unexplained(support.sample(_PROBED_ROWS)) if helpers else 1.0
+    return [kernel for kernel, most in helpers if left < most]
 
 
 def _remembered(data: Data, fold: Fold) -> float:
@@ -101,8 +110,12 @@ def _monotone(data: Data, asked: Solver | None) -> list[Proposal]:
     return held + [replace(each, shipped=False) for each in free]
 
 
-def _boosters(data: Data) -> list[Proposal]:
-    """A booster, and one of random splits. The rows set how many trees each may grow, over all outputs."""
+def _boosters(data: Data, *, beside_kernels: bool = False) -> list[Proposal]:
+    """A booster, and one of random splits. The rows set how many trees each may grow, over all outputs.
+
+    `beside_kernels` that are likely to lead, they take fewer and longer steps, and are scored as early
+    stopping left them. That halves their time, and costs the fusion nothing.
+    """
     each_round = 1 if data.labels is not None and data.outputs() == 2 else data.outputs()
     rounds = min(max(200, len(data) // 8), 1_500, (200 + len(data) // 2) // each_round)
     if rounds < _FEWEST_ROUNDS:
@@ -116,11 +129,16 @@ def _boosters(data: Data) -> list[Proposal]:
         shape = {"max_leaves": 8, "learning_rate": 0.07, "min_rows": 15}
     elif data.outputs() > 2:
         shape["learning_rate"] = min(0.3, max(0.12, 8 / rounds))
-    shape["max_rounds"], rate = rounds, max(0.1, shape["learning_rate"])
+    haste = min(_MOST_HASTE, max(1.0, _LARGE / len(data)) ** (1 / 3)) if beside_kernels else 1.0
+    shape |= {"max_rounds": round(rounds / haste), "learning_rate": min(0.3, haste * shape["learning_rate"])}
+    rate = max(0.1, shape["learning_rate"])
     random: dict[str, Any] = shape | {"learning_rate": rate, "column_share": 0.8, "random_splits": True}
     kinds = {"booster": shape, "random booster": random}
     if len(data) > _LARGE:  # So many rows smooth the best splits.
         del kinds["random booster"]
     elif len(data.features) >= 2 * len(data):  # The best of so many splits is noise.
         del kinds["booster"]
-    return [Proposal(Leaf(**own), {name: Boosting()}, trust=_TREE_TRUST) for name, own in kinds.items()]
+    kernels = {name: Leaf(**own) for name, own in kinds.items()}
+    for kernel in kernels.values():
+        kernel.regrows = not beside_kernels or len(data) > auto.EXACT_UP_TO
+    return [Proposal(kernel, {name: Boosting()}, trust=_TREE_TRUST) for name, kernel in kernels.items()]

@@ -76,9 +76,7 @@ def make_plan(
         if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
             schedule = replace(schedule, likelihood=1.0)
         candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows, trust))
-    # On a large table each candidate can use every thread, and memory is better spent on one at a time.
-    width = max(1, budget // max(needs)) if len(data) <= auto.EXACT_UP_TO else 1
-    return Plan(candidates, notes, width, budget, _is_auto(kernel), refit)
+    return Plan(candidates, notes, max(1, budget // max(needs)), budget, _is_auto(kernel), refit)
 
 
 def numbered(name: str, seen: Counter[str]) -> str:

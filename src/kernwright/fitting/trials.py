@@ -21,6 +21,8 @@ from kernwright.solvers import Solution, Solver
 
 log = logging.getLogger("kernwright")
 
+_SIDE_BY_SIDE_UP_TO = 6_000  # Rows.
+
 
 @dataclass(frozen=True)
 class FoldRows:
@@ -114,8 +116,8 @@ def run_trials(
 ) -> list[list[Trial]]:
     """Each candidate's trial on each fold, `width` at a time. Without `solve`, kernels are only learned.
 
-    Learning gains little from threads, so kernels learn side by side while the trees grow. Factorizations
-    gain much, and so come after. `nest` allows work on every row to be done along the way.
+    Learning gains little from threads, so kernels learn side by side while the trees grow. Solves gain
+    much, so they come after and share all the threads. `nest` allows work on every row to be done along the way.
     """
     pairs = [(candidate, rows) for candidate in candidates for rows in folds]
     count = progress()
@@ -139,5 +141,6 @@ def run_trials(
         for (candidate, _), trial in zip(pairs, trials, strict=True)
         if solve and not trial.outputs
     ]
-    run_tasks(solves, width=width if len(folds) > 1 else 1)
+    # A large solve can use every thread, and memory is better spent on one at a time.
+    run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
     return [trials[k : k + len(folds)] for k in range(0, len(trials), len(folds))]

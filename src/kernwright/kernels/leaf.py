@@ -56,6 +56,8 @@ class Leaf(Kernel, name="leaf"):
     spatial = False
     grows_trees = True
     monotone_solver = "boosting"
+    #: Whether trees that were stopped early grow again, on all the support rows, before they are scored.
+    regrows = True
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class Leaf(Kernel, name="leaf"):
             self._grow(data.take(kept), self.n_trees or 100)
         self._trial = (copy.copy(self), kept, watched) if len(watched) else None
         # Growing again for under a twentieth more rows would double the time for next to nothing.
-        if len(watched) > len(data) / 20:
+        if self.regrows and len(watched) > len(data) / 20:
             self._regrow(data)
 
     def hurried(self, share: float) -> "Leaf":

@@ -1,5 +1,6 @@
 """Trees as plain arrays, and the walk that finds each row's leaves."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -96,42 +97,45 @@ class Forest:
 
 def parse(models: list[str], bins: Bins, width: int) -> Forest:
     """Read LightGBM's text models, one per target or one for all classes, in the order of their rounds."""
-    trees = []
-    for first_output, text in enumerate(models):
-        head, *blocks = text[: text.index("end of trees")].split("\nTree=")
-        per_round = int(_fields(head)["num_tree_per_iteration"])
-        trees += [(i // per_round, first_output + i % per_round, _fields(b)) for i, b in enumerate(blocks)]
-    trees.sort(key=lambda tree: tree[:2])
-    feature = np.full((len(trees), width - 1), -1, np.int32)
-    children = np.full((len(trees), width - 1, 2), -1, np.int8)
-    goes_left = np.zeros((len(trees), width - 1, 32), np.uint8)
-    value = np.zeros((len(trees), width))
-    for t, (_, _, tree) in enumerate(trees):
-        n = int(tree["num_leaves"]) - 1
-        value[t, : n + 1] = tree["leaf_value"].split()
-        if n:
-            feature[t, :n] = tree["split_feature"].split()
-            children[t, :n, 0] = tree["left_child"].split()
-            children[t, :n, 1] = tree["right_child"].split()
-            goes_left[t, :n] = np.packbits(_sides(tree), axis=1)
-    return Forest(bins, feature, children, goes_left, value, np.array([tree[1] for tree in trees], np.int32))
+    texts, places = [text[: text.index("end of trees")] for text in models], []
+    for first_output, text in enumerate(texts):
+        [per_round] = _numbers(text, "num_tree_per_iteration", int)
+        rounds, outputs = np.divmod(_numbers(text, "Tree", int), per_round)
+        places.append([first_output + outputs, rounds])
+    text, (output, rounds) = "".join(texts), np.hstack(places)
+    leaves = np.arange(width) < _numbers(text, "num_leaves", int)[:, None]
+    nodes = leaves[:, 1:]  # A tree has one fewer.
+
+    def padded(present: np.ndarray, values: np.ndarray, padding: int) -> np.ndarray:
+        whole = np.full(present.shape + values.shape[1:], padding, values.dtype)
+        whole[present] = values
+        return whole
+
+    children = np.stack([_numbers(text, side, np.int8) for side in ("left_child", "right_child")], 1)
+    return Forest(
+        bins,
+        padded(nodes, _numbers(text, "split_feature", np.int32), -1),
+        padded(nodes, children, -1),
+        padded(nodes, np.packbits(_sides(text), axis=1), 0),
+        padded(leaves, _numbers(text, "leaf_value", float), 0),
+        output.astype(np.int32),
+    ).take(np.lexsort([output, rounds]))
 
 
-def _fields(block: str) -> dict[str, str]:
-    return {key: value for key, _, value in (line.partition("=") for line in block.splitlines())}
+def _numbers(text: str, field: str, dtype: type) -> np.ndarray:
+    """The numbers of a field, tree after tree."""
+    return np.array(" ".join(re.findall(f"\n{field}=(.*)", text)).split(), dtype)
 
 
-def _sides(tree: dict[str, str]) -> np.ndarray:
+def _sides(text: str) -> np.ndarray:
     """Whether each bin goes left at each node: (nodes, 256)."""
-    threshold = np.array(tree["threshold"].split(), float)
     # LightGBM's tree.h: bit 0 marks a category split, bit 1 sends gaps left, bits 2-3 are 2 if it saw gaps.
-    kind = np.array(tree["decision_type"].split(), int)
-    left = np.arange(256) <= threshold[:, None]
+    kind = _numbers(text, "decision_type", int)
+    left = np.arange(256) <= _numbers(text, "threshold", float)[:, None]
     left[:, MISSING_BIN] = np.where(kind >> 2 == 2, kind & 2, left[:, 0])
-    if int(tree["num_cat"]):
-        bounds = np.array(tree["cat_boundaries"].split(), int)
-        words = np.array(tree["cat_threshold"].split(), "<u4")
-        for node in np.flatnonzero(kind & 1):
-            own = words[bounds[int(threshold[node])] : bounds[int(threshold[node]) + 1]]
-            left[node] = np.unpackbits(own.view(np.uint8), count=256, bitorder="little")
+    steps = np.diff(_numbers(text, "cat_boundaries", int))
+    lengths = steps[steps > 0]  # Of each category split's set, in words. The bounds start again in each tree.
+    words = np.zeros((len(lengths), 8), "<u4")
+    words[np.arange(8) < lengths[:, None]] = _numbers(text, "cat_threshold", np.uint32)
+    left[kind & 1 == 1] = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
     return left

@@ -1,5 +1,6 @@
 """The kernel that the network answers with, as an ordinary kernel."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from kernwright.losses import loss_for
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
 
+_FEWEST_ROUNDS = 4
 _POOL_CELLS = 6_000_000  # Atoms' values kept for finding blocks of neighbours.
 
 
@@ -36,6 +38,7 @@ class InContext(Kernel, name="in_context"):
     descends = False
     overshoots = True
     fineness: float = 1.0  # Times the usual number of ramps.
+    share: float = 1.0  # Of the usual rounds.
 
     def __init__(self, *, rounds: int | None = None) -> None:
         super().__init__()
@@ -46,11 +49,12 @@ class InContext(Kernel, name="in_context"):
         effort = Effort.usual(len(data))
         if self.rounds is not None:
             self.require_count("rounds", 1, 32)
-            effort = replace(effort, rounds=self.rounds)
+        effort = replace(effort, rounds=self.rounds or max(_FEWEST_ROUNDS, round(self.share * effort.rounds)))
         self.ramps_ = ramps_for(data, self.fineness)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
-        support = Support.of(rows, self.ramps_)
-        form, ridge, _ = trained()(support, effort, data.generator())
+        support, network = Support.of(rows, self.ramps_), trained()
+        with torch.inference_mode():
+            form, ridge, _ = network(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
         self.centre_ = support.centre.double()
         floor = LOWEST_RIDGE * self.form_.diagonal(self._embedded(self.form_, rows.x[:256])).mean()
@@ -61,6 +65,12 @@ class InContext(Kernel, name="in_context"):
 
     def first_ridge(self) -> float:
         return self.ridge_
+
+    def hurried(self, share: float) -> Kernel:
+        """Fewer rounds. The first ones gain the most."""
+        kernel = copy.copy(self)
+        kernel.share = share**0.5
+        return kernel
 
     def unhurried(self) -> Kernel:
         return KERNELS["polished"]().set_params(rounds=self.rounds)  # By name: its module imports this one.

@@ -38,11 +38,17 @@ class Effort:
     rounds: int
     size: int = 320  # The most rows in a block.
     blocks: int = 8  # The most blocks in a round, so that the cost does not grow with the table.
+    rising: bool = False  # Whether early rounds, whose steps are coarse, read fewer blocks.
 
     @classmethod
     def usual(cls, rows: int) -> "Effort":
         """More rows can settle more numbers, and that takes more rounds."""
-        return cls(min(12, max(4, round(6 + math.log2(rows / 256)))))
+        return cls(min(12, max(4, round(6 + math.log2(rows / 256)))), rising=True)
+
+    def blocks_for(self, left: int) -> int:
+        """With so many rounds `left`: a quarter of the blocks, then half, and all for the last third."""
+        halvings = min(2, 3 * (left - 1) // max(1, self.rounds - 1)) if self.rising else 0
+        return max(1, self.blocks >> halvings)
 
 
 class _Memory(NamedTuple):
@@ -85,14 +91,14 @@ class Network(nn.Module):
             zeros(len(state.atoms), _ATOM), zeros(len(state.columns), _COLUMN), zeros(_TABLE), zeros(_COLUMN)
         )
         blocks = torch.arange(n)[None]
-        for done in range(effort.rounds):
+        for done, left in enumerate(range(effort.rounds, 0, -1)):
             with torch.no_grad():  # Readings are observations: no gradient passes through them.
                 form, ridge, link = state.answer(support)
                 if n > effort.size:
                     places = form.points(support.atoms).mixed
-                    blocks = neighbourhoods(places, effort.size, effort.blocks, generator)
+                    blocks = neighbourhoods(places, effort.size, effort.blocks_for(left), generator)
                 readings = read(support, form, ridge, link, blocks)
-            left, unread = effort.rounds - done, min(16, n / blocks.numel())
+            unread = min(16, n / blocks.numel())
             progress = [1 / (1 + done), 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
             context = torch.cat([support.task_facts, readings.facts, support.y.new_tensor(progress)])
             state, memory = self._round(support, state, memory, readings, context)
