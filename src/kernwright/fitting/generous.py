@@ -63,4 +63,4 @@ def _larger(solver: Solver, shape: Shape, plan: Plan) -> Solver:
         return solver
     larger = copy.deepcopy(solver)
     larger.core().set_params(size=larger.core().get_params()["size"] * 3 // 2)
-    return larger if larger.memory(shape) * plan.width <= plan.budget else solver
+    return larger if larger.memory(shape) <= plan.budget else solver

@@ -116,8 +116,8 @@ def run_trials(
 ) -> list[list[Trial]]:
     """Each candidate's trial on each fold, `width` at a time. Without `solve`, kernels are only learned.
 
-    Learning gains little from threads, so kernels learn side by side while the trees grow. Solves gain
-    much, so they come after and share all the threads. `nest` allows work on every row to be done along the way.
+    Learning gains little from threads, so kernels learn side by side while the trees grow. Solves gain much,
+    so they come after and share all the threads. `nest` allows work on every row to be done along the way.
     """
     pairs = [(candidate, rows) for candidate in candidates for rows in folds]
     count = progress()

@@ -1,6 +1,7 @@
 """Kernels of the form exp(-|z - z'|^p), with their gradient written by hand."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -80,13 +81,24 @@ def _formula(squared: Tensor, half: Tensor) -> Tensor:
     return (raised.clamp(max=FAR) * -TO_BASE_2).exp2()
 
 
+def _side(z: Tensor, *, left: bool) -> Tensor:
+    """Rows, arranged so that the product of a left one and a right one is their squared distance."""
+    norm = torch.linalg.vector_norm(z, dim=1, keepdim=True).square()
+    return torch.cat([z, norm, torch.ones_like(norm)] if left else [-2 * z, torch.ones_like(norm), norm], 1)
+
+
+def _compiled(a: Tensor, b: Tensor, half: Tensor) -> Callable[[slice, slice], Tensor] | None:
+    """The function (rows, columns) -> their block, if the compiled loop suits these rows."""
+    if a.shape[1] > _NARROW or not compiles(a, b):
+        return None
+    left, right = _side(a, left=True), _side(b, left=False)
+    return lambda rows, columns: pairwise(_formula, left[rows], right[columns], [left.shape[1]], [half])
+
+
 def _values(a: Tensor, b: Tensor, half: Tensor, dtype: torch.dtype) -> Tensor:
     """Distances cancel, and need every digit. PyTorch's powers are twice as fast in float32, and as good."""
-    if a.shape[1] <= _NARROW and compiles(a, b):
-        mine, theirs = (torch.linalg.vector_norm(own, dim=1, keepdim=True).square() for own in (a, b))
-        left = torch.cat([a, mine, torch.ones_like(mine)], 1)
-        right = torch.cat([-2 * b, torch.ones_like(theirs), theirs], 1)
-        return pairwise(_formula, left, right, [left.shape[1]], [half])
+    if block := _compiled(a, b, half):
+        return block(slice(None), slice(None))
     return _decayed(torch.threshold_(squared_distances(a, b).to(dtype), ZERO[a.dtype], 0), half)
 
 
@@ -104,6 +116,12 @@ class Radial(Kernel):
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
         return _values(a, b, half, a.dtype)
+
+    @torch.no_grad()
+    def blocks(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
+        if type(self).forward is Radial.forward and (block := _compiled(a, b, self.exponent() / 2)):
+            return lambda rows, columns: block(rows, columns).to(dtype).contiguous()
+        return super().blocks(a, b, dtype)
 
     def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
         if type(self).forward is not Radial.forward:

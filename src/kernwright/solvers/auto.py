@@ -13,15 +13,15 @@ from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 EXACT_UP_TO = 12_000
-_LARGE_CELLS_UP_TO = 100_000
+_LARGEST_CELL, _USUAL_CELL = 2048, 1024
 
 
 def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> tuple[Solver, str]:
     """The solver for `solver="auto"`, and why.
 
-    Cholesky up to 12,000 rows, if it fits. Past that, cells: of 2,048 rows up to 100,000 rows and of 1,024
-    beyond, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances, and
-    the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
+    Cholesky up to 12,000 rows, if it fits. Past that, cells: of 2,048 rows at first, falling to 1,024 by
+    48,000 rows, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances,
+    and the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
     the task, learned centers take their place.
     """
     if kernel.suited_solver:
@@ -38,7 +38,9 @@ def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> 
         return ConjugateGradient(), f"{why}, and the kernel has no distances for cells"
     if not cells:
         return Centers(), why
-    sizes = (2048, 1024, 512, 256)[shape.rows > _LARGE_CELLS_UP_TO :]
+    # Larger cells gain little on a large table, and cost twice as much for each row.
+    wanted = 128 * round(_LARGEST_CELL * min(1, EXACT_UP_TO / shape.rows) ** 0.5 / 128)
+    sizes = (max(wanted, _USUAL_CELL), _USUAL_CELL, 512, 256)
     return next((Cells(size) for size in sizes if Cells(size).memory(shape) <= budget), Cells(sizes[-1])), why
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, spans
+from kernwright.kernels.base import TILE, shared_out, spans
 from kernwright.kernels.radial import squared_distances
 from kernwright.runtime.device import tile
 
@@ -11,11 +11,14 @@ from kernwright.runtime.device import tile
 def nearest(z: Tensor, centroids: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The squared distances to each row's `count` nearest centroids, and their indices: (n, count) each."""
     distances, indices = z.new_empty(len(z), count), z.new_empty(len(z), count, dtype=torch.int64)
-    for rows in spans(len(z), max(128, tile(z, 4 * TILE) // len(centroids))):
+
+    def fill(rows: slice) -> None:
         block = squared_distances(z[rows], centroids)
         distances[rows], indices[rows] = (
             block.min(1, keepdim=True) if count == 1 else block.topk(count, largest=False)
         )
+
+    shared_out(fill, spans(len(z), max(128, tile(z, 4 * TILE) // len(centroids))), z, centroids)
     return distances.clamp_(min=0), indices
 
 

@@ -39,11 +39,13 @@ class Effort:
     size: int = 320  # The most rows in a block.
     blocks: int = 8  # The most blocks in a round, so that the cost does not grow with the table.
     rising: bool = False  # Whether early rounds, whose steps are coarse, read fewer blocks.
+    averaged: int = 1  # The last rounds, whose kernels are averaged. It evens out the luck of the blocks.
 
     @classmethod
     def usual(cls, rows: int) -> "Effort":
         """More rows can settle more numbers, and that takes more rounds."""
-        return cls(min(12, max(4, round(6 + math.log2(rows / 256)))), rising=True)
+        rounds = min(12, max(4, round(6 + math.log2(rows / 256))))
+        return cls(rounds, rising=True, averaged=2 if rows > cls.size else 1)
 
     def blocks_for(self, left: int) -> int:
         """With so many rounds `left`: a quarter of the blocks, then half, and all for the last third."""
@@ -90,7 +92,7 @@ class Network(nn.Module):
         memory = _Memory(
             zeros(len(state.atoms), _ATOM), zeros(len(state.columns), _COLUMN), zeros(_TABLE), zeros(_COLUMN)
         )
-        blocks = torch.arange(n)[None]
+        blocks, states = torch.arange(n)[None], []
         for done, left in enumerate(range(effort.rounds, 0, -1)):
             with torch.no_grad():  # Readings are observations: no gradient passes through them.
                 form, ridge, link = state.answer(support)
@@ -102,7 +104,8 @@ class Network(nn.Module):
             progress = [1 / (1 + done), 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
             context = torch.cat([support.task_facts, readings.facts, support.y.new_tensor(progress)])
             state, memory = self._round(support, state, memory, readings, context)
-        return state.answer(support)
+            states.append(state)
+        return State.mean(states[-effort.averaged :]).answer(support)
 
     def _round(
         self, support: Support, state: State, memory: _Memory, readings: Readings, context: Tensor

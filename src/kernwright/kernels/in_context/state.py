@@ -1,5 +1,6 @@
 """The numbers that the network moves, and the kernel that they stand for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,6 +33,10 @@ class State(NamedTuple):
         zeros, mix = support.y.new_zeros, support.y.new_ones(support.basis.shape[1]).diag()
         columns = zeros(len(support.column_facts), PER_COLUMN)
         return cls(zeros(len(support.slot), PER_ATOM), columns, zeros(PER_TABLE), mix)
+
+    @classmethod
+    def mean(cls, states: Sequence["State"]) -> "State":
+        return cls(*(torch.stack(own).mean(0) for own in zip(*states, strict=True)))
 
     def moved(self, atoms: Tensor, columns: Tensor, table: Tensor, turn: Tensor) -> "State":
         """After these steps. The mix's step multiplies it, so a faint direction can grow round by round."""
