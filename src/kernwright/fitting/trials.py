@@ -119,7 +119,8 @@ def run_trials(
     Learning gains little from threads, so kernels learn side by side while the trees grow. Solves gain much,
     so they come after and share all the threads. `nest` allows work on every row to be done along the way.
     """
-    pairs = [(candidate, rows) for candidate in candidates for rows in folds]
+    # Fold by fold, kernels learn beside trees. Two small kernels would mostly wait for Python's lock.
+    pairs = [(candidate, rows) for rows in folds for candidate in candidates]
     count = progress()
     count.expect(sum(2 if solve and not candidate.kernel.grows_trees else 1 for candidate, _ in pairs))
 
@@ -143,4 +144,4 @@ def run_trials(
     ]
     # A large solve can use every thread, and memory is better spent on one at a time.
     run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
-    return [trials[k : k + len(folds)] for k in range(0, len(trials), len(folds))]
+    return [trials[k :: len(candidates)] for k in range(len(candidates))]
