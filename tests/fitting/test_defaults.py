@@ -39,10 +39,22 @@ def test_slower_kernels_are_tried_only_where_the_signal_is_clear(noise, more):
     assert found.keys() == {"in_context", "booster", "random booster"} | more
 
 
+def test_few_rows_are_left_to_the_in_context_kernel():
+    assert "metric" not in proposed(rows(X[:399], SIGNAL[:399]))
+
+
+def test_trees_hurry_only_beside_kernels_that_are_likely_to_lead():
+    plain = rows(X, SIGNAL)
+    beside, leading = (proposed(data)["booster"] for data in (plain, replace(plain, times=torch.arange(400))))
+    assert beside.max_rounds < leading.max_rounds and leading.regrows and not beside.regrows
+    reach = [kernel.max_rounds * kernel.learning_rate for kernel in (beside, leading)]
+    assert reach[0] == pytest.approx(reach[1], rel=0.01)
+
+
 def test_the_trees_have_one_budget_over_all_targets():
     for count in (1, 2, 5, 25, 50):
         booster = proposed(rows(X, np.random.default_rng(1).normal(size=(400, count)))).get("booster")
-        assert booster is None if count == 50 else 200 <= count * booster.max_rounds <= 400
+        assert booster is None if count == 50 else 115 <= count * booster.max_rounds <= 240
 
 
 def test_the_smooth_kernel_fits_a_noiseless_function_to_four_digits():

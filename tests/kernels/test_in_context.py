@@ -15,7 +15,7 @@ import kernwright as kw
 from kernwright.kernels import Data, InContext
 from kernwright.kernels.in_context import form as formula
 from kernwright.kernels.in_context import kernel as module
-from kernwright.kernels.in_context.network import Network
+from kernwright.kernels.in_context.network import Effort, Network
 from kernwright.kernels.in_context.readings import neighbourhoods
 from kernwright.tables import Feature
 
@@ -137,3 +137,16 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
 
     start = loss_after(2)
     assert loss_after(22) < start - 0.005
+
+
+def test_later_rounds_read_more_blocks():
+    effort = Effort.usual(2_048)
+    assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == [2, 2, 2, 4, 4, 4, 8, 8, 8]
+
+
+def test_a_hurried_kernel_takes_fewer_rounds_unless_they_were_named(monkeypatch, mixed_rows):
+    monkeypatch.setattr(Effort, "usual", lambda rows: Effort(12))
+    for rounds, expected in [(None, 6), (9, 9)]:
+        kernel = InContext(rounds=rounds).hurried(0.25)
+        kernel.prepare(mixed_rows)
+        assert gram(kernel, mixed_rows.x).equal(gram(prepared(mixed_rows, rounds=expected), mixed_rows.x))

@@ -8,6 +8,7 @@ from kernwright.kernels import RBF, InContext, Laplace, Metric
 from kernwright.kernels.factor import gram_panels
 from kernwright.kernels.pairwise import compiles, pairwise
 from kernwright.runtime.compiled import Loop, loop_for
+from kernwright.runtime.threads import run_tasks
 
 
 def drawn(*shape, seed=0):
@@ -97,3 +98,15 @@ def test_a_large_block_is_its_rows_taken_one_by_one(kernel, mixed_rows):
     torch.testing.assert_close(kernel.product(z)(coef), expected @ coef, **close)
     for columns, panel in gram_panels(kernel, z, torch.float32):
         torch.testing.assert_close(panel, expected[columns.start :, columns].float())
+
+
+def test_threads_that_share_a_block_give_what_one_gives(mixed_rows):
+    kernel = InContext()
+    kernel.prepare(mixed_rows)
+    z = kernel.embed_all(mixed_rows.x.repeat(15, 1) + drawn(1_350, 3) * torch.tensor([1, 1, 0]))
+    coef = drawn(len(z), 2)
+
+    def every_use():
+        return kernel.block(z, z), kernel.bind(z, coef)(z), kernel.product(z)(coef)
+
+    torch.testing.assert_close(*(run_tasks([every_use], threads=count) for count in (1, 3)))

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from kernwright.kernels import RBF
-from kernwright.solvers import Cells
+from kernwright.solvers import Cells, auto
+from kernwright.solvers.base import Shape
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +47,10 @@ def test_more_copies_of_a_row_than_a_cell_holds(make_data, prepared):
     data.x[:300], data.y[:300] = 0.0, 5.0
     found = Cells(24).solve(prepared(RBF(0.5), data), data, 0.01).expansion(data.x[:1])
     assert float(found) == pytest.approx(5, abs=0.1)
+
+
+def test_cells_shrink_by_small_steps_as_the_table_grows():
+    shapes = [Shape(rows, 10, 1) for rows in range(13_000, 60_000, 1_000)]
+    sizes = [auto.choose(RBF(), shape, 1 << 34)[0].size for shape in shapes]
+    assert (sizes[0], sizes[-1]) == (1_920, 1_024)
+    assert set(torch.tensor(sizes).diff().tolist()) == {0, -128}

@@ -17,7 +17,7 @@ _FUSED = ("contract",)  # A product and a sum may become one instruction.
 def _shortened(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
     """A power series in fewer `terms` that is as good between `low` and `high`, by Chebyshev's method."""
     shorter = Polynomial(taylor).convert([low, high], Chebyshev).truncate(terms)
-    return shorter.convert(kind=Polynomial).coef.tolist()
+    return shorter.convert(kind=Polynomial).coef.astype(float).tolist()
 
 
 _EXP2 = _shortened([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
