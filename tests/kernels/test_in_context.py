@@ -139,9 +139,12 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
     assert loss_after(22) < start - 0.005
 
 
-def test_later_rounds_read_more_blocks():
-    effort = Effort.usual(2_048)
-    assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == [2, 2, 2, 4, 4, 4, 8, 8, 8]
+@pytest.mark.parametrize(
+    ("rows", "blocks"), [(2_048, [2, 2, 2, 4, 4, 4, 8, 8, 8]), (6_000, [5] * 7 + [8] * 4), (50_000, [8] * 12)]
+)
+def test_later_rounds_and_larger_tables_read_more_blocks(rows, blocks):
+    effort = Effort.usual(rows)
+    assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == blocks
 
 
 def test_a_hurried_kernel_takes_fewer_rounds_unless_they_were_named(monkeypatch, mixed_rows):

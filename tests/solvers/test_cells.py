@@ -50,7 +50,7 @@ def test_more_copies_of_a_row_than_a_cell_holds(make_data, prepared):
 
 
 def test_cells_shrink_by_small_steps_as_the_table_grows():
-    shapes = [Shape(rows, 10, 1) for rows in range(13_000, 60_000, 1_000)]
+    shapes = [Shape(rows, 10, 1) for rows in range(13_000, 101_000, 1_000)]
     sizes = [auto.choose(RBF(), shape, 1 << 34)[0].size for shape in shapes]
-    assert (sizes[0], sizes[-1]) == (1_920, 1_024)
+    assert (sizes[0], sizes[-1]) == (2_048, 1_024)
     assert set(torch.tensor(sizes).diff().tolist()) == {0, -128}

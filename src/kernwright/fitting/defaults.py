@@ -20,7 +20,7 @@ _FEWEST_FOR_METRIC = 400  # Rows. On fewer, gradient steps add nothing to the in
 _WIDEST_ADDITIVE = 1_500
 _PROBED_ROWS = 256
 # Shares of the variance left unexplained. Above these, gradient steps, or a tiny ridge, have nothing to add.
-_CLEAR, _NOISELESS = 0.3, 0.02
+_CLEAR, _NOISELESS = 0.45, 0.02
 _FEWEST_ROUNDS = 15
 _MOST_HASTE = 1.7  # Times the trees' learning rate.
 # Rows of evidence in the fusion. They gave the least test error over 88 tables.

@@ -14,13 +14,14 @@ from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 EXACT_UP_TO = 12_000
 _LARGEST_CELL, _USUAL_CELL = 2048, 1024
+_SHRINKING_FROM = 25_000  # Rows.
 
 
 def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> tuple[Solver, str]:
     """The solver for `solver="auto"`, and why.
 
     Cholesky up to 12,000 rows, if it fits. Past that, cells: of 2,048 rows at first, falling to 1,024 by
-    48,000 rows, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances,
+    100,000 rows, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances,
     and the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
     the task, learned centers take their place.
     """
@@ -39,7 +40,7 @@ def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> 
     if not cells:
         return Centers(), why
     # Larger cells gain little on a large table, and cost twice as much for each row.
-    wanted = 128 * round(_LARGEST_CELL * min(1, EXACT_UP_TO / shape.rows) ** 0.5 / 128)
+    wanted = 128 * round(_LARGEST_CELL * min(1, _SHRINKING_FROM / shape.rows) ** 0.5 / 128)
     sizes = (max(wanted, _USUAL_CELL), _USUAL_CELL, 512, 256)
     return next((Cells(size) for size in sizes if Cells(size).memory(shape) <= budget), Cells(sizes[-1])), why
 

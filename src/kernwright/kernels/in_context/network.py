@@ -20,6 +20,7 @@ from kernwright.kernels.in_context.support import ATOM_FACTS, COLUMN_FACTS, TASK
 _ATOM, _COLUMN, _TABLE, _PAIR = 24, 48, 64, 12  # The widths of the hidden layers.
 _SIGNALS, _MOVES = 7, 4  # The numbers made of a reading, and how many of them a step may follow.
 _ROUND_FACTS, _PAIR_FACTS = 5, 10
+_ROWS_FOR_A_BLOCK = 1_200
 
 # For each number of a `State`: how far an untrained network follows its first signal, and the step's unit.
 _ATOM_STEPS = ((0.05, 0.1, 0.1, 0.0), (0.4, 0.7, 0.7, 0.15))
@@ -38,19 +39,19 @@ class Effort:
     rounds: int
     size: int = 320  # The most rows in a block.
     blocks: int = 8  # The most blocks in a round, so that the cost does not grow with the table.
-    rising: bool = False  # Whether early rounds, whose steps are coarse, read fewer blocks.
+    fewest: int = 8  # The blocks in the first rounds, whose steps are coarse.
     averaged: int = 1  # The last rounds, whose kernels are averaged. It evens out the luck of the blocks.
 
     @classmethod
     def usual(cls, rows: int) -> "Effort":
-        """More rows can settle more numbers, and that takes more rounds."""
+        """More rows can settle more numbers, and that takes more rounds, and more blocks from the start."""
         rounds = min(12, max(4, round(6 + math.log2(rows / 256))))
-        return cls(rounds, rising=True, averaged=2 if rows > cls.size else 1)
+        return cls(rounds, fewest=max(2, rows // _ROWS_FOR_A_BLOCK), averaged=2 if rows > cls.size else 1)
 
     def blocks_for(self, left: int) -> int:
         """With so many rounds `left`: a quarter of the blocks, then half, and all for the last third."""
-        halvings = min(2, 3 * (left - 1) // max(1, self.rounds - 1)) if self.rising else 0
-        return max(1, self.blocks >> halvings)
+        halvings = min(2, 3 * (left - 1) // max(1, self.rounds - 1))
+        return min(self.blocks, max(self.fewest, self.blocks >> halvings))
 
 
 class _Memory(NamedTuple):
