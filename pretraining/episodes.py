@@ -1,10 +1,12 @@
 """One episode: a made-up task, the network's kernel for its support rows, and the loss on its query rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from tasks import draw, log_uniform
+from experiments import CANDIDATES, campaign, experiment
+from tasks import Task, log_uniform, observed_table
 from torch import Tensor
 
 from kernwright.kernels.in_context.network import Effort, Network
@@ -15,7 +17,7 @@ from kernwright.model.level_means import with_level_means
 from kernwright.tables import Feature
 from kernwright.tables.data import Data
 
-SMALL_ONLY = 6_000  # The first episodes are all small, which is cheap, and teaches most of the job.
+SPREAD_ROWS = 192  # The query rows whose whole distribution is scored. A variance costs n² a row.
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,21 @@ class Episode:
     support: Support
     effort: Effort
     atoms: Tensor  # (q, a) of the query rows
-    truth: Tensor  # (q, t) their expected targets: standardized values, or chances of classes
-    noise: Tensor  # (q,) the variance of a standardized value about `truth`
+    draws: Tensor  # (REDRAWS, q, t) their targets: standardized values, or one-hot classes
     weight: Tensor  # (q,)
 
 
 def episode(seed: int, index: int) -> Episode:
     """The same episode for the same two numbers."""
     rng = np.random.default_rng([seed, index])
-    while (made := _attempt(rng, large=index >= SMALL_ONLY)) is None:
+    while (made := _attempt(rng)) is None:
         pass
     return made
 
 
-def _size(rng: np.random.Generator, *, large: bool) -> tuple[int, Effort]:
-    band = rng.choice(4, p=[0.08, 0.62, 0.23, 0.07] if large else [0.1, 0.83, 0.07, 0])
-    n = int(log_uniform(rng, *[(12, 60), (60, 320), (320, 1_100), (1_100, 3_200)][band]))
+def _size(rng: np.random.Generator) -> tuple[int, Effort]:
+    band = rng.choice(4, p=[0.3, 0.44, 0.19, 0.07])
+    n = int(log_uniform(rng, *[(7, 60), (60, 320), (320, 1_100), (1_100, 3_200)][band]))
     rounds = max(3, Effort.usual(n).rounds + int(rng.integers(-2, 2)))
     if n <= 320:
         return n, Effort(rounds)
@@ -46,9 +47,18 @@ def _size(rng: np.random.Generator, *, large: bool) -> tuple[int, Effort]:
     return n, Effort(rounds, size, int(log_uniform(rng, 2, 2_400 / size)))
 
 
-def _attempt(rng: np.random.Generator, *, large: bool) -> Episode | None:
-    n, effort = _size(rng, large=large)
-    task = draw(rng, n, 192 + n // 6)
+def _task(rng: np.random.Generator, n: int, query: int) -> Task:
+    """The fewer the rows, the likelier it is that someone chose them."""
+    designed = rng.random() < (0.35 if n < 60 else 0.16 if n < 320 else 0.05)
+    if n < 120 and rng.random() < (0.35 if designed else 0.03):
+        task = (experiment if designed else observed_table)(rng, n + CANDIDATES, query)
+        return campaign(rng, task, n)
+    return (experiment if designed else observed_table)(rng, n, query)
+
+
+def _attempt(rng: np.random.Generator) -> Episode | None:
+    n, effort = _size(rng)
+    task = _task(rng, n, 192 + n // 6)
     y = torch.from_numpy(task.y)
     if task.classes:
         y = y[..., y[0, :n].sum(0) > 0]  # As in a real fit, a class that the support rows lack is not asked.
@@ -66,28 +76,53 @@ def _attempt(rng: np.random.Generator, *, large: bool) -> Episode | None:
     draws = (y[:, n:] if task.classes else (y[:, n:] - rows.mean()) / support.unit).float()
     share = (query.weights() / query.weights().sum()).float()
     atoms = ramps(query.x).float() - support.centre
-    return Episode(support, effort, atoms, draws.mean(0), draws.var(0, correction=0).sum(1), share)
+    return Episode(support, effort, atoms, draws, share)
 
 
-def guesses(answer: Answer, support: Support, atoms: Tensor) -> Tensor:
-    """An exact solve's standardized values, or log chances of classes, at the rows `atoms`."""
+def posterior(answer: Answer, support: Support, atoms: Tensor) -> tuple[Tensor, Tensor]:
+    """A Gaussian process's mean at the rows `atoms`, and its variance at the first `SPREAD_ROWS` of them.
+
+    The variance is a new observation's, at the scale that makes the support rows likeliest. Classes get none.
+    """
     form, n = answer.form, len(support.y)
     known, every = form.points(support.atoms), form.points(torch.cat([support.atoms, atoms]))
     gram, across = form.block(form.parts(every, known), every, known).split([n, len(atoms)])
+    noise = answer.ridge + LOWEST_RIDGE * gram.diagonal().mean()
     ridge = answer.ridge / support.weight + LOWEST_RIDGE * gram.diagonal().mean()
     lower = factor(gram.detach(), ridge.detach())
     coef = torch.cholesky_solve(support.y, lower)
     # One step of refinement has the solve's gradient, at far less cost than following the factorization.
     coef = coef + torch.cholesky_solve(support.y - gram @ coef - ridge[:, None] * coef, lower)
-    if support.rates is None:
-        return across @ coef
-    return logits(across @ coef * support.unit + support.rates, support.rates, answer.link)[0].log_softmax(1)
+    if support.rates is not None:
+        return across @ coef, coef.new_zeros(0)
+    # The variance is a minimum over the weights, so holding them fixed leaves its gradient as it is.
+    some = across[:SPREAD_ROWS].T
+    weights = torch.cholesky_solve(some.detach(), lower)
+    explained = (weights * (2 * some - gram @ weights - ridge[:, None] * weights)).sum(0)
+    latent = form.diagonal(form.packed(form.points(atoms[:SPREAD_ROWS]))) - explained
+    scale = (coef * support.y).sum(0).clamp(min=1e-6) / (n - 2)
+    return across @ coef, (latent.clamp(min=0) + noise)[:, None] * scale
+
+
+def normal_crps(miss: Tensor, std: Tensor) -> Tensor:
+    """The continuous ranked probability score of a normal distribution (Gneiting and Raftery, 2007)."""
+    z = miss / std
+    density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)
+    return miss * torch.erf(z / math.sqrt(2)) + std * (2 * density - 1 / math.sqrt(math.pi))
 
 
 def query_loss(network: Network, task: Episode) -> Tensor:
-    """The error's logarithm, since tables are compared by ratios. A floor keeps easy tasks from ruling."""
-    answer = network(task.support, task.effort, torch.Generator(task.atoms.device).manual_seed(0))
-    found = guesses(answer, task.support, task.atoms)
-    if task.support.rates is None:
-        return 0.5 * (task.weight @ ((found - task.truth).square().sum(1) + task.noise) + 2e-4).log()
-    return (0.03 - task.weight @ (found * task.truth).sum(1)).log()
+    """The logarithm of the log loss for classes. For numbers, the mean of those of the RMSE and the CRPS.
+
+    Logarithms, since tables are compared by ratios. Floors keep easy tasks from ruling.
+    """
+    support = task.support
+    answer = network(support, task.effort, torch.Generator(task.atoms.device).manual_seed(0))
+    mean, variance = posterior(answer, support, task.atoms)
+    if support.rates is not None:
+        logs = logits(mean * support.unit + support.rates, support.rates, answer.link)[0].log_softmax(1)
+        return (0.03 - task.weight @ (logs * task.draws.mean(0)).sum(1)).log()
+    miss, weight = task.draws - mean, task.weight[:SPREAD_ROWS]
+    squared = task.weight @ miss.square().mean(0).sum(1)
+    crps = weight @ normal_crps(miss[:, :SPREAD_ROWS], variance.sqrt()).mean((0, 2)) / weight.sum()
+    return (squared + 5e-5).log() / 4 + (crps + 3e-3).log() / 2

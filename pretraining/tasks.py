@@ -1,6 +1,7 @@
 """Made-up tasks to train the in-context network on. No real table enters them.
 
-A task has hidden causes, columns that show them imperfectly, and a target that depends on either.
+An observed table has hidden causes, columns that show them imperfectly, and a target that depends on either.
+`experiments.py` makes the other kind of task, whose rows someone chose.
 """
 
 from collections.abc import Callable
@@ -28,16 +29,16 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def _pick(rng: Generator, chances: dict):
+def pick(rng: Generator, chances: dict):
     odds = np.array(list(chances.values()))
     return list(chances)[rng.choice(len(odds), p=odds / odds.sum())]
 
 
-def _standard(x: np.ndarray) -> np.ndarray:
+def standard(x: np.ndarray) -> np.ndarray:
     return (x - x.mean(0)) / (x.std(0) + 1e-9)
 
 
-def _perceptron(rng: Generator, h: np.ndarray, outputs: int) -> np.ndarray:
+def perceptron(rng: Generator, h: np.ndarray, outputs: int) -> np.ndarray:
     for width in rng.integers(2, 20, rng.integers(1, 4)):
         bend = (np.tanh, np.tanh, np.abs, np.sin, lambda v: np.logaddexp(0, 2 * v) / 2)[rng.integers(5)]
         h = bend(h @ rng.normal(size=(h.shape[1], width)) + rng.normal(size=width) / 2) * (2 / width) ** 0.5
@@ -58,12 +59,10 @@ def _curves(rng: Generator, x: np.ndarray) -> np.ndarray:
     shares = rng.gamma(
         np.array([0.6, 0.6, 0.3, 0.15, 0.15, 0.15])[:, None] * rng.gamma(1.5, size=(6, 1)), size=(6, d)
     )
-    return _standard(
-        sum(share * _standard(shape) for share, shape in zip(shares + 1e-6, shapes, strict=True))
-    )
+    return standard(sum(share * standard(shape) for share, shape in zip(shares + 1e-6, shapes, strict=True)))
 
 
-def _signal(rng: Generator, x: np.ndarray, outputs: int) -> np.ndarray:
+def signal(rng: Generator, x: np.ndarray, outputs: int) -> np.ndarray:
     """A blend of mechanisms, on columns of unequal weight: (rows, outputs)."""
     n, d = x.shape
     weight = rng.gamma(log_uniform(rng, 0.12, 4), size=d) + 1e-9
@@ -79,13 +78,13 @@ def _signal(rng: Generator, x: np.ndarray, outputs: int) -> np.ndarray:
     def contrasts() -> np.ndarray:  # What matters is how correlated columns differ.
         sizes, axes = np.linalg.eigh(x[:, :64].T @ x[:, :64] / n)
         white = x[:, :64] @ (axes * (sizes.clip(0) + 1e-4) ** -rng.uniform(0.25, 0.5)) @ axes.T
-        return _curves(rng, _standard((white * weight[:64]) @ slopes(min(d, 64))))
+        return _curves(rng, standard((white * weight[:64]) @ slopes(min(d, 64))))
 
     def curves() -> np.ndarray:
         return (_curves(rng, x) * weight) @ slopes(d)
 
     def network() -> np.ndarray:
-        return _perceptron(rng, x * weight * log_uniform(rng, 0.6, 3), outputs)
+        return perceptron(rng, x * weight * log_uniform(rng, 0.6, 3), outputs)
 
     def products() -> np.ndarray:
         count = rng.integers(1, 8)
@@ -104,6 +103,14 @@ def _signal(rng: Generator, x: np.ndarray, outputs: int) -> np.ndarray:
                 out += inside[:, None] * slopes(1) * rng.uniform(0, 1) ** 2
         return out
 
+    def rules() -> np.ndarray:  # A few hard thresholds decide, as in a diagnosis or a lending policy.
+        out = np.zeros((n, outputs))
+        for _ in range(rng.integers(1, 4)):
+            columns = x[:, rng.choice(d, rng.integers(1, 4), p=chance)] * rng.choice([-1, 1])
+            cuts = [np.quantile(column, rng.uniform(0.15, 0.9)) for column in columns.T]
+            out += (columns >= cuts).all(1)[:, None] * (1 + np.abs(slopes(1))) * np.sign(slopes(1))
+        return out
+
     def terrain() -> np.ndarray:  # A rough map over a few columns, as prices are over places.
         place = x[:, rng.choice(d, min(d, rng.integers(1, 5)), replace=False, p=chance)]
         waves = rng.normal(size=(place.shape[1], 48)) / rng.gamma(log_uniform(rng, 0.6, 4), size=48) ** 0.5
@@ -113,8 +120,10 @@ def _signal(rng: Generator, x: np.ndarray, outputs: int) -> np.ndarray:
         lines: 0.3, contrasts: 0.1, curves: 0.45, network: 0.35, products: 0.2, trees: 0.25, terrain: 0.13,
     }  # fmt: skip
     shares = rng.dirichlet(np.array(list(makers.values())) * log_uniform(rng, 0.4, 2.5))
-    return _standard(
-        sum(s**0.5 * _standard(make()) for s, make in zip(shares, makers, strict=True) if s > 0.003)
+    if rng.random() < 0.06:
+        return standard(standard(rules()) + log_uniform(rng, 0.02, 0.5) * standard(curves()))
+    return standard(
+        sum(s**0.5 * standard(make()) for s, make in zip(shares, makers, strict=True) if s > 0.003)
     )
 
 
@@ -123,9 +132,9 @@ def _hidden(rng: Generator, rows: int, d: int) -> tuple[np.ndarray, np.ndarray, 
     k, clusters = int(log_uniform(rng, 1.5, min(d, 16) + 1)), int(log_uniform(rng, 3, 80))
     cluster = rng.choice(clusters, rows, p=rng.dirichlet(np.full(clusters, 3.0)))
     causes = rng.normal(size=(rows, k))
-    kind = _pick(rng, {"apart": 0.16, "factors": 0.32, "clusters": 0.22, "chain": 0.3 * (d < 80)})
+    kind = pick(rng, {"apart": 0.16, "factors": 0.32, "clusters": 0.22, "chain": 0.3 * (d < 80)})
     if kind == "apart":
-        x = _standard(rng.uniform(size=(rows, d)) if rng.random() < 0.5 else rng.normal(size=(rows, d)))
+        x = standard(rng.uniform(size=(rows, d)) if rng.random() < 0.5 else rng.normal(size=(rows, d)))
         return x, x, cluster
     if kind == "chain":  # Each column follows from a few earlier ones.
         x, noise = rng.normal(size=(rows, d)), log_uniform(rng, 0.15, 2.5)
@@ -136,27 +145,27 @@ def _hidden(rng: Generator, rows: int, d: int) -> tuple[np.ndarray, np.ndarray, 
                 if rng.random() < 0.15
                 else parents @ rng.normal(size=parents.shape[1])
             )
-            x[:, j] = _standard(_standard(made.clip(-6, 6)) + x[:, j] * noise * np.exp(rng.normal()))
+            x[:, j] = standard(standard(made.clip(-6, 6)) + x[:, j] * noise * np.exp(rng.normal()))
         return x, x + rng.normal(size=x.shape) * rng.uniform(0, 0.5), cluster
     if kind == "clusters":
         causes *= np.exp(rng.normal(size=(clusters, k)) * 0.4)[cluster]
-        causes = _standard(causes + rng.normal(size=(clusters, k))[cluster] * log_uniform(rng, 0.7, 5))
+        causes = standard(causes + rng.normal(size=(clusters, k))[cluster] * log_uniform(rng, 0.7, 5))
     loadings = (
         rng.normal(size=(k, d)) * rng.gamma(log_uniform(rng, 0.2, 3), size=(k, d)) * rng.gamma(2, size=(k, 1))
     )
-    x = _standard(causes @ loadings)
+    x = standard(causes @ loadings)
     if rng.random() < 0.45:
-        x = _standard(x + _standard(_perceptron(rng, causes, d)) * rng.uniform(0.2, 1.5))
+        x = standard(x + standard(perceptron(rng, causes, d)) * rng.uniform(0.2, 1.5))
     noise = (log_uniform(rng, 0.07, 2.5) if rng.random() < 0.9 else 0.02) * np.exp(0.7 * rng.normal(size=d))
-    return _standard(x + rng.normal(size=(rows, d)) * noise), causes, cluster
+    return standard(x + rng.normal(size=(rows, d)) * noise), causes, cluster
 
 
 def _category(rng: Generator, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes, commonest first, and the number by which each row's level acts."""
-    count = int(log_uniform(rng, 2, 9) if rng.random() < 0.88 else log_uniform(rng, 9, 150))
+    count = int(log_uniform(rng, 2, 9) if rng.random() < 0.84 else log_uniform(rng, 9, 400))
     edges = np.quantile(v, rng.dirichlet(np.full(count, log_uniform(rng, 0.5, 6))).cumsum()[:-1].clip(0, 1))
     code = np.searchsorted(edges, v)
-    effect = _standard(code * 1.0) * rng.uniform(0, 1.5) + rng.normal(size=count)[code]
+    effect = standard(code * 1.0) * rng.uniform(0, 1.5) + rng.normal(size=count)[code]
     return np.argsort(np.argsort(-np.bincount(code), kind="stable"))[code], effect
 
 
@@ -190,7 +199,7 @@ def _observed(rng: Generator, x: np.ndarray) -> tuple[np.ndarray, list[int], np.
             missing = v * rng.normal() + rng.normal(size=len(v)) > rng.uniform(0.3, 2.5)
             shown[missing, j] = np.nan
             acting[missing, j] += rng.normal() * (rng.random() < 0.5)
-    return shown, levels, _standard(_standard(acting).clip(-6, 6))
+    return shown, levels, standard(standard(acting).clip(-6, 6))
 
 
 def _values(rng: Generator, f: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -200,7 +209,7 @@ def _values(rng: Generator, f: np.ndarray, scale: np.ndarray) -> np.ndarray:
     y = ((f + noise * draws) / np.hypot(1, noise)).clip(-4.5, 4.5)
     power, cut = rng.uniform(0.2, 1.0), rng.normal() * 0.7
     kinds = {"plain": 0.42, "skewed": 0.27, "count": 0.08, "floor": 0.07, "bounded": 0.08, "grades": 0.08}
-    match _pick(rng, kinds):
+    match pick(rng, kinds):
         case "skewed":
             return np.exp(power * y.clip(max=3.5))
         case "count":
@@ -253,7 +262,20 @@ def _classes(rng: Generator, f: np.ndarray, scale: np.ndarray, count: int) -> np
     return np.searchsorted(np.quantile(y[0], shares), y)
 
 
-def draw(rng: Generator, n: int, query: int) -> Task:
+def _near_duplicates(rng: Generator, x: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    """Overwrite some rows with slightly changed copies of others. Returns an effect that copies share."""
+    rows, d = x.shape
+    source = np.arange(rows)
+    copied = rng.random(rows) < rng.uniform(0.2, 0.8)
+    copied[0] = False
+    source[copied] = rng.choice(np.flatnonzero(~copied), copied.sum())
+    changed = (rng.random(d) < rng.uniform(0, 0.8)) * log_uniform(rng, 0.01, 0.4)
+    causes[:] = causes[source]
+    x[:] = x[source] + rng.normal(size=x.shape) * changed
+    return rng.normal(size=(rows, 1))[source] * log_uniform(rng, 0.3, 2)
+
+
+def observed_table(rng: Generator, n: int, query: int) -> Task:
     """A task of `n` support rows and `query` more."""
     rows = n + query
     d = int(log_uniform(rng, 2.5, 30) if rng.random() < 0.8 else log_uniform(rng, 20, 70))
@@ -270,14 +292,16 @@ def draw(rng: Generator, n: int, query: int) -> Task:
         effect = rng.normal(size=(rows, 1))[subject] * rng.uniform(0, 0.8)
     else:
         effect = np.zeros((rows, 1))
+    if groups is None and rng.random() < 0.08:
+        effect = effect + _near_duplicates(rng, x, causes)
     shown, levels, acting = _observed(rng, x)
 
-    count = _pick(
+    count = pick(
         rng, {0: 0.46, 2: 0.37, int(log_uniform(rng, 3, 11)): 0.145, int(rng.integers(11, 27)): 0.025}
     )
     outputs = count if count > 2 and rng.random() < 0.8 else 1
     outputs = int(rng.integers(2, 7)) if not count and rng.random() < 0.04 else outputs
-    f = _signal(rng, causes if rng.random() < 0.22 else acting, outputs) + effect * rng.normal(size=outputs)
+    f = signal(rng, causes if rng.random() < 0.22 else acting, outputs) + effect * rng.normal(size=outputs)
     scale = (
         np.exp(acting[:, [rng.integers(d)]].clip(-2, 2) * 0.5) if rng.random() < 0.2 else np.ones((rows, 1))
     )

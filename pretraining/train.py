@@ -8,17 +8,17 @@ from pathlib import Path
 import torch
 from episodes import Episode, episode, query_loss
 from pytorch_optimizer import SOAP
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from kernwright.errors import InputError
 from kernwright.kernels.in_context.network import Network
 from kernwright.runtime.device import HOST, sent
 
-BATCH = 8
-RATE = 3e-3
-WARM_UP = 240  # Episodes
-COOLING = 0.4  # The share of the episodes, at the end, over which the rate falls to 0.
-SAVE_EVERY = 1_000
+BATCH = 16
+RATE = 2e-3
+WARM_UP = 800  # Episodes
+COOLING = 0.6  # The share of the episodes, at the end, over which the rate falls to 0.
+SAVE_EVERY = 2_000
 
 
 def learn_from(network: Network, optimizer: torch.optim.Optimizer, tasks: list[Episode]) -> float:
@@ -41,9 +41,11 @@ def learn_from(network: Network, optimizer: torch.optim.Optimizer, tasks: list[E
     return sum(losses) / max(1, len(losses))
 
 
-def train(folder: Path, episodes: int, seed: int, device: torch.device) -> None:
+def train(folder: Path, episodes: int, seed: int, device: torch.device, start: Path | None) -> None:
     torch.manual_seed(seed)
     network, done, checkpoint = Network().to(device), 0, folder / "checkpoint.pt"
+    if start is not None:
+        network.load_state_dict(load_file(start))
     optimizer = SOAP(network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, precondition_1d=True)
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device)
@@ -71,11 +73,12 @@ def train(folder: Path, episodes: int, seed: int, device: torch.device) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the checkpoint and weights.safetensors are written")
-    parser.add_argument("--episodes", type=int, default=26_000)
+    parser.add_argument("--episodes", type=int, default=72_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu, or cuda")
+    parser.add_argument("--start", type=Path, help="weights to go on from, in place of random ones")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    train(arguments.folder, arguments.episodes, arguments.seed, arguments.device)
+    train(arguments.folder, arguments.episodes, arguments.seed, arguments.device, arguments.start)
