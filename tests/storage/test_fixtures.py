@@ -12,9 +12,12 @@ import kernwright as kw
 from kernwright.storage.file import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RECORDS = FIXTURES / "v1_records"
-MAKER = runpy.run_path(str(RECORDS / "make.py"))
-ANSWERS = json.loads((RECORDS / "answers.json").read_text())
+FIRST, SECOND = (runpy.run_path(str(FIXTURES / f"v{version}_records" / "make.py")) for version in (1, 2))
+ANSWERS = {
+    f"{path.parent.name}/{name}": said
+    for path in sorted(FIXTURES.glob("*/answers.json"))
+    for name, said in json.loads(path.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -32,16 +35,20 @@ def test_an_old_model_predicts_what_it_did(version):
     )
 
 
-def test_the_tiny_models_hold_every_record_of_version_1():
-    files = b"".join(path.read_bytes() for path in RECORDS.glob("*.kw"))
-    assert len(set(re.findall(rb'"record": \["(\w+)"', files))) == 37
+@pytest.mark.parametrize(("pattern", "count"), [("v1_records/*.kw", 37), ("v[12]_records/*.kw", 58)])
+def test_the_tiny_models_hold_every_record_of_their_release(pattern, count):
+    files = b"".join(path.read_bytes() for path in FIXTURES.glob(pattern))
+    assert len(set(re.findall(rb'"record": \["(\w+)"', files))) == count
 
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_tiny_old_model_says_what_it_did_and_can_be_saved_again(name, tmp_path):
-    kw.load(RECORDS / f"{name}.kw").save(tmp_path / "again.kw")
+    kw.load(FIXTURES / f"{name}.kw").save(tmp_path / "again.kw")
     model = kw.load(tmp_path / "again.kw")
-    found = MAKER["answers"](model, MAKER["table"](6, 2)[model.feature_names_in_])
+    if name.startswith("v1"):
+        found = FIRST["answers"](model, FIRST["table"](6, 2)[model.feature_names_in_])
+    else:
+        found = SECOND["answers"](model, SECOND["asked"](Path(name).name, model))
     for what, expected in ANSWERS[name].items():
         if isinstance(expected[0], str):
             assert found[what] == expected
