@@ -19,10 +19,10 @@ from sklearn.model_selection import train_test_split
 from torch import nn
 
 import kernwright as kw
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, Yat
 from kernwright.solvers import Centers, Cholesky, RandomFeatures
 from kernwright.solvers.kmeans import kmeans
-from kernwright.tables import Feature
 
 IMAGES = Path("/usr/share/datasets/fashion-mnist")
 RIDGES = (1e-3, 1e-2, 1e-1, 1.0)

@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from kernwright.io import read_table
-from kernwright.tables import Schema
+from kernwright.data.columns.schema import Schema
+from kernwright.data.files import read_table
 
 TARGET_RATIO = 3.0
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import RBF, Data
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Cells, Cholesky
-from kernwright.tables import Feature
 
 COLUMNS = 8
 CURVES = {

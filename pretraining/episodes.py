@@ -9,13 +9,13 @@ from experiments import CANDIDATES, campaign, experiment
 from tasks import Task, log_uniform, observed_table
 from torch import Tensor
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
 from kernwright.kernels.in_context.network import Effort, Network
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE, factor, logits
 from kernwright.kernels.in_context.state import Answer
 from kernwright.kernels.in_context.support import Support, ramps_for
 from kernwright.model.level_means import with_level_means
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 
 SPREAD_ROWS = 192  # The query rows whose whole distribution is scored. A variance costs n² a row.
 

@@ -15,11 +15,11 @@ _HOMES = {
     "KernelRegressor": "estimators",
     "KernwrightWarning": "errors",
     "KernelSurvival": "estimators",
-    "audit": "estimators.audit",
-    "compare": "analysis.compare",
+    "audit": "selection.audit",
+    "compare": "selection.compare",
     "load": "estimators",
     "playground": "report.playground",
-    "read_table": "io",
+    "read_table": "data.files",
 }
 
 __all__ = [*_HOMES, *_SUBMODULES]

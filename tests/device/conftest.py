@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data
 from kernwright.runtime import device
-from kernwright.tables import Feature
 
 from . import pretend
 

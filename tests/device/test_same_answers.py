@@ -10,11 +10,11 @@ import torch
 from sklearn.base import clone
 
 import kernwright as kw
-from kernwright.fitting import defaults
-from kernwright.fitting.learning import Schedule
+from kernwright.fit import defaults
+from kernwright.fit.learning import Schedule
 from kernwright.kernels import ARD, RBF, Bank, Columns, Kernel, Leaf, Linear, Matern, Metric, Mixture, Yat
 from kernwright.kernels.base import KERNELS
-from kernwright.kernels.composite import Composite
+from kernwright.kernels.combined.base import Composite
 from kernwright.runtime import device
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Newton, Nystrom, RandomFeatures
 from kernwright.solvers.base import SOLVERS

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from kernwright.fitting.learning import Schedule, learn
+from kernwright.fit.learning import Schedule, learn
 from kernwright.kernels import RBF, Bank, Metric, Yat
 from kernwright.runtime.device import sent, using
 from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures, stacked

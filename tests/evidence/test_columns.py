@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
-from kernwright.evidence import reasons
+from kernwright.explain import reasons
 
 
 @pytest.fixture

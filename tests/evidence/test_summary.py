@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernwright as kw
-from kernwright.evidence.summary import summarized
+from kernwright.edit.summary import summarized
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import kernwright as kw
 from kernwright.cli import main
 from kernwright.kernels.base import KERNELS
-from kernwright.kernels.joined import Joined
+from kernwright.kernels.text.joined import Joined
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

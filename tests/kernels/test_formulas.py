@@ -21,7 +21,7 @@ from kernwright.kernels import (
     Spectral,
     Sum,
 )
-from kernwright.kernels.radial import Radial
+from kernwright.kernels.radial.base import Radial
 
 
 def gram(kernel, rows):

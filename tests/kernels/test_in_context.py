@@ -12,12 +12,12 @@ import torch
 from sklearn.metrics import r2_score
 
 import kernwright as kw
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, InContext
 from kernwright.kernels.in_context import form as formula
 from kernwright.kernels.in_context import kernel as module
 from kernwright.kernels.in_context.network import Effort, Network
 from kernwright.kernels.in_context.readings import neighbourhoods
-from kernwright.tables import Feature
 
 
 def prepared(data, **settings):

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import ARD, RBF, Columns, Data, Kernel, Leaf, Linear
 from kernwright.kernels.labels import fingerprints, overlaps
-from kernwright.tables import Feature
 
 
 class Peeking(Kernel):

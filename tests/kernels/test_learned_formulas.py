@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Additive, Data, Metric, Split
-from kernwright.tables import Feature
 
 KNOTS = {0: [0, 1, 3, 7], 1: [-2, 0, 5]}  # Numbers with so few values have a knot at each.
 LEVELS = 3

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernwright.fitting.learning import _Objective
+from kernwright.fit.learning import _Objective
 from kernwright.kernels import Data
 
 N, RIDGE = 12, 0.3

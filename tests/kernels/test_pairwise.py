@@ -6,8 +6,8 @@ import torch
 
 from kernwright.kernels import RBF, InContext, Laplace, Metric
 from kernwright.kernels.factor import gram_panels
-from kernwright.kernels.pairwise import compiles, pairwise
-from kernwright.runtime.compiled import Loop, loop_for
+from kernwright.linalg.compiled import Loop, loop_for
+from kernwright.linalg.pairwise import compiles, pairwise
 from kernwright.runtime.threads import run_tasks
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data
-from kernwright.kernels.periodogram import find_periods, series_of
-from kernwright.tables import Feature
+from kernwright.kernels.spectral.periodogram import find_periods, series_of
 
 
 def rows(t, y, other):

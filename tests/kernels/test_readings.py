@@ -5,12 +5,12 @@ from dataclasses import fields, replace
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
+from kernwright.kernels.encodings.ramps import Ramps
 from kernwright.kernels.in_context import readings
 from kernwright.kernels.in_context.state import State
 from kernwright.kernels.in_context.support import Support
-from kernwright.kernels.ramps import Ramps
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 
 N = 24
 LOGS = (

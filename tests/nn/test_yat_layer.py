@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import kernwright as kw
-from kernwright.kernels.yat_sum import yat_sum
+from kernwright.kernels.yat.fused_sum import yat_sum
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import torch
 
 import kernwright as kw
 from kernwright.cli import main
-from kernwright.io import atomic_write
+from kernwright.data.files import atomic_write
 from kernwright.runtime import memory
 from kernwright.trees import client
 from kernwright.trees.bins import Bins

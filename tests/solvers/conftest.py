@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data
-from kernwright.tables import Feature
 
 
 @pytest.fixture(scope="session")

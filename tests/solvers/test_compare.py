@@ -7,11 +7,11 @@ from sklearn.kernel_ridge import KernelRidge
 
 import kernwright as kw
 from kernwright.cli import main
-from kernwright.fitting.folds import make_folds
+from kernwright.data.rows.outcomes import read_targets
+from kernwright.data.rows.table import read_rows
+from kernwright.fit.folds import make_folds
 from kernwright.kernels import RBF, Leaf
 from kernwright.solvers import Centers, Nystrom
-from kernwright.tables.outcomes import read_targets
-from kernwright.tables.rows import read_rows
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, Laplace
 from kernwright.solvers import Cells, Cholesky, Newton, Solver
-from kernwright.tables import Feature
 
 
 def counts(n, rate):

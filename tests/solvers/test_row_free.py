@@ -8,13 +8,13 @@ from safetensors.numpy import load_file
 from scipy.spatial.distance import cdist
 
 import kernwright as kw
-from kernwright.evidence.summary import summarized
+from kernwright.data.columns.kinds import Feature
+from kernwright.edit.summary import summarized
 from kernwright.kernels import RBF, Data, Leaf
 from kernwright.kernels.labels import fingerprints
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Nystrom
 from kernwright.solvers.anonymous import blurred, group_means
 from kernwright.solvers.row_free import RowFree
-from kernwright.tables import Feature
 
 SPLIT = [(np.arange(200), np.arange(200, 300))]
 
@@ -108,7 +108,7 @@ def test_query_labels_do_not_reach_the_students_held_out_record(monkeypatch):
         records.append(raw)
         return summarized(model, seen, held, raw)
 
-    monkeypatch.setattr("kernwright.compress.models.summarized", spy)
+    monkeypatch.setattr("kernwright.edit.compression.summarized", spy)
     for target in (y, y.where(y.index < 200, -y)):
         kw.KernelRegressor(kernel=RBF(1.5), alpha=0.1, cv=SPLIT).fit(X, target).compress(6)
     torch.testing.assert_close(*records)

@@ -15,7 +15,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import kernwright as kw
-from kernwright.storage.file import FORMAT_VERSION, checksum
+from kernwright.model.file.format import FORMAT_VERSION, checksum
 
 pytestmark = pytest.mark.filterwarnings("ignore:The table has dates")
 

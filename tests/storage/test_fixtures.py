@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernwright as kw
-from kernwright.storage.file import FORMAT_VERSION
+from kernwright.model.file.format import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FIRST, SECOND = (runpy.run_path(str(FIXTURES / f"v{version}_records" / "make.py")) for version in (1, 2))

@@ -10,14 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from kernwright import __version__
-from kernwright.cli.options import with_groups
-from kernwright.cli.terminal import complain, reporting
+from kernwright.cli.options.groups import with_groups
+from kernwright.cli.output.terminal import complain, reporting
 from kernwright.errors import InputError, MachineError
 from kernwright.runtime.memory import naming_exhaustion
 from kernwright.runtime.signals import orderly_termination
 
 _WINDOWS = os.name == "nt"
-# Each is the function of that name in the file of that name.
+# Each is the function of that name in the file of that name, under commands/.
 _COMMANDS = (
     "demo fit predict forecast evaluate thresholds drift update explain "
     "audit compare compress report export playground"
@@ -27,7 +27,7 @@ _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for _name in _COMMANDS.split():
-    app.command()(with_groups(getattr(import_module(f"kernwright.cli.{_name}"), _name)))
+    app.command()(with_groups(getattr(import_module(f"kernwright.cli.commands.{_name}"), _name)))
 
 
 @app.callback(invoke_without_command=True)

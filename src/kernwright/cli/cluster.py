@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kernwright as kw
-from kernwright.cli.options import Options, Roles, split_commas
-from kernwright.cli.outputs import check_output, write_table
-from kernwright.cli.settings import Settings
-from kernwright.cli.terminal import working
+from kernwright.cli.options.groups import Options, Roles, split_commas
+from kernwright.cli.options.settings import Settings
+from kernwright.cli.output.files import check_output, write_table
+from kernwright.cli.output.terminal import working
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def fit(address: str, source: str, roles: Roles, asked: Settings, out: Path | No
     from kernwright.cluster.datasets import check_for_cluster
     from kernwright.cluster.files import files_of
     from kernwright.cluster.table import Table
-    from kernwright.tables import infer_task
+    from kernwright.data.rows.targets import infer_task
 
     check_output(out, *(files := files_of(source)))
     settings, task = asked.for_estimator(lambda name, _: name), asked.implied_task(roles.task)
@@ -101,6 +101,6 @@ def predict(address: str, fitted: Any, source: str, keep: list[str] | None, out:
 
 
 def _columns(table: "Table", given: list[str] | None, flag: str) -> list[str]:
-    from kernwright.tables.names import find_column
+    from kernwright.data.names import find_column
 
     return [table.names[find_column(name, table.names, flag)] for name in split_commas(given, table.names)]

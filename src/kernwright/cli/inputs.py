@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernwright.cli.options import split_commas
+from kernwright.cli.options.groups import split_commas
+from kernwright.data.columns.frames import as_text, column_values
+from kernwright.data.columns.schema import Schema
+from kernwright.data.files.layout import Page
+from kernwright.data.files.reading import type_page, type_page_like
+from kernwright.data.names import find_column, match_names, quote
+from kernwright.data.parsing.forms import Style, parse_booleans
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.io.layout import Page
-from kernwright.io.reading import type_page, type_page_like
-from kernwright.tables import Schema
-from kernwright.tables.frames import as_text, column_values
-from kernwright.tables.names import find_column, match_names, quote
-from kernwright.tables.parsing import Style, parse_booleans
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 from kernwright.cluster.evaluation import RemoteCells
 from kernwright.cluster.rows import Part, Rows, stream
 from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
+from kernwright.data.rows.data import Data
 from kernwright.expansions import CellExpansion
 from kernwright.expansions.shards import Folder, Shard, ShardedCells
 from kernwright.kernels.base import Kernel, spans
@@ -22,7 +23,6 @@ from kernwright.solvers.base import Solution
 from kernwright.solvers.cells import CANDIDATES, Cells, cell_solution, joined, remoteness_of, solve_cells
 from kernwright.solvers.factor import Exact
 from kernwright.solvers.kmeans import kmeans, nearest
-from kernwright.tables.data import Data
 
 log = logging.getLogger("kernwright")
 

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from kernwright.cluster.rows import Part, Rows, stream
 from kernwright.cluster.tasks import gather, submit
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.runtime.adam import Adam
 from kernwright.solvers.base import Solution
 from kernwright.solvers.centers import Centers
 from kernwright.solvers.descent import Descent, Objective, Outcome, State
-from kernwright.tables.data import Data
 
 log = logging.getLogger("kernwright")
 

@@ -13,21 +13,21 @@ from kernwright.cluster import fitting
 from kernwright.cluster.prediction import predict
 from kernwright.cluster.rows import Roles, Sample, draw, spread
 from kernwright.cluster.table import Table
+from kernwright.data.names import find_column, quote
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.table import read_rows, seed_of
 from kernwright.errors import InputError
-from kernwright.evidence.outputs import answer_columns
-from kernwright.fitting import advice
-from kernwright.fitting.assembly import Request, assemble
-from kernwright.fitting.folds import find_copies
-from kernwright.fitting.loop import Fit
-from kernwright.fitting.plan import make_plan
-from kernwright.fitting.settings import check_settings, ridge_of
+from kernwright.fit import advice
+from kernwright.fit.assembly import Request, assemble
+from kernwright.fit.folds import find_copies
+from kernwright.fit.loop import Fit
+from kernwright.fit.plan import make_plan
+from kernwright.fit.settings import check_settings, ridge_of
 from kernwright.model import Fold, Model
+from kernwright.model.outputs import answer_columns
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.tables.data import Data
-from kernwright.tables.names import find_column, quote
-from kernwright.tables.rows import read_rows, seed_of
 
 log = logging.getLogger("kernwright")
 

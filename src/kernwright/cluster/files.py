@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import ray
 import ray.data
 
+from kernwright.data.names import listing
 from kernwright.errors import InputError
-from kernwright.tables.names import listing
 
 PANDAS_INDEX = "__index_level_"  # How the columns begin in which pandas writes an unnamed index.
 

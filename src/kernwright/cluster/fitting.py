@@ -12,17 +12,17 @@ from kernwright.cluster import cells, centers, nystrom
 from kernwright.cluster.cells import SolvedCells
 from kernwright.cluster.rows import Part, Rows
 from kernwright.cluster.tasks import gather
+from kernwright.data.rows.data import Data
+from kernwright.edit.summary import summarized
 from kernwright.errors import InputError
-from kernwright.evidence.summary import summarized
 from kernwright.expansions import KernelExpansion
-from kernwright.fitting import loop
-from kernwright.fitting.loop import Fit
-from kernwright.fitting.plan import Plan, resolve
+from kernwright.fit import loop
+from kernwright.fit.loop import Fit
+from kernwright.fit.plan import Plan, resolve
 from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.model import Fold, Machine, Model, Training
 from kernwright.solvers import Cells, Centers, Nystrom
 from kernwright.solvers.base import SOLVERS, Solution, Solver
-from kernwright.tables.data import Data
 
 log = logging.getLogger("kernwright")
 

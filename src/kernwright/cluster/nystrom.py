@@ -8,11 +8,11 @@ from torch import Tensor
 
 from kernwright.cluster.rows import Part, Rows
 from kernwright.cluster.tasks import fetch, submit
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, spans
 from kernwright.solvers.base import Solution
 from kernwright.solvers.nystrom import Nystrom
 from kernwright.solvers.streaming import Readout, readout, ridge_sums
-from kernwright.tables.data import Data
 
 Features = Callable[[Tensor], Tensor]
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from kernwright.cluster.evaluation import outputs
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import plain_errors, submit
-from kernwright.evidence.outputs import answer_columns
-from kernwright.fitting.fusion import Fusion
+from kernwright.fit.stacking import Fusion
 from kernwright.model import Model
+from kernwright.model.outputs import answer_columns
 
 
 def predict(model: Model, table: Table, keep: list[str]) -> ray.data.Dataset:

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from kernwright.cluster.table import Table
 from kernwright.cluster.tasks import Ref, gather
+from kernwright.data.columns.schema import Schema
+from kernwright.data.limits import MAX_CLASSES
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets, read_targets
+from kernwright.data.rows.table import labelled, weights_of
 from kernwright.errors import InputError
-from kernwright.fitting.assembly import provenance_of
+from kernwright.fit.assembly import provenance_of
 from kernwright.model.level_means import LevelMeans, with_level_means
-from kernwright.tables import MAX_CLASSES, Schema
-from kernwright.tables.data import Data
-from kernwright.tables.outcomes import Targets, read_targets
-from kernwright.tables.rows import labelled, weights_of
 
 _FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
 _QUERY_ROWS = 20_000

@@ -14,8 +14,8 @@ from ray.data.block import BlockAccessor
 
 from kernwright.cluster.files import PANDAS_INDEX, read_parquet
 from kernwright.cluster.tasks import Ref, gather, plain_errors, scatter
+from kernwright.data.names import quote
 from kernwright.errors import InputError
-from kernwright.tables.names import quote
 
 _PARTS = 32
 _FEWEST_ROWS = 20_000  # Of a part,

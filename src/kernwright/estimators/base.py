@@ -19,27 +19,31 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from kernwright.analysis import rivals
-from kernwright.analysis.headline import held_out_answers
-from kernwright.analysis.measures import by_segment, measures, segments_of
 from kernwright.cluster.session import require_ray
-from kernwright.compress.models import centers_of, compressed, dropping_rows
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
+from kernwright.data.rows.table import read_rows, require_rows
+from kernwright.edit import adding as teaching
+from kernwright.edit import removing as edits
+from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.arguments import count_of, pair_of
-from kernwright.evidence import drift, edits, effects, explanation, familiarity, reasons, teaching
-from kernwright.evidence.importance import column_importances
-from kernwright.evidence.reason_texts import reason_texts
-from kernwright.fitting.assembly import Request, fit_model
-from kernwright.fitting.settings import check_settings
+from kernwright.evaluation import rivals
+from kernwright.evaluation.headline import held_out_answers
+from kernwright.evaluation.measures import by_segment, measures, segments_of
+from kernwright.explain import effects, explanation, reasons
+from kernwright.explain.importance import column_importances
+from kernwright.explain.reason_texts import reason_texts
+from kernwright.fit.assembly import Request, fit_model
+from kernwright.fit.settings import check_settings
 from kernwright.model import Model, ledger
+from kernwright.model.file import write_model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.monitor import drift
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.storage import write_model
-from kernwright.tables.data import Data
-from kernwright.tables.frames import as_pandas
-from kernwright.tables.outcomes import Targets, read_targets, target_frame
-from kernwright.tables.rows import read_rows, require_rows
+from kernwright.uncertainty import familiarity
 
 T = TypeVar("T")
 

@@ -8,15 +8,15 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from kernwright.analysis import decisions, headline
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import class_codes, target_frame
+from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.estimators.observed import ObservedEstimator
-from kernwright.evidence import conformal
-from kernwright.evidence.outputs import decided
+from kernwright.evaluation import decisions, headline
 from kernwright.model import Model
-from kernwright.tables.data import Data
-from kernwright.tables.outcomes import class_codes, target_frame
-from kernwright.tables.rows import require_rows, weights_of
+from kernwright.model.outputs import decided
+from kernwright.uncertainty import conformal
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

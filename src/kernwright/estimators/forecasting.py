@@ -8,22 +8,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kernwright.analysis.measures import by_segment, segments_of
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.outcomes import Targets
+from kernwright.data.rows.table import labelled, require_rows, weights_of
+from kernwright.data.series.panel import Prepared
+from kernwright.edit import adding as teaching
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.arguments import count_of
 from kernwright.estimators.observed import ObservedEstimator
-from kernwright.evidence import forecasts, teaching
-from kernwright.evidence.explanation import Explanation
-from kernwright.evidence.forecasts import panel_of
-from kernwright.fitting.assembly import Request
-from kernwright.fitting.forecasts import fit_forecasts
+from kernwright.evaluation.measures import by_segment, segments_of
+from kernwright.explain.explanation import Explanation
+from kernwright.fit.assembly import Request
+from kernwright.forecast import evidence as forecasts
+from kernwright.forecast.evidence import panel_of
+from kernwright.forecast.fitting import fit_forecasts
 from kernwright.model import Model
-from kernwright.panels.panel import Prepared
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
-from kernwright.tables.frames import as_pandas
-from kernwright.tables.outcomes import Targets
-from kernwright.tables.rows import labelled, require_rows, weights_of
 
 _SEEN = (
     "Most of these rows are from periods that the model knows, so this score flatters it. Score later ones."

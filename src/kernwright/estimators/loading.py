@@ -7,7 +7,7 @@ from kernwright.errors import InputError
 from kernwright.estimators.classifier import KernelClassifier
 from kernwright.estimators.regressor import KernelRegressor
 from kernwright.estimators.survival import KernelSurvival
-from kernwright.storage import read_model
+from kernwright.model.file import read_model
 
 _ESTIMATORS = {kind._saved_as: kind for kind in (KernelClassifier, KernelRegressor, KernelSurvival)}
 

@@ -8,8 +8,9 @@ import pandas as pd
 from kernwright.errors import InputError
 from kernwright.estimators.arguments import count_of
 from kernwright.estimators.base import KernelEstimator
-from kernwright.evidence import conformal, suspects
+from kernwright.explain import suspects
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.uncertainty import conformal
 
 
 class ObservedEstimator(KernelEstimator):

@@ -9,15 +9,16 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from kernwright.analysis import headline
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.estimators.forecasting import Forecasting
-from kernwright.evidence import conformal, forecasts
-from kernwright.evidence.extrapolation import with_trends
-from kernwright.evidence.outputs import predictions
+from kernwright.evaluation import headline
+from kernwright.forecast import evidence as forecasts
 from kernwright.losses import with_loss
 from kernwright.model import Model
-from kernwright.tables.data import Data
-from kernwright.tables.rows import require_rows, weights_of
+from kernwright.model.outputs import predictions
+from kernwright.uncertainty import conformal
+from kernwright.uncertainty.extrapolation import with_trends
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

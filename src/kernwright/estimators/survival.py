@@ -9,12 +9,12 @@ import torch
 from sklearn.utils import Tags
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
-from kernwright.evidence.outputs import predictions
 from kernwright.losses.cox import RiskSets
 from kernwright.model import Model
-from kernwright.tables.data import Data
+from kernwright.model.outputs import predictions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,10 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, spans, within
 from kernwright.runtime.device import HOST, sent
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 ROWS_AT_ONCE = 2048
 

@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import ROWS_AT_ONCE, Expansion, Poll, Votes
 from kernwright.kernels.base import TILE, Kernel, device_for, spans
-from kernwright.kernels.radial import squared_distances
+from kernwright.kernels.radial.base import squared_distances
 from kernwright.runtime.device import tile
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
-from kernwright.tables.data import Data
 
 BLENDED = 3  # Cells that share a row's prediction.
 SHARPNESS = 4

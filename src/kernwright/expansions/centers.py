@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import Expansion, Poll, Votes
 from kernwright.kernels.base import TILE, Kernel, device_for, spans
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
-from kernwright.tables.data import Data
 
 _SKETCH = 320  # Centers.
 _SKETCH_ERROR = 0.03  # Of the spread of the values.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernwright.expansions.base import Expansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.waves import Waves
+from kernwright.kernels.radial.waves import Waves
 from kernwright.runtime.records import record
 
 

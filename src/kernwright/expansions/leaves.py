@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from kernwright.tables.data import Data
+from kernwright.data.rows.data import Data
 from kernwright.trees.forest import Forest
 
 _MOST_VISITS = 48_000_000  # Rows × trees in a booster's index, at five bytes each.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Expansion, Poll, Solution, Votes
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 
 @record("slots")

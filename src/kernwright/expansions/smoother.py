@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.factor import Factor
-from kernwright.tables.data import Data
 
 EXACT_UP_TO = 5_000  # Rows. A larger factor takes longer to read than a prediction may.
 LOCAL_ROWS = 384

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from kernwright.expansions.base import Expansion
-from kernwright.kernels.joined import Joined
+from kernwright.kernels.text.joined import Joined
 from kernwright.runtime.records import record
 
 

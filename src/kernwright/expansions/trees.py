@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Expansion, Poll, Solution, Votes
 from kernwright.expansions.leaves import LeafRows
 from kernwright.kernels.base import Kernel, spans
 from kernwright.losses import loss_for
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 from kernwright.trees.forest import Forest
 
 _LEAVES_AT_ONCE = 1 << 20

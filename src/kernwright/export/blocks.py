@@ -5,7 +5,7 @@ import math
 import torch
 
 from kernwright.export.graph import Value
-from kernwright.kernels.radial import FAR, ZERO
+from kernwright.kernels.radial.base import FAR, ZERO
 
 
 def squared_distances(a: Value, b: Value) -> Value:

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 
 from kernwright.errors import InputError
-from kernwright.evidence.outline import typical_rows
 from kernwright.export.columns import Input
 from kernwright.export.graph import STRING
 from kernwright.model import Model
+from kernwright.model.outline import typical_rows
 
 _ROWS = 64
 _TOLERANCE = 1e-5  # Of the raw predictions' spread.

@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 from onnx import numpy_helper
 
+from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
+from kernwright.data.columns.levels import UNSEEN, LevelIndex
+from kernwright.data.columns.payloads import NOTHING
+from kernwright.data.names import quote
+from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.errors import InputError
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.model import Model
-from kernwright.tables.cells import MISSING_WORDS
-from kernwright.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, cycle
-from kernwright.tables.levels import UNSEEN, LevelIndex
-from kernwright.tables.names import quote
-from kernwright.tables.payloads import NOTHING
 
 _GAP = -2
 _DAY = 86_400.0

@@ -1,8 +1,8 @@
 """The encodings that kernels share, in ONNX."""
 
 from kernwright.export.graph import Value
-from kernwright.kernels.dense import ABSURD, Dense, Indicators
-from kernwright.kernels.ramps import Ramps
+from kernwright.kernels.encodings.dense import ABSURD, Dense, Indicators
+from kernwright.kernels.encodings.ramps import Ramps
 
 
 def _indicators(indicators: Indicators, x: Value) -> list[Value]:

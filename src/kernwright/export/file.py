@@ -9,12 +9,12 @@ import torch
 from onnx import ValueInfoProto, helper
 
 from kernwright import __version__
+from kernwright.data.files import atomic_write
 from kernwright.errors import InputError
 from kernwright.export.check import require_agreement
 from kernwright.export.columns import encode, inputs_of
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.export.machines import raw_prediction
-from kernwright.io import atomic_write
 from kernwright.model import Model
 from kernwright.runtime.memory import size_text
 

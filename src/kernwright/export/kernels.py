@@ -18,8 +18,8 @@ from kernwright.export.blocks import apart, decay, matern, products, squared_dis
 from kernwright.export.embeddings import dense_of, ramps_of
 from kernwright.export.graph import Value
 from kernwright.export.trees import leaves
-from kernwright.kernels import spectral
 from kernwright.kernels.in_context import form as in_context
+from kernwright.kernels.spectral import kernel as spectral
 
 
 def embed(kernel: Any, x: Value) -> Value:

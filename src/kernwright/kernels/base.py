@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.dense import MAX_LEVELS, Dense
+from kernwright.kernels.encodings.dense import MAX_LEVELS, Dense
 from kernwright.kernels.labels import fingerprints, overlaps, watched
 from kernwright.runtime.device import HOST, current, tile
 from kernwright.runtime.settings import Settings
 from kernwright.runtime.threads import checkpoint, run_tasks
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 
 T = TypeVar("T")
 

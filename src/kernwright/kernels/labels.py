@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.tables.data import Data
+from kernwright.data.rows.data import Data
 
 
 def fingerprints(data: Data) -> Tensor:

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, spans
 from kernwright.losses import loss_for
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 from kernwright.trees.boosting import boost
 from kernwright.trees.forest import MAX_LEAVES, Forest
 

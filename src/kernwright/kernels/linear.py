@@ -6,9 +6,9 @@ from numbers import Real
 
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.tables.data import Data
 
 
 class Linear(Kernel, name="linear"):

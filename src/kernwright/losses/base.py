@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.calibration import Calibration
-from kernwright.tables.data import Data
 
 FAMILIES: dict[str, type["Loss"]] = {}
 

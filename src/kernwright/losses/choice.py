@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.losses.base import FAMILIES, Loss
 from kernwright.losses.log_loss import LogLoss
-from kernwright.tables.data import Data
 
 
 def with_loss(data: Data, settings: Mapping[str, Any]) -> Data:

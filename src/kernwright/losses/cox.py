@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, standard_error
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.stretching import stretch
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import checkpoint
-from kernwright.tables.data import Data
 
 _PAIRS_AT_ONCE = 1 << 19
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, TreeTargets
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 _CORNER = 1.345 * 1.4826  # Times the median miss. Normal noise then costs 5% more than under squared error.
 _NEIGHBOURS, _REFERENCE_ROWS = 7, 2_000

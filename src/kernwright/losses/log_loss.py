@@ -7,11 +7,11 @@ import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, TreeTargets
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.stretching import stretch
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 
 @record("log_loss")

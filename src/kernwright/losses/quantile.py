@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 _ROUNDING = 2e-3  # Of the target's spread: the width over which the derivatives round the loss's corner.
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 
 @record("squared_error")

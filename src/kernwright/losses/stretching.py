@@ -7,9 +7,9 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration, soft_log
-from kernwright.tables.data import Data
 
 _PULL_SCORES, _PULL_LOGITS, _PULL_SHIFT = 0.02, 20.0, 3.0
 _FEW = 70  # With so many rows outside the commonest class, the shift is held twice as hard.

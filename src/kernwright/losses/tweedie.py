@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.losses.base import Loss, TreeTargets
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 _SPARSE = 0.3  # With a larger share of zeros, a logarithm of the target says too little about its mean.
 _POWERS = {"poisson": 1.0, "gamma": 2.0}

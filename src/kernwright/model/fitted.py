@@ -10,6 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.payloads import Shelf, holding
+from kernwright.data.columns.schema import Schema
+from kernwright.data.rows.data import Data
+from kernwright.data.series.panel import Panel
 from kernwright.kernels.base import Kernel, spans
 from kernwright.losses import Loss
 from kernwright.model.edges import Edges
@@ -17,13 +21,9 @@ from kernwright.model.held_out import HeldOut
 from kernwright.model.ledger import Entry
 from kernwright.model.level_means import LevelMeans
 from kernwright.model.machine import Machine
-from kernwright.panels.panel import Panel
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
-from kernwright.tables import Schema
-from kernwright.tables.data import Data
-from kernwright.tables.payloads import Shelf, holding
 
 _THREADED_FROM = 256
 _CELLS_AT_ONCE = 1 << 22

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses import Loss
 from kernwright.runtime.records import record
-from kernwright.tables.data import Data
 
 FUSED = "fused"
 UNCONSTRAINED = "unconstrained"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
 from kernwright.runtime.records import record
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 
 _MANY_LEVELS = 32
 _MOST_TARGETS = 4

@@ -5,10 +5,10 @@ from functools import partial
 
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses import Calibration
 from kernwright.runtime.records import record
 from kernwright.solvers.base import Solution, Solver
-from kernwright.tables.data import Data
 
 
 @record("machine")

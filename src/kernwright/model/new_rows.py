@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from kernwright.data.columns.payloads import holding
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets
+from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.model.fitted import Model
-from kernwright.tables.data import Data
-from kernwright.tables.outcomes import Targets
-from kernwright.tables.payloads import holding
-from kernwright.tables.rows import labelled, require_rows, weights_of
 
 
 def read_new_rows(

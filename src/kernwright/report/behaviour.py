@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernwright.evidence.outputs import decided
+from kernwright.model.outputs import decided
 from kernwright.report.formats import cell
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.privacy import LEAST_ROWS

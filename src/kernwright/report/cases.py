@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from kernwright.errors import InputError
-from kernwright.evidence.cache import remembered
-from kernwright.evidence.explanation import Explanation, explain
-from kernwright.evidence.familiarity import UNFAMILIAR
-from kernwright.evidence.outputs import decided
-from kernwright.evidence.signals import exposure_of
-from kernwright.evidence.votes import require_witnesses, witness_rows
+from kernwright.explain.explanation import Explanation, explain
+from kernwright.explain.votes import require_witnesses, witness_rows
 from kernwright.model import Model
+from kernwright.model.outputs import decided
 from kernwright.report.caution import Coverage
 from kernwright.report.formats import cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
 from kernwright.report.unseen import Unseen, solved_on
+from kernwright.runtime.cache import remembered
+from kernwright.uncertainty.familiarity import UNFAMILIAR
+from kernwright.uncertainty.signals import exposure_of
 
 _CASES = 20
 _EXTREMES = 3

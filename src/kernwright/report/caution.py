@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernwright.errors import InputError
-from kernwright.evidence.conformal import held_out_ranges
-from kernwright.evidence.signals import amounts, exposure_of
 from kernwright.report.formats import number, percent
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.unseen import Unseen
+from kernwright.uncertainty.conformal import held_out_ranges
+from kernwright.uncertainty.signals import amounts, exposure_of
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)
 _USUAL = 0.9

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from kernwright.errors import InputError
-from kernwright.evidence import forecasts
-from kernwright.evidence.importance import column_importances
+from kernwright.explain.importance import column_importances
+from kernwright.forecast import evidence as forecasts
 from kernwright.model import Model
 from kernwright.report.page import write_page
 from kernwright.report.plot import BLUE, GREY, INK, chart, in_percent

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernwright.evidence.effects import effect
-from kernwright.evidence.importance import column_importances
+from kernwright.explain.effects import effect
+from kernwright.explain.importance import column_importances
 from kernwright.model import Model
 from kernwright.report.formats import cells
 from kernwright.report.privacy import showable

@@ -1,6 +1,6 @@
 """What a notebook shows for a fitted model. It draws nothing and predicts nothing, so it is quick."""
 
-from kernwright.evidence import forecasts
+from kernwright.forecast import evidence as forecasts
 from kernwright.model import Model
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import render

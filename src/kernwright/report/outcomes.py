@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.evidence.outputs import decided
+from kernwright.data.rows.data import Data
 from kernwright.model import Model
+from kernwright.model.outputs import decided
 from kernwright.report import formats
-from kernwright.tables.data import Data
 
 Chosen = np.ndarray | slice
 ALL = slice(None)

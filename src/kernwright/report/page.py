@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernwright import __version__
-from kernwright.io import atomic_write
+from kernwright.data.files import atomic_write
 from kernwright.report import formats
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from kernwright.evidence.outline import column_masks
+from kernwright.data.columns.kinds import CategoryColumn, Column
 from kernwright.kernels.base import KERNELS
 from kernwright.model import Model
+from kernwright.model.outline import column_masks
 from kernwright.solvers.base import SOLVERS
-from kernwright.tables.columns import CategoryColumn, Column
 
 LEAST_ROWS = 10  # Behind any figure that stands for a group, so that none gives a row away.
 

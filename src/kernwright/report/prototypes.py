@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from kernwright.evidence.outline import probe, typical_rows
-from kernwright.evidence.votes import own_columns
-from kernwright.evidence.witnesses import witnesses_of
 from kernwright.expansions import LearnedCenters
+from kernwright.explain.votes import own_columns
+from kernwright.explain.witnesses import witnesses_of
 from kernwright.model import Model
+from kernwright.model.outline import probe, typical_rows
 from kernwright.report.formats import cells, number
 
 _SHOWN = 8

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernwright.data.columns.kinds import Column
 from kernwright.report.formats import BLANK, cells
 from kernwright.report.outcomes import Outcomes, equal_parts
 from kernwright.report.privacy import blurred
-from kernwright.tables.columns import Column
 
 _SHOWN = 6
 _MOST_ROWS = 20_000, 4_000  # The second is for survival, whose error compares every pair of rows.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernwright.analysis.decisions import thresholds
+from kernwright.evaluation.decisions import thresholds
 from kernwright.model import Model
 from kernwright.report import behaviour, charts
 from kernwright.report.cases import Cases, cases_of, largest_misses

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.evidence.familiarity import familiarity
-from kernwright.evidence.neighbours import nearest, spatial_kernel
-from kernwright.evidence.votes import own_columns
+from kernwright.explain.votes import own_columns
 from kernwright.kernels.base import spans
 from kernwright.model import HeldOut, Model, Training
+from kernwright.model.neighbours import nearest, spatial_kernel
 from kernwright.report.outcomes import Outcomes
+from kernwright.uncertainty.familiarity import familiarity
 
 _MOST_QUERY_ROWS = 4_000
 _MOST_FOLDS = 5

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from kernwright.analysis import headline
+from kernwright.evaluation import headline
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.solvers.kmeans import nearest
-from kernwright.tables.data import Data
 
 GROUP = 4  # The fewest rows behind a center or a knot.
 _FEW_VALUES = 12  # A number with no more values than this is a code, with nothing in between.

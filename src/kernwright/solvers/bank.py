@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.dense import Dense
+from kernwright.kernels.encodings.dense import Dense
 from kernwright.runtime.adam import Adam
 from kernwright.solvers.anonymous import blurred
-from kernwright.tables.data import Data
 
 _SAMPLE = 2048
 _STEPS = 60

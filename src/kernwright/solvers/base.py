@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions import Expansion, Solution
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.settings import Settings
 from kernwright.solvers.steps import Progress, Steps
-from kernwright.tables.data import Data
 
 SOLVERS: dict[str, type["Solver"]] = {}
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import TreeExpansion
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.leaf import Leaf
 from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.tables.data import Data
 
 
 class Boosting(Solver, name="boosting"):

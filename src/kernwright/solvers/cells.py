@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, Expansion
 from kernwright.expansions.cells import route
@@ -21,7 +22,6 @@ from kernwright.solvers.held_gram import HeldGram
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
 from kernwright.solvers.steps import Progress, Steps
-from kernwright.tables.data import Data
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.

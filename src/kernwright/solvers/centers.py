@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.losses import Loss, loss_for
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.descent import RATES, Descent, Objective
-from kernwright.tables.data import Data
 
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = (
     2500,

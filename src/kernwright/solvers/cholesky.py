@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import HOST, fetched, sent
@@ -10,7 +11,6 @@ from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import Exact, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
 from kernwright.solvers.steps import Progress, Steps
-from kernwright.tables.data import Data
 
 
 def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
@@ -13,7 +14,6 @@ from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.factor import relative_size
 from kernwright.solvers.preconditioner import Preconditioner
-from kernwright.tables.data import Data
 
 Operator = Callable[[Tensor], Tensor]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import LearnedCenters
 from kernwright.kernels.base import Kernel, device_for, spans
@@ -18,7 +19,6 @@ from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import away_from_rows
 from kernwright.solvers.bank import locate
 from kernwright.solvers.kmeans import kmeans
-from kernwright.tables.data import Data
 
 RATES = (0.01, 0.03, 0.1)
 MOST_VALIDATION_ROWS = 10_000

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from kernwright.kernels.base import TILE, shared_out, spans
-from kernwright.kernels.radial import squared_distances
+from kernwright.kernels.radial.base import squared_distances
 from kernwright.runtime.device import tile
 
 

@@ -5,13 +5,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
+from kernwright.data.series.calendar import Calendar, season_in
 from kernwright.errors import InputError
 from kernwright.expansions.naive import GivenGuess, LastSeason, Slots
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.tables.calendar import Calendar, season_in
-from kernwright.tables.data import Data
 
 _LATEST_ROWS = 50_000  # Enough to see which columns tell the series apart.
 _MOST_KEYS, _MOST_CANDIDATES = 4, 40

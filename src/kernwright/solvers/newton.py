@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
@@ -10,7 +11,6 @@ from kernwright.losses import loss_for
 from kernwright.solvers.base import Shape, Solution, Solver, solving_each
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.steps import Progress, Steps
-from kernwright.tables.data import Data
 
 
 class Newton(Solver, name="newton"):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
-from kernwright.tables.data import Data
 
 
 class Nystrom(Solver, name="nystrom"):

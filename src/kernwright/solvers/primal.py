@@ -5,13 +5,13 @@ import torch
 from scipy.optimize import lsq_linear
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
-from kernwright.kernels.additive import Additive
+from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel, device_for, spans
 from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.tables.data import Data
 
 _ROWS_AT_ONCE = 4096
 _MOST_KEPT_VALUES = 20_000_000  # Past this many embedded values, the answer is kept as weights, not as rows.

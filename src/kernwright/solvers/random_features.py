@@ -1,13 +1,13 @@
 """Ridge regression on random features of the kernel."""
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import FeatureExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.waves import draw_waves, has_waves
+from kernwright.kernels.radial.waves import draw_waves, has_waves
 from kernwright.runtime.device import sent
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
-from kernwright.tables.data import Data
 
 
 class RandomFeatures(PrefixSolver, name="random_features"):

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion, KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.joined import Joined
+from kernwright.kernels.text.joined import Joined
 from kernwright.runtime.device import sent
 from kernwright.solvers.anonymous import GROUP, group_means, with_neighbours_mixed
 from kernwright.solvers.bank import locate
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
-from kernwright.tables.data import Data
 
 _MOST_CENTERS = 2048
 _MOST_ROWS = 16_384  # That the centers' coefficients are fitted on, beside as many made-up ones.

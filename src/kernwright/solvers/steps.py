@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.losses import Loss
-from kernwright.tables.data import Data
 
 _LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
 

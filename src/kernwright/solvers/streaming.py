@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, spans
 from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import Shape
 from kernwright.solvers.factor import relative_size
-from kernwright.tables.data import Data
 
 _ROWS = 1024
 _PANEL = 256

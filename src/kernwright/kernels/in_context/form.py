@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kernwright.kernels.radial import TO_BASE_2
+from kernwright.kernels.radial.base import TO_BASE_2
 from kernwright.runtime.records import record
 
 SOFTENING = 1e-5  # Added to a squared distance, so that a fractional power does not magnify its rounding.

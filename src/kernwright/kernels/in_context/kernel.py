@@ -7,16 +7,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
 from kernwright.kernels.base import KERNELS, Kernel, symmetric_product
 from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.network import Effort, trained
 from kernwright.kernels.in_context.pairs import Pairs
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
-from kernwright.kernels.pairwise import WIDEST
+from kernwright.linalg.pairwise import WIDEST
 from kernwright.losses import loss_for
-from kernwright.tables import Feature
-from kernwright.tables.data import Data
 
 _FEWEST_ROUNDS = 4
 _POOL_CELLS = 6_000_000  # Atoms' values kept for finding blocks of neighbours.

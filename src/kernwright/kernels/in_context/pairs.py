@@ -6,8 +6,8 @@ from torch.nn.functional import hardshrink, pad
 
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.in_context.form import CONSTANT, FAR, SOFTENING, Form
-from kernwright.kernels.pairwise import pairwise
-from kernwright.kernels.radial import TO_BASE_2
+from kernwright.kernels.radial.base import TO_BASE_2
+from kernwright.linalg.pairwise import pairwise
 
 _ROUNDING = 1e-14  # A knot's weight below this is 0.
 

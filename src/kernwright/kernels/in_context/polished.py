@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
 from kernwright.kernels.in_context.form import Form
 from kernwright.kernels.in_context.kernel import InContext
-from kernwright.kernels.warped import zeros
-from kernwright.tables.data import Data
+from kernwright.kernels.radial.warped import zeros
 
 _SPREAD = 0.8  # Of the prior on each step that concerns one ramp, column or pair of directions.
 _LEAST_HALF_POWER = 0.3

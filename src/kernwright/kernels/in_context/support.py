@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.data import Data
+from kernwright.kernels.encodings.ramps import Ramps
 from kernwright.kernels.in_context.form import totals
-from kernwright.kernels.ramps import Ramps
-from kernwright.tables.data import Data
 
 ATOM_FACTS, COLUMN_FACTS, TASK_FACTS = 7, 10, 12
 

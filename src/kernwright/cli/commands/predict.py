@@ -1,0 +1,124 @@
+"""`kernwright predict`: a line of predictions for each row of a table."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import kernwright as kw
+from kernwright.cli import cluster
+from kernwright.cli.options.decision import Decision, class_named
+from kernwright.cli.options.groups import Json, ModelArgument, Options, Source, in_panel, option, split_commas
+from kernwright.cli.output.files import check_output, write_table
+from kernwright.cli.output.terminal import print_json, remark, working
+from kernwright.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_evidence = in_panel("Evidence")
+
+
+class Wanted(Options):
+    out: Path | None = option("FILE", "Where to write the CSV; standard output if not given.")
+    keep: list[str] | None = option("COL", "Columns to copy into the output, such as an id.")
+    interval: float | None = _evidence("P", "Add a range, or a set of classes, that holds this often.")
+    abstain: bool = _evidence(None, "Flag the rows too unfamiliar to trust.", False, "--abstain")
+    rate: float | None = _evidence("P", "The share of ordinary rows that --abstain flags; 0.01 if not given.")
+    reasons: int | None = _evidence("N", "Add the columns that moved each row most.", min=1)
+    reasons_for: str | None = _evidence("CLASS", "The class or target that every row's reasons explain.")
+    times: list[str] | None = _evidence("T", "Survival: add the chance of lasting past each of these times.")
+
+
+def predict(
+    model: ModelArgument,
+    wanted: Wanted,
+    decision: Decision,
+    source: Source,
+    as_json: Json = False,
+    ray: cluster.Address = None,
+) -> None:
+    """Predict each row of a table, in order, with probabilities for classes."""
+    out = None if str(wanted.out) == "-" else wanted.out
+    check_output(out, model, source.table)
+    for flag, share in (("--interval", wanted.interval), ("--rate", wanted.rate)):
+        if share is not None and not 0 < share < 1:
+            raise InputError(f"{flag} must be above 0 and below 1, not {share:g}.")
+    if wanted.rate is not None and not wanted.abstain:
+        raise InputError("--rate needs --abstain.")
+    if ray is None:
+        found = _predict_here(decision.load(model), source, wanted)
+        if as_json:
+            print_json({"predictions": found.astype(object).where(found.notna(), None).to_dict("records")})
+        if out is not None or not as_json:
+            write_table([found], out)
+        count = len(found)
+    elif as_json:
+        raise InputError("--json is not supported with --ray. Leave one of the two out.")
+    else:
+        cluster.refuse_unsupported(source, wanted)
+        count = cluster.predict(ray, decision.load(model), source.table, wanted.keep, out)
+    if out is not None:
+        remark(f"Wrote {count:,} {'prediction' if count == 1 else 'predictions'} to {out}.")
+
+
+def _predict_here(fitted: Any, source: Source, wanted: Wanted) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = source.read()
+    kept, X = table.as_written(table.columns(wanted.keep, "--keep")), table.typed_like(fitted.model_.inputs)
+    with working():
+        columns = _predictions(fitted, X)
+        columns |= _survival(fitted, X, split_commas(wanted.times)) if wanted.times else {}
+        columns |= _interval(fitted, X, wanted.interval) if wanted.interval else {}
+        columns |= _abstention(fitted, X, wanted.rate or 0.01) if wanted.abstain else {}
+        if wanted.reasons or wanted.reasons_for:
+            columns |= _reasons(fitted, X, wanted.reasons or 4, class_named(fitted, wanted.reasons_for))
+    if clash := [name for name in kept.columns if name in columns]:
+        raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
+    return kept.join(pd.DataFrame(columns))
+
+
+def _predictions(fitted: Any, X: "pd.DataFrame") -> dict[str, Any]:
+    from kernwright.model.outputs import answer_columns, per_output
+
+    if hasattr(fitted, "classes_"):  # One pass over the rows gives the classes and their probabilities.
+        return answer_columns(fitted.model_, fitted._raw(X))
+    return per_output(fitted.model_, "prediction", fitted.predict(X))
+
+
+def _survival(fitted: Any, X: "pd.DataFrame", times: list[str]) -> dict[str, Any]:
+    if not isinstance(fitted, kw.KernelSurvival):
+        raise InputError("--times is for a survival model.")
+    curves = fitted.predict_survival_function(X, times).to_numpy()
+    return {f"survival_{time}": curves[:, at] for at, time in enumerate(times)}
+
+
+def _interval(fitted: Any, X: "pd.DataFrame", coverage: float) -> dict[str, Any]:
+    from kernwright.model.outputs import per_output
+
+    if hasattr(fitted, "classes_"):
+        labels = fitted.classes_.astype(str)
+        return {"set": ["|".join(labels[row]) for row in fitted.predict_set(X, coverage)]}
+    if isinstance(fitted, kw.KernelSurvival):
+        raise InputError("A survival model has no --interval. Ask for survival probabilities with --times.")
+    ends = fitted.predict_interval(X, coverage)
+    return per_output(fitted.model_, "lower", ends[..., 0]) | per_output(fitted.model_, "upper", ends[..., 1])
+
+
+def _abstention(fitted: Any, X: "pd.DataFrame", rate: float) -> dict[str, Any]:
+    familiarity = fitted.familiarity(X)
+    return {"familiarity": familiarity, "abstain": familiarity <= rate}  # What `abstain` gives, in one pass.
+
+
+def _reasons(fitted: Any, X: "pd.DataFrame", top: int, target: Any) -> dict[str, Any]:
+    found = fitted.reasons(X, top, target=target)
+    remark(f"Effects are on the raw prediction, against its mean over {len(found.reference)} typical rows.")
+    if target is None and hasattr(fitted, "classes_"):
+        remark("Each row's reasons are for its own predicted class. --reasons-for CLASS gives all one sign.")
+    targets = 1 if isinstance(fitted, kw.KernelSurvival) else len(fitted.target_names_)
+    several = hasattr(fitted, "classes_") or targets > 1
+    columns = {"reasons_for": found.target} if several else {}
+    for rank, lines in found.top.groupby("rank"):
+        columns[f"reason_{rank}"] = lines["column"].to_numpy()
+        columns[f"reason_{rank}_effect"] = lines["effect"].to_numpy()
+        columns[f"reason_{rank}_text"] = lines["text"].to_numpy()
+    return columns

@@ -1,0 +1,236 @@
+"""Splitting a table into inputs, target, weights and groups, as the fitting options ask."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import kernwright as kw
+from kernwright.cli.inputs import InputTable
+from kernwright.cli.options.groups import Roles
+from kernwright.cli.output.terminal import working
+from kernwright.data.columns.levels import match_labels, tidy_labels
+from kernwright.data.columns.schema import Schema
+from kernwright.data.limits import MAX_CLASSES
+from kernwright.data.names import listing, quote
+from kernwright.data.rows.targets import infer_task
+from kernwright.errors import InputError, KernwrightWarning
+
+_ESTIMATORS = {
+    "regression": "KernelRegressor",
+    "classification": "KernelClassifier",
+    "survival": "KernelSurvival",
+}
+_ROW_NUMBER = re.compile(r"(?<=\brow )[1-9]\d*(?:,\d{3})*")
+
+
+@dataclass(frozen=True)
+class FitInputs:
+    """What an estimator needs from a table. The index counts the file's data rows from 0."""
+
+    X: pd.DataFrame
+    y: pd.Series | pd.DataFrame
+    task: str
+    skipped: int = 0
+    ignore: list[str] | None = None
+    categorical: list[str] | None = None
+    time: str | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets' names; for survival, the time's and the event's."""
+        return [self.y.name] if isinstance(self.y, pd.Series) else list(self.y.columns)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The settings that name columns."""
+        return {"categorical": self.categorical, "ignore": self.ignore, "time": self.time}
+
+    def fit(self, eval_set: Any = None, **settings: Any) -> Any:
+        """Fit the task's estimator."""
+        model = getattr(kw, _ESTIMATORS[self.task])(**self.columns, **settings)
+        with self._counting_skipped_rows(), working(self._describe()):
+            return model.fit(self.X, self.y, self.weights, self.groups, eval_set=eval_set)
+
+    def study(self, function: Callable[..., Any], **settings: Any) -> Any:
+        """Call `kw.audit` or `kw.compare`."""
+        rows = {"sample_weight": self.weights, "groups": self.groups}
+        with working(self._describe()):
+            return function(self.X, self.y, task=self.task, **rows, **self.columns, **settings)
+
+    def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
+        """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
+        roles = {name: settings.get(name) for name in ("special_values", "exposure")}
+        schema = Schema.infer(self.X, **self.columns, **roles)
+        targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
+        event = targets.pop() if self.task == "survival" else None
+        classes = np.asarray(self.y.unique()) if self.task == "classification" else None
+        return labelled(table, schema, targets, classes, event)
+
+    @contextmanager
+    def _counting_skipped_rows(self) -> Iterator[None]:
+        """An estimator's messages count the rows that it was given. Make them count the file's."""
+
+        def renumbered(message: object) -> str:
+            def in_file(match: re.Match[str]) -> str:
+                given = int(match[0].replace(",", ""))
+                return f"{self.X.index[given - 1] + 1:,}" if given <= len(self.X) else match[0]
+
+            return _ROW_NUMBER.sub(in_file, str(message))
+
+        with warnings.catch_warnings():
+            show = warnings.showwarning
+            warnings.showwarning = lambda message, *where, **rest: show(renumbered(message), *where, **rest)
+            try:
+                yield
+            except InputError as error:
+                raise InputError(renumbered(error)) from error
+
+    def _describe(self) -> str:
+        """One line on what is about to be fitted."""
+        if self.task == "survival":
+            what = f"the risk of {quote(self.targets[1])} over {quote(self.targets[0])}"
+        elif self.task == "regression":
+            what = f"{listing(self.targets)} as {'numbers' if len(self.targets) > 1 else 'a number'}"
+        else:
+            what = f"{self.y.nunique()} classes of {quote(self.y.name)}"
+        numbered = self.task == "classification" and self.y.dtype.kind in "if" and self.y.nunique() > 2
+        hint = " (--task regression takes them as amounts)" if numbered else ""
+        return f"Predicting {what}{hint}, from {len(self.X):,} rows and {self.X.shape[1]:,} columns."
+
+
+def assign_roles(
+    table: InputTable, roles: Roles, task: str | None, event: str | None, settings: dict[str, Any]
+) -> FitInputs:
+    """Resolve the options' column names, type the table, and skip the rows without a target."""
+    targets, ignored = table.columns(roles.target, "--target"), table.columns(roles.ignore, "--ignore")
+    categories = table.columns([*(roles.categorical or ()), *settings.get("series", ())], "--categorical")
+    weight, group = table.column(roles.weight, "--weight"), table.column(roles.group, "--group")
+    time, event = table.column(roles.time, "--time"), table.column(event, "--event")
+    exposure, numbers = settings.get("exposure"), settings.get("special_values", ())
+    weights, events = [weight] if weight else [], [event] if event else []
+    others = {"--weight": weight, "--group": group, "--time": time, "--event": event, "--exposure": exposure}
+    _check_roles(targets, {"--ignore": ignored, **{option: [name] for option, name in others.items()}})
+    if event and len(targets) > 1:
+        raise InputError("--event takes one --target: the time until the event, or until the record ends.")
+    if set(targets) & set(categories):
+        task = task or "classification"
+    if len(targets) > 1:
+        if task == "classification":
+            raise InputError("Classification takes one --target. Fit a model for each.")
+        task = "regression"
+    # A group is an input only if the user also gives it a role as one.
+    aside = {*targets, *events, *weights, *([group] if group and group not in (*categories, time) else [])}
+    aside -= {exposure}
+    if len(aside) == len(table.names):
+        raise InputError(f"The table has no column to learn from, only {listing(table.names)}.")
+    labels = targets if task == "classification" else []
+    frame = table.typed(
+        text=set(categories) - {*targets, *weights},
+        optional={*ignored, *labels, *(aside - {*targets, *weights})} - {time, *weights},
+        numbers=[
+            *weights,
+            *(targets if task in ("regression", "survival") else []),
+            *numbers,
+            *filter(None, [exposure]),
+        ],
+    )
+    for name in table.columns(roles.exact, "--exact"):
+        if frame[name].dtype.kind == "O":  # A pandas categorical's levels are taken as they are.
+            frame[name] = frame[name].mask(tidy_labels(frame[name]).isna()).astype("category")
+    frame[targets[0]] = _one_spelling(frame[targets[0]])
+    if event is not None:
+        frame[event], targets = table.events(event), [*targets, event]
+    kept = table.with_target(frame, targets)
+    y = kept[targets] if len(targets) > 1 else kept[targets[0]]
+    if time is not None:
+        table.require(kept[time], kept[time].notna(), "a time")
+    if exposure is not None:
+        table.require(kept[exposure], kept[exposure] > 0, "an exposure above 0")
+    return FitInputs(
+        X=kept.drop(columns=list(aside)),
+        y=y if len(targets) > 1 else _checked_target(y, task or infer_task(y)),
+        task=str(task or infer_task(y)),
+        skipped=len(frame) - len(kept),
+        ignore=[name for name in ignored if name not in aside] or None,
+        categorical=[name for name in categories if name not in aside] or None,
+        time=time,
+        weights=None if weight is None else table.weights(kept[weight]),
+        groups=None if group is None else _groups(table, kept[group]),
+    )
+
+
+def labelled(
+    table: InputTable,
+    schema: Schema,
+    targets: list[str],
+    classes: np.ndarray | None,
+    event: str | None = None,
+    weight: str | None = None,
+) -> tuple[pd.DataFrame, Any]:
+    """The rows that have a target, typed as `schema` has them, and that target in the model's own labels."""
+    weights = [weight] if weight else []
+    if classes is None:
+        frame = table.typed_like(schema, numbers=[*targets, *weights])
+    else:
+        frame = table.typed_like(schema, text=targets, numbers=weights)
+        labels = frame[targets[0]] = match_labels(frame[targets[0]], classes)
+        known = labels.isna() | labels.isin(classes.tolist())
+        table.require(labels, known, f"one of the model's classes ({listing(classes.tolist())})")
+    if event is not None:
+        frame[event], targets = table.events(event), [*targets, event]
+    frame = table.with_target(frame, targets)
+    return frame, frame[targets] if len(targets) > 1 else frame[targets[0]].infer_objects()
+
+
+def _check_roles(targets: Sequence[str], others: dict[str, Sequence[str | None]]) -> None:
+    if not targets:
+        raise InputError("--target needs a column's name.")
+    for option, names in others.items():
+        if clash := [name for name in targets if name in names]:
+            raise InputError(f"The target {quote(clash[0])} cannot also be given to {option}.")
+
+
+def _checked_target(y: pd.Series, task: str) -> pd.Series:
+    if y.dtype.kind in "mM":
+        raise InputError(
+            f"The target {quote(y.name)} holds dates or times. Turn it into a number, such as days."
+        )
+    if task == "regression":
+        return y
+    classes = y.nunique()
+    if classes > MAX_CLASSES or (classes == len(y) > 20):
+        raise InputError(
+            f"The target {quote(y.name)} has {classes:,} different values in {len(y):,} rows, too many for "
+            f"classes (the limit is {MAX_CLASSES:,}, and some must repeat). If they are amounts, pass "
+            "--task regression."
+        )
+    if y.dtype.kind == "f" and (y == y.round()).all() and y.abs().max() < 2**53:
+        return y.astype(np.int64)  # A gap had made whole numbers floats.
+    return y.astype(bool) if y.dtype.kind == "b" else y
+
+
+def _one_spelling(column: pd.Series) -> pd.Series:
+    """A target's or a group's labels, with their slips mended and named."""
+    if (tidy := tidy_labels(column)) is column:
+        return column
+    pairs = pd.DataFrame({"written": column, "taken": tidy}).dropna().drop_duplicates()
+    if slips := [f"{quote(it, 20)} as {quote(taken, 20)}" for it, taken in pairs.to_numpy() if it != taken]:
+        rest = f" and {len(slips) - 3:,} more" if len(slips) > 3 else ""
+        message = (
+            f"Column {quote(column.name)} spells a label in several ways. Took {', '.join(slips[:3])}{rest}."
+        )
+        warnings.warn(f"{message} --exact keeps them apart.", KernwrightWarning, stacklevel=2)
+    return tidy
+
+
+def _groups(table: InputTable, column: pd.Series) -> np.ndarray:
+    column = _one_spelling(column)
+    return pd.factorize(table.require(column, column.notna(), "a group"))[0]

@@ -1,1 +1,0 @@
-"""Smaller models that answer as a fitted one does."""

@@ -1,0 +1,1 @@
+"""A table's columns: their kinds, and the schema that encodes them."""

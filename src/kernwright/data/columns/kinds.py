@@ -1,0 +1,196 @@
+"""The kinds of fitted column. Each turns its cells into features, and features back into cells."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from kernwright.data.columns.frames import Values
+from kernwright.data.columns.levels import UNSEEN, Label, LevelIndex, count_levels
+from kernwright.data.parsing.forms import Style
+
+_DAY = 86_400_000_000  # In microseconds.
+_YEAR = 365.2425  # In days.
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One encoded column.
+
+    Attributes
+    ----------
+    name, column
+        Its own name, and that of the user's column it came from.
+    levels
+        0 for a number, else the count of categories.
+    role
+        "value", "trend" (a date's or the time column's), "cycle" (a date's), "text", or "special"
+        (1 where a number column holds one of its special codes, and else 0). "words", "vector" and
+        "sparse" are the key of a payload: see `payloads.py`.
+    unit
+        "days" for a date's trend.
+    """
+
+    name: str
+    column: str
+    levels: int = 0
+    role: str = "value"
+    unit: str = ""
+
+    @property
+    def payload(self) -> bool:
+        """Whether its values are the keys of payloads."""
+        return self.role in ("words", "vector", "sparse")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """A column that gives no feature, and the base of those that do.
+
+    `kind` and `note` tell the user what was done. A column with a `style` is parsed as that before
+    `encode` sees it; one without gets the cells as they came.
+    """
+
+    tag: ClassVar[str] = "unused"
+    name: str
+    kind: str
+    note: str = ""
+    style: Style | None = None
+
+    def features(self) -> list[Feature]:
+        return []
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        """One array per feature."""
+        return []
+
+    def decode(self, block: np.ndarray) -> Values:
+        """The cells that this column's features, (n, features), stand for."""
+        return np.full(len(block), np.nan)
+
+    def omissions(self, content: bytes) -> Iterator[tuple[str, bytes]]:
+        """The parts of one of its payloads, such as words: each one's name, and the payload without it."""
+        return iter(())
+
+    def without_payload(self) -> "Column":
+        """This column, giving only those of its features that are plain numbers."""
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {key: list(item) if isinstance(item, tuple) else item for key, item in vars(self).items()}
+        fields.pop("_index", None)
+        return fields | {"tag": self.tag, "style": self.style and asdict(self.style)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberColumn(Column):
+    """A number, a boolean, a duration in seconds or a time of day in hours.
+
+    A row that holds one of the `special` codes has no number, and a 1 in that code's indicator. A last
+    indicator marks the rows that are really missing.
+    """
+
+    tag: ClassVar[str] = "number"
+    role: str = "value"
+    special: tuple[float, ...] = ()
+
+    def features(self) -> list[Feature]:
+        states = [*(f"is {code:.15g}" for code in self.special), "is missing"] if self.special else []
+        flags = [Feature(f"{self.name} ({state})", self.name, role="special") for state in states]
+        return [Feature(self.name, self.name, role=self.role), *flags]
+
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        if not self.special:
+            return [values]
+        flags = [values == code for code in self.special]
+        return [np.where(np.any(flags, axis=0), np.nan, values), *flags, np.isnan(values)]
+
+    def decode(self, block: np.ndarray) -> Values:
+        values = block[:, 0]
+        for position, code in enumerate(self.special, 1):
+            values = np.where(block[:, position] >= 0.5, code, values)
+        if self.kind == "boolean":
+            return pd.arrays.BooleanArray(values >= 0.5, np.isnan(values))
+        if self.kind == "duration":
+            return pd.to_timedelta(values, unit="s")
+        if self.kind == "clock":
+            return pd.to_datetime(np.round(values * 3600), unit="s").time
+        return values
+
+
+def days_since_1970(stamps: np.ndarray) -> np.ndarray:
+    """Dates as days, NaN where missing."""
+    return np.where(np.isnat(stamps), np.nan, stamps.view(np.int64) / _DAY)
+
+
+def cycle(part: str, stamps: np.ndarray) -> np.ndarray:
+    """One cyclic part of some dates, NaN where missing."""
+    days, within = np.divmod(stamps.view(np.int64), _DAY)
+    if part == "hour":
+        values = within / (_DAY / 24)
+    elif part == "weekday":
+        values = (days + 3) % 7  # 1970 began on a Thursday, and Monday is 0.
+    elif part == "day of month":
+        values = days - stamps.astype("M8[M]").astype("M8[D]").view(np.int64) + 1
+    else:
+        values = {"year sin": np.sin, "year cos": np.cos}[part](2 * np.pi * (days % _YEAR) / _YEAR)
+    return np.where(np.isnat(stamps), np.nan, values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DateColumn(Column):
+    """A date, as a trend and the cycles that the training rows could show."""
+
+    tag: ClassVar[str] = "date"
+    cycles: tuple[str, ...] = ()
+
+    def features(self) -> list[Feature]:
+        cycles = [Feature(f"{self.name} ({part})", self.name, role="cycle") for part in self.cycles]
+        return [Feature(self.name, self.name, role="trend", unit="days"), *cycles]
+
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return [days_since_1970(values), *(cycle(part, values) for part in self.cycles)]
+
+    def decode(self, block: np.ndarray) -> Values:
+        # A float of days is good to about a microsecond, so milliseconds come back exactly.
+        dates = pd.DatetimeIndex(np.round(block[:, 0] * (_DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
+        return dates.tz_localize("UTC") if self.style and self.style.unit else dates
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryColumn(Column):
+    """A category as codes, or an ordered one as a number, its rank."""
+
+    tag: ClassVar[str] = "category"
+    labels: tuple[Label, ...]
+    ordered: bool = False
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.labels)
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.name, self.name, levels=0 if self.ordered else len(self.labels))]
+
+    def unseen(self, values: Values) -> np.ndarray:
+        """The rows that hold none of the labels, and no gap."""
+        return np.flatnonzero(self._index.codes(self.name, values) == UNSEEN)
+
+    def with_levels(self, values: Values) -> "CategoryColumn":
+        """This column, with the levels that only these cells hold after its own."""
+        levels, _ = count_levels(self.name, values[self.unseen(values)])
+        return replace(self, labels=(*self.labels, *levels))
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        codes = self._index.codes(self.name, values)
+        return [np.where(codes == UNSEEN, np.nan, codes) if self.ordered else codes]
+
+    def decode(self, block: np.ndarray) -> Values:
+        codes = np.round(block[:, 0])
+        if self.ordered:
+            codes = codes.clip(0, len(self.labels) - 1)
+        known = [self.labels[int(code)] if 0 <= code < len(self.labels) else None for code in codes.tolist()]
+        return pd.Series(known, dtype=object).infer_objects().array

@@ -1,0 +1,144 @@
+"""The levels of a category: learning them, and finding them again however they are spelled."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from kernwright.data.columns.frames import CellTypeError, Values, cell_text, column_values
+from kernwright.data.names import quote
+from kernwright.data.parsing.cells import MISSING_WORDS
+from kernwright.data.parsing.spellings import shared_keys, spelling
+
+Label = str | int | float | bool
+UNSEEN = -1.0
+_NUMERAL = re.compile(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?")
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[t ]00:00:00")
+_FEW_ROWS = 32
+
+
+def distinct(name: str, values: Values) -> tuple[np.ndarray, list[Label]]:
+    """Give each row's index among the distinct cells (-1 if missing), and those cells in order."""
+    try:
+        codes, cells = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise CellTypeError(
+            f"Column {quote(name)} holds lists or records. Flatten it or ignore it."
+        ) from error
+    return codes, [as_label(name, cell) for cell in pd.Index(cells, tupleize_cols=False).tolist()]
+
+
+def as_label(name: str, cell: object) -> Label:
+    """Keep a cell as it is if JSON can hold it, and as text otherwise."""
+    if isinstance(cell, np.number | np.bool_):
+        cell = cell.item()
+    if isinstance(cell, str | int) or (isinstance(cell, float) and np.isfinite(cell)):
+        return cell
+    return cell_text(name, cell)
+
+
+def _text(label: Label) -> str:
+    return label if isinstance(label, str) else cell_text("", label)
+
+
+def label_key(label: Label) -> str:
+    """What two spellings of one label share, whatever their letter case."""
+    return spelling(_text(label)).casefold()
+
+
+def missing_words(keys: Iterable[str]) -> frozenset[str]:
+    """The words that mean a gap. Among two-letter codes NA is Namibia, North America or sodium."""
+    others = set(keys) - MISSING_WORDS
+    codes = len(others) > 2 and sum(len(key) == 2 and key.isalpha() for key in others) > len(others) / 2
+    return MISSING_WORDS - {"na"} if codes else MISSING_WORDS
+
+
+def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | None]:
+    """Replace each distinct cell by the commonest spelling of its label, or by None if it is a gap."""
+    keys = shared_keys([*map(_text, cells)], counts.tolist())
+    gaps = missing_words(map(str.casefold, keys))
+    best: dict[str, Label] = {}
+    for position in np.argsort(-counts, kind="stable").tolist():
+        cell = cells[position]
+        best.setdefault(keys[position], cell.strip() if isinstance(cell, str) else cell)
+    return [None if key.casefold() in gaps else best[key] for key in keys]
+
+
+def tidy_labels(column: pd.Series) -> pd.Series:
+    """Give each label of a text column its commonest spelling."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    codes, cells = distinct(str(column.name), column_values(column))
+    labels = merge_spellings(cells, np.bincount(codes[codes >= 0], minlength=len(cells)))
+    return pd.Series(
+        np.array([*labels, None], dtype=object)[codes], column.index, name=column.name
+    ).infer_objects()
+
+
+def count_levels(name: str, values: Values) -> tuple[Counter[Label], int]:
+    """Count a column's levels in order of first appearance, and the spellings that were merged.
+
+    A pandas categorical has declared its levels, so they are taken exactly.
+    """
+    codes, cells = distinct(name, values)
+    counts = np.bincount(codes[codes >= 0], minlength=len(cells))
+    labels = cells if isinstance(values, pd.Categorical) else merge_spellings(cells, counts)
+    levels: Counter[Label] = Counter()
+    for label, count in zip(labels, counts.tolist(), strict=True):
+        if label is not None:
+            levels[label] += count
+    return levels, sum(label is not None for label in labels) - len(levels)
+
+
+def _loose_key(key: str) -> str:
+    """Undo what a spreadsheet does to a code: 007, 7.0 and 7 agree, as do a date and its midnight."""
+    if match := _NUMERAL.fullmatch(key):
+        return f"{match[1]}{match[2]}.{match[3] or ''}"
+    return match[1] if (match := _MIDNIGHT.fullmatch(key)) else key
+
+
+class LevelIndex:
+    """Finds a cell's level: by its exact spelling, or else by the nearest form of it."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self._exact = {label: float(code) for code, label in enumerate(labels)}
+        self._cased = {spelling(_text(label)): code for label, code in reversed(self._exact.items())}
+        # Where letter case tells two levels apart, a third way to write them is neither.
+        forms = Counter(map(str.casefold, self._cased))
+        keys = [(text.casefold(), code) for text, code in self._cased.items() if forms[text.casefold()] == 1]
+        self._folded = dict(keys)
+        self._loose = {_loose_key(key): code for key, code in keys}
+
+    def code(self, label: Label) -> float:
+        """The level's position, NaN for a gap, or UNSEEN."""
+        if label in self._exact:
+            return self._exact[label]
+        if (text := spelling(_text(label))) in self._cased:
+            return self._cased[text]
+        if (key := text.casefold()) in self._folded:
+            return self._folded[key]
+        return np.nan if key in MISSING_WORDS else self._loose.get(_loose_key(key), UNSEEN)
+
+    def codes(self, name: str, values: Values) -> np.ndarray:
+        """The code of every cell."""
+        if len(values) <= _FEW_ROWS and isinstance(values.dtype, pd.StringDtype):
+            # Factorizing has a fixed cost that would dominate a one-row prediction.
+            return np.array(
+                [self.code(cell) if isinstance(cell, str) else np.nan for cell in values.tolist()]
+            )
+        codes, cells = distinct(name, values)
+        return np.array([*map(self.code, cells), np.nan])[codes]
+
+
+def match_labels(column: pd.Series, classes: np.ndarray) -> pd.Series:
+    """Turn a file's cells into the classes that they spell. A gap becomes None; any other cell stays."""
+    name, known = str(column.name), classes.tolist()
+    index = LevelIndex([as_label(name, label) for label in known])
+    codes, cells = distinct(name, column_values(column))
+    labels = np.full(len(cells) + 1, None, dtype=object)
+    for position, cell in enumerate(cells):
+        if not np.isnan(code := index.code(cell)):
+            labels[position] = cell if code == UNSEEN else known[int(code)]
+    return pd.Series(labels[codes], column.index, dtype=object, name=column.name)

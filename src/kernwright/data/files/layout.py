@@ -1,0 +1,187 @@
+"""Finding the table on a page: its header below any titles, and its rows above any totals."""
+
+import logging
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from kernwright.data.limits import MAX_COLUMNS
+from kernwright.data.names import fold, quote
+from kernwright.data.parsing.cells import MISSING_WORDS
+from kernwright.data.parsing.numbers import UNIT
+from kernwright.errors import InputError, KernwrightWarning
+
+HEAD_ROWS = 100
+_VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?", re.IGNORECASE)
+_HAS_AMOUNT = re.compile(r"(?<![a-z^])\d", re.IGNORECASE)  # Unlike the 2 of m2 or s^2.
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|totale|totaal")
+
+logger = logging.getLogger("kernwright")
+
+
+@dataclass(frozen=True)
+class Page:
+    """A file's table before typing: text stays text. `place` names a row, from 0, as its file would."""
+
+    frame: pd.DataFrame
+    place: Callable[[int], str]
+    separator: str = ""
+    decimal: str | None = None  # The user's word on cells that read two ways, as is `dayfirst`.
+    dayfirst: bool | None = None
+
+
+def check_width(width: int) -> None:
+    """Refuse a table with too many columns."""
+    if width > MAX_COLUMNS:
+        raise InputError(f"It has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def find_header(head: Sequence[Sequence[str]]) -> int:
+    """Find the header among a page's first rows: the first that spans the columns which hold data."""
+    filled = [{at for at, cell in enumerate(row) if cell.strip()} for row in head]
+    rows = [index for index, cells in enumerate(filled) if cells and not is_remark(head[index])]
+    if not rows:
+        raise InputError("It is empty.")
+    width = int(np.median([len(head[index]) for index in rows[len(rows) // 2 :]]))
+    used = {at for index in rows[len(rows) // 2 :] for at in filled[index] if at < width}
+    # pandas and R leave the name of a first column of row labels empty.
+    spanning = [
+        i for i in rows if filled[i] >= used - {0} or len(filled[i] & used) >= max(3, 0.7 * len(used))
+    ]
+    header = spanning[0] if spanning else rows[0]
+    for index in spanning[1:20]:
+        # In a narrow table, "Exported on, Monday" spans it too, but an empty row then follows.
+        preamble = not filled[index - 1] and max(map(len, filled[:index])) <= 2
+        if preamble and _heads_values(head[index], head[index + 1 : index + 4]):
+            header = index
+            break
+    if _is_data(head[header]) or (header > rows[0] and _is_short_data(head[header])):
+        if header == rows[0]:
+            raise InputError("Its first row holds numbers, not column names. Add a header row.")
+        header = rows[rows.index(header) - 1]
+    if header > rows[0]:
+        logger.info(
+            "Skipped what stands above the header, starting %s.", quote(" ".join(head[rows[0]]).strip())
+        )
+    return header
+
+
+def is_remark(row: Sequence[str]) -> bool:
+    """Whether a row is a lone comment or a code fence."""
+    return len(row) == 1 and row[0].startswith(("# ", "##", "```"))
+
+
+def _heads_values(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    words = not any(_VALUE.fullmatch(cell.strip()) or fold(cell) in MISSING_WORDS - {""} for cell in row)
+    return words and any(_VALUE.fullmatch(cell.strip()) for other in below for cell in other)
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    """Whether a row is mostly numbers that, unlike 0, 1, 2, years or wavelengths, are in no order."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    numbers = [float(cell) for cell in cells if _DECIMAL.fullmatch(cell)]
+    steps = [np.sign(after - before) for before, after in pairwise(numbers)]
+    ordered = abs(sum(steps)) > 0.9 * len(steps)
+    return len(numbers) > max(1, len(cells) / 2) and not ordered
+
+
+def _is_short_data(row: Sequence[str]) -> bool:
+    """Whether a row is too few values to be years or wavelengths, as when 1,5 is split at its comma."""
+    return len(row) <= 3 and all(_VALUE.fullmatch(cell.strip()) for cell in row)
+
+
+def make_page(
+    header: Sequence[str], columns: Sequence[pd.Series], place: Callable[[int], str], separator: str = ""
+) -> Page:
+    """Name the columns, and drop empty rows, repeated headers, units, totals and unnamed empty columns."""
+    header = [*header, *[""] * (len(columns) - len(header))]
+    titles = [" ".join(title.split()) for title in header]
+    kept = [at for at, column in enumerate(columns) if titles[at] or not _blank(column).all()]
+    names = unique_names([titles[at] or f"Unnamed: {at}" for at in kept])
+    frame = pd.DataFrame({name: columns[at] for name, at in zip(names, kept, strict=True)}, copy=False)
+    dropped = np.zeros(len(frame), dtype=bool)
+    dropped[_rows_where(frame, lambda at, column: _blank(column))] = True
+    if len(kept) > 1:
+        dropped[_rows_where(frame, lambda at, column: (column == header[kept[at]]).to_numpy(bool))] = True
+    rows = np.flatnonzero(~dropped)
+    if len(rows) and (inside := int(dropped[: rows[-1]].sum())):
+        logger.info(
+            "Skipped empty or repeated header rows: %d, first on %s.", inside, place(int(dropped.argmax()))
+        )
+    if len(rows) > 1 and _is_total(frame, rows[-1]):
+        message = f"Skipped {place(int(rows[-1]))}, which holds totals."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        rows = rows[:-1]
+    if len(rows) > 1 and _is_units(frame.take(rows[:20])):
+        message = f"Skipped {place(int(rows[0]))}, which holds units or dashes."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        rows = rows[1:]
+    if len(rows) < len(frame):
+        frame = frame.take(rows).reset_index(drop=True)
+    return Page(frame, lambda row: place(int(rows[row])), separator)
+
+
+def unique_names(titles: Sequence[str]) -> list[str]:
+    """Number the repeats of a column name, with a warning."""
+    names: dict[str, None] = {}
+    counts: dict[str, int] = {}
+    taken = set(titles)
+    for title in titles:
+        name = title
+        while name in names or (name != title and name in taken):
+            counts[title] = counts.get(title, 1) + 1
+            name = f"{title} ({counts[title]})"
+        names[name] = None
+    for title in counts:
+        message = f"Several columns are named {quote(title)}. The later ones were numbered (2) and up."
+        warnings.warn(message, KernwrightWarning, stacklevel=2)
+    return list(names)
+
+
+def _blank(column: pd.Series) -> np.ndarray:
+    gaps = column.isna().to_numpy()
+    return gaps | column.str.isspace().to_numpy(bool) if isinstance(column.dtype, pd.StringDtype) else gaps
+
+
+def _rows_where(frame: pd.DataFrame, test: Callable[[int, pd.Series], np.ndarray]) -> np.ndarray:
+    """The rows whose every cell passes a test. The first column nearly always rules them all out."""
+    rows = np.arange(len(frame))
+    for at, name in enumerate(frame.columns):
+        if not len(rows):
+            break
+        rows = rows[test(at, frame[name].take(rows) if at else frame[name])]
+    return rows
+
+
+def _is_units(head: pd.DataFrame) -> bool:
+    """Whether the first row holds nothing but dashes, or words that stand above columns of values."""
+    words = []
+    for first, *below in head.to_numpy(object).T:
+        if (word := _text(first)).strip("-–()[]") == "":
+            continue
+        values = [_VALUE.fullmatch(text) for text in map(_text, below) if text]
+        if _HAS_AMOUNT.search(word) or not values or not all(values):
+            return False
+        words.append(word)
+    if not words:
+        return any(map(_text, head.iloc[0]))  # Dashes: no unit, or a rule under the header.
+    # One strange word in an otherwise empty row is more likely a slip.
+    return len(words) > 1 or any(UNIT.fullmatch(word.strip("()[]")) for word in words)
+
+
+def _text(cell: object) -> str:
+    text = "" if pd.isna(cell) else str(cell).strip()
+    return "" if fold(text) in MISSING_WORDS else text
+
+
+def _is_total(frame: pd.DataFrame, row: int) -> bool:
+    cells = frame.iloc[row].dropna()
+    if cells.empty or not _TOTAL.fullmatch(fold(str(cells.iloc[0]))):
+        return False
+    return bool((frame[cells.index[0]] == cells.iloc[0]).sum() == 1)

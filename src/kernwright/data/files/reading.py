@@ -1,0 +1,217 @@
+"""`read_table`: a file in any supported format, as a frame of typed columns."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernwright.data.columns.frames import (
+    STYLES_ATTRIBUTE,
+    WARNED_ATTRIBUTE,
+    as_text,
+    column_values,
+    read_values,
+)
+from kernwright.data.columns.levels import missing_words
+from kernwright.data.columns.schema import Schema
+from kernwright.data.columns.surprises import warn_of_surprise
+from kernwright.data.files.delimited import read_delimited
+from kernwright.data.files.layout import Page
+from kernwright.data.files.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
+from kernwright.data.files.sources import Source, as_utf8, read_bytes, source_name
+from kernwright.data.files.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
+from kernwright.data.limits import MAX_CELL_BYTES
+from kernwright.data.names import find_column, quote
+from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, buffers, map_columns
+from kernwright.data.parsing.forms import Context, Style
+from kernwright.errors import InputError
+
+
+def read_table(
+    source: Source,
+    *,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    text: str | Iterable[str] = (),
+    like: Any = None,
+) -> pd.DataFrame:
+    """Read CSV, TSV, space-aligned text, Parquet, JSON Lines or a workbook, gzipped or not.
+
+    The format is told from the content. Numbers, dates and booleans are typed however they are
+    written, and a cell that reads two ways is refused with the option that settles it.
+
+    Parameters
+    ----------
+    source : path, open file, or "-" for standard input
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1. Needed only if several hold tables.
+    separator : str, optional
+        The character between cells; a space means any run of blanks.
+    decimal : {".", ","}, optional
+        The decimal mark in cells such as ``1,234``, when the file does not show it.
+    dayfirst : bool, optional
+        Whether dates such as ``01/02/2024`` start with the day, when the file does not show it.
+    text : names, optional
+        Columns to leave exactly as they are written.
+    like : fitted estimator, optional
+        Read the model's columns as they were read in training, which a file of few rows needs.
+
+    Examples
+    --------
+    >>> import io
+    >>> read_table(io.StringIO("price;day\\n1.234,50 €;31.01.2024\\n")).iloc[0].tolist()
+    [np.float64(1234.5), Timestamp('2024-01-31 00:00:00')]
+    """
+    page = read_page(source, sheet, separator, decimal, dayfirst)
+    names = list(page.frame.columns)
+    as_written = {
+        names[find_column(name, names, "text")] for name in ([text] if isinstance(text, str) else text)
+    }
+    if like is None:
+        return type_page(page, text=as_written)
+    schema = getattr(getattr(like, "model_", None), "schema", like)
+    if not isinstance(schema, Schema):
+        raise InputError(f"like must be a fitted kernwright estimator, not {quote(like)}.")
+    return type_page_like(page, schema, text=as_written)
+
+
+def read_page(
+    source: Source, sheet: str | int | None, separator: str | None, decimal: str | None, dayfirst: bool | None
+) -> Page:
+    """Find the table in a file, leaving its text as text."""
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(
+            f"The separator must be one character, and no quote or line end: got {quote(separator)}."
+        )
+    try:
+        page = _read_format(read_bytes(source), sheet, separator)
+        if page.frame.empty:
+            raise InputError("It has no data rows.")
+        _check_cell_lengths(page)
+    except InputError as error:
+        raise InputError(f"Cannot read {source_name(source)}. {error}") from error
+    return replace(page, decimal=decimal, dayfirst=dayfirst)
+
+
+def _read_format(data: bytes, sheet: str | int | None, separator: str | None) -> Page:
+    if data.startswith((ZIP_MAGIC, OLE_MAGIC)):
+        return read_workbook(data, sheet)
+    if sheet is not None:
+        raise InputError("It is not a workbook, so it has no sheets to choose from.")
+    if data.startswith(PARQUET_MAGIC) and b"\0" in data[:200]:
+        return read_parquet(data)
+    utf8 = as_utf8(data)
+    return read_json(utf8.decode()) if JSON_START.match(utf8) else read_delimited(utf8, separator)
+
+
+def _check_cell_lengths(page: Page) -> None:
+    for name, column in page.frame.items():
+        if pd.api.types.infer_dtype(column) == "string":
+            offsets = buffers(as_text(name, column_values(column)))[0]
+            # No cell is too long if no run of 256 cells is, which is far quicker to see.
+            runs = np.diff(offsets[::256], append=offsets[-1])
+            if runs.max() > MAX_CELL_BYTES and (lengths := np.diff(offsets)).max() > MAX_CELL_BYTES:
+                raise InputError(
+                    f"A cell of column {quote(name)} on {page.place(int(lengths.argmax()))} is longer than "
+                    f"the limit of {MAX_CELL_BYTES:,} bytes."
+                )
+
+
+def type_page_like(
+    page: Page, schema: Schema, *, text: Collection[str] = (), numbers: Collection[str] = ()
+) -> pd.DataFrame:
+    """Type a page for a fitted model. Nothing is asked of the columns that it does not use."""
+    names = list(page.frame.columns)
+    used = schema.needed_in(names)
+    styles = {name: column.style for name, column in used.items() if column.style}
+    styles |= dict.fromkeys(numbers, Style("number"))
+    as_written = {*text, *(name for name in used if name not in styles)}
+    optional = set(names) - set(styles)
+    frame = type_page(page, text=as_written, styles=styles, optional=optional)
+    written = json.loads(frame.attrs.get(STYLES_ATTRIBUTE, "{}"))
+    warned = [
+        column.name
+        for name, column in used.items()
+        if warn_of_surprise(name, column_values(frame[name]), column, written.get(name, [""])[0], page.place)
+    ]
+    if warned:  # So that the model does not say it again.
+        frame.attrs[WARNED_ATTRIBUTE] = json.dumps(warned)
+    return frame
+
+
+def type_page(
+    page: Page,
+    *,
+    text: Collection[str] = (),
+    styles: Mapping[str, Style] | None = None,
+    optional: Collection[str] = (),
+) -> pd.DataFrame:
+    """Type a page's columns. Those in `text` are left alone, as are those in `optional` that are unclear."""
+    if page.decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {quote(page.decimal)}.")
+    columns, styles = dict(page.frame.items()), styles or {}
+    untyped = {
+        name: column_values(column)
+        for name, column in columns.items()
+        if name not in text and (name in styles or _holds_text(column))
+    }
+    context = Context(page.place, page.separator, page.decimal, page.dayfirst, frozenset(optional))
+    found = read_values(untyped, styles, context)
+
+    def finish(name: str) -> Any:
+        return _typed(found[name]) if name in found else _tidy_words(as_text(name, untyped[name])).to_pandas()
+
+    columns.update(zip(untyped, map_columns(finish, untyped, rows=len(page.frame)), strict=True))
+    frame = pd.DataFrame(columns, copy=False)
+    written = {name: (it.unit, it.convention) for name, it in found.items() if it.unit or it.convention}
+    if written:
+        # As one string, because pandas deep-copies attributes whenever a column is taken.
+        frame.attrs[STYLES_ATTRIBUTE] = json.dumps(written)
+    return frame
+
+
+def _holds_text(column: pd.Series) -> bool:
+    if column.dtype == object:
+        return not any(isinstance(cell, np.ndarray | dict | list) for cell in column.dropna()[:1])
+    return isinstance(column.dtype, pd.StringDtype)
+
+
+def _typed(parsed: Parsed) -> Any:
+    values = parsed.values
+    complete = not np.isnan(values).any()
+    if parsed.kind == "date":
+        return pd.DatetimeIndex(values, tz="UTC" if parsed.unit else None).array
+    if parsed.kind == "boolean":
+        return values == 1 if complete else pd.arrays.BooleanArray(values == 1, np.isnan(values))
+    if parsed.kind == "clock":
+        return pd.to_timedelta(np.round(values * 3_600_000), unit="ms").array
+    if parsed.kind == "duration":
+        return pd.to_timedelta(values, unit="s").array
+    if (
+        values.dtype.kind == "f"
+        and complete
+        and all((part == part.round()).all() for part in (values[:64], values))
+        and np.abs(values).max() < 2**53
+    ):
+        return values.astype(np.int64)
+    # Arrow lends its memory read-only, and users expect to be able to edit a frame.
+    return values if values.flags.writeable else values.copy()
+
+
+def _tidy_words(cells: pa.Array) -> pa.Array:
+    """Trim labels, and null those that mean a gap."""
+    coded = cells.dictionary_encode()
+    labels = pc.utf8_trim_whitespace(coded.dictionary)
+    lowered = pc.ascii_lower(labels)
+    gaps = MISSING_WORDS
+    if pc.equal(lowered, "na").true_count:
+        gaps = missing_words(lowered.drop_null().unique()[:10_000].to_pylist())
+    tidy = pc.if_else(pc.is_in(lowered, pa.array(gaps, pa.large_string())), None, labels)
+    return cells if tidy.equals(coded.dictionary) else tidy.take(coded.indices)

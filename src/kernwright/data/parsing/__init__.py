@@ -1,0 +1,1 @@
+"""Reading cells of text as numbers, dates, durations and labels."""

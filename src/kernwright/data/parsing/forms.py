@@ -1,0 +1,206 @@
+"""Deciding what each text column holds, and settling the forms that read two ways."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernwright.data.names import quote
+from kernwright.data.parsing.cells import Parsed, map_columns, present, tidy_values
+from kernwright.data.parsing.dates import parse_clock, parse_dates
+from kernwright.data.parsing.durations import parse_durations
+from kernwright.data.parsing.numbers import has_codes, parse_numbers
+from kernwright.errors import InputError, KernwrightWarning
+
+_SAMPLE = 200
+_CONVENTIONS = {"number": {".", ","}, "date": {"day", "month"}}
+_NOUNS = {"number": "a number", "date": "a date", "clock": "a time of day", "boolean": "true or false"}
+_NOUNS["duration"] = "a duration"
+_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
+_TRUTH |= {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a column was written in training: its kind, its unit, and its decimal mark or date order."""
+
+    kind: str
+    unit: str = ""
+    convention: str = ""
+
+
+def row_of_frame(row: int) -> str:
+    """How a message names a row that came from no file."""
+    return f"row {row + 1:,}"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known beyond the cells: where a row is, the file's separator and the user's options."""
+
+    place: Callable[[int], str] = row_of_frame
+    separator: str = ""
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    optional: frozenset[str] = frozenset()  # Columns that stay text rather than raise or warn.
+
+    def convention(self, kind: str, shown: set[str]) -> str:
+        """The one that the user asked for, or else the only one that the table has `shown`, if any."""
+        chosen = {True: "day", False: "month", None: ""}[self.dayfirst] if kind == "date" else self.decimal
+        proven = shown & _CONVENTIONS[kind]
+        return chosen or (proven.pop() if len(proven) == 1 else "")
+
+
+def parse_columns(
+    texts: Mapping[str, pa.Array], styles: Mapping[str, Style], context: Context
+) -> dict[str, Parsed]:
+    """Read text columns as values; those that hold words are left out of the result.
+
+    A column named in `styles` is read as that kind, and any other as whatever it looks like. A cell
+    that reads two ways follows its own column, then the user's option, then the other columns, then
+    the column's style in training. If none of them tells, it is refused.
+    """
+
+    def read(name: str) -> Parsed | None:
+        return _PARSERS[styles[name].kind](texts[name], "") if name in styles else _guess(texts[name])
+
+    results = map_columns(read, texts, rows=max(map(len, texts.values()), default=0))
+    found = {name: parsed for name, parsed in zip(texts, results, strict=True) if parsed is not None}
+    shown = {convention for parsed in found.values() for convention in parsed.shown}
+    for name, parsed in list(found.items()):
+        cells, style = texts[name], styles.get(name)
+        unsettled = parsed.doubt is not None and not context.convention(parsed.kind, shown)
+        if name in context.optional and (len(parsed.strays) or unsettled):
+            del found[name]
+            continue
+        if parsed.doubt is not None:
+            convention = context.convention(parsed.kind, shown) or _presume(
+                name, cells, parsed, style, context
+            )
+            found[name] = parsed = _PARSERS[parsed.kind](cells, convention)
+        if style is not None:
+            check_unit(name, parsed, style)
+        if len(parsed.strays):
+            _report_strays(name, cells, parsed, context)
+    return found
+
+
+def check_unit(name: str, parsed: Parsed, style: Style) -> None:
+    """Refuse numbers in another unit than in training; warn of times that gained or lost a zone."""
+    if parsed.unit == style.unit:
+        return
+    if style.kind == "date" and not np.isnat(parsed.values).all():
+        has, had = ("has", "had none") if parsed.unit else ("has no", "had them")
+        message = f"Column {quote(name)} {has} time zones, but in training it {had}. "
+        warnings.warn(message + "Times without a zone are taken as UTC.", KernwrightWarning, stacklevel=2)
+    elif parsed.unit and style.unit:
+        raise InputError(
+            f"Column {quote(name)} is in {quote(parsed.unit)}, but the model learned it in "
+            f"{quote(style.unit)}. Convert it first."
+        )
+
+
+def parse_booleans(cells: pa.Array, convention: str = "") -> Parsed:
+    """Read a column of true and false, yes and no, or 1 and 0."""
+    cells = pc.ascii_lower(tidy_values(cells))
+    which = pc.index_in(cells, pa.array(list(_TRUTH), pa.large_string())).fill_null(-1).to_numpy()
+    values = np.array([*_TRUTH.values(), np.nan])[which]
+    return Parsed("boolean", values, strays=np.flatnonzero(present(cells) & (which < 0)))
+
+
+_PARSERS: dict[str, Callable[[pa.Array, str], Parsed]] = {
+    "number": parse_numbers,
+    "date": parse_dates,
+    "clock": parse_clock,
+    "duration": parse_durations,
+    "boolean": parse_booleans,
+}
+
+
+def _sample(cells: pa.Array) -> pa.Array:
+    """Cells from all over the column, none of them a gap."""
+    sample = tidy_values(cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))).drop_null()
+    if len(sample) < _SAMPLE // 10 and len(cells) >= _SAMPLE:
+        filled = tidy_values(cells).drop_null()
+        return filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
+    return sample
+
+
+def _guess(cells: pa.Array) -> Parsed | None:
+    sample = _sample(cells)
+    if not len(sample):
+        return None
+    if not pc.match_substring_regex(sample, "[0-9]").true_count:
+        if set(pc.ascii_lower(sample).unique().to_pylist()) <= {"true", "false"}:
+            parsed = parse_booleans(cells)
+            return None if len(parsed.strays) else parsed
+        return None
+    for kind in ("number", "date", "clock", "duration"):
+        if len(_PARSERS[kind](sample, "").strays) <= 0.6 * len(sample):
+            if kind == "number" and has_codes(cells):
+                return None
+            parsed = _PARSERS[kind](cells, "")
+            if (
+                len(parsed.strays)
+                and kind != "date"
+                and len(parse_durations(sample).strays) < len(sample) / 2
+            ):
+                # Beside 37:05, 13:05 is no time of day; beside 1h 30min, 2h is no plain number.
+                parsed = min(parsed, parse_durations(cells), key=lambda found: len(found.strays))
+            if _strays_are_slips(cells, parsed):
+                return parsed
+    return None
+
+
+def _strays_are_slips(cells: pa.Array, parsed: Parsed) -> bool:
+    """Tell values with a few stray words from labels, some of which look like values (1, 2, 3+)."""
+    strays = len(parsed.strays)
+    if not strays:
+        return True
+    good = parsed.values[~np.isnan(parsed.values)]
+    if strays <= max(1, 0.01 * len(good)):
+        return len(good) > strays
+    varied = len(np.unique(good[:10_000])) > min(12, len(good) / 2)
+    few_words = len(cells.take(parsed.strays).unique()) <= 3
+    return varied and strays <= len(good) * (1 if few_words and len(good) > 12 else 0.1)
+
+
+def _presume(name: str, cells: pa.Array, parsed: Parsed, style: Style | None, context: Context) -> str:
+    """The convention where neither the user nor the table tells: as in training, or else a refusal."""
+    assert parsed.doubt is not None
+    cell = cells[parsed.doubt].as_py().strip()
+    remembered = style.convention if style and not parsed.shown else ""
+    where = f"Column {quote(name)}, {context.place(parsed.doubt)}: {quote(cell)}"
+    if parsed.kind == "date":
+        if remembered:
+            return remembered
+        raise InputError(
+            f"{where} could have the day or the month first. "
+            "Pass --dayfirst or --monthfirst (in Python, read_table's dayfirst=True or False)."
+        )
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    usual = {";": ",", ",": "."}.get(context.separator, "")
+    if remembered and usual in ("", remembered):
+        return remembered
+    if "," not in cell and usual != "," and not parsed.shown:
+        return "."
+    raise InputError(
+        f"{where} could have a decimal mark or a thousands mark. "
+        "Pass --decimal . or --decimal , (in Python, read_table's decimal='.' or ',')."
+    )
+
+
+def _report_strays(name: str, cells: pa.Array, parsed: Parsed, context: Context) -> None:
+    rows = parsed.strays
+    examples = ", ".join(
+        f"{quote(cells[row].as_py(), 30)} on {context.place(row)}" for row in rows[:3].tolist()
+    )
+    rest = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
+    noun = _NOUNS[parsed.kind] + (f" in {parsed.unit}" if parsed.unit and parsed.kind == "number" else "")
+    message = f"Column {quote(name)} should hold {noun}, but has {examples}{rest}."
+    if np.isnan(parsed.values).all():
+        raise InputError(f"{message} Correct it, or leave the cell empty.")
+    warnings.warn(f"{message} Taken as missing.", KernwrightWarning, stacklevel=2)

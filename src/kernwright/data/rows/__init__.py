@@ -1,0 +1,1 @@
+"""Labelled rows: the targets, their checks, and `Data`."""

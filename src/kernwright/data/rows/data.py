@@ -1,0 +1,170 @@
+"""The labelled rows that a kernel is built on and a solver fits."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.runtime.records import record
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is asked of some rows. Every subset of them carries it along."""
+
+    family: str = ""  # Names the loss, for `losses.loss_for`. Empty for squared error and for classes.
+    family_parameter: float = 0.0  # Such as Tweedie's power, or a quantile's level.
+    scale: bool = True  # False takes numbers as given.
+    seed: int = 0
+    monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
+    gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out.
+    origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
+    copies: bool = False  # Whether each of the `groups` is one row and its copies.
+    recurring: bool = False  # Whether new rows will be copies too, so that a kernel should learn from them.
+    guesses: tuple[tuple[str, int | None], ...] = ()  # Ready forecasts: each one's name, and feature or None.
+
+
+_BY_POSITION = ("scale", "seed", "family", "family_parameter", "exposure", "monotone", "gap", "origin")
+
+
+@record("data")
+@dataclass(frozen=True, eq=False, init=False)
+class Data:
+    """Rows as the schema encodes them, with their targets.
+
+    In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a gap is NaN.
+    The fields of the `task` may be given, and read, as if they were its own: `Data(x, y, features, seed=1)`.
+    """
+
+    x: Tensor  # (n, d) float64
+    y: Tensor  # (n, t) float64: the targets in their own units, or one-hot classes
+    features: tuple[Feature, ...]
+    labels: Tensor | None = None  # (n,) class codes; None for regression
+    weight: Tensor | None = None  # (n,) positive
+    groups: Tensor | None = None  # (n,) codes of rows that are held out together
+    times: Tensor | None = None  # (n,) when set, held-out rows are the latest
+    exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
+    task: Task = field(default=Task(), metadata={"inline": True})
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor,
+        features: tuple[Feature, ...],
+        labels: Tensor | None = None,
+        weight: Tensor | None = None,
+        groups: Tensor | None = None,
+        times: Tensor | None = None,
+        *more: Any,
+        **named: Any,
+    ) -> None:
+        named |= zip(_BY_POSITION, more, strict=False)
+        own = {each.name: named.pop(each.name, each.default) for each in fields(self)}
+        own["task"] = replace(own["task"], **named) if named else own["task"]
+        vars(self).update(own, x=x, y=y, features=features, labels=labels)
+        vars(self).update(weight=weight, groups=groups, times=times)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            return vars(self.task)[name] if name in vars(self.task) else object.__getattribute__(self, name)
+
+    def with_task(self, **changes: Any) -> "Data":
+        """The same rows, with some fields of their task changed."""
+        return replace(self, **changes)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Tensor | np.ndarray | slice) -> "Data":
+        """The chosen rows alone."""
+        return replace(self, **{name: values[rows] for name, values in self._per_row().items()})
+
+    @staticmethod
+    def join(parts: "list[Data]") -> "Data":
+        """The rows of all the parts, in turn."""
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(p, name) for p in parts]) for name in parts[0]._per_row()
+        }
+        return replace(parts[0], **joined)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
+
+    def generator(self) -> torch.Generator:
+        """A fresh random stream, which leaves the global one alone."""
+        return torch.Generator().manual_seed(self.task.seed)
+
+    def sample(self, size: int) -> "Data":
+        """At most `size` rows, drawn at random."""
+        return (
+            self
+            if len(self) <= size
+            else self.take(torch.randperm(len(self), generator=self.generator())[:size])
+        )
+
+    def weights(self) -> Tensor:
+        """Each row's weight, (n,): 1 when none was given."""
+        return torch.ones(len(self), dtype=torch.float64) if self.weight is None else self.weight
+
+    def mean(self) -> Tensor:
+        """The weighted mean of each target, (t,)."""
+        if self.task.origin:
+            return self.y.new_tensor(self.task.origin)
+        weight = self.weights()
+        return self.y[0] + weight @ (self.y - self.y[0]) / weight.sum()  # Exact for a constant target.
+
+    def spread(self) -> Tensor:
+        """Each target's standard deviation, (t,), or 1 for a constant. Classes share one."""
+        weight = self.weights()
+        variance = weight @ (self.y - self.mean()).square() / weight.sum()
+        variance = variance if self.labels is None else variance.mean().expand_as(variance)
+        return torch.where(variance > 0, variance.sqrt(), 1.0)
+
+    def parts(self, count: int) -> Tensor:
+        """Deal the rows into `count` parts, (n,) codes. Some may be empty when rows or groups are few.
+
+        With `times` the parts are consecutive periods; with `groups` no group is divided; otherwise
+        every part gets its share of each class, or of each range of the target.
+        """
+        n = len(self)
+        if self.times is not None:
+            return torch.searchsorted(self.times.sort().values, self.times.contiguous()) * count // n
+        if self.groups is not None and self.task.copies:
+            _, firsts, codes = np.unique(self.groups.numpy(), return_index=True, return_inverse=True)
+            return replace(self, groups=None).take(firsts).parts(count)[codes]
+        if self.groups is not None:
+            _, codes, sizes = self.groups.unique(return_inverse=True, return_counts=True)
+            order = torch.randperm(len(sizes), generator=self.generator())
+            order = order[sizes[order].argsort(stable=True, descending=True)]
+            return (count - 1 - order.argsort() % count)[codes]
+        shuffled = torch.randperm(n, generator=self.generator())
+        key = self.y[:, 0] if self.labels is None else self.labels
+        rank = shuffled[key[shuffled].argsort(stable=True)].argsort()
+        # Each run of `count` neighbours in the target is dealt in an order of its own.
+        deals = torch.rand(n // count + 1, count, generator=self.generator()).argsort(1)
+        return deals.ravel()[rank]
+
+    def holdout(self, limit: int) -> tuple[Tensor, Tensor]:
+        """Positions of the rows to fit, and of about a fifth, near `limit` at most, to hold out.
+
+        The second is empty only if the rows cannot be divided: one row, one group or too short a time.
+        """
+        part = self.parts(max(5, -(-len(self) // limit)))
+        held = (part == part.max()) & (part != part.min())
+        if not (kept := self.apart_from(held)).any():
+            kept, held = torch.ones_like(held), torch.zeros_like(held)
+        return kept.nonzero()[:, 0], held.nonzero()[:, 0]
+
+    def apart_from(self, held: Tensor) -> Tensor:
+        """Marks the rows that may predict the marked ones: the others, or those over a gap earlier."""
+        if self.times is None or not held.any():
+            return ~held
+        return self.times < self.times[held].min() - self.task.gap
+
+    def outputs(self) -> int:
+        """The number of raw predictions for a row."""
+        return 1 if self.task.family else self.y.shape[1]

@@ -1,0 +1,155 @@
+"""A user's table, weights and groups, checked and turned into `Data`."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.columns.payloads import holding
+from kernwright.data.columns.schema import Schema
+from kernwright.data.rows.data import Data, Task
+from kernwright.data.rows.giveaways import giveaway_columns
+from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
+from kernwright.data.rows.targets import absurd_targets, infer_task
+from kernwright.errors import InputError
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """A user's table, ready to fit."""
+
+    schema: Schema
+    targets: Targets
+    data: Data
+    positions: np.ndarray  # Of the rows in use.
+    labels: np.ndarray  # Their index.
+    notes: list[str]
+    warnings: list[str]
+
+    def places(self, rows: torch.Tensor) -> torch.Tensor:
+        """Where these rows of the user's table stand in `data`. Those that were skipped drop out."""
+        found = pd.Index(self.positions).get_indexer(rows.numpy())
+        return torch.from_numpy(found[found >= 0])
+
+
+def read_any_task(
+    X: Any, y: Any, task: str, sample_weight: Any, groups: Any, **settings: Any
+) -> TrainingTable:
+    """`read_rows` for a `task` that the user names, or leaves to the target with "auto"."""
+    if task not in ("auto", "regression", "classification"):
+        raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
+    targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
+    return read_rows(X, targets, sample_weight, groups, settings)
+
+
+def require_rows(name: str, values: Any, n: int) -> None:
+    """Refuse `values` unless there is one for each of the `n` rows."""
+    if len(values) != n:
+        raise InputError(
+            f"Found inconsistent numbers of samples: X has {n:,} rows, but {name} has {len(values):,}."
+        )
+
+
+def weights_of(sample_weight: Any, n: int) -> np.ndarray:
+    """Checked row weights: ones if none were given."""
+    try:
+        weight = np.array(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as fault:
+        raise InputError(f"The row weights must be numbers: {fault}.") from fault
+    if weight.shape not in ((), (n,)):
+        raise InputError(f"sample_weight must have one number per row, shape ({n},), not {weight.shape}.")
+    weight = np.broadcast_to(weight, n)
+    if len(bad := np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))):
+        raise InputError(
+            f"A row's weight must be finite and at least 0, but row {bad[0] + 1:,} has {weight[bad[0]]}."
+        )
+    if n and not weight.any():
+        raise InputError(
+            "Sample weights must contain at least one non-zero number, but every weight is zero."
+        )
+    return weight
+
+
+def _group_codes(groups: Any, n: int) -> np.ndarray:
+    values = np.asarray(groups).squeeze()
+    if values.shape != (n,):
+        raise InputError(f"groups must have one value per row, shape ({n},), not {np.shape(groups)}.")
+    codes = pd.factorize(values)[0]
+    return np.where(codes < 0, n + np.arange(n), codes)  # A row without a group is a group of its own.
+
+
+def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: np.ndarray | None) -> Data:
+    """The chosen rows' targets and weights, without features. An exposure turns amounts into rates."""
+    (y, labels), weights = targets.tensors(rows), torch.from_numpy(weight[rows])
+    if exposure is None:
+        return Data(y[:, :0], y, (), labels, None if (weights == 1).all() else weights)
+    exposed = torch.from_numpy(exposure[rows])
+    return Data(y[:, :0], y / exposed[:, None], (), labels, weights * exposed, exposure=exposed)
+
+
+def read_rows(
+    X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]
+) -> TrainingTable:
+    """Type the columns, drop the rows that cannot teach anything, and encode the rest."""
+    X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
+    named = ("categorical", "ignore", "time", "special_values", "exposure")
+    schema = Schema.infer(X, **{name: settings.get(name) for name in named})
+    schema = schema if settings.get("payloads", True) else schema.without_payloads()
+    x, times = schema.encode(X), schema.times(X)
+    n = len(x)
+    require_rows("y", targets.values, n)
+    weight = weights_of(sample_weight, n)
+    rows = np.flatnonzero(targets.known & (weight > 0))
+    if len(rows) < 2:
+        raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
+    if not settings.get("keep_rows", True) and (discreet := schema.without_rare_levels(x[rows])) != schema:
+        schema, x = discreet, discreet.encode(X)
+    if not schema.features:
+        raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
+    answers = labelled(targets, rows, weight, schema.exposure(X))
+    labels, monotone = answers.labels, schema.directions(settings.get("monotone"))
+    if labels is not None and len(labels.unique()) < 2:
+        raise InputError("The target has only one class. A classifier needs two or more.")
+    if any(monotone) and (answers.y.shape[1] > 2 or len(targets.names) > 1 + targets.timed):
+        raise InputError("monotone needs one direction to mean something: one target, or two classes.")
+    data = replace(
+        answers,
+        x=holding(torch.from_numpy(x if len(rows) == n else x[rows]), schema.features),
+        features=schema.features,
+        groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
+        times=None if times is None else torch.from_numpy(times[rows]),
+        task=Task(
+            scale=bool(settings["scale"]),
+            seed=seed_of(settings["random_state"]),
+            monotone=monotone if any(monotone) else (),
+            gap=float(settings.get("gap", 0)),
+        ),
+    )
+    skipped = {"no target": (~targets.known).sum(), "zero weight": (targets.known & (weight == 0)).sum()}
+    notes = [
+        f"Skipped {count:,} of the {n:,} rows for having {why}." for why, count in skipped.items() if count
+    ]
+    task = "regression" if labels is None else "classification"
+    warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
+    if labels is None and not targets.timed:
+        absurd = absurd_targets(targets.values, targets.names)
+        warnings += absurd if settings.get("loss", "squared_error") == "squared_error" else []
+    index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
+    return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings)
+
+
+def seed_of(random_state: Any) -> int:
+    """A seed, drawn without touching NumPy's global state."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    raise InputError(
+        f"random_state must be a whole number from 0, a RandomState or None, not {random_state!r}."
+    )

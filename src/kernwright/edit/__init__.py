@@ -1,0 +1,1 @@
+"""New models from a fitted one: with more rows, with fewer, or compressed."""

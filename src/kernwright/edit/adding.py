@@ -1,0 +1,158 @@
+"""Adding labelled rows to a fitted model, without learning its kernels again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.names import quote
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets
+from kernwright.data.series.panel import Panel
+from kernwright.errors import InputError
+from kernwright.fit.assembly import provenance_of
+from kernwright.model import Fold, Model, Training
+from kernwright.model.ledger import Entry
+from kernwright.model.new_rows import mostly_seen, read_new_rows
+
+UPDATE = "update"  # The summary that tells of the latest rows added.
+_ROLLED = "The history now runs to"
+_MOST_GROWTH = 0.5  # Of the rows that the kernels were learned on.
+_MOST_NOVEL = 0.05  # Of all the rows.
+_SURE = 3.0  # Standard errors.
+_NOTICEABLE = 1.05  # Times the ledger's error.
+
+
+def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None) -> Model:
+    """The model solved again with these rows, and in its summaries their score from before they joined."""
+    if (old := model.training) is None:
+        raise InputError("This model keeps no training rows for new ones to join. Fit again on all the rows.")
+    schema = model.schema.with_levels(X)
+    widened = replace(model, schema=schema, level_means=model.level_means.widened(schema.features))
+    new, known = read_new_rows(widened, X, targets, sample_weight)
+    model.loss.check(new.y, known)
+    if model.loss.censored and new.weight is not None:
+        raise InputError("Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more.")
+    update = _judged(widened, new, model.schema.features) | {"seen": mostly_seen(model, new)}
+    n_old = len(old.solved)
+    new = _like(old.data, new, None if (times := schema.times(X)) is None else times[known])
+    solved, level_means = widened.level_means.extended(_joined(old.solved, new, schema.features), n_old)
+    note = (
+        f"Added {len(new):,} rows. Before they joined, the model scored {update['score']:.3f} on them. "
+        "The kernels, the ledger and the intervals' calibration are from before."
+    )
+    training = _training(old, solved, known, _labels(old, X, len(targets.values))[known], len(targets.values))
+    return replace(
+        widened,
+        machines=tuple(machine.extended(solved) for machine in model.machines),
+        level_means=level_means,
+        baseline=model.loss.baseline(training.data),
+        training=training,
+        notes=(*model.notes, note),
+        provenance=model.provenance | provenance_of(training.data),
+        summaries=model.summaries | {UPDATE: update},
+        evaluation={},
+    )
+
+
+def with_history(model: Model, panel: Panel, scores: dict[str, Any]) -> Model:
+    """A model of series with a longer history. `scores` are its figures on the new rows, from before."""
+    assert model.panel is not None
+    earlier, fused = model.summaries.get(UPDATE, {"added": 0}), model.ledger[-1]
+    added, total = earlier["added"] + len(panel.history.y) - len(model.panel.history.y), len(panel.history.y)
+    update = {name: scores[name] for name in ("rows", "score", "score_se", "error")}
+    why = _why_refit(update, fused, added, total)
+    [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
+    note = f"{_ROLLED} {quote(last)}. The machines, the ledger and the intervals are those of the fit."
+    return replace(
+        model,
+        panel=panel,
+        notes=(*(each for each in model.notes if not each.startswith(_ROLLED)), note),
+        summaries=model.summaries | {UPDATE: update | {"added": added, "refit_due": bool(why), "why": why}},
+        evaluation={},
+    )
+
+
+def _why_refit(figures: dict[str, Any], fused: Entry, added: int, total: int) -> list[str]:
+    """That many rows have been added, or that the latest scored clearly worse than the ledger expects."""
+    why, shortfall = [], fused.query - figures["score"]
+    if added > _MOST_GROWTH * (total - added):
+        why.append(f"{added:,} of the {total:,} rows have come since the kernels were learned.")
+    doubt = np.hypot(figures["score_se"], fused.query_se)
+    if figures["error"] > _NOTICEABLE * fused.error and shortfall > _SURE * doubt:
+        why.append(f"The new rows score {figures['score']:.3f}, where the ledger expects {fused.query:.3f}.")
+    return why
+
+
+def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> dict[str, Any]:
+    """The model's figures on rows that it has not seen, and whether they call for a new fit."""
+    raw, total = model.raw(new.x), len(model.kept.solved) + len(new)
+    figures: dict[str, Any] = {"rows": len(new), "error": model.loss.error(raw, new.y, new.weights())}
+    figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, new)
+    earlier = model.summaries.get(UPDATE, {"added": 0, "novel": 0})
+    added, novel = earlier["added"] + len(new), earlier["novel"] + _count_novel(model, new, features_before)
+    why = _why_refit(figures, model.ledger[-1], added, total)
+    if novel > _MOST_NOVEL * total:
+        why.append(f"{novel:,} rows hold categories or numbers that the kernels were not learned on.")
+    return figures | {"added": added, "novel": novel, "refit_due": bool(why), "why": why}
+
+
+def _count_novel(model: Model, new: Data, features_before: tuple[Feature, ...]) -> int:
+    """The rows with a new level, or with a number over a tenth of its range beyond the others'."""
+    seen, novel = model.kept.solved, torch.zeros(len(new), dtype=torch.bool)
+    for j, feature in enumerate(features_before):
+        if feature.levels:
+            novel |= new.x[:, j] >= feature.levels
+        elif seen.times is None:  # A forecast's rows are meant to move on.
+            low, high = np.fmin.reduce(seen.x[:, j].numpy()), np.fmax.reduce(seen.x[:, j].numpy())
+            novel |= (new.x[:, j] - (low + high) / 2).abs() > 0.6 * (high - low)
+    return int(novel.sum())
+
+
+def _like(old: Data, new: Data, times: np.ndarray | None) -> Data:
+    """New rows with what else the old ones have. Each is a group of its own, and by default the latest."""
+    steps = torch.arange(1, len(new) + 1)
+    if old.groups is not None:
+        new = replace(new, groups=old.groups.max() + steps)
+    if old.times is not None:
+        new = replace(new, times=old.times.max() + steps if times is None else torch.from_numpy(times))
+    return new
+
+
+def _joined(old: Data, new: Data, features: tuple[Feature, ...]) -> Data:
+    """The old rows and then the new, under the schema's `features`."""
+    parts = [old, new]
+    if any(part.weight is not None for part in parts):
+        parts = [replace(part, weight=part.weights()) for part in parts]
+    return replace(Data.join(parts), features=features + old.features[len(features) :])
+
+
+def _labels(old: Training, X: Any, n: int) -> np.ndarray:
+    """The new table's index. Where it has none, or its numbers are taken, the numbering goes on."""
+    numbered = old.labels.dtype.kind in "iu"
+    if isinstance(X, pd.DataFrame) and not (numbered and X.index.isin(old.labels).any()):
+        return np.asarray(X.index)
+    return max(old.table_rows, int(old.labels.max()) + 1 if numbered else 0) + np.arange(n)
+
+
+def _training(old: Training, solved: Data, known: np.ndarray, labels: np.ndarray, n_given: int) -> Training:
+    """The new rows stand after those that were solved on, and so before any that only scored the model."""
+    n, before = len(old.solved), old.table_rows or len(old.labels)
+    rest = old.data.take(slice(n, None))
+    labels_of = [pd.Index(part, tupleize_cols=False) for part in (old.labels[:n], labels, old.labels[n:])]
+    folds = tuple(
+        Fold(*(rows + len(known) * (rows >= n) for rows in (fold.support, fold.query)))
+        for fold in old.held_out.folds
+    )
+    return replace(
+        old,
+        data=_joined(solved, rest, solved.features) if len(rest) else solved,
+        positions=torch.cat([old.positions[:n], before + torch.from_numpy(known), old.positions[n:]]),
+        labels=np.asarray(labels_of[0].append([part for part in labels_of[1:] if len(part)])),
+        held_out=replace(old.held_out, folds=folds),
+        table_rows=before + n_given,
+        n_solved=old.n_solved and len(solved),
+    )

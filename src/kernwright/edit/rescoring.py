@@ -1,0 +1,136 @@
+"""What an edit does to a model's held-out predictions and its ledger."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from kernwright.model import Fold, HeldOut, Model, ledger
+from kernwright.uncertainty import conformal
+
+_SUPPORT_SAMPLE = 2_000
+_GAP, _WEIGHT_OF_GAP = 1.5, 30.0
+_CHOSEN_BY_ERROR = 2.0  # Times the mean loss of the rows that stay.
+
+
+def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
+    """How a solve on the kept support rows moves each held-out prediction, (machines, q, t); NaN if none can.
+
+    The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
+    The difference of two solves leaves that out.
+    """
+    data, shifts = model.kept.data, []
+    for fold in model.kept.held_out.folds:
+        support, x = fold.support[keep[fold.support]], data.x[fold.query]
+        shift = x.new_full(
+            (len(model.machines), len(x), len(model.baseline)), 0 if len(support) > 1 else torch.nan
+        )
+        for k, machine in enumerate(model.machines if 1 < len(support) < len(fold.support) else ()):
+            shift[k] = machine.refitted(data.take(support))(x) - machine.refitted(data.take(fold.support))(x)
+        shifts.append(shift)
+    return torch.cat(shifts, 1)
+
+
+def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Model:
+    """The `edited` model, which has the rows that `keep` marks, with held-out predictions moved by `shifts`.
+
+    A removed query row still counts in the ledger and the calibration, or taking out the worst misses would
+    pass for a better model. Only wild ones are let go. Rows that were removed for being missed were chosen by
+    the other rows' labels, so those labels cannot vouch for a gain either.
+    """
+    old = before.kept.held_out
+    credited = moved = _shifted(before, shifts)
+    query = before.kept.query
+    usable = moved.raw.isfinite().all(1)
+    stays, counted = usable & keep[old.rows], usable.clone()
+    if not stays.any():
+        counted = stays
+    elif not before.loss.censored:
+        was, now = (before.loss.pointwise(each.raw, query.y) for each in (old, moved))
+        counted[usable] = ~_wild(now[usable], ~stays[usable])
+        missed = was[counted & ~stays].mean() > _CHOSEN_BY_ERROR * was[stays].mean()
+        if missed and counted.equal(usable) and now[counted].sum() < was[counted].sum():
+            credited = _shifted(before, 0 * shifts)
+    edited = replace(edited, training=replace(edited.kept, held_out=_of_kept_rows(moved, stays, keep)))
+    edited = replace(edited, ledger=_ledger(before, edited, credited, counted))
+    if before.loss.censored or not (left := counted & ~stays).any():
+        return edited
+    scores = conformal.scores_of(edited, query.take(left), moved.raw[left])
+    earlier = edited.summaries.get(conformal.REMOVED, [each[:0] for each in scores])
+    removed = tuple(torch.cat(pair) for pair in zip(earlier, scores, strict=True))
+    own, _ = edited.loss.score(moved.raw[stays], edited.baseline, query.take(stays))
+    return replace(
+        edited,
+        summaries=edited.summaries | {conformal.REMOVED: removed},
+        warnings=(*edited.warnings, *_flattery(own, edited.ledger[-1])),
+    )
+
+
+def _shifted(model: Model, shifts: Tensor) -> HeldOut:
+    old, pairs = model.kept.held_out, list(zip(model.machines, shifts, strict=True))
+    members = {m.name: old.members[m.name] + shift for m, shift in pairs if m.name in old.members}
+    return HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
+
+
+def _flattery(own: float, fused: ledger.Entry) -> list[str]:
+    if not own > fused.query + fused.query_se:
+        return []
+    return [
+        f"The removed rows were among the hardest to predict. The ledger's {fused.query:.2f} and the "
+        f"intervals still count them. Figures from the other held-out rows alone ({own:.2f}) are too good."
+    ]
+
+
+def _wild(losses: Tensor, removed: Tensor) -> Tensor:
+    """Marks the removed rows that a gap sets apart from all other rows, as no tail of errors would.
+
+    In a tail that falls as a power a, the k largest lie r times above the next with chance r^(-a k).
+    """
+    sizes, order = losses.clamp(min=0).sqrt().sort(descending=True)
+    count = int(removed[order].cumprod(0).sum())  # Of the removed rows that lead.
+    gaps, above = sizes[:count] / sizes[1 : count + 1], torch.arange(1, count + 1)
+    apart = above[(gaps >= _GAP) & (gaps**above >= _WEIGHT_OF_GAP)]
+    return torch.zeros_like(removed).index_fill_(0, order[: max(apart.tolist(), default=0)], True)
+
+
+def _of_kept_rows(held_out: HeldOut, stays: Tensor, keep: Tensor) -> HeldOut:
+    """The predictions that `stays` marks, with positions among the rows that `keep` marks."""
+    place, marks = keep.cumsum(0) - 1, stays.split([len(fold.query) for fold in held_out.folds])
+    folds = [
+        Fold(place[fold.support[keep[fold.support]]], place[fold.query[own]])
+        for fold, own in zip(held_out.folds, marks, strict=True)
+        if own.any()
+    ]
+    members = {name: raw[stays] for name, raw in held_out.members.items()}
+    return HeldOut(tuple(folds) or (Fold(place[:0], place[:0]),), members, held_out.raw[stays])
+
+
+def _ledger(before: Model, edited: Model, moved: HeldOut, counted: Tensor) -> tuple[ledger.Entry, ...]:
+    """Each line, changed by as much as its score on the held-out rows. Machines without weight leave.
+
+    A difference, since the line may count rows that an earlier edit removed.
+    """
+    old, support = before.kept.held_out, edited.kept.solved.sample(_SUPPORT_SAMPLE)
+    inside = {m.name: m(support.x) for m in edited.machines} | {ledger.FUSED: edited.raw(support.x)}
+
+    def lines(held_out: HeldOut, rows: Tensor | slice) -> dict[str, ledger.Entry]:
+        scored = before.kept.query.take(rows)
+        baseline = edited.loss.baseline(scored if len(scored) else support)
+        scorer = ledger.Scorer(edited.loss, [baseline], [support], [scored])
+        outside = held_out.members | {ledger.FUSED: held_out.raw}
+        return {
+            name: scorer.entry(name, inside[name], outside[name][rows]) for name in inside.keys() & outside
+        }
+
+    was, now = lines(old, slice(None)), lines(moved, counted)
+    return tuple(
+        replace(
+            line,
+            support=now[name].support,
+            query=line.query - was[name].query + now[name].query,
+            query_se=now[name].query_se,
+            error=line.error - was[name].error + now[name].error,
+        )
+        for line in before.ledger
+        if (name := line.kernel) in now
+    )

@@ -1,0 +1,1 @@
+"""Scores on labelled rows, and the decisions that follow from them."""

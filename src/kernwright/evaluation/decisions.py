@@ -1,0 +1,148 @@
+"""From probabilities to decisions: what each threshold does, which to take, and how good the result is."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import (
+    average_precision_score,
+    precision_recall_curve,
+    precision_recall_fscore_support,
+    roc_curve,
+)
+from torch import Tensor
+
+from kernwright.data.rows.data import Data
+from kernwright.errors import InputError
+from kernwright.model import Model
+from kernwright.model.outputs import decided
+
+AIMS = ("f1", "balanced")
+_FINE = (0.001, 0.002, 0.005)  # A very rare class is decided below one in a hundred.
+_MISTAKES = {"false_alarm": 0, "miss": 1, "false_positive": 0, "false_negative": 1}
+_TOP = 0.1
+
+
+def check_threshold(threshold: Any, classes: int) -> None:
+    """Refuse a `threshold` that is no probability and no aim, or that has no two classes to part."""
+    if not (
+        threshold in AIMS
+        if isinstance(threshold, str)
+        else isinstance(threshold, Real) and 0 < float(threshold) < 1
+    ):
+        raise InputError(f"threshold must lie between 0 and 1, or be 'f1' or 'balanced'; not {threshold!r}.")
+    if classes != 2:
+        raise InputError(f"threshold needs two classes, but the target has {classes}.")
+
+
+def read_costs(costs: Any) -> tuple[float, float]:
+    """The cost of a false alarm and that of a miss, from a pair or a dict."""
+    if isinstance(costs, Mapping):
+        named = {_MISTAKES.get(name): cost for name, cost in costs.items()}
+        pair = [named.get(0), named.get(1)] if len(costs) == 2 else []
+    else:
+        pair = list(costs) if pd.api.types.is_list_like(costs) else []
+    if len(pair) != 2 or not all(isinstance(cost, Real) and 0 < float(cost) < np.inf for cost in pair):
+        raise InputError(
+            "costs must be two numbers above 0, for a false alarm and for a miss, such as "
+            f"{{'false_alarm': 1, 'miss': 5}} or (1, 5); not {costs!r}."
+        )
+    return float(pair[0]), float(pair[1])  # type: ignore[arg-type]
+
+
+def cheapest_threshold(costs: Any) -> float:
+    """The probability from which flagging a row costs less than leaving it. No label chooses it."""
+    false_alarm, miss = read_costs(costs)
+    return false_alarm / (false_alarm + miss)
+
+
+def best_threshold(model: Model, aim: str) -> float:
+    """The held-out rows' cut with the best F1 score, or for "balanced" the best mean of the two recalls."""
+    positive, chances, weight = _held_out(model)
+    if not 0 < positive.sum() < len(positive):
+        return 0.5
+    if aim == "balanced":
+        false, true, cuts = roc_curve(positive, chances, sample_weight=weight)
+        return float(cuts[1:][(true - false)[1:].argmax()])
+    precision, recall, cuts = precision_recall_curve(positive, chances, sample_weight=weight)
+    return float(cuts[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()])
+
+
+def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
+    """What each threshold does to the held-out rows. See `KernelClassifier.thresholds`."""
+    own = 0.5 if model.threshold is None else model.threshold
+    check_threshold(0.5, len(model.baseline))
+    prices = read_costs((1, 1) if costs is None else costs)
+    cuts = np.unique(
+        [*_FINE, *np.arange(1, 100) / 100, *1 - np.array(_FINE), own, cheapest_threshold(prices)]
+    )
+    positive, chances, weight = _held_out(model)
+    # A row is flagged by each cut up to its probability, so sums run down from the highest.
+    reached = np.searchsorted(cuts, chances, side="right")
+    caught, alarms = (
+        np.bincount(reached, weight * side, len(cuts) + 1)[::-1].cumsum()[::-1]
+        for side in (positive, ~positive)
+    )
+    total, present, caught, alarms = weight.sum(), caught[0], caught[1:], alarms[1:]
+    misses = present - caught
+    with np.errstate(invalid="ignore", divide="ignore"):
+        columns = {
+            "flagged": (caught + alarms) / total,
+            "caught": caught,
+            "false_alarms": alarms,
+            "misses": misses,
+            "precision": caught / (caught + alarms),
+            "recall": caught / present,
+            "f1": 2 * caught / (present + caught + alarms),
+            "accuracy": 1 - (alarms + misses) / total,
+            "cost": (prices[0] * alarms + prices[1] * misses) / total,
+        }
+    table = pd.DataFrame(columns, pd.Index(cuts, name="threshold"))
+    table.attrs["rows"] = len(model.kept.held_out.rows.unique())
+    return table
+
+
+def _held_out(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each held-out row: whether it is of the second class, its probability of that, and its weight."""
+    if not model.has_held_out:
+        raise InputError(
+            "This model keeps no held-out rows to try thresholds on. Give a probability or costs, and "
+            "evaluate the result on labelled rows."
+        )
+    held, rows = model.kept.held_out, model.kept.query
+    turns = held.rows.bincount()[held.rows]  # A repeated splitter holds a row out several times.
+    return rows.y[:, 1].numpy() > 0, held.raw.softmax(1)[:, 1].numpy(), (rows.weights() / turns).numpy()
+
+
+def decision_measures(model: Model, raw: Tensor, rows: Data, positive: int = 1) -> dict[str, float]:
+    """The figures of the model's decisions: for the `positive` one of two classes, or the mean over more."""
+    actual, given = rows.y.argmax(1).numpy(), decided(model, raw).numpy()
+    chances, weight = raw.softmax(1).numpy(), rows.weights().numpy()
+    two = chances.shape[1] == 2
+    judged = [positive] if two else np.unique(actual)
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        actual, given, labels=judged, average="macro", sample_weight=weight, zero_division=0
+    )
+    figures = {
+        "accuracy": np.average(actual == given, weights=weight),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+    }
+    if two:
+        figures["threshold"] = 0.5 if model.threshold is None else model.threshold
+        figures["flagged"] = np.average(given == positive, weights=weight)
+    if len(np.unique(actual)) > 1:
+        ranked = [_ranking(actual == at, chances[:, at], weight) for at in judged]
+        figures["pr_auc"], figures["lift"] = np.mean(ranked, axis=0)
+    return {name: float(value) for name, value in figures.items()}
+
+
+def _ranking(positive: np.ndarray, chances: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """Average precision, and how many times its usual share the class has among the top tenth of rows."""
+    false, true, _ = roc_curve(positive, chances, sample_weight=weight)
+    share = np.average(positive, weights=weight)
+    lift = np.interp(_TOP, share * true + (1 - share) * false, true) / _TOP
+    return average_precision_score(positive, chances, sample_weight=weight), lift

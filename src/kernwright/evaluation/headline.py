@@ -1,0 +1,78 @@
+"""What to expect of a model, in plain words, from the rows that it never saw."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernwright.evaluation.decisions import decision_measures
+from kernwright.evaluation.measures import measures
+from kernwright.forecast import evidence as forecasts
+from kernwright.model import Model
+from kernwright.model.ledger import against_naive, size_of
+from kernwright.model.outputs import predictions
+
+_START = "On rows it never saw,"
+_RARE = 1 / 3  # Below this share of a class, accuracy says little.
+_MOST_TARGETS = 5
+
+
+def held_out_answers(model: Model) -> np.ndarray:
+    """The held-out predictions, as users get predictions."""
+    if model.panel is not None:
+        return forecasts.backtest(model).predicted
+    return predictions(model, model.kept.held_out.raw, model.kept.query.exposure)
+
+
+def held_out_scores(model: Model) -> dict[str, Any] | None:
+    """A model's figures on its held-out rows, as `evaluate` names them. None if it keeps none."""
+    if not model.has_held_out:
+        return None
+    if model.panel is not None:
+        held = forecasts.backtest(model)
+        predicted, actual = (torch.from_numpy(it)[:, None] for it in (held.predicted, held.actual))
+        return model.loss.measures(predicted, replace(model.kept.query, y=actual))
+    return measures(model, model.kept.held_out.raw, model.kept.query)
+
+
+def of_numbers(model: Model) -> str:
+    """A regression's error. Several targets have several units, so each has its own."""
+    if model.panel is not None:
+        return forecasts.verdict(model)
+    fused, names = model.ledger[-1], model.target_names
+    if len(names) == 1:
+        verdict = model.loss.verdict(names[0], size_of(fused.error), fused.query)
+        return f"{_START} {verdict} {against_naive(model.ledger, model.loss.measure)}".strip()
+    explains = f"explains {max(fused.query, 0):.1%} of the variance of its {len(names):,} targets, on average"
+    if (scores := held_out_scores(model)) is None or len(names) > _MOST_TARGETS:
+        return f"{_START} the model {explains}."
+    misses = [f"{name} by about {size_of(it['rmse'])}" for name, it in scores["targets"].items()]
+    each = f"{', '.join(misses[:-1])} and {misses[-1]}"
+    return f"{_START} the model misses {each} (root mean square), and {explains}."
+
+
+def of_classes(model: Model) -> str:
+    """With a rare class or a threshold, what the model catches; otherwise how often it is right."""
+    loss = f"a log loss of {model.ledger[-1].error:.3g}"
+    if (scores := held_out_scores(model)) is None:
+        return f"{_START} the model has {loss}."
+    rows = model.kept.query
+    shares, name = rows.mean(), model.target_names[0]
+    two = len(shares) == 2
+    ranks = f"an area under the ROC curve of {scores['auc']:.3f} and " if two and "auc" in scores else ""
+    if not two or not shares.all() or (model.threshold is None and shares.min() >= _RARE):
+        return (
+            f"{_START} the model gets {name} right {scores['accuracy']:.1%} of the time "
+            f"(always giving the commonest class: {float(shares.max()):.1%}), with {ranks}{loss}."
+        )
+    assert model.classes is not None
+    sought = 0 if shares[0] < _RARE else 1
+    found, label = decision_measures(model, model.kept.held_out.raw, rows, sought), model.classes[sought]
+    catch = (
+        f"catches {found['recall']:.1%} of the rows where {name} is {label}, and is right about "
+        f"{found['precision']:.1%} of those that it flags (flagging at random: {float(shares[sought]):.1%})"
+        if found["flagged"]
+        else f"flags no row as {name} = {label} at a threshold of {found['threshold']:.3g}"
+    )
+    return f"{_START} the model {catch}. It is right {found['accuracy']:.1%} of the time, with {ranks}{loss}."

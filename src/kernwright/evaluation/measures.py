@@ -1,0 +1,77 @@
+"""Figures on labelled rows, beyond the ledger's own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.table import require_rows
+from kernwright.errors import InputError
+from kernwright.evaluation.decisions import decision_measures
+from kernwright.losses import SquaredError
+from kernwright.model import Model
+
+_MOST_SEGMENTS = 20
+_BANDS = 10
+
+
+def measures(model: Model, raw: Tensor, rows: Data) -> dict[str, Any]:
+    """The task's own figures for raw predictions of labelled rows."""
+    figures: dict[str, Any] = model.loss.measures(raw, rows)
+    if model.classes is not None:
+        return figures | decision_measures(model, raw, rows)
+    return figures | ({"targets": _by_target(model, raw, rows)} if raw.shape[1] > 1 else {})
+
+
+def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, float]]:
+    """Each of several targets' own figures, in its own units."""
+    found = {}
+    for at, name in enumerate(model.target_names):
+        one, own = replace(rows, y=rows.y[:, [at]]), raw[:, [at]]
+        loss = SquaredError.of(one)
+        found[name] = {"score": loss.score(own, model.baseline[[at]], one)[0], **loss.measures(own, one)}
+    return found
+
+
+def segments_of(by: Any, X: Any, n: int) -> pd.Series:
+    """The column of `X` that `by` names, or the values that it holds."""
+    if np.ndim(by) == 0:
+        frame = pd.DataFrame(as_pandas(X))
+        if by not in frame.columns:
+            raise InputError(f"by={by!r} is not a column of the table.")
+        by = frame[by]
+    require_rows("by", by, n)
+    return pd.Series(by)
+
+
+def segmented(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's segment, and their names: the values of `column`, or ten bands of many numbers."""
+    if column.dtype.kind in "iufM" and column.nunique() > _MOST_SEGMENTS:
+        column = pd.qcut(column, _BANDS, duplicates="drop")
+    codes, levels = pd.factorize(column.astype("category"), sort=True, use_na_sentinel=False)
+    return codes, ["(missing)" if pd.isna(level) else str(level) for level in levels]
+
+
+def by_segment(
+    column: pd.Series, rows: Data, predicted: Tensor, actual: Tensor, names: list[str]
+) -> list[dict[str, Any]]:
+    """Mean prediction against mean outcome, (n, t) each, for each value or band of `column`."""
+    (codes, segments), weight = segmented(column), rows.weights().numpy()
+    mass, counts = np.bincount(codes, weight), np.bincount(codes)
+    means = {
+        side if len(names) == 1 else f"{side} {name}": np.bincount(codes, weight * values[:, k]) / mass
+        for k, name in enumerate(names)
+        for side, values in (("predicted", predicted.numpy()), ("actual", actual.numpy()))
+    }
+    return [
+        {
+            "segment": segment,
+            "rows": int(counts[k]),
+            **{key: float(values[k]) for key, values in means.items()},
+        }
+        for k, segment in enumerate(segments)
+    ]

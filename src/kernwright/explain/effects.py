@@ -1,0 +1,80 @@
+"""One column at a time: how the average prediction follows it, and how the kernels stretch it."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.data.names import find_column, quote
+from kernwright.errors import InputError
+from kernwright.model import Model
+from kernwright.model.outline import probe, typical_rows
+from kernwright.model.outputs import output_names
+
+_AVERAGED = 100
+_STRETCHED = 16
+
+
+def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
+    """The mean answer over typical rows, each given in turn the column's values: its partial dependence."""
+    feature = _feature(model, column)
+    grid, shown = _grid(model, feature, points)
+    raw = probe(model, _swept(model, typical_rows(model)[:_AVERAGED], feature, grid))
+    means = model.loss.answer(raw.flatten(0, 1)).view_as(raw).mean(1)
+    return pd.DataFrame(means.numpy(), shown, pd.Index(output_names(model), tupleize_cols=False))
+
+
+@torch.no_grad()
+def warp(model: Model, column: str | int, points: int) -> pd.DataFrame:
+    """For each kernel with distances, how far a row travels in its embedding as the column alone rises."""
+    feature = _feature(model, column)
+    if model.schema.features[feature].levels:
+        raise InputError(f"The column {quote(column)} is a category, which has no order to warp. Use effect.")
+    grid, shown = _grid(model, feature, points)
+    x = model.level_means(_swept(model, typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
+    curves = {}
+    for machine, kernel in model.kernels():
+        if kernel.spatial and len(grid):
+            z = kernel.embed_all(x).double().unflatten(0, (len(grid), -1))
+            curves[machine.name] = np.r_[0, z.diff(dim=0).norm(dim=2).mean(1).cumsum(0).numpy()]
+    return pd.DataFrame(curves, shown)
+
+
+def _feature(model: Model, column: str | int) -> int:
+    """The feature that a column's name or position, or the name of one of its parts, stands for."""
+    features, columns = model.schema.features, model.schema.columns
+    parts = [feature.name for feature in features]
+    if column in parts and column not in columns:
+        return parts.index(str(column))
+    if isinstance(column, int | np.integer) and str(column) not in columns:
+        if not 0 <= column < len(columns):
+            raise InputError(f"column names position {column}, but there are {len(columns)} columns.")
+        column = columns[column]
+    name = columns[find_column(str(column), columns, "column")]
+    for j, feature in enumerate(features):
+        if feature.column == name:
+            return j
+    raise InputError(f"The model does not use the column {quote(name)}. See columns_ for why.")
+
+
+def _grid(model: Model, j: int, points: int) -> tuple[Tensor, pd.Index]:
+    """A number's quantiles or a category's commonest levels, encoded and as the user wrote them."""
+    rows, feature = typical_rows(model), model.schema.features[j]
+    values = rows[:, j][~rows[:, j].isnan()].sort().values
+    grid = values.unique()
+    if feature.levels:
+        grid = grid[grid >= 0][:points]
+    elif len(grid) > points:
+        grid = values[torch.linspace(0.005, 0.995, points).mul(len(values) - 1).round().long()].unique()
+    if feature.name != feature.column:
+        return grid, pd.Index(grid.numpy(), name=feature.name)
+    return grid, pd.Index(model.decode(_swept(model, rows[:1], j, grid)[:, 0])[feature.column])
+
+
+def _swept(model: Model, rows: Tensor, feature: int, grid: Tensor) -> Tensor:
+    """A copy of the rows for each value of the grid, (points, n, d)."""
+    swept, features = rows.repeat(len(grid), 1, 1), model.schema.features
+    codes = [it.role == "special" and it.column == features[feature].name for it in features]
+    swept[:, :, torch.tensor(codes)] = 0  # A row that holds a number holds none of its special codes.
+    swept[:, :, feature] = grid[:, None]
+    return swept

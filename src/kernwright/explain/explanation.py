@@ -1,0 +1,147 @@
+"""A prediction as a sum over training rows or centers, and the few of them that a person should read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.expansions.base import Votes
+from kernwright.explain.votes import add_votes, require_witnesses
+from kernwright.explain.witnesses import witness_frame, witnesses_of
+from kernwright.kernels.base import spans
+from kernwright.model import Machine, Model
+from kernwright.model.outputs import direction
+from kernwright.runtime.memory import size_text
+from kernwright.uncertainty.familiarity import UNFAMILIAR, familiarity, faults
+
+_CELLS_AT_ONCE = 1 << 20
+_BYTES_A_TERM = 24  # A value and its column, held twice while the blocks are joined.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """What stands behind n predictions: `base + contributions.sum(axis=1)` is the raw prediction.
+
+    Attributes
+    ----------
+    target : (n,) array
+        The class, or the name of the target, that is explained.
+    base : (n,) array
+        The part that no witness holds: the intercepts, trees or additive weights kept without rows, and
+        any trend that is carried past the training rows.
+    contributions : (n, m) sparse array
+        The term of each training row or center. Those of an exact solve are large and cancel.
+    centers : (m,) Index
+        The label of each column of `contributions`.
+    witnesses : DataFrame
+        For each `row`, the top witnesses by the size of their `share`, which is how far the prediction
+        moves with the witness's label. Then `similarity`, `contribution`, `target`, and the witness's values.
+    by_kernel : (n, machines) DataFrame
+        Each machine's part of the summed contributions.
+    effective_witnesses : (n,) array
+        (Σ |share|)² / Σ share².
+    disagreement : (n,) array
+        The standard deviation of the witnesses' targets, or for classes the part of them in another
+        class. A witness counts by its squared share.
+    familiarity : (n,) array
+    faults : DataFrame
+        For each `row` that the model would abstain on, each `column` at fault and the `reason`.
+    """
+
+    target: np.ndarray
+    base: np.ndarray
+    contributions: sparse.csr_array
+    centers: pd.Index
+    witnesses: pd.DataFrame
+    by_kernel: pd.DataFrame
+    effective_witnesses: np.ndarray
+    disagreement: np.ndarray
+    familiarity: np.ndarray
+    faults: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return (
+            f"Explanation of {len(self.base):,} row(s) by {len(self.centers):,} witnesses\n{self.witnesses}"
+        )
+
+
+@torch.no_grad()
+def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> Explanation:
+    """Explain encoded rows, within `budget` bytes. Faults are named for the unfamiliar ones."""
+    require_witnesses(model)
+    if not len(x):
+        raise InputError("There is no row to explain.")
+    outputs = [machine.solution.expansion(x) for machine in model.machines]
+    members = [m.weight * m.calibration(own) for m, own in zip(model.machines, outputs, strict=True)]
+    chosen, mix = direction(model, torch.stack(members).sum(0), target)
+    lines = [_linearized(machine, own, mix) for machine, own in zip(model.machines, outputs, strict=True)]
+    base = torch.stack([start for start, _ in lines]).sum(0) + (mix * model.carried(x)).sum(1)
+    known, parts = witnesses_of(model), torch.empty(len(x), len(lines), dtype=torch.float64)
+    blocks, picks, effective, disagreement = [], [], [], []
+    for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):
+        votes = Votes.none(rows.stop - rows.start, len(known.labels))
+        for k, (machine, (_, gain)) in enumerate(zip(model.machines, lines, strict=True)):
+            unheld = add_votes(votes, model, machine, x[rows], gain[rows])
+            moved = outputs[k][rows] - machine.solution.expansion.intercept
+            base[rows] += unheld
+            parts[rows, k] = (moved * gain[rows]).sum(1) - unheld
+        blocks.append(_compact(votes.terms, known.order))
+        _require_room(blocks[0], len(x), budget)
+        sizes = votes.shares.abs()
+        found = sizes.topk(min(top, len(known.labels))).indices
+        picks.append([found, *(v.gather(1, found) for v in (votes.shares, votes.similarities, votes.terms))])
+        total, squares = sizes.sum(1), sizes.square_()
+        mass = squares.sum(1).clamp(min=1e-300)
+        effective.append(total.square() / mass)
+        disagreement.append(known.disagreement(squares.div_(mass[:, None]), chosen[rows]))
+    ranks = familiarity(model, x)
+    return Explanation(
+        target=known.names[chosen.numpy()],
+        base=base.numpy(),
+        contributions=sparse.vstack(blocks, "csr") if len(blocks) > 1 else blocks[0],
+        centers=known.ordered_labels,
+        witnesses=witness_frame(model, chosen, *(torch.cat(side) for side in zip(*picks, strict=True))),
+        by_kernel=pd.DataFrame(parts.numpy(), columns=[machine.name for machine in model.machines]),
+        effective_witnesses=torch.cat(effective).numpy(),
+        disagreement=torch.cat(disagreement).numpy(),
+        familiarity=ranks.numpy(),
+        faults=faults(model, x, (ranks <= UNFAMILIAR).nonzero()[:, 0]),
+    )
+
+
+def _linearized(machine: Machine, outputs: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
+    """The machine's part of the base, (n,), and the gain (n, t) on each output's terms.
+
+    A calibration that bends is replaced by its chord from the intercept, which scales all terms alike.
+    """
+    intercept, calibrate = machine.solution.expansion.intercept[None], machine.calibration
+    run = outputs - intercept
+    run = torch.where(run.abs() > 1e-9, run, 1e-9)
+    chord = (
+        calibrate.slope if calibrate.straight else (calibrate(intercept + run) - calibrate(intercept)) / run
+    )
+    return machine.weight * (mix * calibrate(intercept)).sum(1), machine.weight * mix * chord
+
+
+def _compact(terms: Tensor, order: Tensor) -> sparse.csr_array:
+    """The terms that are not 0, with their columns in the given order."""
+    ordered = terms.numpy().take(order.numpy(), 1)
+    found = np.flatnonzero(ordered)
+    starts = found.searchsorted(np.arange(len(ordered) + 1) * len(order)).astype(np.int32)
+    return sparse.csr_array(
+        (ordered.ravel()[found], (found % len(order)).astype(np.int32), starts), ordered.shape
+    )
+
+
+def _require_room(first: sparse.csr_array, n: int, budget: int) -> None:
+    each = _BYTES_A_TERM * first.nnz / first.shape[0]
+    if each * n > budget:
+        raise InputError(
+            f"The contributions to {n:,} rows would take {size_text(each * n)}, but {size_text(budget)} is "
+            f"allowed. Explain at most {int(budget / each):,} rows at a time, or raise max_memory."
+        )

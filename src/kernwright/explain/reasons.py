@@ -1,0 +1,191 @@
+"""Shapley values of the input columns, on the link's scale, against a reference sample."""
+
+import math
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import rankdata
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.explain.wording import named_words, word_effects
+from kernwright.kernels.base import spans
+from kernwright.model import Machine, Model
+from kernwright.model.outline import column_masks, probe, typical_rows
+from kernwright.model.outputs import direction, output_names
+from kernwright.runtime.cache import remembered
+
+_EXACT_UP_TO = 5  # Columns.
+_FEWEST_ORDERS = 16
+_SKETCHED_ON = 2_500  # Mixed rows.
+_CELLS_AT_ONCE = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Reasons:
+    """Why n predictions differ from those of the reference rows.
+
+    `base_values + values.sum(axis=1)` is the raw prediction.
+    When shap is installed, a `shap.Explanation` with these same attributes takes this class's place.
+
+    Attributes
+    ----------
+    values : (n, columns) array
+        Each column's Shapley value. A date's, a text's or a category's parts count as one column.
+    base_values : (n,) array
+        The mean raw prediction of the reference rows.
+    data : (n, columns) array
+        The rows, as the model read them.
+    feature_names : list of str
+        The columns that the model uses.
+    target : (n,) array
+        The class, or the name of the target, that is explained.
+    top : DataFrame
+        For each `row`, the columns that moved it most: `rank`, `column`, its `value`, and its `effect`.
+        If the model reads texts or sparse rows, `words` lists those that pushed hardest the same way.
+    reference : DataFrame
+        The reference rows.
+    words : DataFrame
+        For each `row`, text `column` and `word`, its `effect`: what the raw prediction loses without it.
+    """
+
+    values: np.ndarray
+    base_values: np.ndarray
+    data: np.ndarray
+    feature_names: list[str]
+    target: np.ndarray
+    top: pd.DataFrame
+    reference: pd.DataFrame
+    words: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor | int) -> Any:
+    """The reasons for encoded rows, against encoded `reference` rows or that many typical ones."""
+    width, masks = len(model.schema.features), column_masks(model)
+    rows = _representatives(model, reference) if isinstance(reference, int) else reference[:, :width]
+    if not len(x) or not len(rows):
+        raise InputError("There is no row to explain." if len(rows) else "reference has no rows.")
+    raw, starts = model.raw(x), probe(model, rows)
+    chosen, mix = direction(model, raw, target)
+    owner = torch.stack(list(masks.values())).long().argmax(0)
+    coalitions, against, weights, first, last = _design(len(masks), len(rows))
+    quick = model if len(masks) <= _EXACT_UP_TO else replace(model, machines=_sketched(model))
+    values = (mix * raw).sum(1, keepdim=True) * last - (mix @ starts.T) @ first
+    for part in spans(len(coalitions), _CELLS_AT_ONCE // width):
+        own, theirs = coalitions[part][:, owner], rows[against[part]]
+        for some in spans(len(x), _CELLS_AT_ONCE // own.numel()):
+            found = _walked(quick, torch.where(own, x[some, None, :width], theirs))
+            values[some] += (found * mix[some, None]).sum(2) @ weights[part]
+    data = model.decode(x)
+    leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
+    if any(feature.payload for feature in model.schema.features):
+        leading["words"] = named_words(leading, words)
+    return _as_explanation(
+        Reasons(
+            values.numpy(),
+            (mix @ starts.mean(0)).numpy(),
+            data.to_numpy(),
+            list(masks),
+            output_names(model)[chosen.numpy()],
+            leading,
+            model.decode(rows),
+            words,
+        )
+    )
+
+
+def _walked(model: Model, x: Tensor) -> Tensor:
+    """`probe`, less the steps that change nothing because the row agrees with its reference row."""
+    rows = x.flatten(0, 1)
+    plain, fresh = rows.nan_to_num(torch.inf), torch.ones(len(rows), dtype=torch.bool)
+    fresh[1:] = (plain[1:] != plain[:-1]).any(1)
+    return probe(model, rows[fresh])[fresh.cumsum(0) - 1].view(*x.shape[:2], -1)
+
+
+@remembered
+def _sketched(model: Model) -> tuple[Machine, ...]:
+    """The machines, each made cheaper where that barely moves it on mixtures of two typical rows."""
+    generator, rows = torch.Generator().manual_seed(0), typical_rows(model)
+    owner = torch.stack(list(column_masks(model).values())).long().argmax(0)
+    pairs = rows[torch.randint(len(rows), (2, _SKETCHED_ON), generator=generator)]
+    draws = torch.rand(_SKETCHED_ON, int(owner.max()) + 2, generator=generator)
+    x = model.level_means(torch.where(draws[:, owner] < draws[:, -1:], pairs[0], pairs[1]))
+    return tuple(
+        replace(m, solution=replace(m.solution, expansion=m.solution.expansion.sketched(x)))
+        for m in model.machines
+    )
+
+
+def _design(d: int, m: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Shapley values of d columns against m reference rows, as weights on predictions.
+
+    There are p mixed rows: the columns that each takes from the explained row (p, d), the reference row
+    that gives the rest (p,), and its weights (p, d). Then come the weights of the reference rows
+    themselves (m, d), to subtract, and of the explained row (d,).
+
+    Few columns get every coalition. Otherwise each reference row is walked in a random order and in its
+    reverse, which is exact for effects of one or two columns.
+    """
+    if d <= _EXACT_UP_TO:
+        members = (torch.arange(1, 2**d - 1)[:, None] >> torch.arange(d) & 1).bool()
+        size, even = members.sum(1, keepdim=True), torch.full((d,), 1 / d, dtype=torch.float64)
+        chance = torch.tensor([1 / (d * math.comb(d - 1, k)) for k in range(d)], dtype=torch.float64)
+        weights = torch.where(members, chance[size - 1], -chance[size]) / m
+        against = torch.arange(m).repeat_interleave(len(members))
+        return members.repeat(m, 1), against, weights.repeat(m, 1), even.expand(m, d) / m, even
+    count = m * -(-_FEWEST_ORDERS // m)
+    places = torch.rand(count, d, generator=torch.Generator().manual_seed(0)).argsort(1)
+    places, walked = torch.cat([places, d - 1 - places]), torch.arange(2 * count) % m
+    steps, share = torch.arange(1, d)[:, None], 1 / (2 * count)
+    weights = share * ((places[:, None] == steps - 1).double() - (places[:, None] == steps).double())
+    first = torch.zeros(m, d, dtype=torch.float64).index_add_(0, walked, share * (places == 0).double())
+    last = share * (places == d - 1).double().sum(0)
+    members = (places[:, None] < steps).flatten(0, 1)
+    return members, walked.repeat_interleave(d - 1), weights.flatten(0, 1), first, last
+
+
+@remembered
+def _representatives(model: Model, count: int) -> Tensor:
+    """Typical rows, picked one by one so that their mean ranks and prediction match those of all of them."""
+    pool = typical_rows(model)
+    ranks = torch.from_numpy(rankdata(pool.nan_to_num(torch.inf).numpy(), axis=0) / len(pool) - 0.5)
+    sides = [ranks, ranks.abs(), probe(model, pool)]
+    sides = [(s - s.mean(0)) / (s.std(0, correction=0).clamp(min=1e-12) * s.shape[1] ** 0.5) for s in sides]
+    traits = torch.cat(sides, 1)
+    total, free = torch.zeros_like(traits[0]), torch.ones(len(pool), dtype=torch.bool)
+    for _ in range(min(count, len(pool))):
+        best = (traits + total).square().sum(1).masked_fill(~free, torch.inf).argmin()
+        total, free[best] = total + traits[best], False
+    return pool[~free]
+
+
+def _leading(values: np.ndarray, data: pd.DataFrame, top: int) -> pd.DataFrame:
+    columns = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :top]
+    rows, ranks = np.indices(columns.shape).reshape(2, -1)
+    picked = rows, columns.ravel()
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "rank": ranks + 1,
+            "column": data.columns[picked[1]],
+            "value": pd.Series(data.to_numpy(object)[picked], dtype=object),
+            "effect": values[picked],
+        }
+    )
+
+
+def _as_explanation(found: Reasons) -> Any:
+    if find_spec("shap") is None:
+        return found
+    import shap
+
+    explanation = shap.Explanation(
+        found.values, found.base_values, found.data, feature_names=found.feature_names
+    )
+    explanation.target, explanation.top, explanation.reference = found.target, found.top, found.reference
+    explanation.words = found.words
+    return explanation

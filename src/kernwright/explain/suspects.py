@@ -1,0 +1,57 @@
+"""Training rows whose labels the other rows contradict."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.errors import InputError
+from kernwright.explain.witnesses import beside_values
+from kernwright.model import Model
+from kernwright.model.outputs import output_names
+from kernwright.runtime.cache import remembered
+from kernwright.uncertainty.signals import amounts, exposure_of
+
+_PARTS = 5
+
+
+def suspects(model: Model, top: int | None) -> pd.DataFrame:
+    """The `top` training rows by held-out loss, with their targets, what was expected, and their values."""
+    if model.training is None:
+        raise InputError("This model keeps no training rows, so it has no labels to suspect.")
+    data, raw = model.training.data, _held_out(model)
+    surprise = model.loss.pointwise(raw, data.y) * exposure_of(data)[:, 0]
+    rows = surprise.argsort(descending=True, stable=True)[:top]
+    chosen, raw, names = data.take(rows), raw[rows], output_names(model)
+    lead: dict[str, np.ndarray] = {"surprise": surprise[rows].numpy()}
+    if chosen.labels is not None:
+        lead |= {"target": names[chosen.labels.numpy()], "expected": names[raw.argmax(1).numpy()]}
+    else:
+        for k, name in enumerate(names):
+            suffix = f" {name}" if len(names) > 1 else ""
+            lead[f"target{suffix}"] = amounts(chosen)[:, k].numpy()
+            lead[f"expected{suffix}"] = (model.loss.link(raw) * exposure_of(chosen))[:, k].numpy()
+    frame = beside_values(lead, model.decode(chosen.x))
+    return frame.set_axis(pd.Index(model.training.labels[rows.numpy()], tupleize_cols=False))
+
+
+@remembered
+def _held_out(model: Model) -> Tensor:
+    """A raw prediction for every training row, (n, t), from solves that left it out.
+
+    Unless every row was a query row, all are solved again with the shipped kernels and splits. Those saw the
+    labels and so flatter every row alike; mixing the two kinds would put the query rows first.
+    """
+    data, held_out = model.kept.data, model.kept.held_out
+    raw = torch.zeros(len(data), len(model.baseline), dtype=torch.float64)
+    if len(held_out.rows.unique()) == len(data):
+        return raw.index_put_((held_out.rows,), held_out.raw)
+    part = replace(data, times=None).parts(_PARTS)  # Later rows can show a label wrong too.
+    if len(part.unique()) < 2:
+        part = torch.arange(len(data)) % _PARTS
+    for k in part.unique():
+        for machine in model.machines:
+            raw[part == k] += machine.weight * machine.refitted(data.take(part != k))(data.x[part == k])
+    return raw

@@ -1,0 +1,42 @@
+"""Which words of a text, or which entries of a sparse row, moved a prediction."""
+
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.data.columns.payloads import NOTHING, carriers, keys_of, look_up
+from kernwright.model import Model
+
+_NAMED = 3
+_MOST_PARTS = 400  # Of one cell. Each costs a prediction.
+
+
+def word_effects(model: Model, x: Tensor, mix: Tensor) -> pd.DataFrame:
+    """For each `row`, `column` and `word`, its `effect`: what the prediction loses without the word.
+
+    `mix` (n, t) says which output each encoded row explains. A row's largest effects come first.
+    """
+    fitted, lines, effects = {column.name: column for column in model.schema.fitted}, [], [np.zeros(0)]
+    for j in carriers(model.schema.features):
+        column = fitted[model.schema.features[j].column]
+        for row, payload in enumerate(look_up(x[:, j].numpy())):
+            if not (parts := dict(islice(column.omissions(payload.content), _MOST_PARTS))):
+                continue
+            keys = keys_of([payload.content, *parts.values()])
+            probes = x[row].repeat(len(keys), 1)
+            probes[:, j] = torch.from_numpy(np.nan_to_num(keys, nan=NOTHING))  # Emptied, but not missing.
+            raw = (model.raw(probes) @ mix[row]).numpy()
+            lines += [(row, column.name, word) for word in parts]
+            effects.append(raw[0] - raw[1:])
+    found = pd.DataFrame(lines, columns=["row", "column", "word"]).assign(effect=np.concatenate(effects))
+    found = found[found.effect.abs() > 1e-10 * found.effect.abs().max()]
+    return found.iloc[np.lexsort([-found.effect.abs(), found.row])].reset_index(drop=True)
+
+
+def named_words(top: pd.DataFrame, words: pd.DataFrame) -> list[list[str]]:
+    """For each reason, the few words that pushed hardest the way that its column did."""
+    pushed = words.groupby([words.row, words.column, words.effect > 0]).word.agg(list).to_dict()
+    return [pushed.get(key, [])[:_NAMED] for key in zip(top.row, top.column, top.effect > 0, strict=True)]

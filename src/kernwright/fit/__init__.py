@@ -1,0 +1,1 @@
+"""From rows to a model: split them, choose the members, stack them, and refit on every row."""

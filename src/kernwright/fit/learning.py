@@ -1,0 +1,207 @@
+"""Learning a kernel's parameters and its ridge on support rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernwright.data.rows.data import Data
+from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.losses import loss_for
+from kernwright.runtime.adam import Adam
+from kernwright.runtime.device import HOST, number, sent, sent_together
+from kernwright.runtime.threads import checkpoint
+
+_LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
+_POOL_CELLS = 20_000_000  # Embedded values kept for finding a row's neighbours.
+_TIME_BLOCKS = 24
+_RARE_SHARE = 0.25  # Of a batch, when nearly all rows are of one class.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and on how much to learn. The cost does not grow with the table."""
+
+    steps: int = 100
+    batch: int = 512
+    rate: float = 0.1
+    likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
+    rough: float = 0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
+    prior: float = 1.0  # How many times the kernel's penalty counts.
+    deadline: float = math.inf  # When the steps end in any case, by `time.monotonic`.
+
+    def continued(self) -> "Schedule":
+        """A short, gentle schedule for a kernel that has been learned on most of the rows already."""
+        return replace(self, steps=self.steps // 3, rate=0.4 * self.rate)
+
+
+def learn(
+    kernel: Kernel, data: Data, alpha: float | None, schedule: Schedule, *, start: float | None = None
+) -> float:
+    """Train the prepared `kernel` in place, and return the ridge: `alpha`, or a learned one if it is None.
+
+    Each step predicts every row of a batch from the others (leaving out its whole group or period, if it
+    has one) and descends on that loss: the rule of support and query, applied to every row. Batches are
+    in turn random and one row's nearest neighbours, which shows the kernel the table's true density.
+    `start` is a ridge to go on from.
+    """
+    parameters = [p for p in kernel.parameters() if p.requires_grad]
+    if alpha is not None and not parameters:
+        return alpha
+    first = kernel.embed_all(data.x[:256])
+    pool = data.sample(min(100_000, max(4_000, _POOL_CELLS // max(1, first.shape[1]))))
+    chance, pool = _chances(pool, schedule), loss_for(data).working(pool)
+    with torch.no_grad():
+        diagonal = float(kernel.diagonal(first).mean()) or 1.0
+    mean_weight = float(pool.weights().mean())
+    floor = _LOWEST_RIDGE * diagonal
+    growth = min(kernel.ridge_growth(), max(1.0, 2 * len(data) / schedule.batch))
+    given = alpha if alpha is not None or start is None else start / growth
+    above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
+    device = device_for(kernel)
+    log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
+    twin, moving, x, log_ridge = sent((kernel, parameters, pool.x, log_ridge), device)
+    objective = _Objective(pool, chance, schedule.likelihood, device)
+    optimizer = Adam([*moving, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
+    pull = schedule.prior / len(data)
+    dtype = torch.float32 if kernel.single_precision else torch.float64
+    with torch.enable_grad():
+        for step, rows in enumerate(_batches(twin, x, chance, schedule, pool.generator())):
+            checkpoint()
+            if monotonic() > schedule.deadline:
+                break
+            z = twin.embed(x[rows])
+            z = z.to(dtype) if z.is_floating_point() else z
+            gram, ridge = twin(z, z), log_ridge.exp() + floor
+            slope = objective.slope(gram.detach(), number(ridge.detach()), rows)
+            if slope is None:
+                raise InputError(
+                    f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
+                    "semi-definite. Check its formula, or its parameters against the size of the numbers."
+                )
+            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
+            # Handing `slope` to backward would save a pass, but makes PyTorch import SymPy, for a second.
+            (torch.dot(gram.ravel(), slope.ravel()) + rest).backward()
+            optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
+    if twin is not kernel:
+        for parameter, learned in zip(parameters, moving, strict=True):
+            parameter.detach().copy_(learned.detach())
+    return (float(log_ridge.detach().exp()) + floor) * mean_weight * growth if alpha is None else alpha
+
+
+def _chances(pool: Data, schedule: Schedule) -> Tensor:
+    """Each row's chance of being on offer for a batch. One row of a dominant class stands for several."""
+    chance, common = torch.ones(len(pool)), loss_for(pool).common(pool)
+    if common is not None and not schedule.likelihood:
+        n_common = int(common.sum())
+        n_rare = len(pool) - n_common
+        chance[common] = min(1.0, max(n_rare / _RARE_SHARE - n_rare, schedule.batch - n_rare) / n_common)
+    return chance
+
+
+def _draws(chance: Tensor, sizes: list[int], generator: torch.Generator) -> Iterator[Tensor]:
+    """For each step in turn: the rows on offer, and then a random batch of them."""
+    for size in sizes:
+        offered = (torch.rand(len(chance), generator=generator) < chance).nonzero()[:, 0]
+        yield offered
+        yield offered[torch.randperm(len(offered), generator=generator)[:size]]
+
+
+def _batches(
+    kernel: Kernel, x: Tensor, chance: Tensor, schedule: Schedule, generator: torch.Generator
+) -> Iterator[Tensor]:
+    refresh, z = 10 if len(x) <= 10_000 else 30, None
+    steps, rough = range(schedule.steps if len(x) > 2 else 0), schedule.rough * schedule.steps
+    sizes = [schedule.batch // 2 if step < rough else schedule.batch for step in steps]
+    draws = sent_together(_draws(chance, sizes, generator), x.device)
+    for step, size in enumerate(sizes):
+        offered, drawn = next(draws), next(draws)
+        if not (kernel.spatial and len(offered) > size and step % 2):
+            yield drawn
+            continue
+        if z is None or step % refresh == 1:
+            z = kernel.embed_all(x, torch.float32)
+            norms = z.sub_(z.mean(0)).square().sum(1)
+        distances = torch.addmv(norms, z, z[drawn[:1]][0], alpha=-2)[offered]
+        yield offered[distances.topk(size, largest=False).indices]
+
+
+class _Objective:
+    """A batch's loss, differentiated by hand through the solve: one inverse and one product a step."""
+
+    def __init__(self, pool: Data, chance: Tensor, likelihood: float, device: torch.device = HOST) -> None:
+        self.y = (pool.y - pool.mean()) / pool.spread()
+        self.one_hot = None if pool.labels is None else pool.y
+        self.weight = pool.weights() / pool.weights().mean() / chance
+        self.blocks = pool.parts(_TIME_BLOCKS) if pool.times is not None else pool.groups
+        self.likelihood = likelihood
+        self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
+        self.bias = pool.mean().clamp(min=0.5 / len(pool)).log().float()  # Of classes' logits.
+        self.averages: dict[str, Any] = {}
+        vars(self).update(sent(vars(self), device))
+
+    def slope(self, gram: Tensor, ridge: float | Tensor, rows: Tensor) -> Tensor | None:
+        """The derivative of the batch's mean loss in its Gram matrix, or None if that cannot be inverted."""
+        weight, y = self.weight[rows].to(gram.dtype), self.y[rows].to(gram.dtype)
+        inverse = _invert(gram, ridge / weight)
+        if inverse is None:
+            return None
+        coef = inverse @ y
+        slope = torch.zeros_like(gram)
+        if self.likelihood < 1:
+            self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows)
+        if self.likelihood:
+            amplitude = float(self._average("amplitude", (coef * y).mean()))
+            half = self.likelihood / 2 / len(y)
+            slope.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
+        return slope
+
+    def _add_left_out(
+        self, slope: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
+    ) -> None:
+        # With P the inverse and B its entries within each block, the left-out residuals are r = B⁻¹ P y.
+        # For u = B⁻¹ ∂loss/∂guess, the derivative in K is P u (P y)ᵀ - P (u rᵀ in the blocks) P.
+        if self.blocks is None:
+            diagonal = inverse.diagonal()[:, None]
+            residual = coef / diagonal
+            u = self._miss(y, residual, share, rows) / diagonal
+            inner = inverse * (u * residual).sum(1)
+        else:
+            together = self.blocks[rows, None] == self.blocks[rows]
+            factors = torch.linalg.lu_factor(inverse * together)
+            residual = torch.linalg.lu_solve(*factors, coef)
+            u = torch.linalg.lu_solve(*factors, self._miss(y, residual, share, rows))
+            inner = inverse @ (u @ residual.T).mul_(together)
+        slope.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
+
+    def _miss(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
+        """The derivative of the task's own loss in the left-out guesses."""
+        if self.one_hot is None:
+            # Half the log of the mean squared error, so that the prior weighs the same at any noise level.
+            error = share @ residual.square().mean(1) / share.sum()
+            return residual * (-share[:, None] / self._average("error", error))
+        logits = (y - residual) * self.log_sharpness.exp()
+        miss = ((logits + self.bias).softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
+        self.log_sharpness.grad = (miss * logits).sum().float()
+        self.bias.grad = miss.sum(0).float()
+        return miss * self.log_sharpness.exp()
+
+    def _average(self, name: str, value: Tensor) -> float | Tensor:
+        self.averages[name] = 0.85 * self.averages.get(name, number(value)) + 0.15 * number(value)
+        return self.averages[name] + 1e-12
+
+
+def _invert(gram: Tensor, ridge: Tensor) -> Tensor | None:
+    # Jitter here only blurs one step's gradient; the ridge of the final solve is never raised unreported.
+    for jitter in (0, 1e-4, 1e-3, 1e-2):
+        system = gram.clone()
+        system.diagonal().mul_(1 + jitter).add_(ridge)
+        factor, failed = torch.linalg.cholesky_ex(system.T)
+        if not failed:
+            return torch.cholesky_inverse(factor).T
+    return None

@@ -1,0 +1,157 @@
+"""What kernels made of other kernels share. An embedded row is its parts' embeddings, side by side."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Data
+from kernwright.errors import InputError
+from kernwright.kernels.base import KERNELS, Kernel
+
+
+class Composite(Kernel):
+    """A kernel whose values are a function, `_combine`, of the values of copies of the `_given` kernels."""
+
+    def _given(self) -> Sequence[Kernel | str]:
+        raise NotImplementedError
+
+    def _combine(self, values: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def _view(self, data: Data) -> Data:
+        """The rows as the parts see them."""
+        return data
+
+    def parts(self) -> list[Kernel]:
+        if hasattr(self, "parts_"):
+            return [part for part in self.parts_ if isinstance(part, Kernel)]
+        return self._resolved()
+
+    def _resolved(self) -> list[Kernel]:
+        given, kind = self._given(), type(self).__name__
+        if not isinstance(given, list | tuple) or not given:
+            raise InputError(f"{kind} needs a list of at least one kernel, not {given!r}.")
+        plain = {name: cls for name, cls in KERNELS.items() if not issubclass(cls, Composite)}
+
+        def resolved(each: Kernel | str) -> Kernel:
+            if isinstance(each, Kernel):
+                return each
+            if isinstance(each, str) and each.lower() in plain:
+                return plain[each.lower()]()
+            raise InputError(f"{kind} takes a Kernel or one of {', '.join(sorted(plain))}; not {each!r}.")
+
+        return [resolved(each) for each in given]
+
+    @property
+    def single_precision(self) -> bool:  # type: ignore[override]
+        return all(part.single_precision for part in self.parts())
+
+    @property
+    def spatial(self) -> bool:  # type: ignore[override]
+        return all(part.spatial for part in self.parts())
+
+    @property
+    def grows_trees(self) -> bool:  # type: ignore[override]
+        return any(part.grows_trees for part in self.parts())
+
+    @property
+    def extrapolates(self) -> bool:  # type: ignore[override]
+        return any(part.extrapolates for part in self.parts())
+
+    @property
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(role for part in self.parts() for role in part.reads)
+
+    def prepare(self, data: Data) -> None:
+        parts, view = [copy.deepcopy(part).double() for part in self._resolved()], self._view(data)
+        for part in parts:
+            part.prepare(view)
+        self.adopt(parts, view.x)
+
+    def adopt(self, parts: list[Kernel], x: Tensor) -> None:
+        """Take prepared kernels as the parts. `x` holds a row or more, as the parts see them."""
+        self.parts_ = nn.ModuleList(parts)
+        self.probe_ = torch.zeros_like(x[:1])
+        embedded = [part.embed_all(self.probe_) for part in parts]
+        self.widths_ = [z.shape[1] for z in embedded]
+        # Leaf numbers travel as floats beside the other embeddings, and are turned back for their part.
+        self.types_ = [None if z.is_floating_point() else torch.zeros(1, dtype=z.dtype) for z in embedded]
+
+    def _with(self, parts: list[Kernel]) -> Self:
+        """A kernel with these parts, which shares this one's own parameters."""
+        twin = copy.copy(self)
+        vars(twin)["_modules"] = dict(self._modules)
+        twin.adopt(parts, self.probe_)
+        return twin
+
+    def trial(self) -> tuple[Kernel, Tensor, Tensor] | None:
+        trials = [part.trial() for part in self.parts()]
+        if (first := next(filter(None, trials), None)) is None:
+            return None
+        parts = [trial[0] if trial else part for part, trial in zip(self.parts(), trials, strict=True)]
+        return self._with(parts), first[1], first[2]
+
+    def refitted(self, data: Data) -> Kernel:
+        parts = [part.refitted(self._view(data)) for part in self.parts()]
+        return self if parts == self.parts() else self._with(parts)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return torch.cat([part.embed(x).to(x.dtype) for part in self.parts()], 1)
+
+    def _split(self, z: Tensor) -> list[Tensor]:
+        pieces = zip(z.split(self.widths_, 1), self.types_, strict=True)
+        return [piece if like is None else piece.detach().to(like.dtype) for piece, like in pieces]
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        left = self._split(a)
+        pieces = zip(self.parts(), left, left if a is b else self._split(b), strict=True)
+        return self._combine([part(u, v).to(a.dtype) for part, u, v in pieces])
+
+    @torch.no_grad()
+    def diagonal(self, z: Tensor) -> Tensor:
+        pieces = zip(self.parts(), self._split(z), strict=True)
+        return self._combine([part.diagonal(u).to(z.dtype) for part, u in pieces])
+
+    def penalty(self) -> Tensor:
+        zero = self.probe_.new_zeros(())  # A part without a prior gives its 0 on the host.
+        return torch.stack([zero + part.penalty().double() for part in self.parts()]).sum()
+
+    def count_parameters(self, z: Tensor) -> int:
+        own = sum(p.numel() for p in self.parameters(recurse=False) if p.requires_grad)
+        return own + sum(p.count_parameters(u) for p, u in zip(self.parts(), self._split(z), strict=True))
+
+    def width(self, features: Sequence[Feature]) -> int:
+        return sum(part.width(features) for part in self.parts())
+
+    def remark(self) -> str:
+        return "; ".join(filter(None, (part.remark() for part in self.parts())))
+
+
+class Several(Composite):
+    """A composite of a list, `kernels`. A search reaches into it by position: `kernel__0__length_scale`."""
+
+    kernels: Sequence[Kernel | str]
+
+    def _given(self) -> Sequence[Kernel | str]:
+        return self.kernels
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep)
+        for k, each in enumerate(self.kernels if deep and isinstance(self.kernels, list | tuple) else ()):
+            if isinstance(each, Kernel):
+                params |= {f"{k}__{key}": value for key, value in each.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        nested = {
+            key: params.pop(key) for key in list(params) if key[0].isdigit() and key in self.get_params()
+        }
+        super().set_params(**params)
+        for key, value in nested.items():
+            position, _, inner = key.partition("__")
+            self._resolved()[int(position)].set_params(**{inner: value})
+        return self

@@ -1,0 +1,1 @@
+"""How kernels turn numbers, categories and gaps into vectors."""

@@ -1,0 +1,1 @@
+"""Kernels that fall with the distance between two rows."""

@@ -1,0 +1,1 @@
+"""The spectral kernel, and the search for periods that starts it."""

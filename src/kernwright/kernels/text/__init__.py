@@ -1,0 +1,1 @@
+"""Kernels on texts, vectors and sparse rows."""

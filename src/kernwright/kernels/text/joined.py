@@ -1,0 +1,183 @@
+"""What the kernels on texts and on vectors share: how they are joined with the other columns."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.columns.payloads import NOTHING, Payload, look_up
+from kernwright.data.names import listing
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.data import Data
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.radial.base import FAR, TO_BASE_2, squared_distances
+from kernwright.kernels.radial.metric import Metric
+from kernwright.kernels.radial.warped import zeros
+from kernwright.kernels.text.readers import Matrix, Reader
+
+_PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
+_READ_ROWS = 50_000  # That a reader is fitted on.
+_RAMPS = 8
+_LONG, _RIDGE_GROWTH = 256, 6.0
+_SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power has a slope at 0.
+_PRIOR = 1.5  # The spread of each gain's logarithm.
+
+
+class _Column(NamedTuple):
+    """Some rows' vectors in one column: the distinct ones, and which of them each row has."""
+
+    vectors: Matrix
+    of_row: Tensor
+
+    def norms(self) -> Tensor:
+        return torch.from_numpy(np.asarray((self.vectors * self.vectors).sum(1), np.float64))[self.of_row]
+
+    def against(self, other: "_Column") -> Tensor:
+        products = self.vectors @ other.vectors.T
+        distinct = torch.from_numpy(products.toarray() if sparse.issparse(products) else products)
+        return distinct.gather(1, other.of_row.expand(len(distinct), -1))[self.of_row]
+
+    def times(self, slopes: Tensor) -> Tensor:
+        return torch.from_numpy(self.vectors @ slopes.numpy())[self.of_row]
+
+    def summed(self, coef: Tensor) -> Tensor:
+        totals = coef.new_zeros(self.vectors.shape[0], coef.shape[1]).index_add_(0, self.of_row, coef)
+        return torch.from_numpy(self.vectors.T @ totals.numpy())
+
+
+class Joined(Kernel):
+    """k(x, x') = Σ_c a_c t_c·t'_c + u·u' + g exp(-(Σ_c b_c |t_c - t'_c|² + |z - z'|²)^(p/2))
+
+    t_c is the vector that a subclass's `reader` gives column c. u and z stand for the other columns: a curve
+    for each, and the metric kernel's embedding. The last term is the `products`, since it lets a text count
+    differently beside other values. Without it a product with the Gram matrix costs one pass over the rows.
+    An embedded row is [the keys of its payloads, u, z].
+    """
+
+    portable = False
+    spatial = False
+    products: bool | None
+
+    def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
+        """What turns this column's payloads into vectors, given those of the support rows."""
+        raise NotImplementedError
+
+    def without_rows(self) -> Self:
+        """Without products, the weights of common terms can stand in for the rows."""
+        twin = copy.deepcopy(self).set_params(products=False)
+        rows = twin.get_params().get("min_rows")
+        return twin.set_params(min_rows=max(rows, COMMON)) if isinstance(rows, int) else twin
+
+    def prepare(self, data: Data) -> None:
+        own = [j for j, feature in enumerate(data.features) if feature.role in self.reads]
+        some = data.sample(_READ_ROWS).x.numpy()
+        self.readers_ = [self.reader(data.features[j], look_up(some[:, j])) for j in own]
+        self.columns_ = [data.features[j].column for j in own]
+        # A text's code and common words would only repeat it. Keys stay, so that some feature is left.
+        worded = {data.features[j].column for j in own if data.features[j].role == "words"}
+        others = [j for j, it in enumerate(data.features) if it.payload or it.column not in worded]
+        self.keys_, self.features_ = torch.tensor(own, dtype=torch.int64), torch.tensor(others)
+        view: dict[str, Any] = {"x": data.x[:, others], "features": tuple(data.features[j] for j in others)}
+        view["task"] = replace(data.task, monotone=())
+        self.metric_ = Metric(n_ramps=_RAMPS)
+        self.metric_.prepare(type(data)(**vars(data) | view))  # `replace` would count as reading the labels.
+        self.centre_ = self.metric_.ramps_(torch.from_numpy(some[:4_000, others])).mean(0)
+        self.products_ = len(data) <= _PRODUCTS_UP_TO if self.products is None else bool(self.products)
+        self.metric_.requires_grad_(self.products_)
+        self.log_gains_, self.log_curves_ = zeros(2, len(own)), zeros(len(others))
+        self.log_levels_ = zeros(2)  # Of all the curves, and of the products.
+
+    def ridge_growth(self) -> float:
+        """In a batch, much of a long vector is one row's alone, and stands in for a ridge."""
+        length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
+        return _RIDGE_GROWTH if length > _LONG else 1.0
+
+    def embed(self, x: Tensor) -> Tensor:
+        rest, ramps = x[:, self.features_], self.metric_.ramps_
+        gains = (self.log_curves_[ramps.feature] + self.log_levels_[0]).exp()
+        curves = (ramps(rest) - self.centre_) * (gains * (0.3 * ramps.heights / len(self.features_)).sqrt())
+        places = [self.metric_.embed(rest)] if self.products_ else []
+        return torch.cat([x[:, self.keys_].nan_to_num(NOTHING), curves, *places], 1)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        (ours, u, z) = left = self._split(a)
+        (theirs, v, w) = left if a is b else self._split(b)
+        added, mixed = self._gains()
+        total = u @ v.T
+        squared = squared_distances(z, w) if self.products_ else total
+        for one, other, gain, reach in zip(ours, theirs, added, mixed, strict=True):
+            alike = one.against(other)
+            total = total.addcmul(alike, gain)
+            if self.products_:
+                apart = (one.norms()[:, None] + other.norms()).sub_(alike, alpha=2)
+                squared = squared.addcmul(apart, reach)
+        return total + self._decay(squared) if self.products_ else total
+
+    @torch.no_grad()
+    def diagonal(self, z: Tensor) -> Tensor:
+        columns, u, _ = self._split(z)
+        total = u.square().sum(1) + (self._decay(u.new_zeros(())) if self.products_ else 0)
+        return sum((gain * it.norms() for it, gain in zip(columns, self._gains()[0], strict=True)), total)
+
+    def _split(self, z: Tensor) -> tuple[list[_Column], Tensor, Tensor]:
+        start, end = len(self.keys_), len(self.keys_) + len(self.centre_)
+        columns = []
+        for reader, keys in zip(self.readers_, z.detach()[:, :start].T, strict=True):
+            distinct, of_row = keys.unique(return_inverse=True)
+            columns.append(_Column(reader(distinct.numpy()), of_row))
+        return columns, z[:, start:end], z[:, end:]
+
+    def _gains(self) -> tuple[Tensor, Tensor]:
+        """Each column's a and b."""
+        gains = (2 * self.log_gains_).exp() / max(1, len(self.keys_))
+        return gains[0], 0.3 * gains[1]
+
+    def _decay(self, squared: Tensor) -> Tensor:
+        raised = ((squared.clamp(min=0) + _SOFTENING).log2() * (self.metric_.exponent() / 2)).exp2()
+        return ((2 * self.log_levels_[1] - raised.clamp(max=FAR)) * TO_BASE_2 - 1).exp2()
+
+    @torch.no_grad()
+    def slopes(self, centers: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
+        """Without products: the weights of each column's terms, and of u, in K(z, centers) @ coef."""
+        return self._slopes(*self._split(centers)[:2], coef)
+
+    @torch.no_grad()
+    def weigh(self, z: Tensor, slopes: Sequence[Tensor]) -> Tensor:
+        """The sum of each embedded row's terms, times their `slopes`."""
+        return _weighed(*self._split(z)[:2], slopes)
+
+    def _slopes(self, columns: list[_Column], u: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
+        gains = self._gains()[0].detach()
+        return (*(gain * it.summed(coef) for it, gain in zip(columns, gains, strict=True)), u.T @ coef)
+
+    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
+        if self.products_:
+            return super().bind(centers, coef)
+        slopes = self.slopes(centers, coef)
+        return lambda z: self.weigh(z, slopes)
+
+    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
+        if self.products_:
+            return super().product(z)
+        columns, u, _ = self._split(z)
+        return lambda v: _weighed(columns, u, self._slopes(columns, u, v))
+
+    def penalty(self) -> Tensor:
+        gains = torch.cat([self.log_gains_.ravel(), self.log_curves_, self.log_levels_])
+        return self.metric_.penalty() + 0.5 * (gains / _PRIOR).square().sum()
+
+    def width(self, features: Sequence[Feature]) -> int:
+        return 2 * super().width(features) + _RAMPS * sum(not feature.levels for feature in features)
+
+    def remark(self) -> str:
+        return f"reads {listing(self.columns_, 3)}" if self.columns_ else "found no column to read"
+
+
+def _weighed(columns: list[_Column], u: Tensor, slopes: Sequence[Tensor]) -> Tensor:
+    return sum((it.times(own) for it, own in zip(columns, slopes[:-1], strict=True)), u @ slopes[-1])

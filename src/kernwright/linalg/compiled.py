@@ -1,0 +1,166 @@
+"""A formula of rows' inner products as one loop, compiled for this processor when it is first used.
+
+The loop skips zeros, and no value leaves the registers until it is finished. LLVM compiles it in a tenth
+of a second. Numba took four seconds over a like loop, which a time limit cannot spare.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import llvmlite.binding as llvm
+import torch
+from llvmlite import ir
+from torch import Tensor
+
+from kernwright.linalg.lanes import Lanes
+
+_WHOLE, _NUMBER = ir.IntType(64), ir.DoubleType()
+_ZERO, _ONE = _WHOLE(0), _WHOLE(1)
+
+
+class Loop:
+    """`formula` of so many `products` and then of so many `numbers`, as machine code."""
+
+    def __init__(self, formula: Callable[..., Any], products: int, numbers: int) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features()
+        self.lanes = 32 if features.get("avx512f") else 16  # Four registers, whose work then overlaps.
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(llvm.get_host_cpu_name(), features.flatten(), jit=True)
+        source = _Writer(products, self.lanes).module(formula, numbers)
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(source)), machine)
+        self.engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9, *[ctypes.c_int64] * 3)
+        self.run = signature(self.engine.get_function_address("block"))  # Other threads go on meanwhile.
+
+    def __call__(self, a: Tensor, b: Tensor, widths: Sequence[int], numbers: Sequence[float]) -> Tensor:
+        """The block (n, m) for float64 rows, whose columns lie in one span of `widths` for each product."""
+        (n, width), m = a.shape, len(b)
+        if not width == b.shape[1] == sum(widths):
+            raise ValueError(f"Rows of {width} and {b.shape[1]} columns do not have the spans {widths}.")
+        bounds, out = torch.tensor([0, *accumulate(widths)]), a.new_empty(n, m + -m % self.lanes)
+        given = (a.contiguous(), b.contiguous(), bounds, a.new_tensor(numbers), out)
+        listed = (a.new_empty(n * width), bounds.new_empty(n * width), bounds.new_zeros(n * len(widths) + 1))
+        arrays = (*given, *listed, a.new_empty(width, self.lanes))
+        self.run(*(array.data_ptr() for array in arrays), n, m, width)
+        return out[:, :m]
+
+
+@cache
+def loop_for(formula: Callable[..., Any], products: int, numbers: int) -> Loop | None:
+    """The compiled loop, or None on a system that lets no program run code of its own making."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return None
+    return Loop(formula, products, numbers)
+
+
+class _Writer:
+    """Writes the function that `Loop` calls.
+
+    It lists the entries of `a` that are not 0. Then it lays a few rows of `b` side by side as a `tile`, takes
+    every row of `a` past that tile, and goes on to the next rows of `b`.
+    """
+
+    def __init__(self, products: int, lanes: int) -> None:
+        self.products, self.lanes, self.vector = products, lanes, ir.VectorType(_NUMBER, lanes)
+        floats, wholes = _NUMBER.as_pointer(), _WHOLE.as_pointer()
+        arrays = [floats, floats, wholes, floats, floats, floats, wholes, wholes, floats]
+        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), arrays + [_WHOLE] * 3), "block")
+        self.a, self.b, self.bounds, self.numbers, self.out = function.args[:5]
+        self.entries, self.columns, self.starts, self.tile, self.n, self.m, self.width = function.args[5:]
+        self.code = ir.IRBuilder(function.append_basic_block())
+
+    def module(self, formula: Callable[..., Any], numbers: int) -> ir.Module:
+        code, lanes = self.code, _WHOLE(self.lanes)
+        given = [self._spread(self._read(self.numbers, _WHOLE(k))) for k in range(numbers)]
+        tiles = code.sdiv(code.add(self.m, _WHOLE(self.lanes - 1)), lanes)
+
+        def through_tile(tile: ir.Value) -> None:
+            def finish_row(row: ir.Value) -> None:
+                values = formula(*(self._product(row, span) for span in range(self.products)), *given)
+                code.store(values.value, self._lanes_at(self.out, self._flat(row, tiles, tile)), align=8)
+
+            self._each(lanes, lambda lane: self._lay(self._flat(tile, lanes, lane), lane))
+            self._each(self.n, finish_row)
+
+        self._each(code.mul(self.n, _WHOLE(self.products)), self._list_entries)
+        self._each(tiles, through_tile)
+        code.ret_void()
+        return code.module
+
+    def _list_entries(self, run: ir.Value) -> None:
+        """List one span of one row. Every entry is written down, and the next overwrites it if it is 0."""
+        code = self.code
+        row, span = code.sdiv(run, _WHOLE(self.products)), code.srem(run, _WHOLE(self.products))
+
+        def note(column: ir.Value, count: ir.Value) -> ir.Value:
+            entry = self._read(self.a, self._flat(row, self.width, column))
+            code.store(entry, code.gep(self.entries, [count]))
+            code.store(column, code.gep(self.columns, [count]))
+            return code.add(count, code.zext(code.fcmp_unordered("!=", entry, _NUMBER(0)), _WHOLE))
+
+        count = self._fold(*self._range(self.bounds, span), self._read(self.starts, run), note)
+        code.store(count, code.gep(self.starts, [code.add(run, _ONE)]))
+
+    def _lay(self, row: ir.Value, lane: ir.Value) -> None:
+        """Copy a row of `b` into a lane of the tile. Its last row fills the lanes that are left over."""
+        code = self.code
+        row = code.select(code.icmp_signed("<", row, self.m), row, code.sub(self.m, _ONE))
+
+        def copy(column: ir.Value) -> None:
+            place = code.gep(self.tile, [self._flat(column, _WHOLE(self.lanes), lane)])
+            code.store(self._read(self.b, self._flat(row, self.width, column)), place)
+
+        self._each(self.width, copy)
+
+    def _product(self, row: ir.Value, span: int) -> Lanes:
+        """The inner products, over one span, of a row of `a` with the tile's rows."""
+
+        def add(entry: ir.Value, total: ir.Value) -> ir.Value:
+            theirs = self.code.load(self._lanes_at(self.tile, self._read(self.columns, entry)), align=8)
+            term = self._spread(self._read(self.entries, entry)) * Lanes(self.code, theirs)
+            return (term + Lanes(self.code, total)).value
+
+        entries = self._range(self.starts, self._flat(row, _WHOLE(self.products), _WHOLE(span)))
+        return Lanes(self.code, self._fold(*entries, self.vector(None), add))
+
+    def _fold(self, start: ir.Value, stop: ir.Value, first: ir.Value, step: Callable[..., Any]) -> ir.Value:
+        """A value that starts as `first`, and becomes `step(index, value)` for each index in the range."""
+        code, before = self.code, self.code.block
+        test, body, after = (code.append_basic_block() for _ in range(3))
+        code.branch(test)
+        code.position_at_end(test)
+        index, value = code.phi(_WHOLE), code.phi(first.type)
+        index.add_incoming(start, before)
+        value.add_incoming(first, before)
+        code.cbranch(code.icmp_signed("<", index, stop), body, after)
+        code.position_at_end(body)
+        value.add_incoming(step(index, value), code.block)
+        index.add_incoming(code.add(index, _ONE), code.block)
+        code.branch(test)
+        code.position_at_end(after)
+        return value
+
+    def _each(self, stop: ir.Value, step: Callable[[ir.Value], object]) -> None:
+        self._fold(_ZERO, stop, _ZERO, lambda index, unused: step(index) or unused)
+
+    def _range(self, bounds: ir.Value, index: ir.Value) -> tuple[ir.Value, ir.Value]:
+        return self._read(bounds, index), self._read(bounds, self.code.add(index, _ONE))
+
+    def _flat(self, row: ir.Value, width: ir.Value, column: ir.Value) -> ir.Value:
+        return self.code.add(self.code.mul(row, width), column)
+
+    def _read(self, array: ir.Value, index: ir.Value) -> ir.Value:
+        return self.code.load(self.code.gep(array, [index]))
+
+    def _lanes_at(self, array: ir.Value, index: ir.Value) -> ir.Value:
+        return self.code.gep(self.code.bitcast(array, self.vector.as_pointer()), [index])
+
+    def _spread(self, number: ir.Value) -> Lanes:
+        return Lanes.filled(self.code, number, self.lanes)

@@ -1,0 +1,161 @@
+"""Between a model's objects and JSON that refers to arrays. Only registered classes are ever built."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.columns.labels import labels_from_json, labels_to_json
+from kernwright.data.columns.schema import Schema
+from kernwright.errors import InputError
+from kernwright.kernels.base import KERNELS, Kernel
+from kernwright.model.file.checks import check_fields
+from kernwright.runtime.records import RECORDS, record, stored_fields
+from kernwright.solvers.base import SOLVERS, Solver
+
+record("feature")(Feature)
+
+
+class Encoder:
+    """Turns objects into strict JSON, each non-primitive as `{tag: content}`, and collects their arrays."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._keys: dict[tuple[Any, ...], str] = {}
+        self._alive: list[np.ndarray] = []  # An address identifies an array only while it lives.
+        self._names = {cls: name for name, cls in RECORDS.items()}
+
+    def __call__(self, value: Any) -> Any:
+        match value:
+            case np.generic():
+                return self(value.item())
+            case None | bool() | int() | str():
+                return value
+            case float():
+                return value if math.isfinite(value) else {"float": repr(value)}
+            case list() | range() | pd.Index():
+                return [self(item) for item in value]
+            case tuple():
+                return {"tuple": self(list(value))}
+            case dict() if all(isinstance(key, str) for key in value):
+                return {"dict": self._each(value)}
+            case dict():
+                return {"pairs": self([list(pair) for pair in value.items()])}
+            case Tensor():
+                tag = "parameter" if isinstance(value, nn.Parameter) else "tensor"
+                return {tag: self._store(value.detach().cpu().numpy())}
+            case np.ndarray():
+                return (
+                    {"array": self._store(value)}
+                    if value.dtype.kind in "biuf"
+                    else {"labels": labels_to_json(value)}
+                )
+            case Schema():
+                return {"schema": value.to_json()}
+            case nn.ModuleList():
+                return {"modules": self(list(value))}
+            case Kernel():
+                return {"kernel": [*self._named(value, KERNELS), self._each(_fitted_state(value))]}
+            case Solver():
+                return {"solver": self._named(value, SOLVERS)}
+            case _ if type(value) in self._names:
+                fields = {field.name: held for field, held in stored_fields(value)}
+                return {"record": [self._names[type(value)], self._each(fields)]}
+        raise InputError(
+            f"A model file cannot hold a {type(value).__name__}: only numbers, text, tensors and kernels."
+        )
+
+    def _each(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self(value) for name, value in values.items()}
+
+    def _named(self, value: Kernel | Solver, registry: dict[str, Any]) -> list[Any]:
+        kind = type(value).__name__
+        if "name" not in vars(type(value)) or value.name not in registry:
+            raise InputError(
+                f"{kind} cannot be saved without a name of its own: class {kind}(..., name='...')."
+            )
+        return [value.name, self._each(value.get_params(deep=False))]
+
+    def _store(self, array: np.ndarray) -> str:
+        """The key of `array`. Machines share their training rows, which are written once."""
+        identity = (array.ctypes.data, array.shape, array.strides, array.dtype.str)
+        if identity not in self._keys:
+            self._alive.append(array)
+            self._keys[identity] = key = str(len(self._keys))
+            self.arrays[key] = np.asarray(array, order="C")
+        return self._keys[identity]
+
+
+def _fitted_state(kernel: Kernel) -> dict[str, Any]:
+    """The attributes that end in an underscore, and every parameter and buffer that lies outside them."""
+    attributes = {**vars(kernel), **dict(kernel.named_children())}
+    state = {
+        name: value for name, value in attributes.items() if name.endswith("_") and not name.startswith("_")
+    }
+    tensors = kernel.state_dict(keep_vars=True).items()
+    return state | {path: tensor for path, tensor in tensors if path.split(".")[0] not in state}
+
+
+def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Rebuild what `Encoder` wrote."""
+    if isinstance(value, list):
+        return [decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+
+    def each(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: decode(item, arrays) for name, item in values.items()}
+
+    [(tag, content)] = value.items()
+    match tag:
+        case "float":
+            return float(content)
+        case "tuple":
+            return tuple(decode(content, arrays))
+        case "dict":
+            return each(content)
+        case "pairs":
+            return dict(decode(content, arrays))
+        case "array":
+            return arrays[content]
+        case "tensor":
+            return torch.from_numpy(arrays[content])
+        case "parameter":
+            return nn.Parameter(torch.from_numpy(arrays[content]), requires_grad=False)
+        case "labels":
+            return labels_from_json(content)
+        case "schema":
+            return Schema.from_json(content)
+        case "modules":
+            return nn.ModuleList(decode(content, arrays))
+        case "solver":
+            return _registered(SOLVERS, content[0], tag)(**each(content[1]))
+        case "kernel":
+            return _restore(_registered(KERNELS, content[0], tag)(**each(content[1])), each(content[2]))
+        case "record":
+            built = _registered(RECORDS, content[0], "part")(**each(content[1]))
+            check_fields(built)
+            return built
+    raise ValueError(f"unknown tag {tag!r}")
+
+
+def _registered(registry: dict[str, Any], name: str, noun: str) -> Any:
+    if name not in registry:
+        raise InputError(
+            f"it uses the {noun} {name!r}, which is unknown here. Import the module that defines it first, "
+            "or upgrade kernwright."
+        )
+    return registry[name]
+
+
+def _restore(kernel: Kernel, state: dict[str, Any]) -> Kernel:
+    for path, value in state.items():
+        owner, _, name = path.rpartition(".")
+        if name.startswith("_") and not isinstance(value, Tensor):
+            raise ValueError(f"a kernel cannot hold {path!r}")
+        setattr(kernel.get_submodule(owner), name, value)
+    return kernel

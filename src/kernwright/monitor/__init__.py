@@ -1,0 +1,1 @@
+"""Whether new rows have drifted from the training rows."""

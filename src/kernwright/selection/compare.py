@@ -1,0 +1,164 @@
+"""One kernel, fitted by each solver."""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.data.rows.table import read_any_task
+from kernwright.errors import InputError
+from kernwright.fit.candidate import Candidate
+from kernwright.fit.folds import find_copies, grouping, make_folds
+from kernwright.fit.plan import make_plan, resolve
+from kernwright.fit.scoring import fuse, scorer_for
+from kernwright.fit.settings import ridge_of
+from kernwright.fit.trials import FoldRows, run_trials
+from kernwright.kernels import Kernel
+from kernwright.kernels.base import KERNELS
+from kernwright.losses import loss_for
+from kernwright.model import Fold
+from kernwright.runtime import memory
+from kernwright.runtime.threads import run_tasks, thread_count
+from kernwright.solvers import Cholesky, Solver
+from kernwright.solvers.base import SOLVERS, Shape
+
+_SOLVERS = ("cholesky", "cg", "cells", "nystrom", "random_features", "centers")
+_COLUMNS = ("error", "seconds", "memory", "size", "correlation", "rms_difference", "residual", "iterations")
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    kernel: Any = "metric",
+    solvers: Sequence[str | Solver] = _SOLVERS,
+    task: str = "auto",
+    alpha: float | str = "auto",
+    max_support: int | None = 10_000,
+    sample_weight: Any = None,
+    groups: Any = None,
+    scale: bool | str = "auto",
+    categorical: Any = None,
+    ignore: Any = None,
+    time: str | int | None = None,
+    max_memory: float | str = "auto",
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """Learn one kernel on support rows, fit it there by each solver, and score each on the query rows.
+
+    Parameters
+    ----------
+    kernel : a name or a `Kernel`
+    solvers : names or `Solver`s
+        The exact solve is added if it is missing. One that does not suit the kernel, or does not fit in
+        `max_memory`, gets its reason as its status.
+    task : "auto", "regression" or "classification"
+    max_support : int or None
+        The most rows to solve on; None takes all that are not query rows.
+
+    The other parameters are those of the estimators and their `fit`.
+
+    Returns
+    -------
+    DataFrame
+        A line per solver. `error` is the RMSE or the log loss, and `seconds` the time of the solve.
+        `memory` is the bytes that it plans to allocate, and `size` those of its centers and coefficients.
+        `correlation` and `rms_difference` compare its predictions, or probabilities, with the exact solve's.
+        Then come its `residual`, `iterations` and `status`. `attrs["notes"]` says which rows were used.
+    """
+    if max_support is not None and not (isinstance(max_support, Integral) and max_support >= 2):
+        raise InputError(f"max_support must be None or a whole number from 2, not {max_support!r}.")
+    kernel = resolve(
+        "metric" if isinstance(kernel, str) and kernel == "auto" else kernel, KERNELS, Kernel, "kernel"
+    )
+    named, ridge, budget = _named(solvers), ridge_of(alpha), memory.budget(max_memory)
+    settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
+    read = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+    data = grouping(read.data, find_copies(read.data))
+    [fold] = make_folds(data, "auto", refit=False)
+    kept = fold.support[torch.randperm(len(fold.support), generator=data.generator())[:max_support]]
+    rows = FoldRows.of(data, Fold(kept.sort().values, fold.query))
+    support, query = rows.support, rows.query
+    lines: dict[str, dict[str, Any]] = {}
+    candidates: dict[str, Candidate] = {}
+    for name, solver in named.items():
+        try:
+            [candidates[name]] = make_plan(kernel, solver, support, fold, budget, alpha=ridge).candidates
+        except InputError as refusal:
+            lines[name] = {"status": str(refusal)}
+    if not candidates:
+        raise InputError(f"No solver can run. {lines[next(iter(named))]['status']}")
+    [found] = run_tasks([partial(_solve_by_each, candidates, rows)], threads=thread_count(n_jobs))
+    table = pd.DataFrame([(lines | found)[name] for name in named], pd.Index(named, name="solver"))
+    table = table.reindex(columns=[*_COLUMNS, "status"])
+    table.attrs["notes"] = [
+        *read.notes,
+        *read.warnings,
+        f"The {kernel.name} kernel was learned once and solved on {len(support):,} support rows.",
+        f"The error is the {loss_for(support).measure} on {len(query):,} query rows.",
+    ]
+    return table
+
+
+def _named(given: Sequence[str | Solver]) -> dict[str, Solver]:
+    """The solvers by their names, or by their settings too where names repeat. The exact one comes first."""
+    listed = [given] if isinstance(given, str | Solver) else given
+    solvers = [resolve(each, SOLVERS, Solver, "solver") for each in listed]
+    solvers.sort(key=lambda solver: solver.name != Cholesky.name)
+    if not solvers or solvers[0].name != Cholesky.name:
+        solvers.insert(0, Cholesky())
+    names = [solver.name for solver in solvers]
+    return {each.name if names.count(each.name) == 1 else repr(each): each for each in solvers}
+
+
+def _solve_by_each(candidates: dict[str, Candidate], rows: FoldRows) -> dict[str, dict[str, Any]]:
+    """Each solver's figures, on the kernel that the first candidate learns."""
+    [[trial]] = run_trials([next(iter(candidates.values()))], [rows], solve=False)
+    # Else descent would go on learning it, and it would not be one kernel.
+    trial.kernel.requires_grad_(False)
+    support, lines, exact = rows.support, {}, None
+    loss = loss_for(support)
+    shape = Shape(len(support), trial.kernel.width(support.features), support.outputs())
+    scorer = scorer_for([rows], loss)
+    for name, candidate in candidates.items():
+        [solver] = candidate.solvers.values()
+        trial.solve({name: solver}, keep=True)
+        solution = trial.finished.pop(name)
+        fused = fuse([trial.outputs[name]], scorer, loss.baseline(support))
+        predicted = loss.link(fused.on_query[-1])
+        if exact is None and solver.core().name == Cholesky.name:
+            exact = predicted
+        lines[name] = {
+            "error": scorer.entry(name, fused.on_sample[-1], fused.on_query[-1]).error,
+            "seconds": trial.outputs[name].seconds,
+            "memory": solver.memory(shape),
+            "size": _bytes(solution.expansion),
+            "residual": solution.residual,
+            "iterations": solution.iterations,
+            "status": solution.status,
+        } | ({} if exact is None else _agreement(predicted, exact))
+    return lines
+
+
+def _agreement(predicted: Tensor, exact: Tensor) -> dict[str, float]:
+    """The correlation is the mean over the targets or classes."""
+    own, theirs = predicted - predicted.mean(0), exact - exact.mean(0)
+    correlation = ((own * theirs).sum(0) / (own.norm(dim=0) * theirs.norm(dim=0))).nanmean().clamp(-1, 1)
+    return {
+        "correlation": float(correlation),
+        "rms_difference": float((predicted - exact).square().mean().sqrt()),
+    }
+
+
+def _bytes(part: Any) -> int:
+    """Of the arrays that a prediction reads, apart from the kernel's own."""
+    if is_dataclass(part):
+        return sum(_bytes(getattr(part, field.name)) for field in fields(part) if field.name != "places")
+    return part.nbytes if isinstance(part, Tensor | np.ndarray) else 0

@@ -1,0 +1,65 @@
+"""What one kernel claims on the rows that built it, what it earns on others, and whether it memorizes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernwright.errors import KernwrightWarning
+from kernwright.fit.risk import Problem
+from kernwright.kernels import Data, Kernel
+from kernwright.losses import SquaredError
+from kernwright.losses.base import standard_error
+from kernwright.model.ledger import Scorer
+
+_STANDARD_ERRORS = 2
+
+
+class LeakWarning(KernwrightWarning):
+    """A kernel is being scored on labels that built it, so the score flatters it."""
+
+
+def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str, Any]:
+    """A line of a study's ledger. O(n³) in the support rows."""
+    problem = Problem.of(kernel, support, query)
+    inverse = torch.cholesky_inverse(problem.factor(alpha))
+    coef = inverse @ problem.y
+    misses = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
+    fitted, predicted = (
+        rows.y - miss * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
+        for rows, miss in zip((support, query), misses, strict=True)
+    )
+    scorer = Scorer(SquaredError(torch.ones_like(support.mean())), [support.mean()], [support], [query])
+    line = scorer.entry(kernel.name, fitted, predicted)
+    outside, left_out = misses[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
+    excess = float(outside.mean() - left_out.mean())
+    doubt = math.hypot(mean_error(outside, query), mean_error(left_out, support))
+    from_labels = kernel.built_on_ is not None
+    return {
+        "support": line.support,
+        "query": line.query,
+        "query_se": line.query_se,
+        "gap": line.support - line.query,
+        "error": line.error,
+        "left_out": float(left_out.mean().sqrt()),
+        "alpha": alpha,
+        "df": len(support) - alpha * float(inverse.trace()),
+        "parameters": kernel.count_parameters(kernel.embed_all(support.x)),
+        "from_labels": from_labels,
+        # A kernel that never saw a label has none to memorize: an excess is then chance, or drift.
+        "memorizing": from_labels and excess > _STANDARD_ERRORS * doubt,
+        "note": kernel.remark(),
+    }
+
+
+def _left_out(inverse: Tensor, coef: Tensor, rows: Data) -> Tensor:
+    """Each row's residual when it is left out of the solve, with the rest of its group, (n, t)."""
+    if rows.groups is None:
+        return coef / inverse.diagonal()[:, None]
+    return torch.linalg.solve(inverse * (rows.groups[:, None] == rows.groups), coef)
+
+
+def mean_error(values: Tensor, rows: Data) -> float:
+    """The standard error of the mean of `values`, one for each of the `rows`."""
+    return standard_error((values - values.mean()) / len(values), rows)

@@ -1,0 +1,176 @@
+"""Plots of a study's results, in the manner of scikit-learn's displays."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernwright.fit.risk import AlphaPath
+from kernwright.selection.study import KernelFusion, Study
+
+_IN_SAMPLE, _HELD_OUT, _OTHER = "#d55e00", "#0072b2", "#777777"
+
+
+class _Display:
+    """After `plot`, `ax_` and `figure_` hold the drawing."""
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on the matplotlib axes `ax`, or in a new figure."""
+        if ax is None:
+            import matplotlib.pyplot as plt  # Importing it chooses a backend, so it waits until now.
+
+            _, ax = plt.subplots(layout="constrained")
+        self._draw(ax)
+        ax.legend()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _draw(self, ax: Any) -> None:
+        raise NotImplementedError
+
+
+def _name_ticks(ax: Any, names: Any) -> np.ndarray:
+    places = np.arange(len(names))
+    ax.set_xticks(places, [str(name) for name in names], parse_math=False)
+    return places
+
+
+class LedgerDisplay(_Display):
+    """Each kernel's score on the support rows and on the query rows, with two standard errors.
+
+    Parameters
+    ----------
+    ledger : DataFrame
+        From `Study.ledger`, or an estimator's `ledger_`.
+    """
+
+    def __init__(self, ledger: pd.DataFrame) -> None:
+        self.ledger = ledger
+
+    @classmethod
+    def from_study(cls, study: Study, kernels: Any, *, ax: Any = None, **options: Any) -> Self:
+        """Plot `study.ledger(kernels, **options)`."""
+        return cls(study.ledger(kernels, **options)).plot(ax)
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Plot a fitted estimator's ledger."""
+        return cls(estimator.ledger_).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ledger = self.ledger
+        flags = ledger.get("memorizing", [False] * len(ledger))
+        names = [
+            f"{name}\n(memorizing)" if flag else name for name, flag in zip(ledger.index, flags, strict=True)
+        ]
+        places = _name_ticks(ax, names)
+        ax.bar(places - 0.2, ledger["support"], 0.4, color=_IN_SAMPLE, label="support rows")
+        ax.bar(
+            places + 0.2,
+            ledger["query"],
+            0.4,
+            yerr=2 * ledger["query_se"],
+            color=_HELD_OUT,
+            label="query rows",
+        )
+        ax.set(xlabel="kernel", ylabel="score")
+        ax.margins(y=0.25)
+
+
+class AlphaPathDisplay(_Display):
+    """The estimates of error along the ridge, each marked at its lowest. SURE is drawn with σ² added.
+
+    Parameters
+    ----------
+    path : AlphaPath
+    """
+
+    def __init__(self, path: AlphaPath) -> None:
+        self.path = path
+
+    @classmethod
+    def from_study(cls, study: Study, kernel: Any, *, ax: Any = None, **options: Any) -> Self:
+        """Plot `study.alpha_path(kernel, **options)`."""
+        return cls(study.alpha_path(kernel, **options)).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        table = self.path.table.assign(sure=self.path.table["sure"] + self.path.noise)
+        styles = {
+            "residual": ("in-sample residual", _IN_SAMPLE, ":"),
+            "sure": ("SURE + σ²", _IN_SAMPLE, "--"),
+            "gcv": ("GCV", _OTHER, "-."),
+            "left_out": ("leave-one-out", _OTHER, "-"),
+            "query": ("query rows", _HELD_OUT, "-"),
+        }
+        for column, (label, color, line) in styles.items():
+            if column in table:
+                lowest = [int(table[column].argmin())]
+                ax.plot(
+                    table.index, table[column], line, color=color, label=label, marker="o", markevery=lowest
+                )
+        ax.set(xscale="log", xlabel="alpha", ylabel="mean squared error")
+
+
+class FusionDisplay(_Display):
+    """The weights that each criterion gave the kernels, and the error that followed.
+
+    Parameters
+    ----------
+    fusions : dict
+        A `KernelFusion` for each criterion's name.
+    """
+
+    def __init__(self, fusions: Mapping[str, KernelFusion]) -> None:
+        self.fusions = fusions
+
+    @classmethod
+    def from_study(cls, study: Study, kernels: Any, *, ax: Any = None, **options: Any) -> Self:
+        """Plot `study.fuse(kernels, **options)` by SURE and by query error."""
+        return cls({by: study.fuse(kernels, criterion=by, **options) for by in ("sure", "query")}).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        weights = pd.DataFrame({name: fusion.weights for name, fusion in self.fusions.items()})
+        places, width = _name_ticks(ax, weights.index), 0.8 / len(self.fusions)
+        for k, (name, fusion) in enumerate(self.fusions.items()):
+            tested = not np.isnan(fusion.test_error)
+            error = f"test RMSE {fusion.test_error:.3g}" if tested else f"query RMSE {fusion.query_error:.3g}"
+            color = {"sure": _IN_SAMPLE, "query": _HELD_OUT}.get(name)
+            ax.bar(
+                places - 0.4 + (k + 0.5) * width,
+                weights[name],
+                width,
+                color=color,
+                label=f"by {name}: {error}",
+            )
+        ax.set(xlabel="kernel", ylabel="weight", ylim=(0, 1.25))
+
+
+class CapacityDisplay(_Display):
+    """The error on the support rows and on the query rows along one axis, with the gap shaded.
+
+    Parameters
+    ----------
+    capacity : DataFrame
+        From `Study.capacity_map`.
+    """
+
+    def __init__(self, capacity: pd.DataFrame) -> None:
+        self.capacity = capacity
+
+    @classmethod
+    def from_study(
+        cls, study: Study, axis: Any, values: Any = None, *, ax: Any = None, **options: Any
+    ) -> Self:
+        """Plot `study.capacity_map(axis, values, **options)`."""
+        return cls(study.capacity_map(axis, values, **options)).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        table = self.capacity
+        places = _name_ticks(ax, [f"{value}\n({count:,})" for value, count in table["parameters"].items()])
+        ax.plot(places, table["support_error"], "o-", color=_IN_SAMPLE, label="support rows")
+        ax.plot(places, table["query_error"], "o-", color=_HELD_OUT, label="query rows")
+        ax.fill_between(
+            places, table["support_error"], table["query_error"], color=_OTHER, alpha=0.15, label="gap"
+        )
+        ax.set(xlabel=f"{table.index.name} (parameters)".replace("_", " "), ylabel="RMSE")

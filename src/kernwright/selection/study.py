@@ -1,0 +1,374 @@
+"""A table divided once, on which any kernel can be judged."""
+
+import logging
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.data.columns.schema import Schema
+from kernwright.data.rows.table import read_any_task
+from kernwright.errors import InputError
+from kernwright.fit import mixing
+from kernwright.fit.folds import find_copies, grouping
+from kernwright.fit.plan import make_plan, numbered, resolve
+from kernwright.fit.risk import (
+    AlphaPath,
+    Problem,
+    alpha_path,
+    checked_alphas,
+    default_alphas,
+    in_sample_leak,
+)
+from kernwright.fit.trials import FoldRows, run_trials
+from kernwright.kernels import Data, Kernel
+from kernwright.kernels.base import KERNELS
+from kernwright.kernels.labels import fingerprints
+from kernwright.model import Fold
+from kernwright.runtime import memory
+from kernwright.runtime.threads import run_tasks
+from kernwright.selection.capacity import capacity_point, require_axis
+from kernwright.selection.credit import LeakWarning, credit
+from kernwright.selection.study_rows import divide
+from kernwright.solvers import Cholesky, Solver
+
+log = logging.getLogger("kernwright")
+
+T = TypeVar("T")
+
+_SIDES = ("support", "query", "test")
+_SQUARE_MATRICES = 6  # Held at once by an eigendecomposition and its workspace.
+
+
+@dataclass(frozen=True)
+class KernelFusion:
+    """The mixture K = Σ w K that a criterion chose. Each kernel is first scaled to a mean diagonal of 1.
+
+    Attributes
+    ----------
+    weights : Series
+    alpha : float
+    noise : float or None
+        The variance that SURE used.
+    support_error, query_error, test_error : float
+        Root mean squared errors. Only the test rows had no part in either criterion; without any, NaN.
+    test_losses : ndarray
+        Each test row's squared error, for comparing two fusions row by row.
+    """
+
+    weights: pd.Series
+    alpha: float
+    noise: float | None
+    support_error: float
+    query_error: float
+    test_error: float
+    test_losses: np.ndarray = field(repr=False)
+
+
+class Study:
+    """A table divided into support rows, which build kernels, and query rows, which score them.
+
+    Every fit is exact kernel ridge about the support rows' mean, so time grows with the cube of their
+    number. Classes become one-hot targets, and several numeric targets are each divided by their spread.
+    A method takes a kernel as a name, as a `Kernel`, or as `build` returned it; several as a list or a dict.
+
+    Parameters
+    ----------
+    X, y, sample_weight, groups
+        As for an estimator's `fit`.
+    support, query, test : positions, a slice or a mask, optional
+        Left out, they are a half, a quarter and a quarter of the rows, by whole groups or forward in `time`.
+        Given only `support` or `query`, the other is the rest. Test rows compare the criteria of `fuse`.
+    max_support : int
+        The most support rows to draw, when they are not given.
+    task : "auto", "regression" or "classification"
+    scale, categorical, ignore, time, random_state
+        As for an estimator.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from kernwright.kernels import RBF
+    >>> study = Study(*load_diabetes(return_X_y=True))
+    >>> ledger = study.ledger({"narrow": RBF(0.5), "wide": RBF(5)}, alpha=0.1)
+    >>> ledger["support"].idxmax(), ledger["query"].idxmax()
+    ('narrow', 'wide')
+    """
+
+    _X: Any
+    _schema: Schema
+    _positions: np.ndarray
+    _data: Data
+    _sides: dict[str, torch.Tensor]
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        support: Any = None,
+        query: Any = None,
+        test: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        max_support: int = 1000,
+        task: str = "auto",
+        scale: bool = True,
+        categorical: Any = None,
+        ignore: Any = None,
+        time: str | int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        if not isinstance(max_support, Integral) or max_support < 3:
+            raise InputError(f"max_support must be a whole number from 3, not {max_support!r}.")
+        settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
+        table = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+        if support is None and query is None:
+            table = replace(table, data=grouping(table.data, find_copies(table.data)))
+        self._X, self._schema, self._positions, self._data = X, table.schema, table.positions, table.data
+        if len(table.targets.names) > 1:  # Else the target with the largest units would decide everything.
+            self._data = replace(table.data, y=table.data.y / replace(table.data, weight=None).spread())
+        self._sides = divide(table, {"support": support, "query": query, "test": test}, int(max_support))
+
+    @property
+    def rows(self) -> dict[str, np.ndarray]:
+        """The positions in the table of the "support", "query" and "test" rows."""
+        return {side: self._positions[self._sides[side].numpy()] for side in _SIDES}
+
+    @property
+    def task(self) -> str:
+        """Either "regression" or "classification"."""
+        return "regression" if self._data.labels is None else "classification"
+
+    @property
+    def data(self) -> dict[str, Data]:
+        """The same rows, encoded as kernels receive them."""
+        return dict(zip(_SIDES, (*self._rows(), self._rows(scored="test")[1]), strict=True))
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(rows):,} {side}" for side, rows in self.rows.items())
+        return f"<Study of {len(self._data):,} rows: {counts}>"
+
+    def build(self, kernel: Any, *, alpha: float | str = "auto") -> Kernel:
+        """A copy of `kernel`, prepared and learned on the support rows, with its ridge as `alpha_`.
+
+        Any study then takes it as it is, and knows which labels built it.
+        """
+        [built] = self.build_all([kernel], alpha=alpha).values()
+        return built
+
+    def build_all(self, kernels: Any, *, alpha: float | str = "auto") -> dict[Any, Kernel]:
+        """`build` for several kernels, side by side, as a dict by name. One that came built is left so."""
+        named, ridge = _named(kernels), _ridge(alpha)
+        fresh = {name: kernel for name, kernel in named.items() if not hasattr(kernel, "schema_")}
+        for name, kernel in named.items():
+            if name not in fresh and kernel.saw_labels(self._rows(kernel)[1]):
+                _warn(
+                    f"The {name} kernel was built from labels of this study's query rows, so even its query "
+                    "error is too low. Pass it unbuilt, or choose query rows that it never saw."
+                )
+        if fresh:
+            named |= zip(fresh, self._build(list(fresh.values()), ridge), strict=True)
+        return named
+
+    def ledger(self, kernels: Any, *, alpha: float | str = "auto") -> pd.DataFrame:
+        """A line for each kernel: what it claims on the support rows, and what it earns on the query rows.
+
+        `support`, `query`, `query_se` and `gap` are in R². `error` is the query rows' RMSE, and `left_out`
+        the support rows' leave-one-out RMSE with the kernel held fixed. A kernel built `from_labels` is
+        `memorizing` if the first, squared, exceeds the second by two standard errors.
+        """
+        built, ridge = self.build_all(kernels, alpha=alpha), _ridge(alpha)
+        lines = _run(lambda: [credit(k, ridge or _own_ridge(k), *self._rows(k)) for k in built.values()])
+        return pd.DataFrame(lines, pd.Index(list(built), name="kernel", tupleize_cols=False))
+
+    def smoother(self, kernel: Any, *, alpha: float | str = "auto") -> np.ndarray:
+        """S = K (K + alpha I)⁻¹ on the support rows, (n, n): their fitted values are mean + S (y - mean)."""
+        built = self.build(kernel, alpha=alpha)
+        (support, query), ridge = self._rows(built), _ridge(alpha) or _own_ridge(built)
+        inverse = _run(lambda: torch.cholesky_inverse(Problem.of(built, support, query).factor(ridge)))
+        root = support.weights().sqrt()
+        return (torch.eye(len(root), dtype=root.dtype) - ridge * inverse * root / root[:, None]).numpy()
+
+    def degrees_of_freedom(self, kernel: Any, *, alpha: float | str = "auto") -> float:
+        """The trace of the `smoother`. It leaves out whatever building the kernel spent."""
+        return float(self.smoother(kernel, alpha=alpha).trace())
+
+    def alpha_path(
+        self, kernel: Any, *, alphas: Any = None, noise: float | None = None, on: str = "support"
+    ) -> AlphaPath:
+        """The in-sample residual, SURE, GCV, leave-one-out and query error at every ridge.
+
+        Parameters
+        ----------
+        alphas : sequence of float, optional
+            Left out, 31 from 1e-4 to 100 times the kernel's mean diagonal.
+        noise : float, optional
+            The variance σ² for SURE. Left out, `noise_variance`.
+        on : "support" or "query"
+            The rows to smooth. On the query rows the estimates hold even for a kernel that was built from
+            the support rows' labels; the table then has no `query` column.
+        """
+        if on not in ("support", "query"):
+            raise InputError(f"on must be 'support' or 'query', not {on!r}.")
+        ridges, noise = None if alphas is None else checked_alphas(alphas), _noise(noise)
+        built = self.build(kernel)
+        support, query = self._rows(built)
+        if on == "query":
+            _require_room(len(query), 0, 1)
+            path = _run(lambda: alpha_path(Problem.of(built, query, query.take(slice(1))), ridges, noise))
+            return replace(path, table=path.table.drop(columns="query"))
+        if built.saw_labels(support):
+            _warn(f"{in_sample_leak(built.name)} Trust the query error, or pass on='query'.")
+        return _run(lambda: alpha_path(Problem.of(built, support, query), ridges, noise))
+
+    def noise_variance(self, kernel: Any, *, on: str = "support") -> float:
+        """σ², as |y - S y|² / (n - tr S) at the ridge with the lowest GCV."""
+        return self.alpha_path(kernel, on=on).noise
+
+    def fuse(
+        self, kernels: Any, *, criterion: str = "query", alphas: Any = None, noise: float | None = None
+    ) -> KernelFusion:
+        """Choose the weights and the ridge of K = Σ w K, by "query" error or by "sure" on the support rows.
+
+        Up to three kernels are tried in steps of a sixth at each of the `alphas` (16 from 1e-4 to 10).
+        More are weighed by L-BFGS, with the ridge anywhere in that range.
+        """
+        if criterion not in ("query", "sure"):
+            raise InputError(f"criterion must be 'query' or 'sure', not {criterion!r}.")
+        ridges = default_alphas(1.0, 16, 1) if alphas is None else checked_alphas(alphas)
+        noise = _noise(noise)
+        built = self.build_all(kernels)
+        _require_room(len(self._sides["support"]), len(self._sides["query"]), len(built) + 1)
+        leaks = [name for name, kernel in built.items() if kernel.saw_labels(self._rows(kernel)[0])]
+        if criterion == "sure" and leaks:
+            _warn(f"{in_sample_leak(*leaks)} Use criterion='query'.")
+        return _run(partial(self._fuse, built, criterion, ridges, noise))
+
+    def capacity_map(self, axis: Any, values: Any = None, *, alpha: float | str = "auto") -> pd.DataFrame:
+        """Along an axis: the kernel's `parameters`, the RMSE on the support and query rows, and their `gap`.
+
+        Parameters
+        ----------
+        axis : str, or a list or dict of kernels
+            "depth" (of trees), "banks", "free_frequencies", "density_frequencies" or "centers".
+        values : sequence of int, optional
+            The points along a named axis.
+        """
+        solvers: dict[Any, Solver] = {}
+        if isinstance(axis, str):
+            named = require_axis(axis)
+            points = named.values if values is None else np.ravel(values).tolist()
+            built = self.build_all({value: named.kernel(value) for value in points}, alpha=alpha)
+            solvers = {value: named.solver(value) for value in points} if named.solver else {}
+        elif values is not None:
+            raise InputError("values go with a named axis. To label your own kernels, pass them as a dict.")
+        else:
+            built = self.build_all(axis, alpha=alpha)
+
+        def point(value: Any, kernel: Kernel) -> dict[str, float]:
+            solver, (support, query) = solvers.get(value, Cholesky()), self._rows(kernel)
+            solver.check(kernel)
+            solution = solver.solve(kernel, support, _ridge(alpha) or _own_ridge(kernel))
+            return capacity_point(kernel, solution, support, query)
+
+        lines = _run(lambda: [point(value, kernel) for value, kernel in built.items()])
+        return pd.DataFrame(lines, pd.Index(list(built), name=axis if isinstance(axis, str) else "kernel"))
+
+    def _fold(self, schema: Schema, scored: str = "query") -> FoldRows:
+        data = self._data
+        if schema != self._schema:
+            x = torch.from_numpy(schema.encode(self._X)[self._positions])
+            data = replace(data, x=x, features=schema.features)
+        return FoldRows.of(data, Fold(self._sides["support"], self._sides[scored]))
+
+    def _rows(self, kernel: Kernel | None = None, scored: str = "query") -> tuple[Data, Data]:
+        """The support rows and the `scored` rows, encoded as the table that built `kernel` was."""
+        rows = self._fold(getattr(kernel, "schema_", self._schema), scored)
+        return rows.support, rows.query
+
+    def _build(self, kernels: list[Kernel], alpha: float | None) -> list[Kernel]:
+        rows = self._fold(self._schema)
+        _require_room(rows.n_support, len(rows.query), 1)
+        everything = Fold(torch.arange(rows.n_support), torch.arange(0))
+        plan = make_plan(kernels, Cholesky(), rows.support, everything, memory.budget("auto"), alpha=alpha)
+        trials = [trial for [trial] in run_trials(plan.candidates, [rows], solve=False)]
+        for trial in trials:
+            vars(trial.kernel).update(schema_=self._schema, alpha_=trial.alpha)
+            if rows.level_means.features:  # They carry labels into any kernel.
+                trial.kernel.built_on_ = fingerprints(rows.support)
+        return [trial.kernel for trial in trials]
+
+    def _fuse(
+        self, built: dict[Any, Kernel], criterion: str, alphas: Tensor, noise: float | None
+    ) -> KernelFusion:
+        log.info("Weighing the kernels by %s", criterion)
+        problems = [Problem.of(kernel, *self._rows(kernel)) for kernel in built.values()]
+        search = mixing.search([problems], alphas)
+        choice = search.by_query() if criterion == "query" else search.by_sure(noise)
+        weights, on_test = torch.tensor(choice.weights, dtype=torch.float64), torch.zeros(0)
+        inside, outside = Problem.mixed(problems, weights).errors(choice.alpha)
+        if len(self._sides["test"]):
+            problems = [Problem.of(kernel, *self._rows(kernel, "test")) for kernel in built.values()]
+            _, on_test = Problem.mixed(problems, weights).errors(choice.alpha)
+        shares = pd.Series(choice.weights, pd.Index(list(built), name="kernel"), name="weight")
+        support, query, test = (float(losses.mean().sqrt()) for losses in (inside, outside, on_test))
+        return KernelFusion(shares, choice.alpha, choice.noise, support, query, test, on_test.numpy())
+
+
+def _named(kernels: Any) -> dict[Any, Kernel]:
+    """Copies of the kernels, under a dict's keys or their own names. A repeated name gets a number."""
+    if isinstance(kernels, Mapping):
+        named = {name: resolve(kernel, KERNELS, Kernel, "kernel") for name, kernel in kernels.items()}
+    else:
+        named, seen = {}, Counter[str]()
+        for given in kernels if isinstance(kernels, Iterable) and not isinstance(kernels, str) else [kernels]:
+            kernel = resolve(given, KERNELS, Kernel, "kernel")
+            named[numbered(kernel.name, seen)] = kernel
+    if not named:
+        raise InputError("There is no kernel to judge. Name at least one.")
+    return named
+
+
+def _ridge(alpha: Any) -> float | None:
+    if isinstance(alpha, str) and alpha == "auto":
+        return None
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < math.inf:
+        raise InputError(f"alpha must be 'auto' or a finite number above 0, not {alpha!r}.")
+    return float(alpha)
+
+
+def _own_ridge(built: Kernel) -> float:
+    return float(vars(built)["alpha_"])
+
+
+def _noise(noise: Any) -> float | None:
+    if noise is not None and not (isinstance(noise, Real) and 0 <= float(noise) < math.inf):
+        raise InputError(f"noise must be a finite variance from 0, or None to estimate it, not {noise!r}.")
+    return None if noise is None else float(noise)
+
+
+def _require_room(n: int, n_scored: int, kernels: int) -> None:
+    needed, free = 8 * n * (_SQUARE_MATRICES * n + kernels * (n + n_scored)), memory.budget("auto")
+    if needed > free:
+        raise InputError(
+            f"A study of {n:,} support rows needs {memory.size_text(needed)}, but "
+            f"{memory.size_text(free)} is free. Give it fewer rows."
+        )
+
+
+def _run(work: Callable[[], T]) -> T:
+    return run_tasks([work])[0]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, LeakWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""How far a prediction may miss, and when to decline one."""

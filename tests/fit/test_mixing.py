@@ -1,0 +1,69 @@
+"""The searches for a mixture's weights, against each other and against autograd."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+
+from kernwright.fit import mixing
+from kernwright.fit.risk import Problem, default_alphas
+
+ALPHAS = default_alphas(1.0, 16, 1)
+
+
+@pytest.fixture(scope="module")
+def problems():
+    """A kernel on each of five columns, of unlike sizes. Only the first two columns matter."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 5))
+    y = torch.tensor(np.sin(2 * x[:, :1]) + np.cos(2 * x[:, 1:2]) + 0.2 * rng.normal(size=(200, 2)))
+    grams = [torch.tensor(10.0**j * np.exp(-cdist(x[:, [j]], x[:, [j]], "sqeuclidean"))) for j in range(5)]
+    return [Problem(k[:100, :100], k[100:, :100], y[:100], y[100:], 10.0**j) for j, k in enumerate(grams)]
+
+
+def query_error(problems, choice):
+    mixed = Problem.mixed(problems, torch.tensor(choice.weights))
+    return float(mixed.errors(choice.alpha)[1].mean())
+
+
+def test_the_grid_takes_its_best_point(problems):
+    grid = mixing.search([problems[:3]], ALPHAS)
+    assert len(grid.mixtures) == 28
+    errors = [query_error(problems[:3], mixing.Choice(w, a)) for w in grid.mixtures.tolist() for a in ALPHAS]
+    assert query_error(problems[:3], grid.by_query()) == pytest.approx(min(errors), rel=1e-5)
+
+
+def test_descent_does_as_well_as_the_grid(problems):
+    grid, descent = (kind([problems[:3]], ALPHAS) for kind in (mixing.Grid, mixing.Continuous))
+    assert query_error(problems[:3], descent.by_query()) < 1.001 * query_error(problems[:3], grid.by_query())
+    assert descent.by_sure().noise == pytest.approx(grid.by_sure().noise, rel=0.05)
+
+
+@pytest.mark.parametrize("criterion", ["by_query", "by_sure"])
+def test_many_kernels_lose_the_useless_ones(problems, criterion):
+    search = mixing.search([problems], ALPHAS)
+    assert isinstance(search, mixing.Continuous)
+    weights = getattr(search, criterion)().weights
+    assert sum(weights) == pytest.approx(1)
+    assert sum(weights[2:]) < 0.05
+
+
+def test_the_hand_derived_gradients_match_autograd(problems):
+    rows = torch.arange(100) % 3 > 0
+
+    def ours(v):
+        return torch.cat([mixing._query_error(problems, v, rows)[None], mixing._in_sample(problems, v)])
+
+    def obvious(v):
+        gram, cross = (
+            sum(w * getattr(p, name) / p.size for w, p in zip(v, problems, strict=True))
+            for name in ("gram", "cross")
+        )
+        inverse = torch.linalg.inv(gram + torch.eye(100))
+        coef = inverse @ problems[0].y
+        miss = (cross @ coef - problems[0].y_query)[rows]
+        return torch.stack([miss.square().sum(), coef.square().mean(), inverse.trace() / 100])
+
+    v = torch.tensor([3, 0.5, 1, 0.1, 2], dtype=torch.float64)
+    torch.testing.assert_close(ours(v), obvious(v))
+    torch.testing.assert_close(*(torch.autograd.functional.jacobian(f, v) for f in (ours, obvious)))
