@@ -24,7 +24,7 @@ once = partial(protocol.once, "published_a")
 class ArticleLeaf(Kernel):
     """The article's leaf kernel, on scikit-learn's booster."""
 
-    spatial, grows_trees = False, True
+    spatial = False
 
     def __init__(self, n_trees: int = 200, max_depth: int = 5) -> None:
         super().__init__()

@@ -20,6 +20,7 @@ from torch import nn
 
 import kernwright as kw
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Task
 from kernwright.kernels import Data, Yat
 from kernwright.solvers import Centers, Cholesky, RandomFeatures
 from kernwright.solvers.kmeans import kmeans
@@ -37,8 +38,8 @@ def as_data(X: np.ndarray, y: np.ndarray) -> Data:
     features = tuple(Feature(f"x{j}", f"x{j}") for j in range(X.shape[1]))
     x, target = torch.tensor(X, dtype=torch.float64), torch.tensor(y)
     if target.is_floating_point():
-        return Data(x, target[:, None], features, scale=False)
-    return Data(x, nn.functional.one_hot(target).double(), features, target, scale=False)
+        return Data(x, target[:, None], features, task=Task(scale=False))
+    return Data(x, nn.functional.one_hot(target).double(), features, target, task=Task(scale=False))
 
 
 def solved(train: Rows, eps: float, alpha: float) -> Any:

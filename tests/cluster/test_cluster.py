@@ -18,7 +18,7 @@ from kernwright.cli import main
 from kernwright.cluster.session import loopback
 from kernwright.expansions import CellExpansion
 from kernwright.expansions.shards import ShardedCells
-from kernwright.fit.learning import Schedule
+from kernwright.kernels.descent import Schedule
 
 ray = pytest.importorskip("ray", reason="Ray is not installed: pip install '.[ray]'")
 
@@ -254,7 +254,7 @@ def test_the_command_line_fits_and_predicts_classes(cluster, table, unseen, tmp_
     )
     fit = ["fit", files, "--target", "Y", "--ignore", "id", "--kernel", "rbf", "--solver", "nystrom"]
     monkeypatch.setattr(kw.solvers.Nystrom.__init__, "__defaults__", (40,))
-    monkeypatch.setattr("kernwright.fit.defaults.schedule", lambda data: Schedule(steps=10, batch=128))
+    monkeypatch.setattr("kernwright.fit.members.schedule_for", lambda data: Schedule(steps=10, batch=128))
     assert main([*fit, "--ray", "auto", "--out", str(model), "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert (summary["rows"], summary["skipped"], summary["classes"]) == (3_999, 1, ["=odd", "down", "up"])

@@ -10,11 +10,10 @@ import torch
 from sklearn.base import clone
 
 import kernwright as kw
-from kernwright.fit import defaults
-from kernwright.fit.learning import Schedule
 from kernwright.kernels import ARD, RBF, Bank, Columns, Kernel, Leaf, Linear, Matern, Metric, Mixture, Yat
-from kernwright.kernels.base import KERNELS
+from kernwright.kernels.base import KERNELS, Tags
 from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.descent import Schedule
 from kernwright.runtime import device
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Newton, Nystrom, RandomFeatures
 from kernwright.solvers.base import SOLVERS
@@ -68,9 +67,11 @@ TASKS = {
 @pytest.fixture(autouse=True)
 def brief_learning(monkeypatch):
     """A few steps, on batches small enough for every second one to be a neighbourhood."""
-    monkeypatch.setattr(defaults, "schedule", lambda _: Schedule(steps=3, batch=100, rough=0.25))
+    monkeypatch.setattr(
+        "kernwright.fit.members.schedule_for", lambda _: Schedule(steps=3, batch=100, warm_up=0.25)
+    )
     # In float32, rounding alone moves the metric's answers by a hundredth. test_traffic.py covers that path.
-    monkeypatch.setattr(Metric, "single_precision", False)
+    monkeypatch.setattr(Metric, "tags", Tags())
 
 
 def tensors_in(value, seen):

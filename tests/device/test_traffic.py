@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from kernwright.fit.learning import Schedule, learn
 from kernwright.kernels import RBF, Bank, Metric, Yat
+from kernwright.kernels.descent import Schedule
 from kernwright.runtime.device import sent, using
 from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures, stacked
 
@@ -25,7 +25,7 @@ def traffic_of(gpu, work, *arguments):
 def test_a_learning_step_moves_nothing_and_reads_one_flag(pretend_gpu, rows, make):
     data = rows(120)
     short, long = (
-        traffic_of(pretend_gpu, learn, prepared(make(), data), data, None, Schedule(steps, batch=50))
+        traffic_of(pretend_gpu, prepared(make(), data).fit, data, Schedule(steps, batch=50))
         for steps in (2, 6)
     )
     assert long.calls["linalg_cholesky_ex"] == 6
@@ -37,8 +37,8 @@ def test_learning_in_float32_finds_the_same_kernel(gpu, rows, likelihood):
     data, schedule = rows(120), Schedule(4, batch=50, likelihood=likelihood)
     here, there = prepared(Metric(), data), prepared(Metric(), data)
     with using(gpu.device):
-        ridge = learn(there, data, None, schedule)
-    assert ridge == pytest.approx(learn(here, data, None, schedule), rel=1e-3)
+        ridge = there.fit(data, schedule)
+    assert ridge == pytest.approx(here.fit(data, schedule), rel=1e-3)
     assert here.mix_.abs().max() > 0.1
     torch.testing.assert_close(there.state_dict(), here.state_dict(), atol=2e-3, rtol=0)
 

@@ -29,6 +29,13 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@parametrize_with_checks(
+    [kw.KernelRegressor(), kw.KernelClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
+def test_estimator_checks_on_the_default_model(estimator, check):
+    check(estimator)
+
+
 def test_a_search_reaches_the_kernels_own_parameters():
     X, y = make_friedman1(150, random_state=0)
     pipeline = make_pipeline(StandardScaler(), kw.KernelRegressor(kernel=kw.kernels.RBF(1.0), alpha=0.01))

@@ -55,7 +55,7 @@ def model():
 
 @pytest.mark.parametrize(
     ("kernel", "scale"),
-    [("auto", "auto"), ("rbf", "auto"), ("rbf", False), ("laplace", False), ("ard", False)],
+    [("auto", True), ("rbf", True), ("rbf", False), ("laplace", False), ("ard", False)],
 )
 def test_a_column_and_a_target_far_from_zero(kernel, scale):
     steps = np.arange(100.0)[:, None]
@@ -66,7 +66,7 @@ def test_a_column_and_a_target_far_from_zero(kernel, scale):
 
 
 @pytest.mark.filterwarnings("ignore:.*ridge:kernwright.KernwrightWarning")
-@pytest.mark.parametrize("kernel", ["rbf", "laplace", "metric", "split"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplace", "metric"])
 def test_repeated_rows_with_a_tiny_ridge(kernel):
     rows = np.tile(np.arange(10), 20)
     np.random.default_rng(0).shuffle(rows)
@@ -76,7 +76,7 @@ def test_repeated_rows_with_a_tiny_ridge(kernel):
     assert np.abs(fitted.predict(NEW)).max() < 10
 
 
-@pytest.mark.parametrize("name", ["rbf", "laplace", "ard", "metric", "split", "yat"])
+@pytest.mark.parametrize("name", ["rbf", "laplace", "ard", "metric", "yat"])
 def test_gradients_at_distance_zero_are_finite(name):
     record = regress(X[:30], Y[:30], kernel=name).model_
     kernel = record.machines[0].solution.expansion.kernel.requires_grad_(True)
@@ -199,7 +199,7 @@ def test_infinity_is_refused_with_its_place(model, infinity):
         ("rbf", 1e9),
         ("metric", 1e9),
         ("rbf", -1e300),
-        ("split", -1e300),
+        ("metric", -1e300),
         ("additive", -1e300),
         ("auto", -1e300),
     ],

@@ -58,7 +58,10 @@ def test_noise_earns_nothing(kind):
 def test_query_labels_have_no_part_in_their_own_predictions():
     X, y = houses(300, 0)
     X["shop"] = pd.Categorical(np.arange(300) % 60)
-    settings = {"kernel": ["metric", "leaf"], "cv": PredefinedSplit(np.where(np.arange(300) < 240, -1, 0))}
+    settings = {
+        "kernel": ["in_context", "metric", "leaf"],
+        "cv": PredefinedSplit(np.where(np.arange(300) < 240, -1, 0)),
+    }
     first, second = (
         kw.KernelRegressor(**settings).fit(X, target).model_.training.held_out.members
         for target in (y, y.where(y.index < 240, -y))
@@ -107,6 +110,6 @@ def test_probabilities_are_nearly_as_good_as_the_true_ones(classes):
     odds = np.exp(np.c_[2 * X[:, 0] - 2, np.sin(2 * X[:, 1]), X[:, 2]][:, :classes])
     truth = odds / odds.sum(1, keepdims=True)
     y = (rng.random((len(X), 1)) > truth.cumsum(1)).sum(1)
-    chances = kw.KernelClassifier(kernel="split").fit(X[:2200], y[:2200]).predict_proba(X[2200:])
+    chances = kw.KernelClassifier(kernel="metric").fit(X[:2200], y[:2200]).predict_proba(X[2200:])
     assert log_loss(y[2200:], chances) < 1.06 * log_loss(y[2200:], truth[2200:])
     np.testing.assert_allclose(chances.mean(0), truth.mean(0), atol=0.03)

@@ -69,7 +69,7 @@ def test_a_constant_target_has_an_interval_of_no_width(table):
 
 def test_with_time_no_later_error_shapes_an_earlier_rows_signals(monkeypatch):
     # With a second machine, later errors would move the weights, which the signals take as they ship.
-    monkeypatch.setattr("kernwright.fit.assembly.references", lambda *_, **__: [])
+    monkeypatch.setattr("kernwright.fit.plan._naive_members", lambda *_, **__: [])
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"t": np.arange(1500), "x": rng.normal(size=1500)})
     y = 3 * np.sin(X.x) + rng.normal(size=1500) * np.where(X.t < 200, 0.1, 1)

@@ -27,21 +27,21 @@ def query_error(problems, choice):
 
 
 def test_the_grid_takes_its_best_point(problems):
-    grid = mixing.search([problems[:3]], ALPHAS)
+    grid = mixing.search(problems[:3], ALPHAS)
     assert len(grid.mixtures) == 28
     errors = [query_error(problems[:3], mixing.Choice(w, a)) for w in grid.mixtures.tolist() for a in ALPHAS]
     assert query_error(problems[:3], grid.by_query()) == pytest.approx(min(errors), rel=1e-5)
 
 
 def test_descent_does_as_well_as_the_grid(problems):
-    grid, descent = (kind([problems[:3]], ALPHAS) for kind in (mixing.Grid, mixing.Continuous))
+    grid, descent = (kind(problems[:3], ALPHAS) for kind in (mixing.Grid, mixing.Continuous))
     assert query_error(problems[:3], descent.by_query()) < 1.001 * query_error(problems[:3], grid.by_query())
     assert descent.by_sure().noise == pytest.approx(grid.by_sure().noise, rel=0.05)
 
 
 @pytest.mark.parametrize("criterion", ["by_query", "by_sure"])
 def test_many_kernels_lose_the_useless_ones(problems, criterion):
-    search = mixing.search([problems], ALPHAS)
+    search = mixing.search(problems, ALPHAS)
     assert isinstance(search, mixing.Continuous)
     weights = getattr(search, criterion)().weights
     assert sum(weights) == pytest.approx(1)
@@ -49,10 +49,8 @@ def test_many_kernels_lose_the_useless_ones(problems, criterion):
 
 
 def test_the_hand_derived_gradients_match_autograd(problems):
-    rows = torch.arange(100) % 3 > 0
-
     def ours(v):
-        return torch.cat([mixing._query_error(problems, v, rows)[None], mixing._in_sample(problems, v)])
+        return torch.cat([mixing._query_error(problems, v)[None], mixing._in_sample(problems, v)])
 
     def obvious(v):
         gram, cross = (
@@ -61,7 +59,7 @@ def test_the_hand_derived_gradients_match_autograd(problems):
         )
         inverse = torch.linalg.inv(gram + torch.eye(100))
         coef = inverse @ problems[0].y
-        miss = (cross @ coef - problems[0].y_query)[rows]
+        miss = cross @ coef - problems[0].y_query
         return torch.stack([miss.square().sum(), coef.square().mean(), inverse.trace() / 100])
 
     v = torch.tensor([3, 0.5, 1, 0.1, 2], dtype=torch.float64)

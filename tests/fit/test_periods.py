@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
-from kernwright.fit.defaults import seasonal_kernel
+from kernwright.fit.portfolio import seasonal_kernel
 from kernwright.kernels import Spectral
 from kernwright.selection import Study
 

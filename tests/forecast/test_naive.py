@@ -70,6 +70,6 @@ def test_a_useless_machine_does_not_spoil_the_fused_line():
     y = torch.randn(200, 1, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     query = Data(y[:, :0], y, (), times=torch.arange(200.0))
     _, fused = cross_fit(
-        torch.stack([y + 0.1, y + 50]), [False] * 2, torch.ones(2).double(), query, loss_for(query), y.mean(0)
+        torch.stack([y + 0.1, y + 50]), [False] * 2, torch.ones(2).double(), query, loss_for(query), y
     )
     torch.testing.assert_close(fused, y + 0.1)

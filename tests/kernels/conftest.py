@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Task
 from kernwright.kernels import Data
 
 
@@ -22,4 +23,4 @@ def mixed_rows():
 def plain_rows():
     """Numbers that kernels take as they are."""
     x = torch.from_numpy(np.random.default_rng(1).normal(size=(12, 3)))
-    return Data(x, x[:, :1].sin(), tuple(Feature(name, name) for name in "abc"), scale=False)
+    return Data(x, x[:, :1].sin(), tuple(Feature(name, name) for name in "abc"), task=Task(scale=False))

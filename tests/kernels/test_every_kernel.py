@@ -8,6 +8,7 @@ import torch
 from kernwright.kernels import ARD, RBF, Bank, Columns, Leaf, Linear, Matern, Mixture, Spectral, Words, Yat
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.gram import Gram
 
 CASES = {
     **{
@@ -57,11 +58,11 @@ def test_is_symmetric_and_positive_semi_definite(kernel, z):
 def test_shortcuts_agree_with_the_block(kernel, z, monkeypatch):
     gram = kernel.block(z, z)
     coef = torch.randn(len(z), 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    monkeypatch.setattr("kernwright.kernels.base.TILE", 900)
+    monkeypatch.setattr("kernwright.linalg.tiles.TILE", 900)
     torch.testing.assert_close(kernel.block(z, z), gram)
     torch.testing.assert_close(kernel.diagonal(z).double(), gram.diagonal())
-    torch.testing.assert_close(kernel.bind(z, coef)(z[:7]), gram[:7] @ coef)
-    torch.testing.assert_close(kernel.product(z)(coef), gram @ coef)
+    torch.testing.assert_close(Gram.of(kernel, z).times(coef)(z[:7]), gram[:7] @ coef)
+    torch.testing.assert_close(Gram.of(kernel, z).product()(coef), gram @ coef)
 
 
 def test_a_value_does_not_depend_on_its_batch(kernel, z, mixed_rows):

@@ -128,7 +128,7 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
         monkeypatch.setattr(train, name, value)
 
     def loss_after(count):
-        train.train(tmp_path, count, 0, torch.device("cpu"))
+        train.train(tmp_path, count, 0, torch.device("cpu"), None)
         network, saved = Network(), torch.load(tmp_path / "checkpoint.pt")
         network.load_state_dict(saved["network"])
         assert saved["done"] == count
@@ -145,11 +145,3 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
 def test_later_rounds_and_larger_tables_read_more_blocks(rows, blocks):
     effort = Effort.usual(rows)
     assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == blocks
-
-
-def test_a_hurried_kernel_takes_fewer_rounds_unless_they_were_named(monkeypatch, mixed_rows):
-    monkeypatch.setattr(Effort, "usual", lambda rows: Effort(12))
-    for rounds, expected in [(None, 6), (9, 9)]:
-        kernel = InContext(rounds=rounds).hurried(0.25)
-        kernel.prepare(mixed_rows)
-        assert gram(kernel, mixed_rows.x).equal(gram(prepared(mixed_rows, rounds=expected), mixed_rows.x))

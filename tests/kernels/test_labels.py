@@ -7,7 +7,7 @@ import torch
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import ARD, RBF, Columns, Data, Kernel, Leaf, Linear
-from kernwright.kernels.labels import fingerprints, overlaps
+from kernwright.kernels.labels import fingerprints, overlaps, prepare_and_record, saw_labels
 
 
 class Peeking(Kernel):
@@ -30,11 +30,11 @@ class Peeking(Kernel):
 )
 def test_only_the_labels_that_built_it_count(kernel, supervised, mixed_rows):
     support, query = mixed_rows.take(slice(60)), mixed_rows.take(slice(60, None))
-    kernel.build(support)
-    assert kernel.saw_labels(support) == supervised
-    assert kernel.saw_labels(support.take(torch.arange(40, 15, -1))) == supervised
-    assert not kernel.saw_labels(query)
-    assert not kernel.saw_labels(replace(support, y=support.y + 1))
+    prepare_and_record(kernel, support)
+    assert saw_labels(kernel, support) == supervised
+    assert saw_labels(kernel, support.take(torch.arange(40, 15, -1))) == supervised
+    assert not saw_labels(kernel, query)
+    assert not saw_labels(kernel, replace(support, y=support.y + 1))
 
 
 def test_a_tables_own_repeats_are_not_a_leak():

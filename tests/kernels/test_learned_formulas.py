@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from kernwright.data.columns.kinds import Feature
-from kernwright.kernels import Additive, Data, Metric, Split
+from kernwright.kernels import Additive, Data, Metric
 
 KNOTS = {0: [0, 1, 3, 7], 1: [-2, 0, 5]}  # Numbers with so few values have a knot at each.
 LEVELS = 3
@@ -76,11 +76,6 @@ def test_metric_mixes_a_warp_of_each_number(rows):
         return u @ (np.eye(len(u)) + 0.5 * kernel.mix_.numpy() / math.sqrt(len(u)))
 
     assert_block(kernel, radial(kernel, embed))
-
-
-def test_split_gives_each_ramp_a_dimension(rows):
-    kernel = moved(Split(), rows)
-    assert_block(kernel, radial(kernel, lambda row: 0.4 * weighted(kernel, row, rows, 0.5)))
 
 
 def test_additive_is_a_product_of_centred_ramps_and_trends(rows):

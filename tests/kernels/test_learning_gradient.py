@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from kernwright.fit.learning import _Objective
 from kernwright.kernels import Data
+from kernwright.kernels.descent import _Objective
 
 N, RIDGE = 12, 0.3
 
@@ -34,7 +34,7 @@ def test_the_slope_is_that_of_refitting_without_each_row(task, grouped):
         loss = share @ torch.nn.functional.cross_entropy(logits, labels, reduction="none")
     [expected] = torch.autograd.grad(loss, gram)
 
-    found = objective.slope(gram.detach(), RIDGE, torch.arange(N))
+    found = objective.gradient(gram.detach(), RIDGE, torch.arange(N))
     torch.testing.assert_close(
         found + found.T, expected + expected.T, rtol=1e-6, atol=1e-9
     )  # K is symmetric.

@@ -6,6 +6,7 @@ import torch
 
 from kernwright.kernels import RBF, InContext, Laplace, Metric
 from kernwright.kernels.factor import gram_panels
+from kernwright.kernels.gram import Gram
 from kernwright.linalg.compiled import Loop, loop_for
 from kernwright.linalg.pairwise import compiles, pairwise
 from kernwright.runtime.threads import run_tasks
@@ -94,8 +95,8 @@ def test_a_large_block_is_its_rows_taken_one_by_one(kernel, mixed_rows):
         expected = torch.cat([kernel(row[None], z) for row in z])
     close = {"rtol": 1e-9, "atol": 1e-9}
     torch.testing.assert_close(kernel.block(z, z), expected, **close)
-    torch.testing.assert_close(kernel.bind(z, coef)(z), expected @ coef, **close)
-    torch.testing.assert_close(kernel.product(z)(coef), expected @ coef, **close)
+    torch.testing.assert_close(Gram.of(kernel, z).times(coef)(z), expected @ coef, **close)
+    torch.testing.assert_close(Gram.of(kernel, z).product()(coef), expected @ coef, **close)
     for columns, panel in gram_panels(kernel, z, torch.float32):
         torch.testing.assert_close(panel, expected[columns.start :, columns].float())
 
@@ -107,6 +108,6 @@ def test_threads_that_share_a_block_give_what_one_gives(mixed_rows):
     coef = drawn(len(z), 2)
 
     def every_use():
-        return kernel.block(z, z), kernel.bind(z, coef)(z), kernel.product(z)(coef)
+        return kernel.block(z, z), Gram.of(kernel, z).times(coef)(z), Gram.of(kernel, z).product()(coef)
 
     torch.testing.assert_close(*(run_tasks([every_use], threads=count) for count in (1, 3)))

@@ -5,7 +5,7 @@ from scipy.special import huber
 
 import kernwright as kw
 from kernwright.kernels import Data, Leaf
-from kernwright.losses import Huber, loss_for
+from kernwright.losses import Huber
 
 rng = np.random.default_rng(0)
 X = rng.uniform(-2, 2, (300, 3))
@@ -40,5 +40,8 @@ def test_wild_targets_do_not_pull_the_fit(kernel, solver, tmp_path):
 def test_an_unknown_loss_is_an_error():
     with pytest.raises(kw.InputError, match=r"loss must be one of .*huber.*not 'hubert'"):
         kw.KernelRegressor(loss="hubert").fit(X, WILD)
-    with pytest.raises(kw.InputError, match="Unknown loss 'hubert'"):
-        loss_for(Data(torch.zeros(2, 1), torch.zeros(2, 1), (), family="hubert"))
+
+
+def test_a_loss_may_be_given_as_an_object_and_is_saved(tmp_path):
+    kw.KernelRegressor(kernel="rbf", loss=Huber(0.25)).fit(X, WILD).save(tmp_path / "m.kw")
+    assert kw.load(tmp_path / "m.kw").model_.loss.delta == 0.25

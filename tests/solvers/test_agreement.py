@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from kernwright.errors import InputError
-from kernwright.kernels import RBF, Kernel, Laplace, Metric, Split, Yat
+from kernwright.kernels import RBF, Kernel, Laplace, Metric, Yat
 from kernwright.solvers import Cells, Cholesky, ConjugateGradient, Nystrom, RandomFeatures
 
-KERNELS = [RBF(1.5), Laplace(), Metric(), Split(), Yat(eps=2.0, bias=1.0)]
+KERNELS = [RBF(1.5), Laplace(), Metric(), Yat(eps=2.0, bias=1.0)]
 
 
 def miss(found, expected, data):

@@ -24,7 +24,7 @@ def test_figures_match_an_independent_solve():
 
     model = kw.KernelRegressor()
     [fold] = make_folds(
-        read_rows(X, read_targets("regression", y), None, None, model.get_params()).data, "auto", refit=False
+        read_rows(X, read_targets("regression", y), None, None, model).data, "auto", refit=False
     )
     (X_s, y_s), (X_q, y_q) = (
         (X.iloc[rows.numpy()], y.iloc[rows.numpy()]) for rows in (fold.support, fold.query)

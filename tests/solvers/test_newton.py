@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.data import Task
 from kernwright.kernels import Data, Laplace
+from kernwright.losses.tweedie import Tweedie
 from kernwright.solvers import Cells, Cholesky, Newton, Solver
 
 
@@ -12,7 +14,7 @@ def counts(n, rate):
     generator = torch.Generator().manual_seed(n)
     x = torch.randn(n, 3, generator=generator, dtype=torch.float64)
     y = torch.poisson(rate * x[:, :1].sin().exp(), generator=generator)
-    return Data(x, y, tuple(Feature(name, name) for name in "abc"), family="tweedie", family_parameter=1.0)
+    return Data(x, y, tuple(Feature(name, name) for name in "abc"), task=Task(Tweedie(1.0)))
 
 
 @pytest.mark.parametrize(

@@ -62,5 +62,5 @@ def test_long_vectors_get_more_ridge_than_a_batch_teaches(monkeypatch, length, g
     X, y = pd.DataFrame({"picture": list(vectors)}), vectors[:, 0] + np.arange(840) % 3
     model = kw.KernelRegressor(kernel="vectors", cv=[(np.arange(672), np.arange(672, 840))], refit=False)
     raised = model.fit(X, y).solves_.alpha["vectors"]
-    monkeypatch.setattr(kw.kernels.Vectors, "ridge_growth", lambda _: 1.0)
+    monkeypatch.setattr("kernwright.kernels.text.joined._RIDGE_GROWTH", 1.0)
     assert raised == pytest.approx(growth * model.fit(X, y).solves_.alpha["vectors"])

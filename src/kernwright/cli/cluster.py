@@ -59,11 +59,11 @@ def fit(address: str, source: str, roles: Roles, asked: Settings, out: Path | No
     from kernwright.cluster.files import files_of
     from kernwright.cluster.table import Table
     from kernwright.data.rows.targets import infer_task
+    from kernwright.fit.settings import Settings as FitSettings
 
     check_output(out, *(files := files_of(source)))
     settings, task = asked.for_estimator(lambda name, _: name), asked.implied_task(roles.task)
-    usual = kw.KernelClassifier().get_params()
-    check_for_cluster("classification", usual | settings, usual)  # Before a cluster is started for nothing.
+    check_for_cluster(FitSettings(**settings))  # Before a cluster is started for nothing.
     with kw.cluster.connect(address, n_jobs=asked.n_jobs), working():
         table = Table.read(files)
         targets, ignored = (

@@ -18,7 +18,8 @@ from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
 from kernwright.data.rows.data import Data
 from kernwright.expansions import CellExpansion
 from kernwright.expansions.shards import Folder, Shard, ShardedCells
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.solvers.base import Solution
 from kernwright.solvers.cells import CANDIDATES, Cells, cell_solution, joined, remoteness_of, solve_cells
 from kernwright.solvers.factor import Exact

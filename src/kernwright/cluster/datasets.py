@@ -15,14 +15,14 @@ from kernwright.cluster.rows import Roles, Sample, draw, spread
 from kernwright.cluster.table import Table
 from kernwright.data.names import find_column, quote
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.table import read_rows, seed_of
+from kernwright.data.rows.table import seed_of
 from kernwright.errors import InputError
 from kernwright.fit import advice
-from kernwright.fit.assembly import Request, assemble
+from kernwright.fit.assembly import assemble, finished
+from kernwright.fit.blend import Fit
 from kernwright.fit.folds import find_copies
-from kernwright.fit.loop import Fit
 from kernwright.fit.plan import make_plan
-from kernwright.fit.settings import check_settings, ridge_of
+from kernwright.fit.settings import Settings
 from kernwright.model import Fold, Model
 from kernwright.model.outputs import answer_columns
 from kernwright.runtime import memory
@@ -38,20 +38,20 @@ SETTINGS = frozenset(
 )
 
 
-def fit_dataset(dataset: Any, target: Any, weight: str | None, request: Request) -> Model:
+def fit_dataset(dataset: Any, target: Any, weight: str | None, settings: Settings) -> Model:
     """Learn kernels on a sample, and have the workers solve them on every row."""
-    with showing_progress(request.settings["verbose"]):
+    with showing_progress(settings.verbose):
         log.info("Reading the table")
         table = Table.read(dataset)
-        task = partial(_fit, request, table, _roles(request.task, table.names, target, weight))
-        return run_tasks([task], threads=thread_count(request.settings["n_jobs"]))[0]
+        task = partial(_fit, settings, table, _roles(settings.task, table.names, target, weight))
+        return run_tasks([task], threads=thread_count(settings.n_jobs))[0]
 
 
 def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) -> Any:
     """A Ray Dataset of the columns in `keep`, and the model's answers."""
     if model.schema.exposure_column is not None:
         raise InputError("A cluster cannot predict with an exposure. Use predict, on one machine.")
-    if any(kernel.reads for _, kernel in model.kernels()):
+    if any(kernel.tags.reads for _, kernel in model.kernels()):
         raise InputError("A cluster cannot predict with a kernel that reads texts or vectors. Use predict.")
     table = Table.read(dataset)
     kept = _find(table.names, [] if keep is None else keep, "keep")
@@ -60,15 +60,15 @@ def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) ->
     return predict(model, table, kept)
 
 
-def check_for_cluster(task: str, settings: dict[str, Any], usual: dict[str, Any]) -> None:
-    """Refuse, by name, what a cluster cannot fit. `usual` holds the settings' defaults."""
-    if task == "survival":
+def check_for_cluster(settings: Settings) -> None:
+    """Refuse, by name, what a cluster cannot fit."""
+    if settings.task == "survival":
         raise InputError("A cluster cannot fit survival, since a risk set spans every part of the table.")
-    check_settings(settings)
-    for name, value in settings.items():
-        if name not in SETTINGS and repr(value) != repr(usual[name]) and (name, value) != ("device", "cpu"):
+    for name, usual in vars(Settings(task=settings.task)).items():
+        value = getattr(settings, name)
+        if name not in SETTINGS and repr(value) != repr(usual) and (name, value) != ("device", "cpu"):
             raise InputError(f"A cluster does not support {name}={value!r}. Leave it out, or use fit.")
-    fitting.machines_for(settings["kernel"], settings["solver"])
+    fitting.machines_for(settings.kernel, settings.solver)
 
 
 def _find(names: list[str], wanted: Any, purpose: str) -> list[str]:
@@ -90,27 +90,29 @@ def _roles(task: str, names: list[str], target: Any, weight: str | None) -> Role
     return Roles(task, inputs, targets, weight=weights[0] if weights else None)
 
 
-def _fit(request: Request, table: Table, roles: Roles) -> Model:
-    seed = seed_of(request.settings["random_state"])
-    settings: dict[str, Any] = request.settings | {"random_state": seed, "payloads": False}
-    alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
+def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
+    seed = seed_of(settings.random_state)
+    kernels, solver = fitting.machines_for(settings.kernel, settings.solver)
+    settings, budget = (
+        replace(settings, random_state=seed, kernel=kernels, solver=solver),
+        memory.budget(settings.max_memory),
+    )
     sample = draw(table, roles, seed)
     frame = sample.frame
-    if request.task == "classification":
+    if settings.task == "classification":
         # The classes are the whole table's, since a rare one may miss the sample.
         every_label = pd.concat([frame[roles.targets], sample.distinct])
         roles = replace(roles, classes=roles.read_targets(every_label).classes)
     among = f"In a random sample of {len(frame):,} rows, numbered on their own: "
     try:
         targets = roles.read_targets(frame)
-        read = read_rows(frame[roles.inputs], targets, roles.weights(frame), None, settings)
+        read = settings.read(frame[roles.inputs], targets, roles.weights(frame), None, payloads=False)
     except InputError as fault:
         raise InputError(f"{among}{fault}") from fault
-    data, every = request.with_loss(read.data), torch.arange(len(frame))
+    data, every = read.data, torch.arange(len(frame))
     fold = Fold(every[: sample.n_support], every[sample.n_support :])
-    kernels, solver = fitting.machines_for(settings["kernel"], settings["solver"])
-    plan = make_plan(kernels, solver, data, fold, budget, alpha=alpha, refit=settings["refit"])
-    rows = spread(table, roles, sample, data, read.schema, refit=settings["refit"])
+    plan = make_plan(data, fold, settings, budget)
+    rows = spread(table, roles, sample, data, read.schema, refit=settings.refit)
     fit = fitting.fit(data, plan, fold, rows)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
     read = replace(read, positions=frame.index.to_numpy())
@@ -123,7 +125,7 @@ def _fit(request: Request, table: Table, roles: Roles) -> Model:
         training=replace(model.training, table_rows=len(table)),
         provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )
-    return fitting.collected(request.completed(model), rows, budget)
+    return fitting.collected(finished(model, settings.threshold), rows, budget)
 
 
 def _doubts(data: Data, fold: Fold, fit: Fit) -> list[str]:

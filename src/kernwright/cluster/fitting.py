@@ -16,13 +16,13 @@ from kernwright.data.rows.data import Data
 from kernwright.edit.summary import summarized
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
-from kernwright.fit import loop
-from kernwright.fit.loop import Fit
-from kernwright.fit.plan import Plan, resolve
+from kernwright.fit.blend import Fit, blend
+from kernwright.fit.plan import Plan, is_auto, resolve
 from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.model import Fold, Machine, Model, Training
-from kernwright.solvers import Cells, Centers, Nystrom
+from kernwright.solvers import Cells, Centers, Nystrom, auto
 from kernwright.solvers.base import SOLVERS, Solution, Solver
+from kernwright.solvers.primal import Primal
 
 log = logging.getLogger("kernwright")
 
@@ -65,8 +65,8 @@ class _OnCluster(Solver):
 
 def machines_for(kernel: Any, solver: Any) -> tuple[list[Kernel], Solver]:
     """The kernels and the solver that the settings mean on a cluster, if it can fit them."""
-    kernel = "metric" if kernel in ("auto", ["auto"]) else kernel
-    solver = resolve("cells" if solver in ("auto", ["auto"]) else solver, SOLVERS, Solver, "solver")
+    kernel = "metric" if is_auto(kernel) else kernel
+    solver = resolve("cells" if is_auto(solver) else solver, SOLVERS, Solver, "solver")
     if type(solver) not in _SOLVES:
         raise InputError(
             f"A cluster does not support the {solver.label} solver. Use 'cells', 'nystrom' or 'centers'."
@@ -74,7 +74,7 @@ def machines_for(kernel: Any, solver: Any) -> tuple[list[Kernel], Solver]:
     listed = kernel if isinstance(kernel, list | tuple) else [kernel]
     kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
     for each in kernels:
-        if each.grows_trees or each.suited_solver:
+        if each.tags.grows_trees or auto.suits(Primal(), each):
             raise InputError(
                 f"A cluster does not support the {each.name} kernel. Use another, such as 'metric'."
             )
@@ -87,11 +87,8 @@ def fit(sample: Data, plan: Plan, fold: Fold, rows: Rows) -> Fit:
 
     Cells stay on the cluster until `collected` takes them.
     """
-    candidates = [
-        replace(each, solvers={name: _OnCluster(solver, rows) for name, solver in each.solvers.items()})
-        for each in plan.candidates
-    ]
-    found = loop.fit(sample, replace(plan, candidates=candidates, width=1), [fold])
+    members = [replace(each, solver=_OnCluster(each.solver, rows)) for each in plan.members]
+    found = blend(sample, replace(plan, members=members, width=1), [fold])
     return replace(found, machines=tuple(map(_plain, found.machines)), level_means=rows.level_means)
 
 

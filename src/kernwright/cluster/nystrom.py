@@ -9,7 +9,8 @@ from torch import Tensor
 from kernwright.cluster.rows import Part, Rows
 from kernwright.cluster.tasks import fetch, submit
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.solvers.base import Solution
 from kernwright.solvers.nystrom import Nystrom
 from kernwright.solvers.streaming import Readout, readout, ridge_sums

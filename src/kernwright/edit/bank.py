@@ -11,7 +11,8 @@ from torch import Tensor
 
 from kernwright.edit.distillation import distil
 from kernwright.errors import InputError
-from kernwright.fit.loop import Fit
+from kernwright.fit.assembly import fit_rows
+from kernwright.fit.settings import Settings
 from kernwright.kernels import Data, Kernel, Metric
 from kernwright.losses import Loss
 from kernwright.model import Calibration, Fold, HeldOut, Machine
@@ -65,7 +66,7 @@ def teach(
 
 
 def rehearse(
-    fit_rows: Callable[[Data, list[Fold]], Fit], data: Data, folds: Sequence[Fold], loss: Loss, n_centers: int
+    settings: Settings, data: Data, folds: Sequence[Fold], loss: Loss, n_centers: int
 ) -> list[tuple[Fold, Callable[[], Student]]]:
     """For each fold, the task that teaches a student from a model fitted on the support rows alone.
 
@@ -76,7 +77,7 @@ def rehearse(
         support = data.take(fold.support)
         inner = Fold(*support.holdout(_MOST_INNER_QUERY_ROWS))
         if len(inner.query):
-            fit = fit_rows(support, [inner])
+            fit = fit_rows(support, [inner], settings)
             rows = fit.data.take(slice(fit.n_solved or None))
             tasks.append((fold, partial(teach, fit.machines, fit.level_means, rows, loss, n_centers)))
     if not tasks:

@@ -1,6 +1,5 @@
 """Models that hold learned centers in place of their training rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +11,8 @@ from kernwright.edit import bank as compression
 from kernwright.edit.distillation import distilling_bytes
 from kernwright.edit.summary import summarized
 from kernwright.errors import InputError
-from kernwright.fit.assembly import Request
+from kernwright.fit.assembly import finished
+from kernwright.fit.settings import Settings
 from kernwright.kernels import Data
 from kernwright.model import Machine, Model
 from kernwright.model.outline import schema_rows
@@ -24,21 +24,20 @@ from kernwright.solvers.base import Shape
 from kernwright.solvers.row_free import RowFree
 
 
-def compressed(model: Model, n_centers: int, request: Request) -> Model:
+def compressed(model: Model, n_centers: int, settings: Settings) -> Model:
     """A bank of centers that imitates the model, scored by banks whose teachers never saw the query rows."""
     data = _rows_to_distil(model)
-    width = _room(model, data, n_centers, memory.budget(request.settings["max_memory"]))
-    request = replace(request, settings=request.settings | {"time_limit": None})  # It was the fit's alone.
+    width = _room(model, data, n_centers, memory.budget(settings.max_memory))
     folds, tasks = zip(
-        *compression.rehearse(request.fit_rows, data, model.kept.held_out.folds, model.loss, n_centers),
+        *compression.rehearse(settings, data, model.kept.held_out.folds, model.loss, n_centers),
         strict=True,
     )
     whole = partial(
         compression.teach, model.machines, model.level_means, model.kept.solved, model.loss, n_centers
     )
     # Without a refit, the student that was scored is the one that ships.
-    tasks += (whole,) if request.settings["refit"] else ()
-    students = run_tasks(tasks, threads=thread_count(request.settings["n_jobs"]), width=width)
+    tasks += (whole,) if settings.refit else ()
+    students = run_tasks(tasks, threads=thread_count(settings.n_jobs), width=width)
     machine = students[-1].machine
     ledger, held_out = compression.scored(students[: len(folds)], folds, data, model.loss, machine.name)
     note = (
@@ -54,7 +53,7 @@ def compressed(model: Model, n_centers: int, request: Request) -> Model:
         notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
         evaluation={},
     )
-    return _without_rows(small, request.completed)
+    return _without_rows(finished(small, settings.threshold))
 
 
 def centers_of(model: Model) -> pd.DataFrame:
@@ -67,11 +66,11 @@ def centers_of(model: Model) -> pd.DataFrame:
     return model.decode(torch.cat(banks)).rename_axis("center")
 
 
-def dropping_rows(model: Model, request: Request) -> Model:
+def dropping_rows(model: Model) -> Model:
     """The last step of a fit with `keep_rows=False`."""
     if kept := [m.name for m in model.machines if m.solution.expansion.holds_rows()]:
         raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
-    return _without_rows(model, request.completed)
+    return _without_rows(model)
 
 
 def _rows_to_distil(model: Model) -> Data:
@@ -102,14 +101,13 @@ def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
     return budget // needed
 
 
-def _without_rows(model: Model, completed: Callable[[Model], Model]) -> Model:
+def _without_rows(model: Model) -> Model:
     """The model with blurred summaries in place of its rows, and no other trace of a single row."""
     data, held_out = model.kept.data, model.kept.held_out
-    told = data
     if model.loss.censored:  # The baseline hazard steps at the rows' own times.
         times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
         told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
-    model = completed(replace(model, training=replace(model.kept, data=told)))
+        model = finished(replace(model, training=replace(model.kept, data=told)))
     model = replace(model, machines=tuple(_discreet(m, schema_rows(model, data)) for m in model.machines))
     return summarized(model, blurred(data), data.take(held_out.rows), held_out.raw)
 

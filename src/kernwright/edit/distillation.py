@@ -14,7 +14,8 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import LearnedCenters
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.anonymous import blurred, with_neighbours_mixed
@@ -116,7 +117,7 @@ def _move(
     """The centers after descent. The kernel learns in place."""
     centers = (start / stride).requires_grad_()
     optimizer = Adam([centers, *(p for p in kernel.parameters() if p.requires_grad)], betas=(0.8, 0.95))
-    dtype = torch.float32 if kernel.single_precision else torch.float64
+    dtype = torch.float32 if kernel.tags.float32 else torch.float64
     for step in range(steps):
         checkpoint()
         rows = torch.randperm(len(lessons.x), generator=generator)[: _batch(len(start))]

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from kernwright.data.columns.payloads import withheld
 from kernwright.data.rows.data import Data
+from kernwright.fit.trends import edges_of
 from kernwright.model import Model
 from kernwright.model.outline import Outline, schema_rows
 from kernwright.monitor.watch import Watch
 from kernwright.uncertainty.conformal import ruler_on
-from kernwright.uncertainty.extrapolation import edges_of
 from kernwright.uncertainty.familiarity import row_free_gauge
 
 _OUTLINED = 4_000

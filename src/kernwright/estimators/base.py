@@ -1,6 +1,7 @@
 """What the estimators share. Each method checks its arguments, and hands the work to a layer below."""
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from kernwright.cluster.session import require_ray
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
-from kernwright.data.rows.table import read_rows, require_rows
+from kernwright.data.rows.table import require_rows
 from kernwright.edit import adding as teaching
 from kernwright.edit import removing as edits
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
@@ -35,13 +36,15 @@ from kernwright.evaluation.measures import by_segment, measures, segments_of
 from kernwright.explain import effects, explanation, reasons
 from kernwright.explain.importance import column_importances
 from kernwright.explain.reason_texts import reason_texts
-from kernwright.fit.assembly import Request, fit_model
-from kernwright.fit.settings import check_settings
+from kernwright.fit.assembly import finished, fit_model
+from kernwright.fit.search import TimeLimit
+from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
 from kernwright.monitor import drift
 from kernwright.runtime import memory
+from kernwright.runtime.device import resolve
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.uncertainty import familiarity
 
@@ -56,7 +59,7 @@ _moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(FitOptions, BaseEstimator):
     """The settings and methods of every kernwright estimator.
 
     Parameters
@@ -71,7 +74,7 @@ class KernelEstimator(BaseEstimator):
         Weigh each kernel's own machine, or solve once on a weighted sum of the kernels.
     criterion : "query" or "sure"
         What chooses the weights of `fusion="kernels"`. SURE over-credits a kernel built from the labels.
-    scale : "auto" or bool
+    scale : bool
         False gives the numbers to the plain kernels as they are, not standardized.
     categorical, ignore : column names or positions
     time : column name or position
@@ -91,7 +94,7 @@ class KernelEstimator(BaseEstimator):
     max_memory : "auto", bytes, or a size such as "2GB"
         What the solvers may allocate.
     time_limit : float, optional
-        Seconds for `fit`. A short limit fits on a sample of the rows, and a long one tries more kernels.
+        Seconds for `fit`. A short limit fits on a sample of the rows.
         The model then depends on the computer's speed.
     n_jobs : int, optional
         Threads. By default, as many as PyTorch uses.
@@ -100,27 +103,6 @@ class KernelEstimator(BaseEstimator):
         Print progress, which otherwise goes only to the "kernwright" logger.
     """
 
-    kernel: Any = "auto"
-    solver: Any = "auto"
-    alpha: float | str = "auto"
-    cv: Any = "auto"
-    fusion: str = "machines"
-    criterion: str = "query"
-    scale: bool | str = "auto"
-    categorical: Any = None
-    ignore: Any = None
-    time: str | int | None = None
-    gap: float = 0
-    monotone: Any = None
-    special_values: Any = None
-    refit: bool = True
-    keep_rows: bool = True
-    device: str = "auto"
-    max_memory: float | str = "auto"
-    time_limit: float | None = None
-    n_jobs: int | None = None
-    random_state: Any = 0
-    verbose: bool = False
     model_: Model = field(init=False)
     _task: ClassVar[str]
     _saved_as: ClassVar[str]
@@ -137,8 +119,8 @@ class KernelEstimator(BaseEstimator):
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _request(self) -> Request:
-        return Request(self._task, self.get_params(deep=False), self._with_loss, self._completed)
+    def _settings(self) -> Settings:
+        return Settings(task=self._task, **self.get_params(deep=False))
 
     def _holding(self, model: Model) -> Self:
         """A new estimator with these settings, and that model."""
@@ -158,14 +140,6 @@ class KernelEstimator(BaseEstimator):
         """Check `y` as the true values of the fitted model's targets."""
         return read_targets(self._task, y, self._model.target_names, self._model.classes)
 
-    def _with_loss(self, data: Data) -> Data:
-        """The rows with the task's loss named, once its settings and targets are checked."""
-        return data
-
-    def _completed(self, model: Model) -> Model:
-        """The fitted model with whatever else the task keeps."""
-        return model
-
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
         return self._model.loss.link(raw), rows.y, self.target_names_
@@ -178,19 +152,19 @@ class KernelEstimator(BaseEstimator):
         Rows with no target, or no weight, are skipped. Rows of one of the `groups` are held out together.
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
-        request, targets, unseen = self._request(), read_targets(self._task, y), pair_of(eval_set)
-        check_settings(request.settings)
-        self.model_ = self._fitted(request, X, targets, sample_weight, groups, unseen)
+        settings, targets, unseen = self._settings(), read_targets(self._task, y), pair_of(eval_set)
+        resolve(self.device)
+        self.model_ = self._fitted(settings, X, targets, sample_weight, groups, unseen)
         if unseen is not None:
             self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
         return self._warned()
 
-    def _fitted(self, request: Request, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
-        table = read_rows(X, y, weight, groups, request.settings)
+    def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
+        limit, table = TimeLimit(self.time_limit or math.inf), settings.read(X, y, weight, groups)
         if unseen is not None:  # A mistake in these should not wait for the end of the fit.
             require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
-        model = fit_model(table, request)
-        return model if self.keep_rows else dropping_rows(model, request)
+        model = fit_model(table, settings, limit)
+        return model if self.keep_rows else dropping_rows(model)
 
     def fit_dataset(self, dataset: Any, target: str | list[str], *, weight: str | None = None) -> Self:
         """Fit on a Ray cluster. Kernels are learned on a sample, and solved on every row by its workers.
@@ -206,10 +180,8 @@ class KernelEstimator(BaseEstimator):
         require_ray()
         from kernwright.cluster import datasets
 
-        datasets.check_for_cluster(
-            self._task, self.get_params(deep=False), type(self)().get_params(deep=False)
-        )
-        self.model_ = datasets.fit_dataset(dataset, target, weight, self._request())
+        datasets.check_for_cluster(self._settings())
+        self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
         return self._warned()
 
     def _warned(self) -> Self:
@@ -345,7 +317,7 @@ class KernelEstimator(BaseEstimator):
         """
         model, moved = self._run(lambda: edits.without(self._model, rows, mask, centers))
         if model.training and (len(model.training.held_out.rows) or model.classes is None):
-            model = self._completed(model)
+            model = finished(model, self._settings().threshold)
         if moved is not None:
             _moves[model] = moved
         return self._holding(model)
@@ -358,7 +330,7 @@ class KernelEstimator(BaseEstimator):
         """
         model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
         if model.classes is None:
-            model = self._completed(model)
+            model = finished(model, self._settings().threshold)
         return self._holding(model)._warned_of_update()
 
     def _warned_of_update(self) -> Self:
@@ -392,7 +364,7 @@ class KernelEstimator(BaseEstimator):
         Its ledger and intervals are its own. For them the model is fitted again without the query rows and
         distilled again, so this takes longer than the fit did.
         """
-        return self._holding(compressed(self._model, n_centers, self._request()))
+        return self._holding(compressed(self._model, n_centers, self._settings()))
 
     @property
     def centers_(self) -> pd.DataFrame:

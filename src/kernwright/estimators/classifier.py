@@ -14,7 +14,7 @@ from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evaluation import decisions, headline
-from kernwright.model import Model
+from kernwright.fit.threshold import check_threshold, with_threshold
 from kernwright.model.outputs import decided
 from kernwright.uncertainty import conformal
 
@@ -40,16 +40,6 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
     threshold: float | str | None = None
     _task: ClassVar[str] = "classification"
     _saved_as: ClassVar[str] = "classifier"
-
-    def _with_loss(self, data: Data) -> Data:
-        if self.threshold is not None:
-            decisions.check_threshold(self.threshold, data.y.shape[1])
-        return data
-
-    def _completed(self, model: Model) -> Model:
-        if isinstance(self.threshold, str):
-            return replace(model, threshold=decisions.best_threshold(model, self.threshold))
-        return replace(model, threshold=None if self.threshold is None else float(self.threshold))
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         shown = slice(int(raw.shape[1] == 2), None)
@@ -108,9 +98,9 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
             raise InputError("Give a threshold or costs: one of the two.")
         moved = self._holding(self._model)
         moved.threshold = threshold if costs is None else decisions.cheapest_threshold(costs)
-        decisions.check_threshold(moved.threshold, len(self.classes_))
+        check_threshold(moved.threshold, len(self.classes_))
         # The figures on the eval_set were those of the other threshold.
-        moved.model_ = replace(moved._completed(self._model), evaluation={})
+        moved.model_ = replace(with_threshold(self._model, moved.threshold), evaluation={})
         return moved
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -18,7 +18,7 @@ from kernwright.estimators.arguments import count_of
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evaluation.measures import by_segment, segments_of
 from kernwright.explain.explanation import Explanation
-from kernwright.fit.assembly import Request
+from kernwright.fit.settings import Settings
 from kernwright.forecast import evidence as forecasts
 from kernwright.forecast.evidence import panel_of
 from kernwright.forecast.fitting import fit_forecasts
@@ -55,10 +55,10 @@ class Forecasting(ObservedEstimator):
     recalibrate = _not_for_series("recalibrate", "Fit again with the later periods.")
     predict_dataset = _not_for_series("predict_dataset", "Use predict.")
 
-    def _fitted(self, request: Request, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
+    def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
         if self.series is None and self.horizon is None:
-            return super()._fitted(request, X, y, weight, groups, unseen)
-        return fit_forecasts(X, y, weight, groups, request)
+            return super()._fitted(settings, X, y, weight, groups, unseen)
+        return fit_forecasts(X, y, weight, groups, settings)
 
     def _forecasts(self, X: Any) -> tuple[Prepared, np.ndarray]:
         model, panel = self._model, panel_of(self._model)

@@ -9,20 +9,17 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.estimators.forecasting import Forecasting
 from kernwright.evaluation import headline
 from kernwright.forecast import evidence as forecasts
-from kernwright.losses import with_loss
-from kernwright.model import Model
+from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import predictions
 from kernwright.uncertainty import conformal
-from kernwright.uncertainty.extrapolation import with_trends
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelRegressor(RegressorMixin, Forecasting):
+class KernelRegressor(RegressorMixin, LossOptions, Forecasting):
     """Predicts one number, or several, with learned kernels. See `KernelEstimator` for the shared settings.
 
     Parameters
@@ -51,10 +48,6 @@ class KernelRegressor(RegressorMixin, Forecasting):
     True
     """
 
-    loss: str = "squared_error"
-    exposure: str | int | None = None
-    tweedie_power: float = 1.5
-    quantile: float = 0.5
     series: Any = None
     horizon: int | None = None
     _task: ClassVar[str] = "regression"
@@ -64,12 +57,6 @@ class KernelRegressor(RegressorMixin, Forecasting):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _with_loss(self, data: Data) -> Data:
-        return with_loss(data, self.get_params(deep=False))
-
-    def _completed(self, model: Model) -> Model:
-        return with_trends(model)
 
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""

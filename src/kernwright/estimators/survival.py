@@ -1,6 +1,6 @@
 """Time to an event."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +12,6 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
-from kernwright.losses.cox import RiskSets
-from kernwright.model import Model
 from kernwright.model.outputs import predictions
 
 
@@ -40,21 +38,6 @@ class KernelSurvival(KernelEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-    def _with_loss(self, data: Data) -> Data:
-        if data.weight is not None:
-            raise InputError(
-                "Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more."
-            )
-        if not data.y[:, 1].any():
-            raise InputError("Every row is censored, so there is no event to learn from.")
-        return data.with_task(family="cox")
-
-    def _completed(self, model: Model) -> Model:
-        rows = model.kept.solved
-        sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
-        steps = sets.at[sets.events].unique()
-        return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import (
     average_precision_score,
-    precision_recall_curve,
     precision_recall_fscore_support,
     roc_curve,
 )
@@ -16,25 +15,13 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
+from kernwright.fit.threshold import check_threshold, held_out_chances
 from kernwright.model import Model
 from kernwright.model.outputs import decided
 
-AIMS = ("f1", "balanced")
 _FINE = (0.001, 0.002, 0.005)  # A very rare class is decided below one in a hundred.
 _MISTAKES = {"false_alarm": 0, "miss": 1, "false_positive": 0, "false_negative": 1}
 _TOP = 0.1
-
-
-def check_threshold(threshold: Any, classes: int) -> None:
-    """Refuse a `threshold` that is no probability and no aim, or that has no two classes to part."""
-    if not (
-        threshold in AIMS
-        if isinstance(threshold, str)
-        else isinstance(threshold, Real) and 0 < float(threshold) < 1
-    ):
-        raise InputError(f"threshold must lie between 0 and 1, or be 'f1' or 'balanced'; not {threshold!r}.")
-    if classes != 2:
-        raise InputError(f"threshold needs two classes, but the target has {classes}.")
 
 
 def read_costs(costs: Any) -> tuple[float, float]:
@@ -58,18 +45,6 @@ def cheapest_threshold(costs: Any) -> float:
     return false_alarm / (false_alarm + miss)
 
 
-def best_threshold(model: Model, aim: str) -> float:
-    """The held-out rows' cut with the best F1 score, or for "balanced" the best mean of the two recalls."""
-    positive, chances, weight = _held_out(model)
-    if not 0 < positive.sum() < len(positive):
-        return 0.5
-    if aim == "balanced":
-        false, true, cuts = roc_curve(positive, chances, sample_weight=weight)
-        return float(cuts[1:][(true - false)[1:].argmax()])
-    precision, recall, cuts = precision_recall_curve(positive, chances, sample_weight=weight)
-    return float(cuts[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()])
-
-
 def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     """What each threshold does to the held-out rows. See `KernelClassifier.thresholds`."""
     own = 0.5 if model.threshold is None else model.threshold
@@ -78,7 +53,7 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     cuts = np.unique(
         [*_FINE, *np.arange(1, 100) / 100, *1 - np.array(_FINE), own, cheapest_threshold(prices)]
     )
-    positive, chances, weight = _held_out(model)
+    positive, chances, weight = held_out_chances(model)
     # A row is flagged by each cut up to its probability, so sums run down from the highest.
     reached = np.searchsorted(cuts, chances, side="right")
     caught, alarms = (
@@ -102,18 +77,6 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     table = pd.DataFrame(columns, pd.Index(cuts, name="threshold"))
     table.attrs["rows"] = len(model.kept.held_out.rows.unique())
     return table
-
-
-def _held_out(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each held-out row: whether it is of the second class, its probability of that, and its weight."""
-    if not model.has_held_out:
-        raise InputError(
-            "This model keeps no held-out rows to try thresholds on. Give a probability or costs, and "
-            "evaluate the result on labelled rows."
-        )
-    held, rows = model.kept.held_out, model.kept.query
-    turns = held.rows.bincount()[held.rows]  # A repeated splitter holds a row out several times.
-    return rows.y[:, 1].numpy() > 0, held.raw.softmax(1)[:, 1].numpy(), (rows.weights() / turns).numpy()
 
 
 def decision_measures(model: Model, raw: Tensor, rows: Data, positive: int = 1) -> dict[str, float]:

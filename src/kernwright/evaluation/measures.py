@@ -32,7 +32,7 @@ def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, flo
     found = {}
     for at, name in enumerate(model.target_names):
         one, own = replace(rows, y=rows.y[:, [at]]), raw[:, [at]]
-        loss = SquaredError.of(one)
+        loss = SquaredError(one.spread())
         found[name] = {"score": loss.score(own, model.baseline[[at]], one)[0], **loss.measures(own, one)}
     return found
 

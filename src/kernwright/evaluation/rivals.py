@@ -45,7 +45,7 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
     if (loss.measure, new.schema.exposure_column) != (old.loss.measure, old.schema.exposure_column):
         # Their raw predictions are on two scales, so both are judged by their answers.
         judged, (own, other) = _amounts(judged), answers
-        loss = SquaredError.of(judged)
+        loss = SquaredError(judged.spread())
     measure = loss.measure
     if new.classes is None and own.shape[1] > 1:  # Several targets have no unit in common.
         spread, measure = judged.spread(), f"{measure} in standard deviations"

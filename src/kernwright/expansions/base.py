@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, spans, within
+from kernwright.kernels.base import Kernel, within
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import HOST, sent
 from kernwright.runtime.records import record
 
@@ -98,7 +99,7 @@ class Expansion:
     def without_traces(self, x: Tensor, fewest: int) -> "Expansion":
         """Less what would confirm a guess at one of the rows `x` that has under `fewest` copies."""
         for part in within(vars(self)["kernel"]) if "kernel" in vars(self) else ():
-            part.built_on_ = None  # Hashes of rows.
+            vars(part).pop("built_on_", None)  # Hashes of rows.
         return self
 
     def closeness(self, x: Tensor) -> Tensor:

@@ -10,8 +10,10 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import ROWS_AT_ONCE, Expansion, Poll, Votes
-from kernwright.kernels.base import TILE, Kernel, device_for, spans
-from kernwright.kernels.radial.base import squared_distances
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.gram import Gram, normalized
+from kernwright.linalg.neighbours import squared_distances
+from kernwright.linalg.tiles import TILE, spans
 from kernwright.runtime.device import tile
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
@@ -71,7 +73,7 @@ class CellExpansion(Expansion):
             centers = kernel.embed_all(self.centers[self.members[run]])
             block, pairs = kernel.block(z[rows], centers), (rows[:, None], self.members[run])
             votes.terms[pairs] += share[:, None] * block * (gain[rows] @ self.dual_coef[run].T)
-            votes.similarities[pairs] = kernel.normalized(block, z[rows], kernel.diagonal(centers))
+            votes.similarities[pairs] = normalized(kernel, block, z[rows], kernel.diagonal(centers))
             values[pairs], reached[pairs] = block, True
         for row, marks in enumerate(reached):
             members = marks.nonzero()[:, 0]
@@ -110,5 +112,5 @@ def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:
 
 def evaluate_cell(kernel: Kernel, centers: Tensor, coef: Tensor, x: Tensor, rows: Tensor) -> Tensor:
     """K(x[rows], centers) @ coef, for encoded rows and centers."""
-    cell = kernel.bind(kernel.embed_all(centers), coef)
+    cell = Gram.of(kernel, kernel.embed_all(centers)).times(coef)
     return torch.cat([cell(kernel.embed_all(x[part])) for part in rows.split(ROWS_AT_ONCE)])

@@ -13,7 +13,9 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import Expansion, Poll, Votes
-from kernwright.kernels.base import TILE, Kernel, device_for, spans
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.gram import Gram, LinearGram, normalized
+from kernwright.linalg.tiles import TILE, spans
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 
@@ -43,7 +45,7 @@ class KernelExpansion(Expansion):
 
     @cached_property
     def _bound(self) -> Callable[[Tensor], Tensor]:
-        return self.kernel.bind(self.embedded, self.dual_coef)
+        return Gram.of(self.kernel, self.embedded).times(self.dual_coef)
 
     def _sum(self, x: Tensor) -> Tensor:
         return self._bound(self.kernel.embed_all(x))
@@ -69,7 +71,7 @@ class KernelExpansion(Expansion):
         found = super().closeness(x)
         for rows in spans(len(x), max(16, 8 * TILE // len(self.centers))) if self.kernel.spatial else ():
             z = self.kernel.embed_all(x[rows])
-            found[rows] = self.kernel.normalized(self._block(z), z, self._diagonal).amax(1)
+            found[rows] = normalized(self.kernel, self._block(z), z, self._diagonal).amax(1)
         return found
 
     def sketched(self, x: Tensor) -> Expansion:
@@ -93,7 +95,7 @@ class KernelExpansion(Expansion):
             block = self._block(z := self.kernel.embed_all(x))
             terms = block * (gain @ self.dual_coef.T)
             shares = terms / terms.abs().sum(1, keepdim=True).clamp(min=1e-300)
-            return Votes(terms, shares, self.kernel.normalized(block, z, self._diagonal))
+            return Votes(terms, shares, normalized(self.kernel, block, z, self._diagonal))
 
         return poll
 
@@ -115,16 +117,16 @@ class KernelExpansion(Expansion):
     def _on_every_row(self, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
         """What fills in the shares and the similarities, given embedded rows and their block."""
         kernel, centers, whole = self.kernel, self.embedded, None
-        if kernel.plain_product:
+        if linear := isinstance(Gram.of(kernel, centers), LinearGram) and not getattr(kernel, "bias", 0):
             whole = smoother.linear_smoother(centers, ridge)
         elif len(centers) <= smoother.EXACT_UP_TO:
             # A task's thread flushes denormals, which slow a factorization severalfold.
             [whole] = run_tasks([partial(smoother.exact_smoother, kernel, centers, ridge)])
 
         def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
-            votes.similarities[:] = kernel.normalized(block, z, self._diagonal)
+            votes.similarities[:] = normalized(kernel, block, z, self._diagonal)
             if whole is not None:
-                votes.shares[:] = whole(z if kernel.plain_product else block)
+                votes.shares[:] = whole(z if linear else block)
                 return
             for row, near in enumerate(
                 votes.similarities.topk(min(smoother.LOCAL_ROWS, len(centers))).indices
@@ -141,7 +143,7 @@ class KernelExpansion(Expansion):
         diagonal = kernel.diagonal(theirs := kernel.embed_all(rows.x[some]))
 
         def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
-            votes.similarities[:, some] = kernel.normalized(kernel.block(theirs, z).T, z, diagonal)
+            votes.similarities[:, some] = normalized(kernel, kernel.block(theirs, z).T, z, diagonal)
             votes.shares[:, some] = shares_of(block)
 
         return weigh

@@ -11,7 +11,8 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Expansion, Poll, Solution, Votes
 from kernwright.expansions.leaves import LeafRows
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.losses import loss_for
 from kernwright.runtime.records import record
 from kernwright.trees.forest import Forest

@@ -13,7 +13,7 @@ from kernwright.errors import InputError
 from kernwright.expansions.base import Votes
 from kernwright.explain.votes import add_votes, require_witnesses
 from kernwright.explain.witnesses import witness_frame, witnesses_of
-from kernwright.kernels.base import spans
+from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outputs import direction
 from kernwright.runtime.memory import size_text

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from kernwright.kernels.base import spans
+from kernwright.linalg.tiles import spans
 from kernwright.model import Model
 from kernwright.model.outline import column_masks, probe, typical_rows
 from kernwright.runtime.cache import remembered

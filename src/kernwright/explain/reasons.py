@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.explain.wording import named_words, word_effects
-from kernwright.kernels.base import spans
+from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outline import column_masks, probe, typical_rows
 from kernwright.model.outputs import direction, output_names

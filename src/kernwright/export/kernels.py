@@ -33,12 +33,12 @@ def block(kernel: Any, a: Value, b: Value) -> Value:
 
 
 def summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    """`kernel.bind(centers, coef)` of encoded rows."""
+    """K(x, centers) @ coef, for encoded rows x."""
     return _form(kernel).summed(kernel, centers, coef, x)
 
 
 def _form(kernel: Any) -> "_Form":
-    if kernel.reads:
+    if kernel.tags.reads:
         raise InputError(
             f"The {kernel.name} kernel cannot be exported to ONNX. It {kernel.remark()}: fit again with "
             "each in categorical or in ignore."
@@ -51,7 +51,7 @@ def _form(kernel: Any) -> "_Form":
 
 
 def _by_blocks(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    held = len(centers) * (centers.shape[1] if kernel.grows_trees else 1)
+    held = len(centers) * (centers.shape[1] if kernel.tags.grows_trees else 1)
     stored = x.graph.constant(centers.double())
     return x.graph.in_blocks(
         x, lambda rows: block(kernel, embed(kernel, rows), stored) @ coef, held=held, width=coef.shape[1]
@@ -71,7 +71,7 @@ def _radial(kernel: Any, a: Value, b: Value) -> Value:
 
 
 def _in_context_embed(kernel: Any, x: Value) -> Value:
-    form, atoms = kernel.form(), ramps_of(kernel.ramps_, x) - kernel.centre_
+    form, atoms = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
     count = len(form.warp)
     linear = form.packed(form.points(torch.eye(count, dtype=torch.float64)))  # But for its last column.
     swell = (atoms @ (form.swell[:, None] / in_context.MOST_SWELL)).then("Tanh") * in_context.MOST_SWELL
@@ -79,7 +79,7 @@ def _in_context_embed(kernel: Any, x: Value) -> Value:
 
 
 def _in_context(kernel: Any, a: Value, b: Value) -> Value:
-    form = kernel.form()
+    form = kernel.form_
     weights = form.flat_weights()
     columns = (np.arange(span.start, span.stop) for span in form.spans())
     shared = zip(columns, form.shares()[:2], strict=True)
@@ -212,9 +212,7 @@ _FORMS: dict[type, _Form] = {
     kernels.Matern: _Form(_scaled, lambda k, a, b: matern(squared_distances(a, b), k.nu)),
     kernels.Bank: _Form(lambda k, x: dense_of(k.dense_, x, centred=True), _bank),
     kernels.Metric: _Form(_metric, _radial),
-    kernels.Split: _Form(lambda k, x: ramps_of(k.ramps_, x) * k.ramp_weights(), _radial),
     kernels.InContext: _Form(_in_context_embed, _in_context),
-    kernels.Polished: _Form(_in_context_embed, _in_context),
     kernels.Yat: _Form(_plain, _yat),
     kernels.Linear: _Form(_plain, lambda k, a, b: products(a, b) + float(k.bias)),
     kernels.Additive: _Form(_additive, lambda k, a, b: products(a, b), _additive_summed),

@@ -1,11 +1,9 @@
 """From a table and an estimator's settings to a fitted `Model`."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from time import monotonic
 from typing import Any
 
 import torch
@@ -13,13 +11,16 @@ import torch
 import kernwright
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import TrainingTable
-from kernwright.fit import advice, folds, loop
-from kernwright.fit.generous import efforts
-from kernwright.fit.pacing import Procedure, fit_within
+from kernwright.fit import advice, folds
+from kernwright.fit.blend import Fit
+from kernwright.fit.members import BoosterMember, KernelMember
 from kernwright.fit.plan import Plan, make_plan
-from kernwright.fit.references import references
-from kernwright.fit.settings import procedure_for, ridge_of
+from kernwright.fit.search import TimeLimit, search
+from kernwright.fit.settings import Settings
+from kernwright.fit.threshold import with_threshold
+from kernwright.fit.trends import with_trends
 from kernwright.losses import loss_for
+from kernwright.losses.cox import RiskSets
 from kernwright.model import Fold, Model, Training
 from kernwright.runtime import memory
 from kernwright.runtime.device import HOST, resolve, room, using
@@ -28,63 +29,36 @@ from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.trees.client import NoTreesError
 
 
-@dataclass(frozen=True)
-class Request:
-    """What an estimator asks for. It is all that the layers below know of one."""
+def fit_rows(data: Data, splits: list[Fold], settings: Settings, limit: TimeLimit | None = None) -> Fit:
+    """Plan the members that the settings ask for, and search among them."""
+    budget, data = memory.budget(settings.max_memory), folds.as_divided(data, splits)
 
-    task: str  # "regression", "classification" or "survival"
-    settings: dict[str, Any]  # The estimator's parameters.
-    with_loss: Callable[[Data], Data]  # Checks the task's own settings, and names its loss in the rows.
-    completed: Callable[[Model], Model]  # Adds what else the task keeps: a threshold, a baseline hazard.
-    started: float = field(default_factory=monotonic)  # When the time limit began to run.
-
-    def fit_rows(self, data: Data, splits: list[Fold]) -> loop.Fit:
-        """Plan and fit the machines that the settings ask for."""
-        settings = self.settings
-        procedure = procedure_for(settings["fusion"], settings["criterion"], data, refit=settings["refit"])
-        alpha, budget = ridge_of(settings["alpha"]), memory.budget(settings["max_memory"])
-        with using(device := resolve(settings["device"])), showing_progress(settings["verbose"]):
-            if device != HOST and settings["max_memory"] == "auto":
-                budget = min(budget, room(device, data.x))
-            plan = make_plan(
-                settings["kernel"],
-                settings["solver"],
-                data,
-                splits[0],
-                budget,
-                alpha=alpha,
-                keep_rows=settings["keep_rows"],
-                refit=settings["refit"],
-            )
-            if settings["fusion"] == "machines":
-                naive = references(data, may_ship=settings["keep_rows"] and not any(data.task.monotone))
-                plan = replace(plan, candidates=plan.candidates + naive)
-            try:
-                fit = self._run(procedure, data, plan, splits)
-            except NoTreesError as fault:
-                if not plan.chosen or not (plan := plan.without_trees()).candidates:
-                    raise
-                fit = self._run(procedure, data, plan, splits)
-                fit = replace(fit, warnings=(f"The model has no trees, and may be less accurate. {fault}",))
+    def run(plan: Plan) -> Fit:
+        task = partial(search, data, plan, splits, limit or TimeLimit())
+        fit = run_tasks([task], threads=thread_count(settings.n_jobs))[0]
         return replace(fit, notes=(*fit.notes, *plan.notes))
 
-    def _run(self, procedure: Procedure, data: Data, plan: Plan, splits: list[Fold]) -> loop.Fit:
-        """The plan as it is; or as much of it, or more, as the time limit allows."""
-        data, limit, cv = folds.as_divided(data, splits), self.settings["time_limit"], self.settings["cv"]
-        task = partial(procedure, data, plan, splits)
-        if limit is not None:
-            ways = efforts(data, plan, splits, own_folds=isinstance(cv, str))
-            task = partial(fit_within, float(limit), self.started, procedure, data, ways)
-        return run_tasks([task], threads=thread_count(self.settings["n_jobs"]))[0]
+    with using(device := resolve(settings.device)), showing_progress(settings.verbose):
+        if device != HOST and settings.max_memory == "auto":
+            budget = min(budget, room(device, data.x))
+        plan = make_plan(data, splits[0], settings, budget)
+        try:
+            return run(plan)
+        except NoTreesError as fault:
+            kernels = [each for each in plan.members if not isinstance(each, BoosterMember)]
+            if not plan.searched or not any(
+                isinstance(each, KernelMember) and each.shipped for each in kernels
+            ):
+                raise
+            warning = f"The model has no trees, and may be less accurate. {fault}"
+            return replace(run(replace(plan, members=kernels)), warnings=(warning,))
 
 
-def fit_model(table: TrainingTable, request: Request) -> Model:
+def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Model:
     """Divide the rows into folds, fit the machines, and record how it went."""
-    data = request.with_loss(table.data)
-    loss_for(data).check(data.y, table.positions)
-    data = folds.grouping(data, copies := folds.find_copies(data))
-    splits = folds.make_folds(data, request.settings["cv"], refit=request.settings["refit"], table=table)
-    fit = request.fit_rows(data, splits)
+    data = folds.grouping(table.data, copies := folds.find_copies(table.data))
+    splits = folds.make_folds(data, settings.cv, refit=settings.refit, table=table)
+    fit = fit_rows(data, splits, settings, limit)
     splits = [
         Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds
     ]  # As fitted.
@@ -96,11 +70,23 @@ def fit_model(table: TrainingTable, request: Request) -> Model:
         *advice.on_copies(copies, splits, fit.ledger[-1]),
         *advice.on_naive(fit.ledger),
     )
-    return request.completed(assemble(table, data, fit, notes, warnings))
+    return finished(assemble(table, data, fit, notes, warnings), settings.threshold)
+
+
+def finished(model: Model, threshold: float | str | None = None) -> Model:
+    """The model with what follows from its machines and rows: a threshold, a baseline hazard or trends."""
+    if model.classes is not None:
+        return with_threshold(model, threshold)
+    if not model.loss.censored:
+        return with_trends(model)
+    rows = model.kept.solved
+    sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
+    steps = sets.at[sets.events].unique()
+    return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
 
 
 def assemble(
-    table: TrainingTable, data: Data, fit: loop.Fit, notes: tuple[str, ...], warnings: tuple[str, ...]
+    table: TrainingTable, data: Data, fit: Fit, notes: tuple[str, ...], warnings: tuple[str, ...]
 ) -> Model:
     """The model that records a fit of `data`, which is the table's rows with their loss named."""
     order, targets, loss = fit.order.numpy(), table.targets, loss_for(data)

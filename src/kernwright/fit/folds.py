@@ -17,13 +17,12 @@ from kernwright.data.rows.copies import copies_in
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import TrainingTable
 from kernwright.errors import InputError
+from kernwright.fit import tuning
 from kernwright.fit.given_folds import given_folds
 from kernwright.losses import loss_for
 from kernwright.model import Fold
 
-_TRUSTED_QUERY_ROWS = 300  # With fewer than this in one fold, every row takes a turn as a query row.
-_MOST_QUERY_ROWS = 10_000
-_RARE_FACTOR = 4  # When nearly all rows are alike, it takes more of them to tell machines apart.
+_FEWEST_OF_A_KIND = 12  # Rows of each class, or with an event, that a sample keeps if it can.
 _PARTS = 5
 
 
@@ -60,7 +59,7 @@ def make_folds(data: Data, cv: Any, *, refit: bool = True, table: TrainingTable 
     count the rows of the user's `table`.
     """
     if isinstance(cv, str) and cv == "auto":
-        folds = _automatic(data, _TRUSTED_QUERY_ROWS if refit else 1)
+        folds = _automatic(data, tuning.FEWEST_QUERY_ROWS if refit else 1)
     elif isinstance(cv, Integral) and int(cv) >= 2:
         in_turn = _in_turn(data, int(cv) + (data.times is not None))
         choices = [in_new_groups(data, fold) for fold in in_turn]
@@ -81,11 +80,35 @@ def make_folds(data: Data, cv: Any, *, refit: bool = True, table: TrainingTable 
     return folds
 
 
+def query_limit(data: Data) -> int:
+    """The most rows that are worth holding out."""
+    return tuning.MOST_QUERY_ROWS * (1 if loss_for(data).common(data) is None else tuning.RARE_FACTOR)
+
+
+def subsample(data: Data, fold: Fold, n_support: int, n_query: int) -> tuple[Data, Fold, Tensor]:
+    """A stratified sample of about so many rows from each side: the rows, their fold, and their positions.
+
+    A rare class gets more than its share, so that both sides hold some of it. Weights restore its rate.
+    """
+    loss, generator = loss_for(data), data.generator()
+    kinds = loss.uneventful(data).long() if data.labels is None else data.labels
+    sides, weight = [], data.weights().clone()
+    for side, size in ((fold.support, n_support), (fold.query, n_query)):
+        share, drawn = min(1.0, size / len(side)), []
+        side = side[torch.randperm(len(side), generator=generator)]
+        for rows in (side[kinds[side] == kind] for kind in kinds[side].unique()):
+            drawn.append(rows[: max(round(share * len(rows)), _FEWEST_OF_A_KIND)])
+            if len(drawn[-1]) > round(share * len(rows)) and not loss.censored:
+                weight[rows] *= share * len(rows) / len(drawn[-1])
+        sides.append(torch.cat(drawn).sort().values)
+    positions, n = torch.cat(sides), len(sides[0])
+    sample = replace(data, weight=None if (weight == 1).all() else weight).take(positions)
+    return sample, Fold(torch.arange(n), torch.arange(n, len(positions))), positions
+
+
 def _automatic(data: Data, enough: int) -> list[Fold]:
     """One fold if it has `enough` different query rows, and otherwise several."""
-    fold = Fold(
-        *data.holdout(_MOST_QUERY_ROWS * (1 if loss_for(data).common(data) is None else _RARE_FACTOR))
-    )
+    fold = Fold(*data.holdout(query_limit(data)))
     folds = in_new_groups(data, fold)
     query = (
         folds[0].query if data.groups is None or not data.task.copies else data.groups[fold.query].unique()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from kernwright.fit.risk import Problem, Spectrum, gcv, noise_variance, sure
+from kernwright.fit.risk import Problem, gcv, noise_variance, sure
+from kernwright.linalg.leave_one_out import Spectrum
 from kernwright.runtime.threads import checkpoint
 
 GRID_UP_TO = 3  # Kernels. Three make 28 mixtures, each an eigendecomposition; four would make 84.
@@ -29,26 +31,23 @@ class Choice:
 
 
 class Grid:
-    """Every mixture whose weights are sixths, at every ridge. `folds` holds a problem per fold and kernel."""
+    """Every mixture whose weights are sixths, at every ridge. `problems` holds one for each kernel."""
 
-    def __init__(self, folds: Sequence[Sequence[Problem]], alphas: Tensor) -> None:
-        count = len(folds[0])
-        picks = torch.tensor(list(combinations_with_replacement(range(count), _STEPS)))
-        self.mixtures = torch.eye(count, dtype=torch.float64)[picks].mean(1).unique(dim=0)
-        self.alphas = alphas
-        residuals, slacks, errors = [], [], []
+    def __init__(self, problems: Sequence[Problem], alphas: Tensor) -> None:
+        picks = torch.tensor(list(combinations_with_replacement(range(len(problems)), _STEPS)))
+        self.mixtures = torch.eye(len(problems), dtype=torch.float64)[picks].mean(1).unique(dim=0)
+        self.alphas, found = alphas, []
         for weights in self.mixtures:
             checkpoint()
-            spectra = [Spectrum(Problem.mixed(fold, weights)) for fold in folds]
-            residuals.append(torch.stack([spectrum.residual(alphas) for spectrum in spectra]).mean(0))
-            slacks.append(torch.stack([spectrum.slack(alphas) for spectrum in spectra]).mean(0))
-            errors.append(torch.cat([spectrum.query_errors(alphas) for spectrum in spectra]))
-        self.residual, self.slack = torch.stack(residuals), torch.stack(slacks)  # (mixtures, a)
-        self.errors = torch.stack(errors, 1)  # (q, mixtures, a)
+            mixed = Problem.mixed(problems, weights)
+            spectrum = Spectrum(mixed.gram, mixed.y)
+            errors = mixed.query_errors(spectrum, alphas).sum(0)
+            found.append(torch.stack([spectrum.residual(alphas), spectrum.slack(alphas), errors]))
+        self.residual, self.slack, self.errors = torch.stack(found, 1)  # (mixtures, a) each
 
-    def by_query(self, rows: Tensor | None = None) -> Choice:
-        """The least error on the query rows, or on those in the mask `rows`."""
-        return self._lowest((self.errors if rows is None else self.errors[rows]).sum(0))
+    def by_query(self) -> Choice:
+        """The least error on the query rows."""
+        return self._lowest(self.errors)
 
     def by_sure(self, noise: float | None = None) -> Choice:
         """The least SURE on the support rows. Left out, `noise` comes from the mixture with the least GCV."""
@@ -63,28 +62,21 @@ class Grid:
 class Continuous:
     """The same choices by L-BFGS, with the ridge anywhere between the ends of `alphas`.
 
-    Only v = w / alpha matters, so the system is Σ v_c K_c + I, and a step costs one Cholesky factor a fold.
+    Only v = w / alpha matters, so the system is Σ v_c K_c + I, and a step costs one Cholesky factor.
     """
 
-    def __init__(self, folds: Sequence[Sequence[Problem]], alphas: Tensor) -> None:
-        self.folds, self.log_range = folds, (math.log(alphas.min()), math.log(alphas.max()))
+    def __init__(self, problems: Sequence[Problem], alphas: Tensor) -> None:
+        self.problems, self.log_range = problems, (math.log(alphas.min()), math.log(alphas.max()))
 
-    def by_query(self, rows: Tensor | None = None) -> Choice:
-        """The least error on the query rows, or on those in the mask `rows`."""
-        sizes = [len(fold[0].y_query) for fold in self.folds]
-        masks = (torch.ones(sum(sizes), dtype=torch.bool) if rows is None else rows).split(sizes)
-
-        def error(v: Tensor) -> Tensor:
-            terms = (_query_error(fold, v, mask) for fold, mask in zip(self.folds, masks, strict=True))
-            return torch.stack(list(terms)).sum()
-
-        return self._lowest(error)
+    def by_query(self) -> Choice:
+        """The least error on the query rows."""
+        return self._lowest(partial(_query_error, self.problems))
 
     def by_sure(self, noise: float | None = None) -> Choice:
         """The least SURE on the support rows. Left out, `noise` comes from the mixture with the least GCV."""
 
         def in_sample(v: Tensor) -> tuple[Tensor, Tensor]:
-            residual, slack = torch.stack([_in_sample(fold, v) for fold in self.folds]).mean(0)
+            residual, slack = _in_sample(self.problems, v)
             return residual, slack
 
         start = None
@@ -97,7 +89,7 @@ class Continuous:
 
     def _lowest(self, criterion: Callable[[Tensor], Tensor], start: Choice | None = None) -> Choice:
         """Minimize a positive `criterion` of v. Its logarithm makes the tolerance free of units."""
-        count, (low, high) = len(self.folds[0]), self.log_range
+        count, (low, high) = len(self.problems), self.log_range
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             checkpoint()
@@ -108,8 +100,11 @@ class Continuous:
 
         first = np.r_[low + 0.6 * (high - low), np.zeros(count)]
         if start is not None:
-            first = np.log(np.r_[start.alpha, np.add(start.weights, _NEGLIGIBLE / 10)])
-        bounds = [(low, high), *[(-8.0, 8.0)] * count]
+            first = (
+                np.log(np.r_[start.alpha, np.add(start.weights, _NEGLIGIBLE / 10)]) + np.r_[0, [3] * count]
+            )
+        # Wider bounds let one step land in a corner of the simplex, where the softmax has no gradient.
+        bounds = [(low, high), *[(-3.0, 3.0)] * count]
         options = {"maxfun": 40, "ftol": 1e-6, "gtol": 1e-4}
         point = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
         weights = torch.from_numpy(point[1:]).softmax(0)
@@ -117,34 +112,38 @@ class Continuous:
         return Choice(tuple((weights / weights.sum()).tolist()), math.exp(point[0]))
 
 
-def search(folds: Sequence[Sequence[Problem]], alphas: Tensor) -> Grid | Continuous:
+def search(problems: Sequence[Problem], alphas: Tensor) -> Grid | Continuous:
     """The search that suits the number of kernels."""
-    return (Grid if len(folds[0]) <= GRID_UP_TO else Continuous)(folds, alphas)
+    return (Grid if len(problems) <= GRID_UP_TO else Continuous)(problems, alphas)
 
 
-def _with_slope(value: Tensor, slope: Tensor, v: Tensor) -> Tensor:
+def _with_gradient(value: Tensor, gradient: Tensor, v: Tensor) -> Tensor:
     """`value`, with a hand-derived gradient in v. Autograd through the factor would cost several more."""
-    return value + slope @ (v - v.detach())
+    return value + gradient @ (v - v.detach())
 
 
-def _query_error(fold: Sequence[Problem], v: Tensor, rows: Tensor) -> Tensor:
-    """The summed squared error |r|² of the chosen query rows, with r = C a - y' and a = (K + I)⁻¹ y."""
-    mixed = Problem.mixed(fold, v.detach())
+def _query_error(problems: Sequence[Problem], v: Tensor) -> Tensor:
+    """The summed squared error |r|² of the query rows, with r = C a - y' and a = (K + I)⁻¹ y."""
+    mixed = Problem.mixed(problems, v.detach())
     factor = mixed.factor(1.0)
     coef = torch.cholesky_solve(mixed.y, factor)
-    miss = (mixed.cross @ coef - mixed.y_query) * rows[:, None]
+    miss = mixed.cross @ coef - mixed.y_query
     back = torch.cholesky_solve(mixed.cross.T @ miss, factor)
-    slope = [2 * ((miss * (p.cross @ coef)).sum() - (back * (p.gram @ coef)).sum()) / p.size for p in fold]
-    return _with_slope(miss.square().sum(), torch.stack(slope), v)
+    gradient = [
+        2 * ((miss * (p.cross @ coef)).sum() - (back * (p.gram @ coef)).sum()) / p.size for p in problems
+    ]
+    return _with_gradient(miss.square().sum(), torch.stack(gradient), v)
 
 
-def _in_sample(fold: Sequence[Problem], v: Tensor) -> Tensor:
+def _in_sample(problems: Sequence[Problem], v: Tensor) -> Tensor:
     """The mean squared residual and the slack, (2,). With a ridge of 1, I - S is the inverse P itself."""
-    mixed = Problem.mixed(fold, v.detach())
+    mixed = Problem.mixed(problems, v.detach())
     inverse = torch.cholesky_inverse(mixed.factor(1.0))
     miss = inverse @ mixed.y
     back, square = inverse @ miss, inverse @ inverse
-    residual_slope = torch.stack([-2 * (back * (p.gram @ miss)).mean() / p.size for p in fold])
-    slack_slope = torch.stack([-square.ravel().dot(p.gram.ravel()) / len(miss) / p.size for p in fold])
+    residual_gradient = torch.stack([-2 * (back * (p.gram @ miss)).mean() / p.size for p in problems])
+    slack_gradient = torch.stack([-square.ravel().dot(p.gram.ravel()) / len(miss) / p.size for p in problems])
     residual, slack = miss.square().mean(), inverse.diagonal().mean()
-    return torch.stack([_with_slope(residual, residual_slope, v), _with_slope(slack, slack_slope, v)])
+    return torch.stack(
+        [_with_gradient(residual, residual_gradient, v), _with_gradient(slack, slack_gradient, v)]
+    )

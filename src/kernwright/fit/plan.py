@@ -1,82 +1,153 @@
-"""From a user's `kernel=` and `solver=` to the machines to fit, checked against the memory budget."""
+"""From a user's `kernel=` and `solver=` to the members to fit, checked against the memory budget."""
 
 import copy
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.fit import defaults
-from kernwright.fit.candidate import Candidate, Proposal
-from kernwright.fit.payloads import fitted_to_payloads, with_readers
+from kernwright.fit import portfolio, tuning
+from kernwright.fit.kernel_fusion import fused_kernels
+from kernwright.fit.members import BoosterMember, KernelMember, Member
+from kernwright.fit.settings import Settings, ridge_of
 from kernwright.kernels import Kernel
+from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import KERNELS
+from kernwright.kernels.leaf import Leaf
+from kernwright.kernels.radial.metric import Metric
+from kernwright.kernels.text.joined import Joined
+from kernwright.kernels.text.vectors import Vectors
 from kernwright.losses import loss_for
 from kernwright.model import Fold
+from kernwright.model.ledger import NAIVE
 from kernwright.solvers import Newton, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
+from kernwright.solvers.boosting import Boosting
+from kernwright.solvers.naive import Naive, time_axis
+from kernwright.solvers.primal import Primal
 from kernwright.solvers.row_free import row_free
 
 T = TypeVar("T")
+
+
+_FREE = "not monotone, so not used"
 
 
 @dataclass(frozen=True)
 class Plan:
     """What to fit."""
 
-    candidates: list[Candidate]
+    members: list[Member]
     notes: list[str]  # Why these solvers.
-    width: int  # How many candidates the memory lets run side by side.
-    budget: int  # In bytes.
-    chosen: bool  # Whether the kernels are our choice, and so may be raced or added to.
+    width: int  # How many members the memory lets run side by side.
+    searched: bool  # Whether the members are the portfolio's, and so may be stopped.
     refit: bool = True  # False ships the machines that were scored.
 
-    def without_trees(self) -> "Plan":
-        """Less the candidates that grow trees; and with none at all, if no other would ship."""
-        kept = [each for each in self.candidates if not each.kernel.grows_trees]
-        return replace(self, candidates=kept if any(each.shipped for each in kept) else [])
 
-
-def make_plan(
-    kernel: Any,
-    solver: Any,
-    data: Data,
-    fold: Fold,
-    budget: int,
-    *,
-    alpha: float | None = None,
-    keep_rows: bool = True,
-    refit: bool = True,
-) -> Plan:
+def make_plan(data: Data, fold: Fold, settings: Settings, budget: int) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""
-    asked = None if _is_auto(solver) else resolve(solver, SOLVERS, Solver, "solver")
-    if _is_auto(kernel):
-        proposals = with_readers(defaults.proposals(data, fold, asked), data, asked)
+    planner, searched = _Planner(data, settings, budget), is_auto(settings.kernel)
+    if not searched:
+        listed = list(settings.kernel) if isinstance(settings.kernel, list | tuple) else [settings.kernel]
+        if not listed:
+            raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
+        members = [planner.member(resolve(each, KERNELS, Kernel, "kernel")) for each in listed]
+    elif any(data.task.monotone):
+        members = planner.monotone_portfolio()
     else:
-        proposals = _listed(kernel, asked, data)
-    candidates, notes, needs, seen = [], [], [], Counter[str]()
-    for proposal in fitted_to_payloads(proposals, data, keep_rows=keep_rows):
-        each, shipped, solvers = proposal.kernel, proposal.shipped, {}
-        shape = Shape(len(data), each.width(data.features), data.outputs())
-        linked = not loss_for(data).least_squares or each.wants_link(data)
-        for name, picked in proposal.solvers.items():
-            name = numbered(name, seen)
-            if picked is None:
-                picked, why = auto.choose(each, shape, budget, cells=not loss_for(data).censored)
-                notes.append(f"Solver for {name}: {picked!r}, because {why}.")
-            _require_suited(picked.core(), each, data, monotone=shipped and any(data.task.monotone))
-            linked = linked or picked.links
-            picked = _wrapped(picked, data, linked=linked, keep_rows=keep_rows or not shipped)
-            picked.check(each)
-            auto.require_room(picked, each, shape, budget)
-            needs.append(picked.memory(shape))
-            solvers[name] = picked
-        schedule, seed, trust = proposal.schedule or defaults.schedule(data), data.task.seed, proposal.trust
-        if each.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
-            schedule = replace(schedule, likelihood=1.0)
-        candidates.append(Candidate(each, solvers, schedule, alpha, seed, linked, shipped, keep_rows, trust))
-    return Plan(candidates, notes, max(1, budget // max(needs)), budget, _is_auto(kernel), refit)
+        members = planner.portfolio(fold)
+    _require_readers(members, data)
+    if settings.fusion == "kernels":
+        members = fused_kernels(members, settings.criterion)
+    else:
+        members += _naive_members(data, may_ship=settings.keep_rows and not any(data.task.monotone))
+    return Plan(members, planner.notes, max(1, budget // planner.most_memory), searched, settings.refit)
+
+
+class _Planner:
+    """Makes members of kernels, and keeps their names, their memory and why each got its solver."""
+
+    def __init__(self, data: Data, settings: Settings, budget: int) -> None:
+        self.data, self.settings, self.budget = data, settings, budget
+        self.asked = None if is_auto(settings.solver) else resolve(settings.solver, SOLVERS, Solver, "solver")
+        self.names, self.notes, self.most_memory = Counter[str](), list[str](), 1
+
+    def portfolio(self, fold: Fold) -> list[Member]:
+        """The default members, less the kernels that the asked solver cannot solve."""
+        found, trees = portfolio.kernels(self.data, fold), self._boosters()
+        suited = [pair for pair in found if self.asked is None or auto.suits(self.asked, pair[0])]
+        if trees and self.settings.fusion == "kernels":  # A sum of kernels takes the trees' leaves.
+            suited, trees = [*suited, (Leaf(**vars(trees[0].booster(self.data))), tuning.TREE_PRIOR)], []
+        kernels = [
+            replace(self.member(kernel), prior=prior) for kernel, prior in suited or found * (not trees)
+        ]
+        return [*kernels, *trees]
+
+    def monotone_portfolio(self) -> list[Member]:
+        """The members that can hold the constraint, and two free ones that show what it costs."""
+        trees = self._boosters()
+        held = [self.member(Additive())] if self.asked is None or auto.suits(self.asked, Additive()) else []
+        free = [self.member(Metric(), shipped=False), *trees[:1]]
+        return [*held, *trees, *(replace(m, name=f"free {m.name}", shipped=False, note=_FREE) for m in free)]
+
+    def _boosters(self) -> list[BoosterMember]:
+        return [replace(each, keep_rows=self.settings.keep_rows) for each in portfolio.boosters(self.data)]
+
+    def member(self, kernel: Kernel, *, shipped: bool = True) -> Member:
+        """The member that solves this kernel."""
+        data, keep_rows = self.data, self.settings.keep_rows
+        name, monotone = numbered(kernel.name, self.names), shipped and any(data.task.monotone)
+        kernel = kernel.without_rows() if isinstance(kernel, Joined) and not keep_rows else kernel
+        shape = Shape(len(data), kernel.width(data.features), data.outputs())
+        solver = (self.asked if shipped else None) or self._solver(name, kernel, shape, monotone=monotone)
+        _require_suited(solver.core(), kernel, data, monotone=monotone)
+        if isinstance(solver, Boosting) and isinstance(kernel, Leaf):
+            return BoosterMember(name=name, booster=lambda _: kernel.booster(), keep_rows=keep_rows)
+        # The additive kernel's solve is cheap enough to take two classes through the link.
+        logistic = auto.suits(Primal(), kernel) and data.labels is not None and data.outputs() == 2
+        linked = logistic or solver.links or not loss_for(data).least_squares
+        solver = _wrapped(solver, data, linked=linked, keep_rows=keep_rows or not shipped)
+        solver.check(kernel)
+        auto.require_room(solver, kernel, shape, self.budget)
+        self.most_memory = max(self.most_memory, solver.memory(shape))
+        alpha = ridge_of(self.settings.alpha)
+        return KernelMember(
+            name=name, solver=solver, kernel=kernel, alpha=alpha, linked=linked, keep_rows=keep_rows
+        )
+
+    def _solver(self, name: str, kernel: Kernel, shape: Shape, *, monotone: bool) -> Solver:
+        if monotone and auto.suits(Boosting(), kernel):
+            return Boosting()
+        solver, why = auto.choose(kernel, shape, self.budget, cells=not loss_for(self.data).censored)
+        self.notes.append(f"Solver for {name}: {solver!r}, because {why}.")
+        return solver
+
+
+def _naive_members(data: Data, *, may_ship: bool) -> list[Member]:
+    """The forecasts that the rows bring; or else, for an amount in time, the seasonal naive one."""
+    solvers = {name: Naive(name) for name, _ in data.task.guesses}
+    if not solvers and data.labels is None and not loss_for(data).censored and time_axis(data) is not None:
+        solvers = {NAIVE: Naive()}
+    shipped = may_ship or bool(data.task.guesses)
+    return [  # The naive forecast must earn all its weight.
+        Member(name=name, solver=solver, shipped=shipped, prior=tuning.NAMED_PRIOR * (name != NAIVE))
+        for name, solver in solvers.items()
+    ]
+
+
+def _require_readers(members: list[Member], data: Data) -> None:
+    read = {role for each in members if isinstance(each, KernelMember) for role in each.kernel.tags.reads}
+    for feature in data.features:
+        if feature.role in Vectors.tags.reads and feature.role not in read:
+            held = (
+                "a sparse matrix" if feature.role == "sparse" else f"the vectors in {quote(feature.column)}"
+            )
+            raise InputError(
+                f"Only the kernel 'vectors' reads {held}. Name it in kernel, or leave the kernel and the "
+                "solver on 'auto' and monotone unset."
+            )
 
 
 def numbered(name: str, seen: Counter[str]) -> str:
@@ -96,20 +167,9 @@ def resolve(given: Any, registry: dict[str, type[T]], base: type[T], noun: str) 
     )
 
 
-def _is_auto(option: Any) -> bool:
+def is_auto(option: Any) -> bool:
+    """Whether a `kernel` or a `solver` is left to us."""
     return option in ("auto", ["auto"]) if isinstance(option, str | list) else False
-
-
-def _listed(kernel: Any, asked: Solver | None, data: Data) -> list[Proposal]:
-    listed = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
-    if not listed:
-        raise InputError("kernel is an empty list. Name at least one kernel, or use 'auto'.")
-    kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
-    held = (
-        SOLVERS[k.monotone_solver]() if k.monotone_solver and any(data.task.monotone) else None
-        for k in kernels
-    )
-    return [Proposal(k, {k.name: asked or own}) for k, own in zip(kernels, held, strict=True)]
 
 
 def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: bool) -> None:

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.kernels import Data, Kernel
-
-_ROUNDING = 1e-6  # Of the largest eigenvalue. One further below 0 than this is a fault of the kernel.
+from kernwright.linalg.leave_one_out import Spectrum
 
 
 @dataclass(frozen=True)
@@ -67,51 +66,15 @@ class Problem:
             )
         return factor
 
+    def query_errors(self, spectrum: Spectrum, alphas: Tensor) -> Tensor:
+        """Each query row's squared error at each ridge, (q, a), given the support rows' `spectrum`."""
+        guesses = torch.tensordot(self.cross, spectrum.coefficients(alphas), 1)
+        return (guesses - self.y_query[:, None]).square().mean(2)
+
     def errors(self, alpha: float) -> tuple[Tensor, Tensor]:
         """The squared error of each support row, (n,), and of each query row, (q,)."""
         coef = torch.cholesky_solve(self.y, self.factor(alpha))
         return (alpha * coef).square().mean(1), (self.y_query - self.cross @ coef).square().mean(1)
-
-
-class Spectrum:
-    """A problem in the eigenvectors V of its Gram matrix: O(n³) once, and O(n²) for each ridge.
-
-    With eigenvalues θ, the smoother is S = V diag(θ / (θ + alpha)) Vᵀ. Methods take the ridges as (a,).
-    """
-
-    def __init__(self, problem: Problem) -> None:
-        values, self.vectors = torch.linalg.eigh(problem.gram)
-        if values[0] < -_ROUNDING * values[-1].abs():
-            raise InputError(f"The kernel is not positive semi-definite: one eigenvalue is {values[0]:.3g}.")
-        self.problem, self.values, self.rotated = problem, values.clamp(min=0), self.vectors.T @ problem.y
-
-    def _left(self, alphas: Tensor) -> Tensor:
-        """The eigenvalues of I - S, (n, a)."""
-        return alphas / (self.values[:, None] + alphas)
-
-    def _coefficients(self, alphas: Tensor) -> Tensor:
-        """(K + alpha I)⁻¹ y, (n, a, t)."""
-        return torch.tensordot(
-            self.vectors, self.rotated[:, None] / (self.values[:, None] + alphas)[..., None], 1
-        )
-
-    def residual(self, alphas: Tensor) -> Tensor:
-        """|y - S y|² / n."""
-        return self.rotated.square().mean(1) @ self._left(alphas).square() / len(self.values)
-
-    def slack(self, alphas: Tensor) -> Tensor:
-        """1 - tr S / n: the share of the degrees of freedom that the fit leaves unspent."""
-        return self._left(alphas).mean(0)
-
-    def left_out(self, alphas: Tensor) -> Tensor:
-        """The leave-one-out mean squared error: a row left out is missed by (y - S y) / (1 - S_ii)."""
-        inverse_diagonal = self.vectors.square() @ (self._left(alphas) / alphas)
-        return (self._coefficients(alphas) / inverse_diagonal[..., None]).square().mean((0, 2))
-
-    def query_errors(self, alphas: Tensor) -> Tensor:
-        """Each query row's squared error, (q, a)."""
-        guesses = torch.tensordot(self.problem.cross, self._coefficients(alphas), 1)
-        return (guesses - self.problem.y_query[:, None]).square().mean(2)
 
 
 def gcv(residual: Tensor, slack: Tensor) -> Tensor:
@@ -167,7 +130,10 @@ class AlphaPath:
 
 def alpha_path(problem: Problem, alphas: Tensor | None, noise: float | None) -> AlphaPath:
     """Every estimate from one eigendecomposition. Left out, `noise` is estimated, whatever the `alphas`."""
-    spectrum, usual = Spectrum(problem), default_alphas(float(problem.gram.diagonal().mean()) or 1.0)
+    spectrum, usual = (
+        Spectrum(problem.gram, problem.y),
+        default_alphas(float(problem.gram.diagonal().mean()) or 1.0),
+    )
     alphas = usual if alphas is None else alphas
     if noise is None:
         noise = noise_variance(spectrum.residual(usual), spectrum.slack(usual))
@@ -178,7 +144,7 @@ def alpha_path(problem: Problem, alphas: Tensor | None, noise: float | None) -> 
         "sure": sure(residual, slack, noise),
         "gcv": gcv(residual, slack),
         "left_out": spectrum.left_out(alphas),
-        "query": spectrum.query_errors(alphas).mean(0),
+        "query": problem.query_errors(spectrum, alphas).mean(0),
     }
     index = pd.Index(alphas.numpy(), name="alpha")
     return AlphaPath(pd.DataFrame({name: values.numpy() for name, values in columns.items()}, index), noise)

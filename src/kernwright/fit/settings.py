@@ -1,52 +1,94 @@
-"""Checking the estimators' settings."""
+"""The estimators' settings as a typed value, and their checks."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets
+from kernwright.data.rows.table import TableOptions, TrainingTable, read_rows
 from kernwright.errors import InputError
-from kernwright.fit import kernel_fusion, loop
+from kernwright.fit.threshold import check_threshold
 from kernwright.losses import loss_for
-from kernwright.runtime.device import resolve
+from kernwright.losses.base import LossOptions
+from kernwright.losses.choice import with_loss
+from kernwright.losses.cox import Cox
 
 
-def check_settings(settings: dict[str, Any]) -> None:
-    """Refuse the simple settings' bad values."""
-    resolve(settings["device"])
-    if not isinstance(settings["scale"], bool | np.bool_) and settings["scale"] != "auto":
-        raise InputError(f"scale must be 'auto', True or False, not {settings['scale']!r}.")
-    for name in ("refit", "keep_rows"):
-        if not isinstance(settings[name], bool | np.bool_):
-            raise InputError(f"{name} must be True or False, not {settings[name]!r}.")
-    if not isinstance(gap := settings["gap"], Real) or not 0 <= float(gap) < np.inf:
-        raise InputError(f"gap must be a number from 0, in the time column's units or in days, not {gap!r}.")
-    if (limit := settings["time_limit"]) is not None and not (
-        isinstance(limit, Real) and 0 < float(limit) < np.inf
-    ):
-        raise InputError(f"time_limit must be a number of seconds above 0, or None, not {limit!r}.")
-    if gap and settings["time"] is None:
-        raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
+@dataclass(kw_only=True, eq=False, repr=False)
+class FitOptions(TableOptions):
+    """The settings that every estimator takes. `KernelEstimator` documents them."""
+
+    kernel: Any = "auto"
+    solver: Any = "auto"
+    alpha: float | str = "auto"
+    cv: Any = "auto"
+    fusion: str = "machines"
+    criterion: str = "query"
+    refit: bool = True
+    device: str = "auto"
+    max_memory: float | str = "auto"
+    time_limit: float | None = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
 
-def procedure_for(fusion: str, criterion: str, data: Data, *, refit: bool) -> Callable[..., loop.Fit]:
-    """The function that fits, called as `loop.fit` is."""
-    if (fusion, criterion) == ("machines", "query"):
-        return loop.fit
-    if fusion != "kernels" or criterion not in ("query", "sure"):
-        raise InputError(
-            "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
-            f"not {fusion!r} with {criterion!r}."
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings(FitOptions, LossOptions):
+    """All that the lower layers know of an estimator: its task and its parameters. Bad values are refused."""
+
+    task: str = "regression"  # Or "classification", or "survival".
+    threshold: float | str | None = None
+    series: Any = None
+    horizon: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "refit", "keep_rows"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+        if not isinstance(gap := self.gap, Real) or not 0 <= float(gap) < np.inf:
+            raise InputError(
+                f"gap must be a number from 0, in the time column's units or in days, not {gap!r}."
+            )
+        if (limit := self.time_limit) is not None and not (
+            isinstance(limit, Real) and 0 < float(limit) < np.inf
+        ):
+            raise InputError(f"time_limit must be a number of seconds above 0, or None, not {limit!r}.")
+        if gap and self.time is None:
+            raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
+        if (self.fusion, self.criterion) not in [
+            ("machines", "query"),
+            ("kernels", "query"),
+            ("kernels", "sure"),
+        ]:
+            raise InputError(
+                "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
+                f"not {self.fusion!r} with {self.criterion!r}."
+            )
+
+    def read(
+        self, X: Any, targets: Targets, weight: Any, groups: Any, *, payloads: bool = True
+    ) -> TrainingTable:
+        """The user's table as rows that carry their loss, once the task's own settings are checked."""
+        robust = self.loss != "squared_error"
+        table = read_rows(
+            X, targets, weight, groups, self, exposure=self.exposure, payloads=payloads, robust=robust
         )
-    plain = loss_for(data).least_squares
-    needs = {"this loss": not plain, "monotone columns": data.task.monotone, "refit=False": not refit}
-    for name, needed in needs.items():
-        if needed:
+        data = with_loss(table.data, self) if self.task == "regression" else table.data
+        if self.task == "survival":
+            data = data.with_task(loss=Cox.create(data, self))
+        if self.threshold is not None:
+            check_threshold(self.threshold, data.y.shape[1])
+        (loss := loss_for(data)).check(data.y, table.positions)
+        unsuited = {
+            "this loss": not loss.least_squares,
+            "monotone columns": data.task.monotone,
+            "refit=False": not self.refit,
+        }
+        if self.fusion == "kernels" and (name := next(filter(unsuited.get, unsuited), None)):
             raise InputError(f"fusion='kernels' cannot serve {name}. Use fusion='machines'.")
-    return partial(kernel_fusion.fit, criterion=criterion)
+        return replace(table, data=data)
 
 
 def ridge_of(alpha: Any) -> float | None:

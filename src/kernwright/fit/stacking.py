@@ -1,20 +1,21 @@
-"""Calibrating machines and weighting them, on query rows."""
+"""Stacking (Wolpert, 1992): calibrating the members and choosing their convex weights, on query rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.fit import tuning
+from kernwright.fit.trials import FoldRows, Trial
 from kernwright.losses import Calibration, Loss
 from kernwright.losses.stretching import least, total_loss
+from kernwright.model.ledger import Scorer
 
-_NEGLIGIBLE = 0.05  # A machine with less weight than this is not worth its time at prediction.
-_TIMED_PULL = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
-_PARTS = 5
+_PARTS, _PERIODS = 5, 12
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,38 @@ class Fusion:
         return torch.tensordot(self.weights, members, 1)
 
 
+@dataclass(frozen=True)
+class Stack:
+    """Members calibrated and weighed. Each tensor holds raw predictions: every member's, then their mix."""
+
+    fusion: Fusion  # Chosen on all the query rows, to ship.
+    on_sample: Tensor  # (members + 1, s, t)
+    on_query: Tensor  # (members + 1, q, t) cross-fitted, so that no row's label had a part in its own
+
+
+def scorer_for(folds: Sequence[FoldRows], loss: Loss) -> Scorer:
+    """The scorer of these folds' rows."""
+    baselines = [loss.baseline(rows.support) for rows in folds]
+    return Scorer(loss, baselines, [rows.sample for rows in folds], [rows.query for rows in folds])
+
+
+def stack(trials: Sequence[Sequence[Trial]], scorer: Scorer, baseline: Tensor) -> Stack:
+    """Stack members, given each one's trials fold by fold. What ships will start from `baseline`."""
+    on_query = torch.stack([torch.cat([trial.on_query for trial in own]) for own in trials])
+    on_sample = torch.stack([torch.cat([trial.on_sample for trial in own]) for own in trials])
+    prior = torch.tensor([own[0].member.prior for own in trials], dtype=torch.float64)
+    given = on_query, [own[0].linked for own in trials], prior, scorer.query, scorer.loss
+    fusion, (members, mixed) = fit_fusion(*given, baseline), cross_fit(*given, scorer.query_baseline)
+    inside = fusion.members(on_sample)
+    return Stack(fusion, torch.cat([inside, fusion.mix(inside)[None]]), torch.cat([members, mixed[None]]))
+
+
 def fit_fusion(
-    outputs: Tensor, linked: Sequence[bool], trust: Tensor, query: Data, loss: Loss, baseline: Tensor
+    outputs: Tensor, linked: Sequence[bool], prior: Tensor, query: Data, loss: Loss, baseline: Tensor
 ) -> Fusion:
     """Choose calibrations and weights for machines' `outputs` (machines, n, t) on the `query` rows.
 
-    `linked` says which outputs are on the link's scale already. `trust` is a Dirichlet prior on the weights:
+    `linked` says which outputs are on the link's scale already. `prior` holds a Dirichlet prior's counts:
     the rows of evidence that each machine starts with. With no rows, the priors decide.
     """
     calibrations = tuple(
@@ -49,24 +76,27 @@ def fit_fusion(
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
     weights, near = members.new_zeros(len(members)), _contenders(members, query, loss)
-    weights[near] = _weigh(members[near], query, loss, trust[near])
+    weights[near] = _weigh(members[near], query, loss, prior[near])
     return Fusion(calibrations, weights)
 
 
 def cross_fit(
-    outputs: Tensor, linked: Sequence[bool], trust: Tensor, query: Data, loss: Loss, baseline: Tensor
+    outputs: Tensor, linked: Sequence[bool], prior: Tensor, query: Data, loss: Loss, baselines: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Raw predictions of each machine (machines, n, t) and of the fusion (n, t) that the rows may score.
 
-    Each part of the query rows gets the fusion chosen on the other parts, or on the earlier ones. The
-    first period has none, and the prior would charge it for machines that never ship: it takes the later.
+    Each part of the query rows gets the fusion chosen on the other parts. With times, that is the earlier
+    parts alone. The first period has none, and gets the member that the prior favours.
     """
-    part = query.parts(_PARTS)
+    part = query.parts(_PARTS if query.times is None else _PERIODS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
         own, others = part == k, query.apart_from(part == k)
-        others = others if others.any() else ~own
-        fusion = fit_fusion(outputs[:, others], linked, trust, query.take(others), loss, baseline)
+        fusion = fit_fusion(
+            outputs[:, others], linked, prior, query.take(others), loss, baselines[own].mean(0)
+        )
+        if not others.any():
+            fusion = replace(fusion, weights=torch.eye(len(prior), dtype=prior.dtype)[prior.argmax()])
         members[:, own] = fusion.members(outputs[:, own])
         fused[own] = fusion.mix(members[:, own])
     return members, fused
@@ -83,11 +113,11 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
     return ~(losses > _OUTRUN * losses.min().clamp(min=0))
 
 
-def _weigh(members: Tensor, query: Data, loss: Loss, trust: Tensor) -> Tensor:
-    """Convex weights with the least loss, pulled toward the shares of `trust`."""
+def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
+    """Convex weights with the least loss, pulled toward the shares of `prior`."""
     if query.times is not None:
-        trust = torch.where(trust > 0, trust.clamp(min=_TIMED_PULL * len(query)), 0)
-    logits, total = (trust + 0.02).log(), total_loss(members, 0.0, query, loss)
+        prior = torch.where(prior > 0, prior.clamp(min=tuning.TIMED_PRIOR * len(query)), 0)
+    logits, total = (prior + 0.02).log(), total_loss(members, 0.0, query, loss)
 
     def objective(logits: Tensor) -> tuple[float, Tensor]:
         weights = logits.softmax(0)
@@ -95,11 +125,11 @@ def _weigh(members: Tensor, query: Data, loss: Loss, trust: Tensor) -> Tensor:
         if loss.dispersed:  # The Gaussian log likelihood at its best variance, whatever the units.
             value += 1e-24
             value, gradient = len(query) / 2 * np.log(value), gradient * (len(query) / 2 / value)
-        pulled = weights * (gradient - weights @ gradient + trust.sum()) - trust
-        return value - float(trust @ logits.log_softmax(0)), pulled
+        pulled = weights * (gradient - weights @ gradient + prior.sum()) - prior
+        return value - float(prior @ logits.log_softmax(0)), pulled
 
     if len(members) > 1 and len(query):
         logits = least(objective, logits, [(-20, 20)] * len(members))
     weights = logits.softmax(0)
-    weights[weights < min(_NEGLIGIBLE, float(weights.max()) / 10)] = 0
+    weights[weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)] = 0
     return weights / weights.sum()

@@ -1,23 +1,21 @@
-"""The one loop: each candidate is learned on a fold's support rows, and predicts its query rows."""
+"""Each member learns on a fold's support rows, and predicts its query rows."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from time import perf_counter
 
 import torch
 from torch import Tensor
 
-from kernwright.fit.candidate import PLAIN_TRUST, Candidate
-from kernwright.fit.training import train
-from kernwright.kernels import Data, Kernel
-from kernwright.losses import Calibration, loss_for
+from kernwright.fit.members import Member
+from kernwright.kernels import Data
+from kernwright.losses import Calibration
 from kernwright.model import Fold
 from kernwright.model.level_means import LevelMeans, with_level_means
-from kernwright.runtime.progress import progress
+from kernwright.runtime.progress import advance, expect
 from kernwright.runtime.threads import run_tasks
-from kernwright.solvers import Solution, Solver
+from kernwright.solvers import Solution
 
 log = logging.getLogger("kernwright")
 
@@ -53,95 +51,55 @@ class FoldRows:
 
 
 @dataclass(frozen=True)
-class Output:
-    """What a machine that was solved on the support rows says, before any calibration."""
-
-    query: Tensor
-    sample: Tensor
-    linked: bool
-    seconds: float = 0.0  # Of the solve.
-    trust: float = PLAIN_TRUST
-
-    @staticmethod
-    def join(folds: "Sequence[Output]") -> "Output":
-        """One machine's outputs, fold after fold."""
-        query, sample = torch.cat([own.query for own in folds]), torch.cat([own.sample for own in folds])
-        return replace(folds[0], query=query, sample=sample, seconds=sum(own.seconds for own in folds))
-
-
-@dataclass
 class Trial:
-    """A kernel and its ridge, learned on one fold. Each dict is keyed by its machines' names."""
+    """A member that learned on one fold, and what it says before any calibration."""
 
-    rows: FoldRows
-    kernel: Kernel
-    alpha: float
-    trust: float = PLAIN_TRUST
-    outputs: dict[str, Output] = field(default_factory=dict)
-    finished: dict[str, Solution] = field(default_factory=dict)  # Solutions that can ship as they are.
+    member: Member
+    on_query: Tensor
+    on_sample: Tensor  # Of the support rows.
+    linked: bool  # Whether those are on the link's scale.
+    shippable: Solution | None = None  # A solution that can ship as it is.
 
-    def limited(self, calibration: Calibration, solved: Data) -> Calibration:
-        """The calibration of a machine that is solved on those rows, with limits if its kernel needs them."""
-        plain = solved.labels is None and loss_for(solved).least_squares
-        return calibration.held_near(solved.y) if plain and self.kernel.overshoots else calibration
+    @classmethod
+    def of(cls, member: Member, rows: FoldRows, *, nest: bool = False, keep: bool = False) -> "Trial":
+        """Solve a learned member. `keep` ships that solution, and `nest` one on every row, if it is cheap."""
+        log.info("Solving %s by %s", member.name, member.solver.label)
+        if nest and member.shipped:
+            scored, whole = member.solve_nested(rows.data, rows.n_support)
+        else:
+            scored, whole = member.solve(rows.support), None
+        advance()
+        return replace(cls.predicting(member, scored, rows), shippable=scored if keep else whole)
 
-    def solve(self, solvers: dict[str, Solver], *, nest: bool = False, keep: bool = False) -> None:
-        """Solve on the support rows and predict. `keep` keeps that solution, and `nest` one on every row."""
-        rows = self.rows
-        for name, solver in solvers.items():
-            log.info("Solving %s by %s", name, solver.label)
-            start = perf_counter()
-            if nest and solver.nests:
-                solutions = solver.solve_nested(self.kernel, rows.data, self.alpha, rows.n_support)
-                scored, self.finished[name] = solutions
-            else:
-                scored = solver.solve(self.kernel, rows.support, self.alpha)
-            seconds = perf_counter() - start
-            if keep:
-                self.finished[name] = scored
-            outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
-            outputs = self.limited(Calibration(), rows.support)(outputs)
-            query, sample = outputs.split([len(rows.query), len(rows.sampled)])
-            self.outputs[name] = Output(query, sample, scored.linked, seconds, self.trust)
+    @classmethod
+    def predicting(cls, member: Member, scored: Solution, rows: FoldRows) -> "Trial":
+        """What a member's solution on the support rows says."""
+        outputs = scored.expansion(torch.cat([rows.query.x, rows.sample.x]))
+        query, sample = member.limited(Calibration(), rows.support)(outputs).split(
+            [len(rows.query), len(rows.sampled)]
+        )
+        return cls(member, query, sample, scored.linked)
+
+
+def learn_all(members: Sequence[Member], folds: Sequence[FoldRows], width: int | None = None) -> list[Member]:
+    """Each member as it learns on each fold in turn. Threads help little, so they learn side by side."""
+
+    def learn(member: Member, rows: FoldRows) -> Member:
+        log.info("Learning %s on %s support rows", member.name, f"{rows.n_support:,}")
+        learned = member.learn(rows.support)
+        advance()
+        return learned
+
+    return run_tasks([partial(learn, member, rows) for rows in folds for member in members], width=width)
 
 
 def run_trials(
-    candidates: Sequence[Candidate],
-    folds: Sequence[FoldRows],
-    *,
-    width: int | None = None,
-    solve: bool = True,
-    nest: bool = False,
-    keep: bool = False,
+    members: Sequence[Member], folds: Sequence[FoldRows], width: int, *, nest: bool, keep: bool
 ) -> list[list[Trial]]:
-    """Each candidate's trial on each fold, `width` at a time. Without `solve`, kernels are only learned.
-
-    Learning gains little from threads, so kernels learn side by side while the trees grow. Solves gain much,
-    so they come after and share all the threads. `nest` allows work on every row to be done along the way.
-    """
-    # Fold by fold, kernels learn beside trees. Two small kernels would mostly wait for Python's lock.
-    pairs = [(candidate, rows) for rows in folds for candidate in candidates]
-    count = progress()
-    count.expect(sum(2 if solve and not candidate.kernel.grows_trees else 1 for candidate, _ in pairs))
-
-    def start(candidate: Candidate, rows: FoldRows) -> Trial:
-        log.info("Learning %s on %s support rows", candidate.title, f"{rows.n_support:,}")
-        trial = Trial(rows, *train(candidate, rows.support), candidate.trust)
-        if solve and candidate.kernel.grows_trees:
-            trial.solve(candidate.solvers, keep=keep)
-        count.advance()
-        return trial
-
-    def finish(candidate: Candidate, trial: Trial) -> None:
-        trial.solve(candidate.solvers, nest=nest and candidate.shipped, keep=keep)
-        count.advance()
-
-    trials = run_tasks([partial(start, *pair) for pair in pairs], width=width)
-    solves = [
-        partial(finish, candidate, trial)
-        for (candidate, _), trial in zip(pairs, trials, strict=True)
-        if solve and not trial.outputs
-    ]
+    """For each member, its trial on each fold. At most `width` run at a time."""
+    expect(2 * len(members) * len(folds))
+    learned = zip(learn_all(members, folds, width), (rows for rows in folds for _ in members), strict=True)
+    solves = [partial(Trial.of, member, rows, nest=nest, keep=keep) for member, rows in learned]
     # A large solve can use every thread, and memory is better spent on one at a time.
-    run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
-    return [trials[k :: len(candidates)] for k in range(len(candidates))]
+    trials = run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
+    return [trials[k :: len(members)] for k in range(len(members))]

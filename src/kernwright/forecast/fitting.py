@@ -1,5 +1,6 @@
 """Fitting series: their history becomes forecasts with known outcomes, which go through the one fit."""
 
+import math
 from dataclasses import replace
 from math import nan
 from numbers import Integral
@@ -13,14 +14,16 @@ from kernwright.data.columns.options import select, select_one
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
-from kernwright.data.rows.table import TrainingTable, read_rows
+from kernwright.data.rows.table import TrainingTable
 from kernwright.data.series.calendar import season_in
 from kernwright.data.series.history import History
 from kernwright.data.series.panel import Lessons, Panel, stacked
 from kernwright.data.series.past import NAIVE_COLUMN, Moments
 from kernwright.errors import InputError
 from kernwright.fit import advice
-from kernwright.fit.assembly import Request, assemble
+from kernwright.fit.assembly import assemble, fit_rows
+from kernwright.fit.search import TimeLimit
+from kernwright.fit.settings import Settings
 from kernwright.losses import loss_for
 from kernwright.model import Fold, Model
 from kernwright.model.ledger import FUSED, NAIVE, Entry
@@ -40,22 +43,22 @@ _OTHER_MEASURE = (
 )
 
 
-def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, request: Request) -> Model:
+def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: Settings) -> Model:
     """The model for an estimator that has `series` or `horizon`."""
-    settings, X = request.settings, as_pandas(X)
+    X, limit = as_pandas(X), TimeLimit(settings.time_limit or math.inf)
     _check(settings, targets, groups)
     names = as_frame(X).names
-    keys = sorted(select(names, settings["series"], "series"), key=names.index)
-    if select_one(names, settings["time"], "time") in keys:
+    keys = sorted(select(names, settings.series, "series"), key=names.index)
+    if select_one(names, settings.time, "time") in keys:
         raise InputError("The time column cannot also be in series.")
-    roles = {"categorical": [*keys, *select(names, settings["categorical"], "categorical")]}
-    source = read_rows(X, targets, sample_weight, None, settings | roles)
+    categorical = [*keys, *select(names, settings.categorical, "categorical")]
+    source = replace(settings, categorical=categorical).read(X, targets, sample_weight, None)
     y = np.full(len(targets.values), np.nan)
     y[source.positions] = source.data.y[:, 0].numpy()
     assert source.data.times is not None
     history = History.empty(source.schema, keys, source.data.times.numpy()).with_rows(X, y)
     seasons = _seasons(history)
-    panel = Panel.of(history, targets.names[0], int(settings["horizon"] or seasons[0]), seasons)
+    panel = Panel.of(history, targets.names[0], int(settings.horizon or seasons[0]), seasons)
 
     reach = min(panel.horizon, max(1, (history.places.shape[1] - 1) // 3))
     rows, asked = _lessons(history, panel.horizon, source.data.task.seed)
@@ -64,8 +67,8 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, req
     anchors, columns = panel.columns(history.x[rows], moments)
     lessons, schema = Lessons(moments, anchors, history.y[rows]), panel.schema_for(columns)
     given = _places(source, history, X)[rows]
-    data = _posed(source, given, panel, schema, stacked(columns, schema), lessons, request)
-    fit = request.fit_rows(data, folds)
+    data = _posed(source, given, panel, schema, stacked(columns, schema), lessons)
+    fit = fit_rows(data, folds, settings, limit)
 
     table = TrainingTable(schema, targets, data, source.positions[given], source.labels[given], [], [])
     notes = (*source.notes, *_notes(panel, lessons, folds, len(source.data), settings), *fit.notes)
@@ -78,10 +81,10 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, req
     return replace(model, ledger=ledger, warnings=warnings)
 
 
-def _check(settings: dict[str, Any], targets: Targets, groups: Any) -> None:
-    if settings["time"] is None:
+def _check(settings: Settings, targets: Targets, groups: Any) -> None:
+    if settings.time is None:
         raise InputError("series and horizon need a time column. Name one with time= (--time).")
-    horizon = settings["horizon"]
+    horizon = settings.horizon
     if horizon is not None and not (isinstance(horizon, Integral) and 1 <= int(horizon) <= _LONGEST_HORIZON):
         raise InputError(
             f"horizon must be a whole number of periods, from 1 to {_LONGEST_HORIZON:,}, not {horizon!r}."
@@ -90,7 +93,11 @@ def _check(settings: dict[str, Any], targets: Targets, groups: Any) -> None:
         raise InputError(
             "series and horizon take one target. Stack the targets in one column, as more series."
         )
-    unsuited = [f"{name}={settings[name]!r}" for name, plain in _UNSUITED.items() if settings[name] != plain]
+    unsuited = [
+        f"{name}={getattr(settings, name)!r}"
+        for name, plain in _UNSUITED.items()
+        if getattr(settings, name) != plain
+    ]
     if unsuited := unsuited + ["groups"] * (groups is not None):
         raise InputError(f"A model with series or horizon cannot take {unsuited[0]}. Leave it out.")
 
@@ -127,14 +134,14 @@ def _lessons(history: History, horizon: int, seed: int) -> tuple[np.ndarray, np.
     return once[:, 0], once[:, 1]
 
 
-def _folds(moments: Moments, asked: np.ndarray, reach: int, settings: dict[str, Any]) -> list[Fold]:
+def _folds(moments: Moments, asked: np.ndarray, reach: int, settings: Settings) -> list[Fold]:
     """Runs of origins. Each is forecast by machines that know no value after its first origin."""
-    cv = settings["cv"]
+    cv = settings.cv
     if not (cv == "auto" if isinstance(cv, str) else isinstance(cv, Integral) and int(cv) >= 2):
         raise InputError(
             "With series or horizon the folds are forward origins: cv must be 'auto' or their number."
         )
-    count = (_FOLDS if cv == "auto" else int(cv)) if settings["refit"] else 1
+    count = (_FOLDS if cv == "auto" else int(cv)) if settings.refit else 1
     origins = np.unique(asked[asked + reach <= moments.period.max(initial=0)])
     runs = np.array_split(origins[-max(count, round(_SCORED * len(origins))) :], count)
     sides = ((moments.period <= run[0], np.isin(asked, run)) for run in runs if len(run))
@@ -161,11 +168,9 @@ def _posed(
     schema: Schema,
     x: np.ndarray,
     lessons: Lessons,
-    request: Request,
 ) -> Data:
     """The lessons as rows. The errors of one period go together, so it is their group and their time."""
-    own = request.with_loss(source.data)
-    loss_for(own).check(own.y, source.positions)
+    own = source.data
     names = [feature.name for feature in schema.features]
     signs = dict(zip((feature.name for feature in own.features), own.task.monotone, strict=False))
     monotone = tuple(signs.get(name.removesuffix(" (change)"), 0) for name in names) if signs else ()
@@ -175,7 +180,7 @@ def _posed(
         guesses=((SMOOTHING, None), (NAIVE, names.index(panel.column(NAIVE_COLUMN)))),
     )
     if loss_for(own).quantile is None:  # Scaling and clipping already do the other losses' work.
-        task = replace(task, family="", family_parameter=0.0)
+        task = replace(task, loss=None)
     periods, y = torch.from_numpy(lessons.moments.period), lessons.anchors.relative(lessons.actual)[:, None]
     weight = own.take(given).weight
     return Data(
@@ -206,7 +211,7 @@ def _against_naive(model: Model) -> tuple[Entry, ...]:
         [],
     )
     for line in model.ledger:
-        if line.kernel not in found:  # It was stopped, or is only for comparison.
+        if line.kernel not in found:  # It is only for comparison.
             ledger.append(replace(line, support=nan, query=nan, query_se=nan, error=nan))
             continue
         score, se = model.loss.score(held.members.get(line.kernel, held.raw), held.members[NAIVE], query)
@@ -219,9 +224,7 @@ def _against_naive(model: Model) -> tuple[Entry, ...]:
     return (*ledger, fused)
 
 
-def _notes(
-    panel: Panel, lessons: Lessons, folds: list[Fold], given: int, settings: dict[str, Any]
-) -> list[str]:
+def _notes(panel: Panel, lessons: Lessons, folds: list[Fold], given: int, settings: Settings) -> list[str]:
     history, unit, season = panel.history, panel.history.calendar.unit, panel.seasons[0]
     (count, length), known = history.places.shape, history.places >= 0
     gaps = int((panel.latest.origin + 1 - known.argmax(1) - known.sum(1)).sum())
@@ -237,6 +240,6 @@ def _notes(
         notes.append(f"{gaps:,} values are missing inside the series. Add rows for those that are 0.")
     if repeats:
         notes.append(f"Dropped {repeats:,} rows that repeat another's series, time and value.")
-    if (loss := settings["loss"]) not in ("squared_error", "quantile"):
+    if (loss := settings.loss) not in ("squared_error", "quantile"):
         notes.append(f"Each series is scaled and its wild values are clipped, in place of loss={loss!r}.")
     return notes

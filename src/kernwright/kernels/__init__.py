@@ -6,7 +6,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.combined.columns import Columns
 from kernwright.kernels.combined.product import Product
 from kernwright.kernels.combined.sums import Mixture, Sum
-from kernwright.kernels.in_context import InContext, Polished
+from kernwright.kernels.in_context import InContext
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.linear import Linear
 from kernwright.kernels.radial.ard import ARD
@@ -16,7 +16,6 @@ from kernwright.kernels.radial.matern import Matern
 from kernwright.kernels.radial.metric import Metric
 from kernwright.kernels.radial.rbf import RBF
 from kernwright.kernels.radial.smooth import Smooth
-from kernwright.kernels.radial.split import Split
 from kernwright.kernels.spectral.kernel import Spectral
 from kernwright.kernels.text.embedding import Embedding
 from kernwright.kernels.text.vectors import Vectors
@@ -39,11 +38,9 @@ __all__ = [
     "Matern",
     "Metric",
     "Mixture",
-    "Polished",
     "Product",
     "Smooth",
     "Spectral",
-    "Split",
     "Sum",
     "Vectors",
     "Words",

@@ -7,14 +7,19 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from kernwright.kernels.base import Kernel, shared_out, spans
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.gram import Gram
+from kernwright.linalg.tiles import shared_out, spans
 
 _GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
 
 
 def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> list[tuple[slice, Tensor]]:
     """K as runs of columns, each from the diagonal down."""
-    step, block = 128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512, kernel.blocks(z, z, dtype)
+    step, block = (
+        128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512,
+        Gram.of(kernel, z).blocks(z, dtype),
+    )
     runs = spans(len(z), step if z.is_cpu else _GPU_PANEL)
     return shared_out(lambda columns: (columns, block(slice(columns.start, None), columns)), runs, z, z)
 

@@ -1,5 +1,6 @@
 """Knowing which labels built a kernel."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,39 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.kernels.base import Kernel
+
+_REMEMBERED_ROWS = 4096
+
+
+def prepare_and_record(kernel: Kernel, data: Data) -> None:
+    """Prepare the kernel. If it read the labels, or left parameters to learn, note the rows."""
+    rows, reads = watched(data)
+    kernel.prepare(rows)
+    if reads or any(parameter.requires_grad for parameter in kernel.parameters()):
+        record_labels(kernel, data)
+
+
+def record_labels(kernel: Kernel, data: Data) -> None:
+    """Note that the labels of these rows built the kernel."""
+    kernel.built_on_ = fingerprints(data.sample(_REMEMBERED_ROWS))
+
+
+def built_on(kernel: Kernel) -> Tensor | None:
+    """The fingerprints of the rows whose labels built the kernel, if any did."""
+    return getattr(kernel, "built_on_", None)
+
+
+def saw_labels(kernel: Kernel, data: Data) -> bool:
+    """Whether labels of these rows built the kernel, so that a score on them would flatter it."""
+    return (rows := built_on(kernel)) is not None and overlaps(rows, fingerprints(data))
+
+
+def narrowed(data: Data, chosen: list[int], monotone: tuple[int, ...] = ()) -> Data:
+    """The rows with the `chosen` features alone. `replace` would count as reading the labels."""
+    features, task = tuple(data.features[j] for j in chosen), replace(data.task, monotone=monotone)
+    fields: dict[str, Any] = vars(data) | {"x": data.x[:, chosen], "features": features, "task": task}
+    return type(data)(**fields)
 
 
 def fingerprints(data: Data) -> Tensor:

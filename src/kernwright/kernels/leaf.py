@@ -1,9 +1,6 @@
 """The leaf kernel of a boosted ensemble."""
 
-import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +10,27 @@ from torch.nn.functional import embedding_bag
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, spans
-from kernwright.losses import loss_for
-from kernwright.trees.boosting import boost
+from kernwright.kernels.base import Kernel, Tags
+from kernwright.kernels.descent import Schedule
+from kernwright.kernels.gram import Gram
+from kernwright.linalg.tiles import spans
+from kernwright.runtime.parameters import require_count, require_positive
+from kernwright.trees.booster import Booster, Ensemble
 from kernwright.trees.forest import MAX_LEAVES, Forest
 
 _COMPARED = 300  # Trees that the kernel compares; more add cost and no accuracy.
-_MOST_WATCHED = 10_000
-_PERIODS = 40
-_FEWEST_ROUNDS, _FASTEST = 60, 0.25  # And the largest learning rate, in a hurry.
-_OFFERED = 200  # Features for one tree. Of more, each tree draws its own, so that its cost stays bounded.
-_MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
-_GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
+
+
+class _LeafGram(Gram):
+    """Multiplies through the sparse matrix of rows by leaves, at a cost of rows × trees."""
+
+    def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
+        values = self.kernel.incidence(self.z).T @ coef.numpy() / self.z.shape[1]
+        return lambda a: torch.from_numpy(self.kernel.incidence(a) @ values)
+
+    def product(self) -> Callable[[Tensor], Tensor]:
+        incidence = self.kernel.incidence(self.z)
+        return lambda v: torch.from_numpy(incidence @ (incidence.T @ v.numpy() / self.z.shape[1]))
 
 
 class Leaf(Kernel, name="leaf"):
@@ -54,10 +60,8 @@ class Leaf(Kernel, name="leaf"):
     """
 
     spatial = False
-    grows_trees = True
-    monotone_solver = "boosting"
-    #: Whether trees that were stopped early grow again, on all the support rows, before they are scored.
-    regrows = True
+    tags = Tags(grows_trees=True)
+    _gram = _LeafGram
 
     def __init__(
         self,
@@ -83,86 +87,32 @@ class Leaf(Kernel, name="leaf"):
         self.column_share = column_share
         self.random_splits = random_splits
 
-    def prepare(self, data: Data) -> None:
-        self.require_count("max_leaves", 2, MAX_LEAVES)
-        self.require_count("min_rows")
-        self.require_count("max_rounds")
-        self.require_positive("learning_rate", 1)
-        self.require_positive("l2")
-        self.require_positive("column_share", 1)
+    def booster(self) -> Booster:
+        """What grows its trees."""
+        require_count(self, "max_leaves", 2, MAX_LEAVES)
+        require_count(self, "min_rows")
+        require_count(self, "max_rounds")
+        require_positive(self, "learning_rate", 1)
+        require_positive(self, "l2")
+        require_positive(self, "column_share", 1)
         for name in ("n_trees", "max_depth"):
             if getattr(self, name) is not None:
-                self.require_count(name)
-        # The latest rows alone would stop the boosting at once wherever the target's level has shifted.
-        scattered = data if data.times is None else replace(data, groups=data.parts(_PERIODS), times=None)
-        kept, watched = scattered.holdout(_MOST_WATCHED)
-        stopping = self.n_trees is None and len(watched) > 0
-        if stopping:
-            affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
-            rounds = min(self.max_rounds, max(100, affordable))
-            self._grow(data.take(torch.cat([kept, watched])), rounds, len(watched))
-        else:
-            self._grow(data.take(kept), self.n_trees or 100)
-        self._trial = (copy.copy(self), kept, watched) if len(watched) else None
-        # Growing again for under a twentieth more rows would double the time for next to nothing.
-        if self.regrows and len(watched) > len(data) / 20:
-            self._regrow(data)
+                require_count(self, name)
+        return Booster(**self.get_params())
 
-    def hurried(self, share: float) -> "Leaf":
-        """Far fewer rounds, each a longer step."""
-        rounds = min(self.max_rounds, max(_FEWEST_ROUNDS, round(share**2 * self.max_rounds)))
-        rate = max(self.learning_rate, min(_FASTEST, self.learning_rate / share))
-        return self if self.n_trees else copy.copy(self).set_params(max_rounds=rounds, learning_rate=rate)
+    def prepare(self, data: Data) -> None:
+        self._adopt(self.booster().grow(data), data)
 
-    def trial(self) -> tuple[Kernel, Tensor, Tensor] | None:
-        return vars(self).pop("_trial", None)
+    def fit(self, data: Data, schedule: Schedule) -> float:
+        """Grow the trees again on these rows. They cannot choose a ridge for the rows that they memorize."""
+        self._adopt(self.booster().regrow(self.trees_, data), data)
+        return 1.0
 
-    def refitted(self, data: Data) -> "Leaf":
-        kernel = copy.copy(self)
-        kernel._regrow(data)
-        return kernel
-
-    def _regrow(self, data: Data) -> None:
-        rounds = np.bincount(self.forest_.output).max() * (len(data) / self.n_rows_) ** _GROWTH
-        self._grow(data, self.n_trees or round(rounds))
-
-    def _grow(self, data: Data, rounds: int, n_watched: int = 0) -> None:
-        classes = data.labels is not None
-        targets = loss_for(data).tree_targets(data)
-        self.offset_, self.spread_, self.l2_ = targets.offset, targets.spread, self.l2 * targets.rarity
-        self.forest_: Forest = boost(
-            data.x.numpy(),
-            targets.y.numpy(),
-            None if data.weight is None else (data.weight / data.weight.mean()).numpy(),
-            categorical=[feature.levels > 0 for feature in data.features],
-            classes=classes,
-            params=self._params(data) | targets.objective,
-            rounds=rounds,
-            n_watched=n_watched,
-        )
-        self.n_rows_ = len(data) - n_watched
-        stride = max(1, len(self.forest_) // _COMPARED) if data.y.shape[1] <= 1 + classes else 1
-        count = max(_COMPARED, 20 * data.y.shape[1])
-        self.compared_: Forest = self.forest_.take(np.arange(len(self.forest_))[::stride][:count])
-
-    def _params(self, data: Data) -> dict[str, Any]:
-        return {
-            "learning_rate": self.learning_rate,
-            "num_leaves": self.max_leaves,
-            "max_depth": self.max_depth or -1,
-            "min_data_in_leaf": self.min_rows,
-            "extra_trees": self.random_splits,
-            "feature_fraction": min(1, _OFFERED / len(data.features)),
-            "feature_fraction_bynode": self.column_share,
-            "min_sum_hessian_in_leaf": 1e-2,
-            "bagging_fraction": 0.8,
-            "bagging_freq": 1,
-            "lambda_l2": self.l2_,
-            "max_cat_to_onehot": 64,
-            "seed": data.task.seed % 2**31,
-            "num_threads": torch.get_num_threads(),
-            **({"monotone_constraints": list(data.task.monotone)} if any(data.task.monotone) else {}),
-        }
+    def _adopt(self, trees: Ensemble, data: Data) -> None:
+        forest, outputs = trees.forest, data.y.shape[1]
+        stride = max(1, len(forest) // _COMPARED) if outputs <= 1 + (data.labels is not None) else 1
+        self.trees_: Ensemble = trees
+        self.compared_: Forest = forest.take(np.arange(len(forest))[::stride][: max(_COMPARED, 20 * outputs)])
 
     def width(self, features: Sequence[Feature]) -> int:
         return 4 * _COMPARED  # A byte per tree, but products index the leaves both ways in int64.
@@ -188,16 +138,8 @@ class Leaf(Kernel, name="leaf"):
     def diagonal(self, z: Tensor) -> Tensor:
         return torch.ones(len(z), dtype=torch.float64)
 
-    def _incidence(self, z: Tensor) -> csr_array:
+    def incidence(self, z: Tensor) -> csr_array:
         """The sparse 0/1 matrix F of rows by leaves, with K = F Fᵀ / trees."""
         n, trees = z.shape
         parts = (np.ones(n * trees), self._slots(z).numpy().ravel(), np.arange(n + 1) * trees)
         return csr_array(parts, shape=(n, trees * self.max_leaves))
-
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        values = self._incidence(centers).T @ coef.numpy() / centers.shape[1]
-        return lambda z: torch.from_numpy(self._incidence(z) @ values)
-
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        incidence = self._incidence(z)
-        return lambda v: torch.from_numpy(incidence @ (incidence.T @ v.numpy() / z.shape[1]))

@@ -1,7 +1,6 @@
 """The linear kernel."""
 
 import math
-from collections.abc import Callable
 from numbers import Real
 
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.gram import LinearGram
 
 
 class Linear(Kernel, name="linear"):
@@ -19,6 +19,8 @@ class Linear(Kernel, name="linear"):
     bias : float
         b, at least 0. With b > 0, a product of linear kernels also holds the terms of lower degree.
     """
+
+    _gram = LinearGram
 
     def __init__(self, bias: float = 1.0) -> None:
         super().__init__()
@@ -34,10 +36,3 @@ class Linear(Kernel, name="linear"):
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.square().sum(1) + self.bias
-
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        slopes, offset = centers.T @ coef, self.bias * coef.sum(0)
-        return lambda z: z @ slopes + offset
-
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda v: self.bind(z, v)(z)

@@ -3,7 +3,7 @@
 A raw prediction is what the link turns into the answer.
 """
 
-from kernwright.losses.base import Loss
+from kernwright.losses.base import Loss, LossOptions
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.choice import loss_for, with_loss
 from kernwright.losses.cox import Cox
@@ -19,6 +19,7 @@ __all__ = [
     "Huber",
     "LogLoss",
     "Loss",
+    "LossOptions",
     "Quantile",
     "SquaredError",
     "Tweedie",

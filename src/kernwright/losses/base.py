@@ -1,6 +1,5 @@
 """What every loss offers. The defaults suit a loss on one number, in that number's own units."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -10,10 +9,22 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.losses.calibration import Calibration
+from kernwright.runtime.records import record
 
-FAMILIES: dict[str, type["Loss"]] = {}
+#: Each loss, by the names that `loss=` takes for it.
+LOSSES: dict[str, type["Loss"]] = {}
 
 _NEARLY_ALL = 0.85
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LossOptions:
+    """The regressor's settings that choose its loss."""
+
+    loss: "str | Loss" = "squared_error"
+    exposure: str | int | None = None
+    tweedie_power: float = 1.5
+    quantile: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,9 +40,12 @@ class TreeTargets:
 
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """How raw predictions (n, t) are judged against targets (n, t). A subclass names its `family`."""
+    """How raw predictions (n, t) are judged against targets (n, t).
 
-    #: The regressor's values of `loss=` that ask for it.
+    A subclass is a frozen dataclass with `names`, a `measure`, and `pointwise`, `gradient` and `curvature`.
+    """
+
+    #: The regressor's values of `loss=` that ask for it. The first is its name in a model file.
     names: ClassVar[tuple[str, ...]] = ()
     #: The kind of problem, in words.
     task: ClassVar[str] = "regression"
@@ -46,19 +60,19 @@ class Loss:
     #: Whether raw predictions are logarithms: of odds, of a rate or of a hazard.
     logarithmic: ClassVar[bool] = False
 
-    def __init_subclass__(cls, family: str | None = None) -> None:
-        if family is not None:
-            FAMILIES[family] = cls
+    def __init_subclass__(cls) -> None:
+        if names := vars(cls).get("names"):
+            LOSSES.update(dict.fromkeys(names, cls))
+            record(names[0])(cls)
 
     @classmethod
-    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
-        """The number that the rows' task keeps for this loss, from an estimator's checked `settings`."""
-        return 0.0
-
-    @classmethod
-    def of(cls, data: Data) -> "Loss":
-        """The loss for these rows."""
+    def create(cls, data: Data, options: LossOptions) -> "Loss":
+        """The loss that a regressor's `options` ask for on these rows."""
         return cls()
+
+    def scaled_to(self, data: Data) -> "Loss":
+        """This loss, with any scale that it takes from the targets taken from these rows."""
+        return self
 
     @property
     def quantile(self) -> float | None:
@@ -137,14 +151,14 @@ class Loss:
 
     def working(self, data: Data) -> Data:
         """A least-squares problem on the link's scale that resembles this one. Kernels are learned on it."""
-        return data
+        return data.with_task(loss=None)
 
     def quadratic(self, raw: Tensor, data: Data) -> Data:
         """The least-squares problem that matches the loss's slope and curvature at `raw`."""
         curvature = self.curvature(raw, data.y).sum(1, keepdim=True)
         curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
         return replace(
-            data.with_task(family="", origin=tuple(self.baseline(data).tolist())),
+            data.with_task(loss=None, origin=tuple(self.baseline(data).tolist())),
             y=raw - self.gradient(raw, data.y) / curvature,
             weight=data.weights() * curvature[:, 0] / 2,
             labels=None,

@@ -1,31 +1,27 @@
-"""From a user's `loss=` to the name that rows carry, and from that name to the loss."""
-
-from collections.abc import Mapping
-from typing import Any
+"""From a regressor's settings to the loss that its rows carry."""
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.losses.base import FAMILIES, Loss
+from kernwright.losses.base import LOSSES, Loss, LossOptions
 from kernwright.losses.log_loss import LogLoss
+from kernwright.losses.squared_error import SquaredError
 
 
-def with_loss(data: Data, settings: Mapping[str, Any]) -> Data:
-    """The rows, with the loss that a regressor's `settings` ask for in their task."""
-    families = {name: family for family, kind in FAMILIES.items() for name in kind.names}
-    if not isinstance(name := settings["loss"], str) or name not in families:
-        raise InputError(f"loss must be one of {', '.join(sorted(families))}; not {name!r}.")
-    kind = FAMILIES[families[name]]
-    if settings["exposure"] is not None and not kind.logarithmic:
+def with_loss(data: Data, options: LossOptions) -> Data:
+    """The rows, with the loss that a regressor's `options` ask for in their task."""
+    if isinstance(loss := options.loss, str) and loss in LOSSES:
+        loss = LOSSES[loss].create(data, options)
+    if not isinstance(loss, Loss):
+        raise InputError(f"loss must be one of {', '.join(sorted(LOSSES))}; not {loss!r}.")
+    if options.exposure is not None and not loss.logarithmic:
         raise InputError("exposure needs a loss with the log link: 'poisson', 'gamma' or 'tweedie'.")
-    if data.y.shape[1] > 1 and not kind.least_squares:
-        raise InputError(f"loss={name!r} takes one target, not {data.y.shape[1]}.")
-    return data.with_task(family=families[name], family_parameter=kind.parameter(data, settings))
+    if data.y.shape[1] > 1 and not loss.least_squares:
+        raise InputError(f"loss={options.loss!r} takes one target, not {data.y.shape[1]}.")
+    return data.with_task(loss=None if loss.least_squares else loss)
 
 
 def loss_for(data: Data) -> Loss:
-    """The loss of the rows' task."""
-    if (family := data.task.family) not in FAMILIES:
-        raise InputError(
-            f"Unknown loss {family!r}. Import the module that defines it, or upgrade kernwright."
-        )
-    return FAMILIES[family].of(data) if data.labels is None else LogLoss()
+    """The loss of the rows' task, on the scale of these rows."""
+    if data.labels is not None:
+        return LogLoss()
+    return data.task.loss.scaled_to(data) if data.task.loss else SquaredError(data.spread())

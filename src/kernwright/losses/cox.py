@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.losses.base import Loss, standard_error
+from kernwright.errors import InputError
+from kernwright.losses.base import Loss, LossOptions, standard_error
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.stretching import stretch
+from kernwright.losses.tweedie import Tweedie
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import checkpoint
 
@@ -61,7 +63,7 @@ def _risk(raw: Tensor) -> tuple[Tensor, Tensor]:
 
 @record("cox")
 @dataclass(frozen=True, eq=False)
-class Cox(Loss, family="cox"):
+class Cox(Loss):
     """Minus the log partial likelihood. Its terms depend on all the rows given, which form the risk sets."""
 
     task = "survival"
@@ -69,6 +71,16 @@ class Cox(Loss, family="cox"):
     censored = True
     dispersed = False
     logarithmic = True
+
+    @classmethod
+    def create(cls, data: Data, options: LossOptions) -> "Cox":
+        if data.weight is not None:
+            raise InputError(
+                "Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more."
+            )
+        if not data.y[:, 1].any():
+            raise InputError("Every row is censored, so there is no event to learn from.")
+        return cls()
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         sets, (shifted, risk) = RiskSets.of(y), _risk(raw)
@@ -121,14 +133,14 @@ class Cox(Loss, family="cox"):
         """Events as counts, with the hazard that all rows share as their exposure (Whitehead, 1980)."""
         exposure = self.curvature(data.y.new_zeros(len(data), 1), data.y).clamp(min=1 / len(data))
         rates = data.y[:, 1:] / exposure
-        return replace(data, y=rates, weight=exposure[:, 0]).with_task(family="tweedie", family_parameter=1.0)
+        return replace(data, y=rates, weight=exposure[:, 0]).with_task(loss=Tweedie(1.0))
 
     def working(self, data: Data) -> Data:
         counts = self.for_trees(data)
         # Half an event's worth of exposure keeps an early event from standing for an enormous hazard.
         exposure = counts.weights()[:, None]
         y = (data.y[:, 1:] - exposure) / (exposure + data.y[:, 1:] / 2)
-        return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2).with_task(family="")
+        return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2).with_task(loss=None)
 
 
 def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,24 +1,20 @@
 """Regression that no wild target can pull far."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.losses.base import Loss, TreeTargets
-from kernwright.runtime.records import record
+from kernwright.losses.base import Loss, LossOptions, TreeTargets
 
 _CORNER = 1.345 * 1.4826  # Times the median miss. Normal noise then costs 5% more than under squared error.
 _NEIGHBOURS, _REFERENCE_ROWS = 7, 2_000
 _HALVINGS = 50
 
 
-@record("huber")
 @dataclass(frozen=True, eq=False)
-class Huber(Loss, family="huber"):
+class Huber(Loss):
     """Half the squared miss up to `delta`, and a straight line past it (Huber, 1964).
 
     `delta` is about twice the typical miss of a rough guess: the median target of a row's neighbours.
@@ -30,14 +26,10 @@ class Huber(Loss, family="huber"):
     measure = "Huber loss"
 
     @classmethod
-    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
+    def create(cls, data: Data, options: LossOptions) -> "Huber":
         rows = data.sample(_REFERENCE_ROWS)
         misses = (rows.y - _rough_guess(rows)).abs()
-        return _CORNER * float(misses[misses > 0].median()) if misses.any() else 1.0
-
-    @classmethod
-    def of(cls, data: Data) -> "Huber":
-        return cls(data.task.family_parameter)
+        return cls(_CORNER * float(misses[misses > 0].median()) if misses.any() else 1.0)
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         slope = self.gradient(raw, y)
@@ -72,7 +64,7 @@ class Huber(Loss, family="huber"):
         """Wild targets are drawn in toward their neighbours', or they would hide what the columns say."""
         guess = _rough_guess(data)
         y = data.y.clamp(guess - 2 * self.delta, guess + 2 * self.delta)
-        return replace(data, y=y, weight=data.weights() / 2).with_task(family="")
+        return replace(data, y=y, weight=data.weights() / 2).with_task(loss=None)
 
     def tree_targets(self, data: Data) -> TreeTargets:
         offset = self.baseline(data)

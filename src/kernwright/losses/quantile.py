@@ -1,6 +1,5 @@
 """A quantile of the target."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -11,16 +10,14 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.losses.base import Loss
+from kernwright.losses.base import Loss, LossOptions
 from kernwright.losses.calibration import Calibration
-from kernwright.runtime.records import record
 
 _ROUNDING = 2e-3  # Of the target's spread: the width over which the derivatives round the loss's corner.
 
 
-@record("quantile")
 @dataclass(frozen=True, eq=False)
-class Quantile(Loss, family="quantile"):
+class Quantile(Loss):
     """The pinball loss, which is least when the share `level` of the targets lie below the prediction."""
 
     level: float
@@ -32,14 +29,13 @@ class Quantile(Loss, family="quantile"):
     ridge_factors = (256.0, 64.0, 16.0, 4.0, 1.0)
 
     @classmethod
-    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
-        if not isinstance(level := settings["quantile"], Real) or not 0 < float(level) < 1:
+    def create(cls, data: Data, options: LossOptions) -> "Quantile":
+        if not isinstance(level := options.quantile, Real) or not 0 < float(level) < 1:
             raise InputError(f"quantile must lie between 0 and 1, not {level!r}.")
-        return float(level)
+        return cls(float(level), float(data.spread()[0]))
 
-    @classmethod
-    def of(cls, data: Data) -> "Quantile":
-        return cls(data.task.family_parameter, float(data.spread()[0]))
+    def scaled_to(self, data: Data) -> "Quantile":
+        return replace(self, spread=float(data.spread()[0]))
 
     @property
     def quantile(self) -> float:
@@ -69,7 +65,7 @@ class Quantile(Loss, family="quantile"):
         return super().measures(raw, rows) | {"share_below": float(below)}
 
     def working(self, data: Data) -> Data:
-        return replace(data, weight=data.weights() / (2 * self.spread)).with_task(family="")
+        return replace(data, weight=data.weights() / (2 * self.spread)).with_task(loss=None)
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         misses, order = (data.y - raw)[:, 0].sort()
@@ -82,7 +78,7 @@ class Quantile(Loss, family="quantile"):
 
     def for_trees(self, data: Data) -> Data:
         """LightGBM cannot hold a quantile monotone. Such trees grow for the mean, and are shifted."""
-        return data.with_task(family="") if any(data.task.monotone) else data
+        return data.with_task(loss=None) if any(data.task.monotone) else data
 
     def tree_objective(self, spread: float) -> dict[str, Any]:
         return {"objective": "quantile", "alpha": self.level}

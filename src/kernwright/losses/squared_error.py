@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.losses.base import Loss
-from kernwright.runtime.records import record
+from kernwright.losses.base import Loss, LossOptions
 
 
-@record("squared_error")
 @dataclass(frozen=True, eq=False)
-class SquaredError(Loss, family=""):
+class SquaredError(Loss):
     """Regression. Each target counts relative to its own spread, so none dominates by its units."""
 
     spread: Tensor  # (t,)
@@ -20,7 +18,7 @@ class SquaredError(Loss, family=""):
     least_squares = True
 
     @classmethod
-    def of(cls, data: Data) -> "SquaredError":
+    def create(cls, data: Data, options: LossOptions) -> "SquaredError":
         return cls(data.spread())
 
     def reach(self) -> Tensor:

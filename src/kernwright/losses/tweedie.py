@@ -1,9 +1,7 @@
 """Counts and amounts, through the log link."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,36 +9,30 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.losses.base import Loss, TreeTargets
-from kernwright.runtime.records import record
+from kernwright.losses.base import Loss, LossOptions, TreeTargets
 
 _SPARSE = 0.3  # With a larger share of zeros, a logarithm of the target says too little about its mean.
 _POWERS = {"poisson": 1.0, "gamma": 2.0}
 
 
-@record("tweedie")
 @dataclass(frozen=True, eq=False)
-class Tweedie(Loss, family="tweedie"):
+class Tweedie(Loss):
     """The deviance of a target whose variance is its mean to the `power`: 1 is Poisson, and 2 is gamma.
 
     With an exposure, targets and predictions are rates, and each row's weight includes its exposure.
     """
 
     power: float
-    names = (*_POWERS, "tweedie")
+    names = ("tweedie", *_POWERS)
     task = "log-link regression"
     logarithmic = True
 
     @classmethod
-    def parameter(cls, data: Data, settings: Mapping[str, Any]) -> float:
-        power = _POWERS.get(settings["loss"], settings["tweedie_power"])
+    def create(cls, data: Data, options: LossOptions) -> "Tweedie":
+        power = _POWERS.get(str(options.loss), options.tweedie_power)
         if not isinstance(power, Real) or not 1 <= float(power) <= 2:
             raise InputError(f"tweedie_power must be from 1 to 2, not {power!r}.")
-        return float(power)
-
-    @classmethod
-    def of(cls, data: Data) -> "Tweedie":
-        return cls(data.task.family_parameter)
+        return cls(float(power))
 
     @property
     def measure(self) -> str:
@@ -91,7 +83,7 @@ class Tweedie(Loss, family="tweedie"):
         sparse = (data.y == 0).double().mean() > _SPARSE
         y = ratio - 1 if sparse else (ratio + 0.05).log()
         weight = data.weights() * (baseline * (2 - self.power)).exp()
-        return replace(data, y=baseline + y, weight=weight).with_task(family="")
+        return replace(data, y=baseline + y, weight=weight).with_task(loss=None)
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         return (self.baseline(data).exp() * data.weights().sum() / (data.weights() @ raw.exp())).log()

@@ -14,7 +14,8 @@ from kernwright.data.columns.payloads import Shelf, holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.data import Data
 from kernwright.data.series.panel import Panel
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.losses import Loss
 from kernwright.model.edges import Edges
 from kernwright.model.held_out import HeldOut

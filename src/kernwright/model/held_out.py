@@ -16,14 +16,6 @@ class Fold:
     support: Tensor
     query: Tensor
 
-    def sampled(self, n_support: int, n_query: int, generator: torch.Generator) -> "Fold":
-        """At most so many rows of each side, drawn at random."""
-        support, query = (
-            side[torch.randperm(len(side), generator=generator)[:count].sort().values]
-            for side, count in ((self.support, n_support), (self.query, n_query))
-        )
-        return Fold(support, query)
-
 
 @record("held_out")
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from kernwright.runtime.records import record
 
 FUSED = "fused"
 UNCONSTRAINED = "unconstrained"
-STOPPED = "stopped"  # Begins the note of a machine that lost the race.
+STOPPED = "stopped"  # Begins the note of a machine that was stopped, in a model of format 2.
 NAIVE = "seasonal naive"
 
 

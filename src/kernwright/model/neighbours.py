@@ -1,12 +1,9 @@
-"""Nearest rows, and how near a row lies to a model's centers."""
-
-from collections.abc import Callable
+"""The kernel in which a model measures distances, and how near a row lies to its centers."""
 
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, Kernel, spans
-from kernwright.kernels.radial.base import squared_distances
+from kernwright.kernels.base import Kernel
 from kernwright.model import Model
 
 
@@ -17,23 +14,6 @@ def spatial_kernel(model: Model) -> Kernel:
     plain = Kernel()
     plain.prepare(model.kept.data)
     return plain
-
-
-def nearest(
-    z: Tensor, reference: Tensor, count: int, hidden: Callable[[slice], Tensor] | None = None
-) -> tuple[Tensor, Tensor]:
-    """The distances to each row's `count` nearest reference rows, and their positions: (n, count) each.
-
-    `hidden(rows)` marks the pairs that must not meet. They come last, at an infinite distance.
-    """
-    count = min(count, len(reference))
-    distances, positions = z.new_empty(len(z), count), torch.empty(len(z), count, dtype=torch.int64)
-    for rows in spans(len(z), max(16, 8 * TILE // max(1, len(reference)))):
-        block = squared_distances(z[rows], reference)
-        if hidden is not None:
-            block.masked_fill_(hidden(rows), torch.inf)
-        distances[rows], positions[rows] = block.topk(count, largest=False)
-    return distances.clamp_(min=0).sqrt_(), positions
 
 
 def closeness(model: Model, x: Tensor) -> Tensor:

@@ -9,11 +9,12 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.explain.importance import column_importances
+from kernwright.kernels.gram import normalized
 from kernwright.model import Model
 from kernwright.model.outline import Outline, column_masks, probe, schema_rows
+from kernwright.model.time_features import TimeFeatures
 from kernwright.runtime.cache import remembered
 from kernwright.runtime.records import record
-from kernwright.uncertainty.territory import Clocks
 
 _MOST_ROWS = 5_000
 _LANDMARKS = 24
@@ -69,7 +70,7 @@ class Watch:
     @classmethod
     def fit(cls, model: Model, data: Data) -> "Watch":
         """From the training rows. The model needs them too, or their outline."""
-        clocks = Clocks.fit(replace(data, x=schema_rows(model, data), features=model.schema.features))
+        clocks = TimeFeatures.fit(replace(data, x=schema_rows(model, data), features=model.schema.features))
         timed = {model.schema.features[j].column for j in clocks.features.tolist()}
         shares = column_importances(model)
         used = [name for name in column_masks(model) if name not in timed]
@@ -170,5 +171,5 @@ def _similarities(model: Model, x: Tensor, landmarks: Tensor) -> Tensor:
     for machine, kernel in model.kernels():
         if kernel.spatial:
             z, marks = kernel.embed_all(x), kernel.embed_all(landmarks)
-            total += machine.weight * kernel.normalized(kernel.block(z, marks), z, kernel.diagonal(marks))
+            total += machine.weight * normalized(kernel, kernel.block(z, marks), z, kernel.diagonal(marks))
     return total

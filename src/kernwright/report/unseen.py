@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from kernwright.explain.votes import own_columns
-from kernwright.kernels.base import spans
+from kernwright.linalg.neighbours import nearest
+from kernwright.linalg.tiles import spans
 from kernwright.model import HeldOut, Model, Training
-from kernwright.model.neighbours import nearest, spatial_kernel
+from kernwright.model.neighbours import spatial_kernel
 from kernwright.report.outcomes import Outcomes
 from kernwright.uncertainty.familiarity import familiarity
 

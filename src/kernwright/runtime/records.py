@@ -1,8 +1,7 @@
 """The registry of classes that a model file may name. Loading builds these and nothing else."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import Field, fields
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 C = TypeVar("C", bound=type)
 
@@ -13,7 +12,7 @@ def record(name: str) -> Callable[[C], C]:
     """Let a dataclass be saved under `name`.
 
     The name and the dataclass's field names are part of the file format. A field added later needs a
-    default, so that older files still open.
+    default, and one that is renamed needs an entry in `model/file/migrations.py`.
     """
 
     def enter(cls: C) -> C:
@@ -21,10 +20,3 @@ def record(name: str) -> Callable[[C], C]:
         return cls
 
     return enter
-
-
-def stored_fields(instance: Any) -> Iterator[tuple[Field[Any], Any]]:
-    """A record's fields and their values as a file holds them. One marked "inline" gives its own fields."""
-    for field in fields(instance):
-        value = getattr(instance, field.name)
-        yield from stored_fields(value) if field.metadata.get("inline") else [(field, value)]

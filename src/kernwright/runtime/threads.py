@@ -79,7 +79,10 @@ def run_tasks(
 def run_until(deadline: float, task: Callable[[], T]) -> T | None:
     """What `task` returns, or None if it had to be stopped at the `deadline`, a time of `time.monotonic`."""
     late = threading.Event()
-    timer, token = threading.Timer(deadline - monotonic(), late.set), _stops.set((*_stops.get(), late))
+    timer, token = (
+        threading.Timer(min(deadline - monotonic(), threading.TIMEOUT_MAX), late.set),
+        _stops.set((*_stops.get(), late)),
+    )
     timer.start()
     try:
         return task()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.data.rows.data import Data
-from kernwright.fit.defaults import seasonal_kernel
+from kernwright.fit.portfolio import seasonal_kernel
 from kernwright.kernels import RBF
 from kernwright.selection import AlphaPath, KernelFusion, LeakWarning, Study, findings
 from kernwright.selection.capacity import require_axis

@@ -8,6 +8,7 @@ import torch
 
 from kernwright.errors import InputError
 from kernwright.kernels import Bank, Data, Kernel, Leaf, Spectral, Yat
+from kernwright.selection.credit import count_parameters
 from kernwright.solvers import Centers, Solution, Solver
 
 
@@ -42,7 +43,7 @@ def require_axis(name: Any) -> Axis:
 def capacity_point(kernel: Kernel, solution: Solution, support: Data, query: Data) -> dict[str, float]:
     """A line of the capacity map. Centers count as parameters only when they move freely."""
     fitted = solution.expansion
-    parameters = kernel.count_parameters(kernel.embed_all(support.x)) + fitted.count_free()
+    parameters = count_parameters(kernel, support) + fitted.count_free()
 
     def error(rows: Data) -> float:
         guess = fitted(rows.x).softmax(1) if solution.linked and rows.labels is not None else fitted(rows.x)

@@ -1,9 +1,10 @@
 """One kernel, fitted by each solver."""
 
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from numbers import Integral
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from torch import Tensor
 
 from kernwright.data.rows.table import read_any_task
 from kernwright.errors import InputError
-from kernwright.fit.candidate import Candidate
 from kernwright.fit.folds import find_copies, grouping, make_folds
+from kernwright.fit.members import KernelMember, Member
 from kernwright.fit.plan import make_plan, resolve
-from kernwright.fit.scoring import fuse, scorer_for
-from kernwright.fit.settings import ridge_of
-from kernwright.fit.trials import FoldRows, run_trials
+from kernwright.fit.settings import Settings, ridge_of
+from kernwright.fit.stacking import scorer_for, stack
+from kernwright.fit.trials import FoldRows, Trial
 from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
 from kernwright.losses import loss_for
@@ -43,7 +44,7 @@ def compare(
     max_support: int | None = 10_000,
     sample_weight: Any = None,
     groups: Any = None,
-    scale: bool | str = "auto",
+    scale: bool = True,
     categorical: Any = None,
     ignore: Any = None,
     time: str | int | None = None,
@@ -78,24 +79,28 @@ def compare(
     kernel = resolve(
         "metric" if isinstance(kernel, str) and kernel == "auto" else kernel, KERNELS, Kernel, "kernel"
     )
-    named, ridge, budget = _named(solvers), ridge_of(alpha), memory.budget(max_memory)
-    settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
-    read = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+    named, budget = _named(solvers), memory.budget(max_memory)
+    ridge_of(alpha)
+    settings = Settings(
+        scale=scale, categorical=categorical, ignore=ignore, time=time, random_state=random_state
+    )
+    read = read_any_task(X, y, task, sample_weight, groups, settings)
     data = grouping(read.data, find_copies(read.data))
     [fold] = make_folds(data, "auto", refit=False)
     kept = fold.support[torch.randperm(len(fold.support), generator=data.generator())[:max_support]]
     rows = FoldRows.of(data, Fold(kept.sort().values, fold.query))
     support, query = rows.support, rows.query
     lines: dict[str, dict[str, Any]] = {}
-    candidates: dict[str, Candidate] = {}
+    members: dict[str, Member] = {}
     for name, solver in named.items():
         try:
-            [candidates[name]] = make_plan(kernel, solver, support, fold, budget, alpha=ridge).candidates
+            asked = Settings(kernel=kernel, solver=solver, alpha=alpha)
+            members[name] = make_plan(support, fold, asked, budget).members[0]
         except InputError as refusal:
             lines[name] = {"status": str(refusal)}
-    if not candidates:
+    if not members:
         raise InputError(f"No solver can run. {lines[next(iter(named))]['status']}")
-    [found] = run_tasks([partial(_solve_by_each, candidates, rows)], threads=thread_count(n_jobs))
+    [found] = run_tasks([partial(_solve_by_each, members, rows)], threads=thread_count(n_jobs))
     table = pd.DataFrame([(lines | found)[name] for name in named], pd.Index(named, name="solver"))
     table = table.reindex(columns=[*_COLUMNS, "status"])
     table.attrs["notes"] = [
@@ -118,26 +123,27 @@ def _named(given: Sequence[str | Solver]) -> dict[str, Solver]:
     return {each.name if names.count(each.name) == 1 else repr(each): each for each in solvers}
 
 
-def _solve_by_each(candidates: dict[str, Candidate], rows: FoldRows) -> dict[str, dict[str, Any]]:
-    """Each solver's figures, on the kernel that the first candidate learns."""
-    [[trial]] = run_trials([next(iter(candidates.values()))], [rows], solve=False)
-    # Else descent would go on learning it, and it would not be one kernel.
-    trial.kernel.requires_grad_(False)
+def _solve_by_each(members: dict[str, Member], rows: FoldRows) -> dict[str, dict[str, Any]]:
+    """Each solver's figures, on the kernel that the first member learns."""
     support, lines, exact = rows.support, {}, None
-    loss = loss_for(support)
-    shape = Shape(len(support), trial.kernel.width(support.features), support.outputs())
+    learned, loss = next(iter(members.values())).learn(support), loss_for(support)
+    assert isinstance(learned, KernelMember)
+    learned.kernel.requires_grad_(
+        False
+    )  # Else descent would go on learning it, and it would not be one kernel.
+    shape = Shape(len(support), learned.kernel.width(support.features), support.outputs())
     scorer = scorer_for([rows], loss)
-    for name, candidate in candidates.items():
-        [solver] = candidate.solvers.values()
-        trial.solve({name: solver}, keep=True)
-        solution = trial.finished.pop(name)
-        fused = fuse([trial.outputs[name]], scorer, loss.baseline(support))
+    for name, member in members.items():
+        solver, start = member.solver, perf_counter()
+        solution = replace(learned, solver=solver).solve(support)
+        seconds = perf_counter() - start
+        fused = stack([[Trial.predicting(learned, solution, rows)]], scorer, loss.baseline(support))
         predicted = loss.link(fused.on_query[-1])
         if exact is None and solver.core().name == Cholesky.name:
             exact = predicted
         lines[name] = {
             "error": scorer.entry(name, fused.on_sample[-1], fused.on_query[-1]).error,
-            "seconds": trial.outputs[name].seconds,
+            "seconds": seconds,
             "memory": solver.memory(shape),
             "size": _bytes(solution.expansion),
             "residual": solution.residual,

@@ -9,6 +9,9 @@ from torch import Tensor
 from kernwright.errors import KernwrightWarning
 from kernwright.fit.risk import Problem
 from kernwright.kernels import Data, Kernel
+from kernwright.kernels.base import within
+from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.labels import built_on
 from kernwright.losses import SquaredError
 from kernwright.losses.base import standard_error
 from kernwright.model.ledger import Scorer
@@ -35,7 +38,7 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
     outside, left_out = misses[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
     excess = float(outside.mean() - left_out.mean())
     doubt = math.hypot(mean_error(outside, query), mean_error(left_out, support))
-    from_labels = kernel.built_on_ is not None
+    from_labels = built_on(kernel) is not None
     return {
         "support": line.support,
         "query": line.query,
@@ -45,7 +48,7 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
         "left_out": float(left_out.mean().sqrt()),
         "alpha": alpha,
         "df": len(support) - alpha * float(inverse.trace()),
-        "parameters": kernel.count_parameters(kernel.embed_all(support.x)),
+        "parameters": count_parameters(kernel, support),
         "from_labels": from_labels,
         # A kernel that never saw a label has none to memorize: an excess is then chance, or drift.
         "memorizing": from_labels and excess > _STANDARD_ERRORS * doubt,
@@ -63,3 +66,16 @@ def _left_out(inverse: Tensor, coef: Tensor, rows: Data) -> Tensor:
 def mean_error(values: Tensor, rows: Data) -> float:
     """The standard error of the mean of `values`, one for each of the `rows`."""
     return standard_error((values - values.mean()) / len(values), rows)
+
+
+def count_parameters(kernel: Kernel, support: Data) -> int:
+    """How many numbers the labels chose: those that were learned, and the leaves that the rows reach."""
+    count = sum(parameter.numel() for parameter in kernel.parameters() if parameter.requires_grad)
+    count += sum(getattr(part, "n_learned_", 0) for part in within(kernel))
+    return count + _leaves(kernel, kernel.embed_all(support.x))
+
+
+def _leaves(kernel: Kernel, z: Tensor) -> int:
+    if isinstance(kernel, Composite):
+        return sum(map(_leaves, kernel.parts(), kernel.split(z)))
+    return sum(len(tree.unique()) for tree in z.T) if kernel.tags.grows_trees else 0

@@ -20,6 +20,7 @@ from kernwright.data.rows.table import read_any_task
 from kernwright.errors import InputError
 from kernwright.fit import mixing
 from kernwright.fit.folds import find_copies, grouping
+from kernwright.fit.members import KernelMember
 from kernwright.fit.plan import make_plan, numbered, resolve
 from kernwright.fit.risk import (
     AlphaPath,
@@ -29,10 +30,11 @@ from kernwright.fit.risk import (
     default_alphas,
     in_sample_leak,
 )
-from kernwright.fit.trials import FoldRows, run_trials
+from kernwright.fit.settings import Settings
+from kernwright.fit.trials import FoldRows, learn_all
 from kernwright.kernels import Data, Kernel
 from kernwright.kernels.base import KERNELS
-from kernwright.kernels.labels import fingerprints
+from kernwright.kernels.labels import record_labels, saw_labels
 from kernwright.model import Fold
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks
@@ -130,8 +132,10 @@ class Study:
     ) -> None:
         if not isinstance(max_support, Integral) or max_support < 3:
             raise InputError(f"max_support must be a whole number from 3, not {max_support!r}.")
-        settings = {"scale": scale, "categorical": categorical, "ignore": ignore, "time": time}
-        table = read_any_task(X, y, task, sample_weight, groups, **settings, random_state=random_state)
+        settings = Settings(
+            scale=scale, categorical=categorical, ignore=ignore, time=time, random_state=random_state
+        )
+        table = read_any_task(X, y, task, sample_weight, groups, settings)
         if support is None and query is None:
             table = replace(table, data=grouping(table.data, find_copies(table.data)))
         self._X, self._schema, self._positions, self._data = X, table.schema, table.positions, table.data
@@ -171,7 +175,7 @@ class Study:
         named, ridge = _named(kernels), _ridge(alpha)
         fresh = {name: kernel for name, kernel in named.items() if not hasattr(kernel, "schema_")}
         for name, kernel in named.items():
-            if name not in fresh and kernel.saw_labels(self._rows(kernel)[1]):
+            if name not in fresh and saw_labels(kernel, self._rows(kernel)[1]):
                 _warn(
                     f"The {name} kernel was built from labels of this study's query rows, so even its query "
                     "error is too low. Pass it unbuilt, or choose query rows that it never saw."
@@ -227,7 +231,7 @@ class Study:
             _require_room(len(query), 0, 1)
             path = _run(lambda: alpha_path(Problem.of(built, query, query.take(slice(1))), ridges, noise))
             return replace(path, table=path.table.drop(columns="query"))
-        if built.saw_labels(support):
+        if saw_labels(built, support):
             _warn(f"{in_sample_leak(built.name)} Trust the query error, or pass on='query'.")
         return _run(lambda: alpha_path(Problem.of(built, support, query), ridges, noise))
 
@@ -249,7 +253,7 @@ class Study:
         noise = _noise(noise)
         built = self.build_all(kernels)
         _require_room(len(self._sides["support"]), len(self._sides["query"]), len(built) + 1)
-        leaks = [name for name, kernel in built.items() if kernel.saw_labels(self._rows(kernel)[0])]
+        leaks = [name for name, kernel in built.items() if saw_labels(kernel, self._rows(kernel)[0])]
         if criterion == "sure" and leaks:
             _warn(f"{in_sample_leak(*leaks)} Use criterion='query'.")
         return _run(partial(self._fuse, built, criterion, ridges, noise))
@@ -300,20 +304,21 @@ class Study:
         rows = self._fold(self._schema)
         _require_room(rows.n_support, len(rows.query), 1)
         everything = Fold(torch.arange(rows.n_support), torch.arange(0))
-        plan = make_plan(kernels, Cholesky(), rows.support, everything, memory.budget("auto"), alpha=alpha)
-        trials = [trial for [trial] in run_trials(plan.candidates, [rows], solve=False)]
-        for trial in trials:
-            vars(trial.kernel).update(schema_=self._schema, alpha_=trial.alpha)
+        settings = Settings(kernel=kernels, solver=Cholesky(), alpha=alpha or "auto")
+        plan = make_plan(rows.support, everything, settings, memory.budget("auto"))
+        learned = [each for each in learn_all(plan.members, [rows]) if isinstance(each, KernelMember)]
+        for member in learned:
+            vars(member.kernel).update(schema_=self._schema, alpha_=member.ridge)
             if rows.level_means.features:  # They carry labels into any kernel.
-                trial.kernel.built_on_ = fingerprints(rows.support)
-        return [trial.kernel for trial in trials]
+                record_labels(member.kernel, rows.support)
+        return [member.kernel for member in learned]
 
     def _fuse(
         self, built: dict[Any, Kernel], criterion: str, alphas: Tensor, noise: float | None
     ) -> KernelFusion:
         log.info("Weighing the kernels by %s", criterion)
         problems = [Problem.of(kernel, *self._rows(kernel)) for kernel in built.values()]
-        search = mixing.search([problems], alphas)
+        search = mixing.search(problems, alphas)
         choice = search.by_query() if criterion == "query" else search.by_sure(noise)
         weights, on_test = torch.tensor(choice.weights, dtype=torch.float64), torch.zeros(0)
         inside, outside = Problem.mixed(problems, weights).errors(choice.alpha)

@@ -11,8 +11,10 @@ from kernwright.solvers.cells import Cells
 from kernwright.solvers.centers import Centers
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.primal import Primal
 
 EXACT_UP_TO = 12_000
+_LINEAR_FROM = 6_000  # Rows, for a kernel on texts or vectors.
 _LARGEST_CELL, _USUAL_CELL = 2048, 1024
 _SHRINKING_FROM = 25_000  # Rows.
 
@@ -25,10 +27,12 @@ def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> 
     and the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
     the task, learned centers take their place.
     """
-    if kernel.suited_solver:
-        return SOLVERS[kernel.suited_solver](), f"it suits the {kernel.name} kernel at any size"
-    if kernel.grows_trees:
+    if suits(Primal(), kernel):
+        return Primal(), f"it suits the {kernel.name} kernel at any size"
+    if kernel.tags.grows_trees:
         return ConjugateGradient(tol=1e-2), "products with the leaf kernel are cheap"
+    if getattr(kernel, "products", None) is False and shape.rows > _LINEAR_FROM:
+        return ConjugateGradient(tol=1e-3, max_iter=2_000, rank=0), "the kernel is linear in its terms"
     exact = Cholesky().memory(shape)
     if shape.rows <= EXACT_UP_TO and exact <= budget:
         return Cholesky(), f"an exact solve of {shape.rows:,} rows is quick, and takes {size_text(exact)}"

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
 from kernwright.kernels.encodings.dense import Dense
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.adam import Adam
 from kernwright.solvers.anonymous import blurred
 

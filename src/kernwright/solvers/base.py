@@ -9,7 +9,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.expansions import Expansion, Solution
 from kernwright.kernels.base import Kernel
-from kernwright.runtime.settings import Settings
+from kernwright.runtime.parameters import Parameters
 from kernwright.solvers.steps import Progress, Steps
 
 SOLVERS: dict[str, type["Solver"]] = {}
@@ -28,7 +28,7 @@ class Shape:
         return 8 * self.rows * (self.width + 8 * self.targets)
 
 
-class Solver(Settings):
+class Solver(Parameters):
     """Turns a prepared kernel and labelled rows into an expansion."""
 
     name: ClassVar[str] = "solver"

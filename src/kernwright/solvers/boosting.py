@@ -8,6 +8,7 @@ from kernwright.expansions import TreeExpansion
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.leaf import Leaf
 from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.trees.booster import Ensemble
 
 
 class Boosting(Solver, name="boosting"):
@@ -26,11 +27,15 @@ class Boosting(Solver, name="boosting"):
         return 32 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        kernel = _leaf(kernel)
-        forest = kernel.forest_
-        forest = replace(forest, value=forest.value * kernel.spread_.numpy()[forest.output, None])
-        expansion = TreeExpansion(kernel.offset_, forest, kernel.learning_rate, kernel.l2_)
-        return Solution(expansion, iterations=len(forest), linked=True)
+        leaf = _leaf(kernel)
+        return boosted(leaf.trees_, leaf.learning_rate)
+
+
+def boosted(trees: Ensemble, learning_rate: float) -> Solution:
+    """The trees' own output, in the units of a raw prediction."""
+    forest = replace(trees.forest, value=trees.forest.value * trees.spread.numpy()[trees.forest.output, None])
+    expansion = TreeExpansion(trees.offset, forest, learning_rate, trees.l2)
+    return Solution(expansion, iterations=len(forest), linked=True)
 
 
 def _leaf(kernel: Kernel) -> Leaf:

@@ -13,7 +13,9 @@ from kernwright.expansions import CellExpansion, Expansion
 from kernwright.expansions.cells import route
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.factor import Factor
+from kernwright.kernels.gram import Gram
 from kernwright.runtime.device import HOST, fetched, sent
+from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.cholesky import nested_targets
@@ -49,8 +51,8 @@ class Cells(PrefixSolver, name="cells"):
         self.overlap = overlap
 
     def check(self, kernel: Kernel) -> None:
-        self.require_count("size", 2)
-        self.require_positive("overlap", CANDIDATES)
+        require_count(self, "size", 2)
+        require_positive(self, "overlap", CANDIDATES)
         if not kernel.spatial:
             raise InputError(
                 f"The cells solver needs distances between rows, which the {kernel.name} kernel lacks. "
@@ -205,7 +207,7 @@ def solve_cell(kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Te
     z = kernel.embed_all(x)
     if factor := Factor.build(kernel, z, ridge, torch.float32):
         coef, some = factor.solve(rhs, within), slice(None, None, 1 + len(z) // 32)
-        fitted = kernel.bind(z, coef)(z[some]) + ridge[some, None] * coef[some]
+        fitted = Gram.of(kernel, z).times(coef)(z[some]) + ridge[some, None] * coef[some]
         residual = relative_size((rhs[some] - fitted) * within[some], rhs[some])
         if residual <= _TOL:
             return Exact(coef, residual)

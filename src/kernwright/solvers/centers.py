@@ -7,6 +7,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.losses import Loss, loss_for
+from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.descent import RATES, Descent, Objective
 
@@ -53,13 +54,13 @@ class Centers(PrefixSolver, name="centers"):
         self.batch_size = batch_size
 
     def check(self, kernel: Kernel) -> None:
-        self.require_count("n_centers")
+        require_count(self, "n_centers")
         if self.learning_rate is not None:
-            self.require_positive("learning_rate")
+            require_positive(self, "learning_rate")
         for name in ("max_epochs", "batch_size"):
             if getattr(self, name) is not None:
-                self.require_count(name)
-        if kernel.grows_trees or not kernel.spatial:
+                require_count(self, name)
+        if kernel.tags.grows_trees or not kernel.spatial:
             raise InputError(
                 f"The centers solver needs gradients in the rows, which the {kernel.name} kernel lacks. "
                 "Use solver='nystrom' for it, or compress the fitted model."

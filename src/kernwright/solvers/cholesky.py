@@ -7,6 +7,7 @@ from kernwright.data.rows.data import Data
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import HOST, fetched, sent
+from kernwright.runtime.parameters import require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import Exact, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
@@ -38,7 +39,7 @@ class Cholesky(PrefixSolver, name="cholesky"):
         self.tol = tol
 
     def check(self, kernel: Kernel) -> None:
-        self.require_positive("tol")
+        require_positive(self, "tol")
 
     def memory(self, shape: Shape) -> int:
         return 4 * shape.rows * (shape.rows + min(shape.rows + 256, 4400)) + shape.embedded_bytes()

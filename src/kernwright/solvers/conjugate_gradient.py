@@ -9,7 +9,9 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.gram import Gram
 from kernwright.runtime.device import sent
+from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.factor import relative_size
@@ -64,9 +66,9 @@ class ConjugateGradient(Solver, name="cg"):
         self.rank = rank
 
     def check(self, kernel: Kernel) -> None:
-        self.require_positive("tol")
-        self.require_count("max_iter")
-        self.require_count("rank", 0)
+        require_positive(self, "tol")
+        require_count(self, "max_iter")
+        require_count(self, "rank", 0)
 
     def memory(self, shape: Shape) -> int:
         return shape.embedded_bytes() + Preconditioner.memory(shape, self.rank)
@@ -75,7 +77,7 @@ class ConjugateGradient(Solver, name="cg"):
         operands = (kernel, data.x, (alpha / data.weights())[:, None], data.y - data.mean())
         twin, x, ridge, rhs = sent(operands, device_for(kernel))
         z = twin.embed_all(x)
-        gram = twin.product(z)
+        gram = Gram.of(twin, z).product()
         coef, residual, steps = conjugate_gradients(
             lambda v: gram(v).addcmul_(ridge, v),
             self._preconditioner(twin, z, ridge, data.generator()),
@@ -95,6 +97,6 @@ class ConjugateGradient(Solver, name="cg"):
     def _preconditioner(
         self, kernel: Kernel, z: Tensor, ridge: Tensor, generator: torch.Generator
     ) -> Operator:
-        if kernel.grows_trees or not self.rank:
+        if kernel.tags.grows_trees or not self.rank:
             return lambda v: v / (1 + ridge)
         return Preconditioner.build(kernel, z, ridge[:, 0], self.rank, generator)

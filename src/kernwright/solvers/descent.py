@@ -11,7 +11,8 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import LearnedCenters
-from kernwright.kernels.base import Kernel, device_for, spans
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.linalg.tiles import spans
 from kernwright.losses import Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
@@ -268,7 +269,7 @@ class _Run:
 
 def _single_suffices(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> bool:
     """Whether the kernel takes float32, and these rows are small enough for it to hold the answer."""
-    if not (kernel.single_precision or hasattr(kernel, "weighted_sum")):
+    if not (kernel.tags.float32 or hasattr(kernel, "weighted_sum")):
         return False
     exact = weighted_sum(kernel, z, centers, coef)
     rough = weighted_sum(kernel, z.float(), centers.float(), coef.float())

@@ -9,6 +9,7 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.factor import Factor, gram_panels, times
+from kernwright.kernels.gram import Gram
 
 DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
 _HELD_UP_TO = 4200  # Rows whose Gram matrix is kept for the refinement, and not computed again.
@@ -52,7 +53,7 @@ def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within:
     In turn: float32, refined against float64 residuals; float64; float64 with a growing added ridge.
     """
     held = gram_panels(kernel, z, torch.float64) if len(z) <= _HELD_UP_TO else []
-    product = partial(times, held) if held else kernel.product(z)
+    product = partial(times, held) if held else Gram.of(kernel, z).product()
 
     def attempt(dtype: torch.dtype, added: float) -> Exact | None:
         copies = ((columns, panel.to(dtype, copy=True)) for columns, panel in held)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import TILE, shared_out, spans
-from kernwright.kernels.radial.base import squared_distances
+from kernwright.linalg.neighbours import squared_distances
+from kernwright.linalg.tiles import TILE, shared_out, spans
 from kernwright.runtime.device import tile
 
 

@@ -29,13 +29,16 @@ class Naive(Solver, name="naive"):
         self.guess = guess
 
     def check(self, kernel: Kernel) -> None:
-        if not kernel.reference:
-            raise InputError("The naive solver reads no kernel. Under time= it joins the ledger by itself.")
+        raise InputError("The naive solver reads no kernel. Under time= it joins the ledger by itself.")
 
     def memory(self, shape: Shape) -> int:
         return 64 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
+        return self.forecast(data)
+
+    def forecast(self, data: Data) -> Solution:
+        """The forecast that these rows give."""
         if self.guess is not None:
             return Solution(GivenGuess(data.y.new_zeros(1), dict(data.task.guesses)[self.guess]), linked=True)
         axis = time_axis(data)

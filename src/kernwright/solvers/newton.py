@@ -8,6 +8,7 @@ from kernwright.errors import InputError
 from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
+from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.solvers.base import Shape, Solution, Solver, solving_each
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.steps import Progress, Steps
@@ -48,8 +49,8 @@ class Newton(Solver, name="newton"):
         return self.inner
 
     def check(self, kernel: Kernel) -> None:
-        self.require_positive("tol")
-        self.require_count("max_iter")
+        require_positive(self, "tol")
+        require_count(self, "max_iter")
         if not getattr(self.inner, "penalized", False):
             raise InputError(f"Newton's steps need a least-squares solver, not {self.solver!r}.")
         self.inner.check(kernel)

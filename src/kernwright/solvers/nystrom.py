@@ -9,6 +9,7 @@ from kernwright.data.rows.data import Data
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import sent
+from kernwright.runtime.parameters import require_count
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
 
@@ -30,7 +31,7 @@ class Nystrom(Solver, name="nystrom"):
         self.n_centers = n_centers
 
     def check(self, kernel: Kernel) -> None:
-        self.require_count("n_centers")
+        require_count(self, "n_centers")
 
     def memory(self, shape: Shape) -> int:
         return streaming_bytes(shape, min(shape.rows, self.n_centers))

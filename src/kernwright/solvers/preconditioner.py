@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, spans
-from kernwright.kernels.radial.base import squared_distances
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.neighbours import squared_distances
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import sent_together
 from kernwright.solvers.base import Shape
 from kernwright.solvers.streaming import whitener

@@ -9,7 +9,8 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.additive.kernel import Additive
-from kernwright.kernels.base import Kernel, device_for, spans
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
 

@@ -6,6 +6,7 @@ from kernwright.expansions import FeatureExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.radial.waves import draw_waves, has_waves
 from kernwright.runtime.device import sent
+from kernwright.runtime.parameters import require_count
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.streaming import stream_ridge, streaming_bytes
 
@@ -25,7 +26,7 @@ class RandomFeatures(PrefixSolver, name="random_features"):
         self.n_features = n_features
 
     def check(self, kernel: Kernel) -> None:
-        self.require_count("n_features")
+        require_count(self, "n_features")
         if not has_waves(kernel):
             raise InputError(
                 f"The random_features solver needs a radial kernel or Yat, and the {kernel.name} kernel is "

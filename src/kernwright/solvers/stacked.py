@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 from torch.nn.utils.rnn import pad_sequence
 
-from kernwright.kernels.base import TILE, Kernel
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import TILE
 from kernwright.runtime.device import fetched, tile
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.factor import Exact, relative_sizes, solve_exactly

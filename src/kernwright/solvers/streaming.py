@@ -8,7 +8,8 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import Shape
 from kernwright.solvers.factor import relative_size

@@ -8,13 +8,15 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import spans
+from kernwright.linalg.neighbours import nearest
+from kernwright.linalg.tiles import spans
 from kernwright.model import Model
-from kernwright.model.neighbours import closeness, nearest
+from kernwright.model.neighbours import closeness
 from kernwright.model.outline import schema_rows
+from kernwright.model.time_features import TimeFeatures
 from kernwright.runtime.cache import remembered
 from kernwright.runtime.records import record
-from kernwright.uncertainty.territory import Clocks, Limits, Territory
+from kernwright.uncertainty.territory import Limits, Territory
 
 UNFAMILIAR = 0.01  # The familiarity up to which `abstain` flags a row by default.
 _NEIGHBOURS = 3
@@ -30,7 +32,7 @@ _NO_FAULTS = pd.DataFrame({"row": [0], "column": [""], "reason": [""]})[:0]
 class Gauge:
     """A row's surprise is minus the log rank of its remoteness, plus that of its worst single value."""
 
-    clocks: Clocks
+    clocks: TimeFeatures
     territory: Territory
     limits: Limits
     reference: Tensor | None  # (m, e) training rows in the territory; None for a model without rows
@@ -45,10 +47,10 @@ class Gauge:
         )
 
 
-def _stopped(model: Model, data: Data) -> tuple[Clocks, Data]:
+def _stopped(model: Model, data: Data) -> tuple[TimeFeatures, Data]:
     """The clocks of `data`, and its rows with them stopped and without the level means."""
     data = replace(data, x=schema_rows(model, data), features=model.schema.features)
-    clocks = Clocks.fit(data)
+    clocks = TimeFeatures.fit(data)
     return clocks, replace(data, x=clocks(data.x)) if len(clocks.features) else data
 
 
@@ -105,7 +107,7 @@ def _leading(values: Tensor, least: float) -> list[int]:
     return order[values[order] >= least].tolist()
 
 
-def _unranked(clocks: Clocks, data: Data, sample: Data, *, keep_rows: bool = True) -> Gauge:
+def _unranked(clocks: TimeFeatures, data: Data, sample: Data, *, keep_rows: bool = True) -> Gauge:
     territory, nothing = Territory.fit(sample), torch.empty(0, dtype=torch.float64)
     return Gauge(
         clocks, territory, Limits.fit(data), territory(sample.x) if keep_rows else None, nothing, nothing

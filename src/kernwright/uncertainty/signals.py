@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, spans
+from kernwright.kernels.base import Kernel
+from kernwright.linalg.neighbours import nearest
+from kernwright.linalg.tiles import spans
 from kernwright.model import Model, Training
-from kernwright.model.neighbours import closeness, nearest, spatial_kernel
+from kernwright.model.neighbours import closeness, spatial_kernel
 from kernwright.runtime.cache import remembered
 
 REMOTENESS = 2  # Which signal says how far a row lies from its witnesses.

@@ -11,18 +11,17 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.spinner import Spinner
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from tqdm import tqdm
 
 from kernwright.errors import KernwrightWarning
-from kernwright.runtime.progress import watching
+from kernwright.runtime.progress import progress_bar
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 400
@@ -53,7 +52,8 @@ def say(text: object = "", style: str = "") -> None:
 
 def remark(text: str, style: str = "dim") -> None:
     """Print a line of progress."""
-    _console(stderr=True).print(plain(text, style), soft_wrap=True)
+    with tqdm.external_write_mode():
+        _console(stderr=True).print(plain(text, style), soft_wrap=True)
 
 
 def complain(message: str) -> None:
@@ -115,35 +115,28 @@ _PROGRESS = _Progress()
 
 @contextmanager
 def working(heading: str = "") -> Iterator[None]:
-    """Show a long step's progress: as a bar or a spinner on a terminal, and else each kind of stage once.
+    """Show a long step's progress: as a bar on a terminal, and else each kind of stage once.
 
     The heading waits for the first stage, so that a setting which is refused gets only its one line.
     """
-    console, spinner = _console(stderr=True), Spinner("line", "Working")
     seen: set[str] = set()
 
     def step(message: str) -> None:
         if heading and not seen:
             remark(heading)
         kind = re.sub(r"[\d,]+", "", message)
-        if console.is_interactive:
-            spinner.update(text=plain(message))
+        if not bar.disable:
+            bar.set_description_str(plain(message).plain)
         elif kind not in seen:
             remark(message)
         seen.add(kind)
 
-    with watching() as count:
-
-        def shown() -> RenderableType:
-            return Group(spinner, plain(count.bar())) if count.total else spinner
-
-        live = Live(console=console, transient=True, refresh_per_second=8, get_renderable=shown)
-        with live if console.is_interactive else nullcontext():
-            _PROGRESS.step = step
-            try:
-                yield
-            finally:
-                _PROGRESS.step = None
+    with progress_bar() as bar:
+        _PROGRESS.step = step
+        try:
+            yield
+        finally:
+            _PROGRESS.step = None
 
 
 @contextmanager

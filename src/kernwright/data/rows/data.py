@@ -1,6 +1,6 @@
 """The labelled rows that a kernel is built on and a solver fits."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +10,16 @@ from torch import Tensor
 from kernwright.data.columns.kinds import Feature
 from kernwright.runtime.records import record
 
+if TYPE_CHECKING:
+    from kernwright.losses import Loss
 
+
+@record("task")
 @dataclass(frozen=True)
 class Task:
     """What is asked of some rows. Every subset of them carries it along."""
 
-    family: str = ""  # Names the loss, for `losses.loss_for`. Empty for squared error and for classes.
-    family_parameter: float = 0.0  # Such as Tweedie's power, or a quantile's level.
+    loss: "Loss | None" = None  # None is squared error, or log loss for classes. See `losses.loss_for`.
     scale: bool = True  # False takes numbers as given.
     seed: int = 0
     monotone: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, or empty
@@ -27,16 +30,12 @@ class Task:
     guesses: tuple[tuple[str, int | None], ...] = ()  # Ready forecasts: each one's name, and feature or None.
 
 
-_BY_POSITION = ("scale", "seed", "family", "family_parameter", "exposure", "monotone", "gap", "origin")
-
-
 @record("data")
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Data:
     """Rows as the schema encodes them, with their targets.
 
     In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a gap is NaN.
-    The fields of the `task` may be given, and read, as if they were its own: `Data(x, y, features, seed=1)`.
     """
 
     x: Tensor  # (n, d) float64
@@ -47,34 +46,11 @@ class Data:
     groups: Tensor | None = None  # (n,) codes of rows that are held out together
     times: Tensor | None = None  # (n,) when set, held-out rows are the latest
     exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
-    task: Task = field(default=Task(), metadata={"inline": True})
-
-    def __init__(
-        self,
-        x: Tensor,
-        y: Tensor,
-        features: tuple[Feature, ...],
-        labels: Tensor | None = None,
-        weight: Tensor | None = None,
-        groups: Tensor | None = None,
-        times: Tensor | None = None,
-        *more: Any,
-        **named: Any,
-    ) -> None:
-        named |= zip(_BY_POSITION, more, strict=False)
-        own = {each.name: named.pop(each.name, each.default) for each in fields(self)}
-        own["task"] = replace(own["task"], **named) if named else own["task"]
-        vars(self).update(own, x=x, y=y, features=features, labels=labels)
-        vars(self).update(weight=weight, groups=groups, times=times)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            return vars(self.task)[name] if name in vars(self.task) else object.__getattribute__(self, name)
+    task: Task = field(default_factory=Task)
 
     def with_task(self, **changes: Any) -> "Data":
         """The same rows, with some fields of their task changed."""
-        return replace(self, **changes)
+        return replace(self, task=replace(self.task, **changes))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -167,4 +143,4 @@ class Data:
 
     def outputs(self) -> int:
         """The number of raw predictions for a row."""
-        return 1 if self.task.family else self.y.shape[1]
+        return 1 if self.task.loss else self.y.shape[1]

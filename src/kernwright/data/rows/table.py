@@ -18,6 +18,21 @@ from kernwright.data.rows.targets import absurd_targets, infer_task
 from kernwright.errors import InputError
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableOptions:
+    """The settings that say how a table is read. `KernelEstimator` documents them."""
+
+    scale: bool = True
+    categorical: Any = None
+    ignore: Any = None
+    time: str | int | None = None
+    gap: float = 0
+    monotone: Any = None
+    special_values: Any = None
+    keep_rows: bool = True
+    random_state: Any = 0
+
+
 @dataclass(frozen=True)
 class TrainingTable:
     """A user's table, ready to fit."""
@@ -37,13 +52,13 @@ class TrainingTable:
 
 
 def read_any_task(
-    X: Any, y: Any, task: str, sample_weight: Any, groups: Any, **settings: Any
+    X: Any, y: Any, task: str, sample_weight: Any, groups: Any, options: TableOptions
 ) -> TrainingTable:
     """`read_rows` for a `task` that the user names, or leaves to the target with "auto"."""
     if task not in ("auto", "regression", "classification"):
         raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
     targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
-    return read_rows(X, targets, sample_weight, groups, settings)
+    return read_rows(X, targets, sample_weight, groups, options)
 
 
 def require_rows(name: str, values: Any, n: int) -> None:
@@ -92,13 +107,30 @@ def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: n
 
 
 def read_rows(
-    X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: dict[str, Any]
+    X: Any,
+    targets: Targets,
+    sample_weight: Any,
+    groups: Any,
+    options: TableOptions,
+    *,
+    exposure: str | int | None = None,
+    payloads: bool = True,
+    robust: bool = False,
 ) -> TrainingTable:
-    """Type the columns, drop the rows that cannot teach anything, and encode the rest."""
+    """Type the columns, drop the rows that cannot teach anything, and encode the rest.
+
+    Without `payloads`, texts and vectors are left out. A `robust` loss needs no warning of wild targets.
+    """
     X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
-    named = ("categorical", "ignore", "time", "special_values", "exposure")
-    schema = Schema.infer(X, **{name: settings.get(name) for name in named})
-    schema = schema if settings.get("payloads", True) else schema.without_payloads()
+    schema = Schema.infer(
+        X,
+        categorical=options.categorical,
+        ignore=options.ignore,
+        time=options.time,
+        special_values=options.special_values,
+        exposure=exposure,
+    )
+    schema = schema if payloads else schema.without_payloads()
     x, times = schema.encode(X), schema.times(X)
     n = len(x)
     require_rows("y", targets.values, n)
@@ -106,12 +138,12 @@ def read_rows(
     rows = np.flatnonzero(targets.known & (weight > 0))
     if len(rows) < 2:
         raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
-    if not settings.get("keep_rows", True) and (discreet := schema.without_rare_levels(x[rows])) != schema:
+    if not options.keep_rows and (discreet := schema.without_rare_levels(x[rows])) != schema:
         schema, x = discreet, discreet.encode(X)
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
     answers = labelled(targets, rows, weight, schema.exposure(X))
-    labels, monotone = answers.labels, schema.directions(settings.get("monotone"))
+    labels, monotone = answers.labels, schema.directions(options.monotone)
     if labels is not None and len(labels.unique()) < 2:
         raise InputError("The target has only one class. A classifier needs two or more.")
     if any(monotone) and (answers.y.shape[1] > 2 or len(targets.names) > 1 + targets.timed):
@@ -123,10 +155,10 @@ def read_rows(
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),
         task=Task(
-            scale=bool(settings["scale"]),
-            seed=seed_of(settings["random_state"]),
+            scale=bool(options.scale),
+            seed=seed_of(options.random_state),
             monotone=monotone if any(monotone) else (),
-            gap=float(settings.get("gap", 0)),
+            gap=float(options.gap),
         ),
     )
     skipped = {"no target": (~targets.known).sum(), "zero weight": (targets.known & (weight == 0)).sum()}
@@ -137,7 +169,7 @@ def read_rows(
     warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
     if labels is None and not targets.timed:
         absurd = absurd_targets(targets.values, targets.names)
-        warnings += absurd if settings.get("loss", "squared_error") == "squared_error" else []
+        warnings += absurd if not robust else []
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
     return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings)
 

@@ -1,7 +1,7 @@
 """The additive kernel: one smooth curve per column, and no interactions."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,10 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.kernels.additive.smoothness import learn_smoothness
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.descent import Schedule
 from kernwright.kernels.encodings.ramps import Ramps
+from kernwright.kernels.gram import LinearGram
+from kernwright.runtime.parameters import require_count
 
 
 class Additive(Kernel, name="additive"):
@@ -26,16 +29,14 @@ class Additive(Kernel, name="additive"):
     """
 
     spatial = False
-    plain_product = True
-    descends = False
-    suited_solver = monotone_solver = "primal"
+    _gram = LinearGram
 
     def __init__(self, *, n_ramps: int = 10) -> None:
         super().__init__()
         self.n_ramps = n_ramps
 
     def prepare(self, data: Data) -> None:
-        self.require_count("n_ramps", 4, 256)
+        require_count(self, "n_ramps", 4, 256)
         self.ramps_ = Ramps.fit(data, self.n_ramps)
         trends, self.slot_ = self.ramps_.ramp_of.unique(return_inverse=True)
         self.feature_ = torch.cat([self.ramps_.feature, trends])
@@ -45,12 +46,9 @@ class Additive(Kernel, name="additive"):
         self.centre_ = torch.zeros_like(self.gain_)
         self.centre_ = self.embed_all(data.sample(4_000).x).mean(0)
 
-    def settle(self, data: Data, *, linked: bool) -> float:
-        self.gain_, ridge = learn_smoothness(self, self.group_, data, linked=linked)
+    def fit(self, data: Data, schedule: Schedule) -> float:
+        self.gain_, ridge = learn_smoothness(self, self.group_, data, linked=schedule.linked)
         return ridge
-
-    def wants_link(self, data: Data) -> bool:
-        return data.labels is not None and data.outputs() == 2
 
     def embed(self, x: Tensor) -> Tensor:
         ramps, height = self.ramps_(x), self.ramps_.height
@@ -75,13 +73,6 @@ class Additive(Kernel, name="additive"):
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.square().sum(1)
-
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        slopes = centers.T @ coef
-        return lambda z: z @ slopes
-
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda v: z @ (z.T @ v)
 
     def width(self, features: Sequence[Feature]) -> int:
         return super().width(features) + self.n_ramps * sum(not feature.levels for feature in features)

@@ -10,16 +10,17 @@ from torch import Tensor, nn
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import KERNELS, Kernel
+from kernwright.kernels.base import KERNELS, Kernel, Tags
+from kernwright.kernels.descent import Schedule
 
 
 class Composite(Kernel):
-    """A kernel whose values are a function, `_combine`, of the values of copies of the `_given` kernels."""
+    """A kernel whose values are a function, `combine`, of the values of copies of the `_given` kernels."""
 
     def _given(self) -> Sequence[Kernel | str]:
         raise NotImplementedError
 
-    def _combine(self, values: list[Tensor]) -> Tensor:
+    def combine(self, values: list[Tensor]) -> Tensor:
         raise NotImplementedError
 
     def _view(self, data: Data) -> Data:
@@ -27,6 +28,7 @@ class Composite(Kernel):
         return data
 
     def parts(self) -> list[Kernel]:
+        """The kernels that it is made of."""
         if hasattr(self, "parts_"):
             return [part for part in self.parts_ if isinstance(part, Kernel)]
         return self._resolved()
@@ -47,24 +49,18 @@ class Composite(Kernel):
         return [resolved(each) for each in given]
 
     @property
-    def single_precision(self) -> bool:  # type: ignore[override]
-        return all(part.single_precision for part in self.parts())
+    def tags(self) -> Tags:  # type: ignore[override]
+        tags = [part.tags for part in self.parts()]
+        return Tags(
+            float32=all(each.float32 for each in tags),
+            grows_trees=any(each.grows_trees for each in tags),
+            extrapolates=any(each.extrapolates for each in tags),
+            reads=tuple(role for each in tags for role in each.reads),
+        )
 
     @property
     def spatial(self) -> bool:  # type: ignore[override]
         return all(part.spatial for part in self.parts())
-
-    @property
-    def grows_trees(self) -> bool:  # type: ignore[override]
-        return any(part.grows_trees for part in self.parts())
-
-    @property
-    def extrapolates(self) -> bool:  # type: ignore[override]
-        return any(part.extrapolates for part in self.parts())
-
-    @property
-    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(role for part in self.parts() for role in part.reads)
 
     def prepare(self, data: Data) -> None:
         parts, view = [copy.deepcopy(part).double() for part in self._resolved()], self._view(data)
@@ -81,48 +77,35 @@ class Composite(Kernel):
         # Leaf numbers travel as floats beside the other embeddings, and are turned back for their part.
         self.types_ = [None if z.is_floating_point() else torch.zeros(1, dtype=z.dtype) for z in embedded]
 
-    def _with(self, parts: list[Kernel]) -> Self:
-        """A kernel with these parts, which shares this one's own parameters."""
-        twin = copy.copy(self)
-        vars(twin)["_modules"] = dict(self._modules)
-        twin.adopt(parts, self.probe_)
-        return twin
-
-    def trial(self) -> tuple[Kernel, Tensor, Tensor] | None:
-        trials = [part.trial() for part in self.parts()]
-        if (first := next(filter(None, trials), None)) is None:
-            return None
-        parts = [trial[0] if trial else part for part, trial in zip(self.parts(), trials, strict=True)]
-        return self._with(parts), first[1], first[2]
-
-    def refitted(self, data: Data) -> Kernel:
-        parts = [part.refitted(self._view(data)) for part in self.parts()]
-        return self if parts == self.parts() else self._with(parts)
+    def fit(self, data: Data, schedule: Schedule) -> float:
+        """If some parts have trees, only those learn: they grow again, and would memorize the rows."""
+        if not self.tags.grows_trees:
+            return super().fit(data, schedule)
+        ridges = [part.fit(self._view(data), schedule) for part in self.parts() if part.tags.grows_trees]
+        self.adopt(self.parts(), self.probe_)
+        return ridges[0]
 
     def embed(self, x: Tensor) -> Tensor:
         return torch.cat([part.embed(x).to(x.dtype) for part in self.parts()], 1)
 
-    def _split(self, z: Tensor) -> list[Tensor]:
+    def split(self, z: Tensor) -> list[Tensor]:
+        """Each part's own columns of the embedded rows."""
         pieces = zip(z.split(self.widths_, 1), self.types_, strict=True)
         return [piece if like is None else piece.detach().to(like.dtype) for piece, like in pieces]
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        left = self._split(a)
-        pieces = zip(self.parts(), left, left if a is b else self._split(b), strict=True)
-        return self._combine([part(u, v).to(a.dtype) for part, u, v in pieces])
+        left = self.split(a)
+        pieces = zip(self.parts(), left, left if a is b else self.split(b), strict=True)
+        return self.combine([part(u, v).to(a.dtype) for part, u, v in pieces])
 
     @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
-        pieces = zip(self.parts(), self._split(z), strict=True)
-        return self._combine([part.diagonal(u).to(z.dtype) for part, u in pieces])
+        pieces = zip(self.parts(), self.split(z), strict=True)
+        return self.combine([part.diagonal(u).to(z.dtype) for part, u in pieces])
 
     def penalty(self) -> Tensor:
         zero = self.probe_.new_zeros(())  # A part without a prior gives its 0 on the host.
         return torch.stack([zero + part.penalty().double() for part in self.parts()]).sum()
-
-    def count_parameters(self, z: Tensor) -> int:
-        own = sum(p.numel() for p in self.parameters(recurse=False) if p.requires_grad)
-        return own + sum(p.count_parameters(u) for p, u in zip(self.parts(), self._split(z), strict=True))
 
     def width(self, features: Sequence[Feature]) -> int:
         return sum(part.width(features) for part in self.parts())

@@ -14,6 +14,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.labels import narrowed
 
 
 def features_of(features: Sequence[Feature], columns: Sequence[Any]) -> list[int]:
@@ -59,18 +60,13 @@ class Columns(Composite, name="columns"):
 
     def _view(self, data: Data) -> Data:
         chosen = self.features_.tolist()
-        narrowed: dict[str, Any] = {
-            "x": data.x[:, chosen],
-            "features": tuple(data.features[j] for j in chosen),
-            "monotone": tuple(data.task.monotone[j] for j in chosen) if data.task.monotone else (),
-        }
-        # `replace` would read the labels, and so count as using them.
-        return type(data)(**vars(data) | narrowed)
+        signs = data.task.monotone and tuple(data.task.monotone[j] for j in chosen)
+        return narrowed(data, chosen, signs)
 
     def embed(self, x: Tensor) -> Tensor:
         return super().embed(x[:, self.features_])
 
-    def _combine(self, values: list[Tensor]) -> Tensor:
+    def combine(self, values: list[Tensor]) -> Tensor:
         return values[0]
 
     def width(self, features: Sequence[Feature]) -> int:

@@ -21,5 +21,5 @@ class Product(Several, name="product"):
         super().__init__()
         self.kernels = kernels
 
-    def _combine(self, values: list[Tensor]) -> Tensor:
+    def combine(self, values: list[Tensor]) -> Tensor:
         return math.prod(values[1:], start=values[0])

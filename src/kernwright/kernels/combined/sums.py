@@ -8,6 +8,24 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.combined.base import Several
+from kernwright.kernels.gram import Gram
+
+
+class _SumGram(Gram):
+    """Each part keeps its own way to multiply, which for leaves is far cheaper than their block."""
+
+    def _parts(self) -> list[Gram]:
+        return list(map(Gram.of, self.kernel.parts(), self.kernel.split(self.z)))
+
+    def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
+        kernel, bound = self.kernel, [part.times(coef) for part in self._parts()]
+        return torch.no_grad()(
+            lambda a: kernel.combine([apply(u) for apply, u in zip(bound, kernel.split(a), strict=True)])
+        )
+
+    def product(self) -> Callable[[Tensor], Tensor]:
+        products = [part.product() for part in self._parts()]
+        return torch.no_grad()(lambda v: self.kernel.combine([apply(v) for apply in products]))
 
 
 class Sum(Several, name="sum"):
@@ -19,6 +37,8 @@ class Sum(Several, name="sum"):
     weights : sequence of float, optional
         Each above 0. Left out, all are 1.
     """
+
+    _gram = _SumGram
 
     def __init__(self, kernels: Sequence[Kernel | str] = (), weights: Sequence[float] | None = None) -> None:
         super().__init__()
@@ -44,20 +64,9 @@ class Sum(Several, name="sum"):
         """w."""
         return self.log_weights_.exp()
 
-    def _combine(self, values: list[Tensor]) -> Tensor:
+    def combine(self, values: list[Tensor]) -> Tensor:
         terms = [weight * value for weight, value in zip(self.coefficients(), values, strict=True)]
         return sum(terms[1:], terms[0])
-
-    # Each part keeps its own way to multiply, which for leaves is far cheaper than their block.
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        bound = [part.bind(u, coef) for part, u in zip(self.parts(), self._split(centers), strict=True)]
-        return torch.no_grad()(
-            lambda z: self._combine([apply(u) for apply, u in zip(bound, self._split(z), strict=True)])
-        )
-
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        products = [part.product(u) for part, u in zip(self.parts(), self._split(z), strict=True)]
-        return torch.no_grad()(lambda v: self._combine([apply(v) for apply in products]))
 
 
 class Mixture(Sum, name="mixture"):

@@ -1,6 +1,5 @@
 """The kernel that the network answers with, as an ordinary kernel."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,17 +8,59 @@ from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import KERNELS, Kernel, symmetric_product
+from kernwright.kernels.base import Kernel, Tags
+from kernwright.kernels.descent import Schedule
+from kernwright.kernels.gram import Gram
 from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.network import Effort, trained
 from kernwright.kernels.in_context.pairs import Pairs
 from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
 from kernwright.linalg.pairwise import WIDEST
+from kernwright.linalg.tiles import symmetric_product
 from kernwright.losses import loss_for
+from kernwright.runtime.parameters import require_count
 
-_FEWEST_ROUNDS = 4
 _POOL_CELLS = 6_000_000  # Atoms' values kept for finding blocks of neighbours.
+
+
+class _InContextGram(Gram):
+    """Only the curved part is computed pair by pair. The flat part is an inner product, summed ahead."""
+
+    def _pairs(self, *, whole: bool) -> Pairs:
+        compiled = self.z.is_cpu and (1 + whole) * self.z.shape[1] <= WIDEST
+        return Pairs(
+            self.kernel.form_, self.z.mean(0), self.kernel.centre_ if compiled else None, whole=whole
+        )
+
+    @torch.no_grad()
+    def blocks(self, a: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
+        pairs = self._pairs(whole=True)
+        left, right = pairs.left(a), pairs.right(self.z)
+        if pairs.centre is None:  # PyTorch computes a block that is wanted in float32 at twice the speed.
+            left, right = left.to(dtype), right.to(dtype)
+        return lambda rows, columns: pairs.block(left[rows], right[columns], dtype)
+
+    @torch.no_grad()
+    def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
+        pairs, weighed = self._pairs(whole=False), coef * self.z[:, -1:].exp()
+        form, curved = pairs.form, Gram(pairs, pairs.right(self.z)).times(weighed)
+        slopes = form.flat_weights()[:, None] * (self.z.T @ weighed)
+        level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
+        return lambda a: (curved(pairs.left(a)) + a @ slopes + level) * a[:, -1:].exp() + constant
+
+    @torch.no_grad()
+    def product(self) -> Callable[[Tensor], Tensor]:
+        z, pairs = self.z, self._pairs(whole=False)
+        form, left, right, amplitude = pairs.form, pairs.left(z), pairs.right(z), z[:, -1:].exp()
+        curved = symmetric_product(lambda rows, columns: pairs(left[rows], right[columns]), z)
+
+        def apply(v: Tensor) -> Tensor:
+            weighed = v * amplitude
+            flat = z @ (form.flat_weights()[:, None] * (z.T @ weighed)) + form.level * weighed.sum(0)
+            return (curved(weighed) + flat) * amplitude + CONSTANT * v.sum(0)
+
+        return apply
 
 
 class InContext(Kernel, name="in_context"):
@@ -35,10 +76,8 @@ class InContext(Kernel, name="in_context"):
         How often the network reads the rows and moves the kernel. Left out, 4 to 12, by the table's size.
     """
 
-    descends = False
-    overshoots = True
-    fineness: float = 1.0  # Times the usual number of ramps.
-    share: float = 1.0  # Of the usual rounds.
+    tags = Tags(overshoots=True)
+    _gram = _InContextGram
 
     def __init__(self, *, rounds: int | None = None) -> None:
         super().__init__()
@@ -48,94 +87,36 @@ class InContext(Kernel, name="in_context"):
     def prepare(self, data: Data) -> None:
         effort = Effort.usual(len(data))
         if self.rounds is not None:
-            self.require_count("rounds", 1, 32)
-        effort = replace(effort, rounds=self.rounds or max(_FEWEST_ROUNDS, round(self.share * effort.rounds)))
-        self.ramps_ = ramps_for(data, self.fineness)
+            require_count(self, "rounds", 1, 32)
+            effort = replace(effort, rounds=self.rounds)
+        self.ramps_ = ramps_for(data)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
         support, network = Support.of(rows, self.ramps_), trained()
         with torch.inference_mode():
             form, ridge, _ = network(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
         self.centre_ = support.centre.double()
-        floor = LOWEST_RIDGE * self.form_.diagonal(self._embedded(self.form_, rows.x[:256])).mean()
+        self.n_learned_ = 4 * len(form.warp) + 2 * len(form.line) + form.mix.numel() + 5
+        floor = LOWEST_RIDGE * self.form_.diagonal(self.embed(rows.x[:256])).mean()
         self.ridge_ = float((ridge + floor) * rows.weights().mean())
 
-    def settle(self, data: Data, *, linked: bool) -> float:
+    def fit(self, data: Data, schedule: Schedule) -> float:
         return self.ridge_
-
-    def first_ridge(self) -> float:
-        return self.ridge_
-
-    def hurried(self, share: float) -> Kernel:
-        """Fewer rounds. The first ones gain the most."""
-        kernel = copy.copy(self)
-        kernel.share = share**0.5
-        return kernel
-
-    def unhurried(self) -> Kernel:
-        return KERNELS["polished"]().set_params(rounds=self.rounds)  # By name: its module imports this one.
-
-    def form(self) -> Form:
-        """The numbers in the kernel's formula."""
-        return self.form_
 
     def embed(self, x: Tensor) -> Tensor:
-        return self._embedded(self.form(), x)
-
-    def _embedded(self, form: Form, x: Tensor) -> Tensor:
-        return form.packed(form.points(self.ramps_(x) - self.centre_))
+        return self.form_.packed(self.form_.points(self.ramps_(x) - self.centre_))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        pairs = Pairs(self.form().to(a.dtype), b.detach().mean(0), whole=True)
+        pairs = Pairs(self.form_.to(a.dtype), b.detach().mean(0), whole=True)
         return pairs(pairs.left(a), pairs.right(b))
 
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
-        return self.blocks(a, b, dtype)(slice(None), slice(None))
-
-    @torch.no_grad()
-    def blocks(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
-        pairs = self._pairs(b, whole=True)
-        left, right = pairs.left(a), pairs.right(b)
-        if pairs.centre is None:  # PyTorch computes a block that is wanted in float32 at twice the speed.
-            left, right = left.to(dtype), right.to(dtype)
-        return lambda rows, columns: pairs.block(left[rows], right[columns], dtype)
-
-    def _pairs(self, z: Tensor, *, whole: bool) -> Pairs:
-        compiled = z.is_cpu and (1 + whole) * z.shape[1] <= WIDEST
-        return Pairs(self.form(), z.mean(0), self.centre_ if compiled else None, whole=whole)
+        return _InContextGram(self, b).blocks(a, dtype)(slice(None), slice(None))
 
     @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
-        return self.form().diagonal(z)
-
-    @torch.no_grad()
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        """Only the curved part is computed pair by pair. The rest is summed ahead, into slopes."""
-        pairs, weighed = self._pairs(centers, whole=False), coef * centers[:, -1:].exp()
-        form, curved = pairs.form, pairs.bind(pairs.right(centers), weighed)
-        slopes = form.flat_weights()[:, None] * (centers.T @ weighed)
-        level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
-        return lambda z: (curved(pairs.left(z)) + z @ slopes + level) * z[:, -1:].exp() + constant
-
-    @torch.no_grad()
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        pairs, amplitude = self._pairs(z, whole=False), z[:, -1:].exp()
-        form, left, right = pairs.form, pairs.left(z), pairs.right(z)
-        curved = symmetric_product(lambda rows, columns: pairs(left[rows], right[columns]), z)
-
-        def apply(v: Tensor) -> Tensor:
-            weighed = v * amplitude
-            flat = z @ (form.flat_weights()[:, None] * (z.T @ weighed)) + form.level * weighed.sum(0)
-            return (curved(weighed) + flat) * amplitude + CONSTANT * v.sum(0)
-
-        return apply
-
-    def count_parameters(self, z: Tensor) -> int:
-        form = self.form_
-        return 4 * len(form.warp) + 2 * len(form.line) + form.mix.numel() + 5
+        return self.form_.diagonal(z)
 
     def width(self, features: Sequence[Feature]) -> int:
         numbers = sum(not feature.levels for feature in features)
-        return (
-            3 * super().width(features) + numbers * (ramp_count(10**6, len(features), self.fineness) - 1) + 1
-        )
+        return 3 * super().width(features) + numbers * (ramp_count(10**6, len(features)) - 1) + 1

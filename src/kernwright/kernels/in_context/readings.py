@@ -20,6 +20,7 @@ from torch.nn.functional import embedding
 from kernwright.errors import InputError
 from kernwright.kernels.in_context.form import MOST_SWELL, Form, Parts, Points
 from kernwright.kernels.in_context.support import Support
+from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky, times_crossed
 from kernwright.runtime.threads import checkpoint
 
 SOLVE_FACTS = 8
@@ -91,12 +92,8 @@ def neighbourhoods(z: Tensor, size: int, most: int, generator: torch.Generator) 
 
 def factor(gram: Tensor, ridge: Tensor) -> Tensor:
     """The Cholesky factors of Gram matrices with `ridge` on their diagonals."""
-    for jitter in (0, 1e-4, 1e-3, 1e-2):  # Jitter only blurs a reading. The model's own solve has none.
-        system = gram.clone()
-        system.diagonal(dim1=-2, dim2=-1).mul_(1 + jitter).add_(ridge)
-        lower, failed = torch.linalg.cholesky_ex(system.mT)
-        if not failed.any():
-            return lower
+    if (lower := jittered_cholesky(gram, ridge)) is not None:
+        return lower
     raise InputError("The in_context kernel cannot be solved on these rows: its Gram matrix is not finite.")
 
 
@@ -200,24 +197,13 @@ def _pairs(within: Tensor, by_within: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _weigh(support: Support, blocks: Tensor, inverse: Tensor, ridges: Tensor, link: Tensor) -> Weighing:
-    # With B the inverse's entries within each group, the left-out residuals are r = B⁻¹ P y. For
-    # u = -B⁻¹ ∂loss/∂guess, the loss falls in K by P u (P y)ᵀ - P (u rᵀ within groups) P.
     y, weight = support.y[blocks], support.weight[blocks][..., None]
     coef = inverse @ y
-    diagonal = inverse.diagonal(dim1=1, dim2=2)[..., None]
-    if support.groups is None:
-        residual = coef / diagonal
-        pull, by_link, loss = _pull(support, y, residual, weight, link)
-        pull = pull / diagonal
-        inners = map(torch.mul, inverse, (pull * residual).sum(2))
-    else:
-        together = support.groups[blocks][..., None] == support.groups[blocks][:, None]
-        within = factor(inverse * together, 1e-5 * diagonal[..., 0])
-        residual = torch.cholesky_solve(coef, within)
-        pull, by_link, loss = _pull(support, y, residual, weight, link)
-        pull = torch.cholesky_solve(pull, within)
-        crossed = (pull @ residual.mT).mul_(together)
-        inners = map(torch.mm, inverse, (crossed + crossed.mT) / 2)
+    left_out = LeaveOut(inverse, coef, None if support.groups is None else support.groups[blocks])
+    residual, diagonal = left_out.residuals, left_out.diagonal
+    pull, by_link, loss = _pull(support, y, residual, weight, link)
+    pull = left_out.divide(pull)
+    inners = map(times_crossed, inverse, left_out.crossed(pull))
     level = (coef * y).sum(2).mean().clamp(min=0) + 1e-6
 
     def matrices(inverse: Tensor, coef: Tensor, pulled: Tensor, inner: Tensor) -> Tensor:

@@ -17,16 +17,15 @@ _FACT_ROWS = 1_024
 _MOST_MIXED = 64
 
 
-def ramp_count(rows: int, features: int, fineness: float = 1.0) -> int:
+def ramp_count(rows: int, features: int) -> int:
     """More rows can tell more pieces of a curve apart. A wide table gets fewer, to bound its cost."""
     features = max(1, features)
-    usual = max(4, min(round(2.2 * rows**0.28), 20, 6 + 240 // features, 4 + 2_000 // features))
-    return max(usual, min(round(fineness * usual), 1_000 // features))
+    return max(4, min(round(2.2 * rows**0.28), 20, 6 + 240 // features, 4 + 2_000 // features))
 
 
-def ramps_for(data: Data, fineness: float = 1.0) -> Ramps:
+def ramps_for(data: Data) -> Ramps:
     """The encoding of these rows. If no column varies, it is one ramp that never rises."""
-    ramps = Ramps.fit(data, ramp_count(len(data), len(data.features), fineness))
+    ramps = Ramps.fit(data, ramp_count(len(data), len(data.features)))
     if len(ramps.feature):
         return ramps
     one = torch.ones(1, dtype=torch.float64)

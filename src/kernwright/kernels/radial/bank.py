@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel
-from kernwright.kernels.radial.base import squared_distances
+from kernwright.kernels.base import Kernel, Tags
 from kernwright.kernels.radial.matern import matern, require_smoothness
+from kernwright.linalg.neighbours import squared_distances
 from kernwright.runtime.device import number
+from kernwright.runtime.parameters import require_count
 
 
 class Bank(Kernel, name="bank"):
@@ -50,11 +51,11 @@ class Bank(Kernel, name="bank"):
         self.learn = learn
 
     @property
-    def single_precision(self) -> bool:  # type: ignore[override]
-        return self.nu == math.inf  # A square root would magnify the rounding in small distances.
+    def tags(self) -> Tags:  # type: ignore[override]
+        return Tags(float32=self.nu == math.inf)  # A square root would magnify the rounding of distances.
 
     def prepare(self, data: Data) -> None:
-        self.require_count("n_banks", 1, 256)
+        require_count(self, "n_banks", 1, 256)
         require_smoothness("Bank", self.nu)
         super().prepare(data)
         reach = float(self.embed(data.sample(1000).x).var(0, correction=0).sum().sqrt()) or 1.0

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, Tags
+from kernwright.kernels.gram import Gram
+from kernwright.linalg.neighbours import squared_distances
 from kernwright.linalg.pairwise import compiles, pairwise
 from kernwright.runtime.device import number
 
@@ -17,14 +19,6 @@ FAR = 60.0  # exp(-60) counts as 0, and stopping there keeps denormals out of th
 _NARROW = 96  # Columns. For more, a matrix product is faster than the compiled loop.
 
 TO_BASE_2 = 1 / math.log(2)  # PyTorch's exp2 is up to four times as fast as its exp.
-
-
-def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """|a_i - b_j|², (n, m), by one matrix product. Rows should be centred; the result may dip below 0."""
-    norms = torch.linalg.vector_norm(b, dim=1).square()
-    return torch.addmm(norms, a, b.T, alpha=-2).add_(
-        torch.linalg.vector_norm(a, dim=1, keepdim=True).square()
-    )
 
 
 class _Decay(torch.autograd.Function):
@@ -95,17 +89,22 @@ def _compiled(a: Tensor, b: Tensor, half: Tensor) -> Callable[[slice, slice], Te
     return lambda rows, columns: pairwise(_formula, left[rows], right[columns], [left.shape[1]], [half])
 
 
-def _values(a: Tensor, b: Tensor, half: Tensor, dtype: torch.dtype) -> Tensor:
-    """Distances cancel, and need every digit. PyTorch's powers are twice as fast in float32, and as good."""
-    if block := _compiled(a, b, half):
-        return block(slice(None), slice(None))
-    return _decayed(torch.threshold_(squared_distances(a, b).to(dtype), ZERO[a.dtype], 0), half)
+class _RadialGram(Gram):
+    """Prepares the rows for the compiled loop once, for all their blocks."""
+
+    @torch.no_grad()
+    def blocks(self, a: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
+        kernel = self.kernel
+        if type(kernel).forward is Radial.forward and (block := _compiled(a, self.z, kernel.exponent() / 2)):
+            return lambda rows, columns: block(rows, columns).to(dtype).contiguous()
+        return super().blocks(a, dtype)
 
 
 class Radial(Kernel):
     """k(x, x') = exp(-|z - z'|^p), positive definite for 0 < p <= 2. A subclass gives z and p."""
 
-    single_precision = True
+    tags = Tags(float32=True)
+    _gram = _RadialGram
 
     def exponent(self) -> Tensor:
         """p."""
@@ -115,18 +114,9 @@ class Radial(Kernel):
         half = self.exponent() / 2
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or half.requires_grad):
             return _Decay.apply(a, b, half)
-        return _values(a, b, half, a.dtype)
-
-    @torch.no_grad()
-    def blocks(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
-        if type(self).forward is Radial.forward and (block := _compiled(a, b, self.exponent() / 2)):
-            return lambda rows, columns: block(rows, columns).to(dtype).contiguous()
-        return super().blocks(a, b, dtype)
-
-    def rounded(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-        if type(self).forward is not Radial.forward:
-            return super().rounded(a, b, dtype)
-        return _values(a, b, self.exponent() / 2, dtype)
+        if block := _compiled(a, b, half):
+            return block(slice(None), slice(None))
+        return _decayed(torch.threshold_(squared_distances(a, b), ZERO[a.dtype], 0), half)
 
     def diagonal(self, z: Tensor) -> Tensor:
         return z.new_ones(len(z))

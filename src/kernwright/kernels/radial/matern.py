@@ -7,8 +7,10 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.radial.base import FAR, ZERO, squared_distances
+from kernwright.kernels.base import Tags
+from kernwright.kernels.radial.base import FAR, ZERO
 from kernwright.kernels.radial.rbf import RBF
+from kernwright.linalg.neighbours import squared_distances
 
 
 def require_smoothness(kind: str, nu: object) -> None:
@@ -40,7 +42,7 @@ class Matern(RBF, name="matern"):
         Take a given `length_scale` only as the starting point.
     """
 
-    single_precision = False
+    tags = Tags()
 
     def __init__(self, length_scale: float | None = None, *, nu: float = 1.5, learn: bool = False) -> None:
         super().__init__(length_scale, learn=learn)

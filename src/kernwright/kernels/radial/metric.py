@@ -1,19 +1,28 @@
 """The learned metric: a monotone warp of each number, then a mixing of the features."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.radial.warped import Warped, zeros
+from kernwright.kernels.encodings.ramps import Ramps
+from kernwright.kernels.radial.base import Radial
+from kernwright.runtime.parameters import require_count, require_positive
 
+_LOWEST_POWER = 0.7
 _FULL_RANK_UP_TO = 256
 _LOW_RANK = 32
 
 
-class Metric(Warped, name="metric"):
+def zeros(*shape: int) -> nn.Parameter:
+    """A parameter that starts at 0, the centre of its prior."""
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float64))
+
+
+class Metric(Radial, name="metric"):
     """k(x, x') = exp(-|z - z'|^p) with z = (I + M) u(x), where u warps each number and flags each level.
 
-    The warps, M and p are learned. M starts at 0; past 256 dimensions it has rank 32.
+    This is Mahalanobis metric learning with input warping. The warps, M and p are learned. M starts at 0;
+    past 256 dimensions it has rank 32.
 
     Parameters
     ----------
@@ -25,22 +34,34 @@ class Metric(Warped, name="metric"):
         Take a given `power` only as the starting point.
     """
 
-    _power_start = 0.0
+    def __init__(self, *, n_ramps: int = 12, power: float | None = None, learn: bool = False) -> None:
+        super().__init__()
+        self.n_ramps = n_ramps
+        self.power = power
+        self.learn = learn
 
     def prepare(self, data: Data) -> None:
-        super().prepare(data)
-        warped, slots = self.ramps_.ramp_of.unique(return_inverse=True)
-        width = len(warped) + len(self.ramps_.indicators.feature)
-        self.slot_ = torch.cat([slots, torch.arange(len(warped), width)])
-        self.basis_ = None
+        require_count(self, "n_ramps", 4, 256)
+        start = torch.zeros((), dtype=torch.float64)  # The power, on a logistic scale.
+        if self.power is not None:
+            require_positive(self, "power", 2)
+            start.fill_((self.power - _LOWEST_POWER) / (2 - _LOWEST_POWER)).logit_(eps=0.01)
+        self.ramps_ = Ramps.fit(data, self.n_ramps)
+        self.power_ = nn.Parameter(start, requires_grad=self.power is None or self.learn)
+        self.log_scale_ = zeros()
+        self.log_relevance_ = zeros(len(data.features))
+        self.log_warp_ = zeros(len(self.ramps_.feature))
+        self.slot_, self.basis_ = self.ramps_.slots, None
+        width = len(self.slot_.unique())
         if width > _FULL_RANK_UP_TO:
             noise = torch.randn(_LOW_RANK, width, generator=data.generator(), dtype=torch.float64)
             self.basis_ = noise / width**0.5
         self.mix_ = zeros(width, width if self.basis_ is None else _LOW_RANK)
 
     def ramp_weights(self) -> Tensor:
-        """What each ramp and indicator adds to u."""
-        return 0.3 * self.gains() * self.ramps_.heights
+        """What each ramp and indicator adds to u: its starting height, times three learned gains."""
+        gains = (self.log_scale_ + self.log_relevance_[self.ramps_.feature] + self.log_warp_).exp()
+        return 0.3 * (gains / len(self.log_relevance_) ** 0.5) * self.ramps_.heights
 
     def mixed(self, u: Tensor) -> Tensor:
         """(I + M) u for each row u."""
@@ -52,5 +73,11 @@ class Metric(Warped, name="metric"):
         u = weighted.new_zeros(len(x), len(self.mix_))
         return self.mixed(u.scatter_add(1, self.slot_.expand(len(x), -1), weighted))
 
+    def exponent(self) -> Tensor:
+        if self.power is not None and not self.learn:
+            return torch.tensor(self.power, dtype=torch.float64)
+        return _LOWEST_POWER + (2 - _LOWEST_POWER) * self.power_.sigmoid()
+
     def penalty(self) -> Tensor:
-        return super().penalty() + 0.5 * (self.mix_ / 0.5).square().sum()
+        priors = ((self.log_scale_, 2.0), (self.log_relevance_, 1.5), (self.log_warp_, 0.5), (self.mix_, 0.5))
+        return 0.5 * torch.stack([(values / spread).square().sum() for values, spread in priors]).sum()

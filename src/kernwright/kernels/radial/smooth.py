@@ -3,7 +3,9 @@
 import torch
 
 from kernwright.data.rows.data import Data
+from kernwright.kernels.descent import Schedule
 from kernwright.kernels.radial.rbf import RBF
+from kernwright.linalg.leave_one_out import Spectrum
 from kernwright.losses import loss_for
 
 _ROWS = 500
@@ -17,25 +19,21 @@ class Smooth(RBF, name="smooth"):
     Gradient steps work in float32, and stop at a ridge near 1e-5. This search goes down to 1e-10.
     """
 
-    descends = False
-
     def __init__(self) -> None:
         super().__init__()
 
-    def settle(self, data: Data, *, linked: bool) -> float:
+    def fit(self, data: Data, schedule: Schedule) -> float:
         rows = loss_for(data).working(data.sample(_ROWS))
-        _, length, ridge = self.search(rows)
+        _, length, ridge = self._search(rows)
         self.log_length_scale_.data += torch.tensor(length).log()
         return ridge * float(rows.weights().mean())
 
     @torch.no_grad()
-    def search(self, rows: Data) -> tuple[float, float, float]:
+    def _search(self, rows: Data) -> tuple[float, float, float]:
         """The least left-out error as a share of the spread, and the length's factor and ridge behind it."""
         z, y, found = self.embed(rows.x), (rows.y - rows.mean()) / rows.spread(), []
         for length in _LENGTHS:
-            values, vectors = torch.linalg.eigh(self(z / length, z / length))
-            inverses = 1 / (values.clamp(min=0)[:, None] + _RIDGES)
-            coef = torch.tensordot(vectors, inverses[..., None] * (vectors.T @ y)[:, None], 1)
-            errors = (coef / (vectors.square() @ inverses)[..., None]).square().mean((0, 2)).sqrt()
+            spectrum = Spectrum(self(z / length, z / length), y)
+            errors = spectrum.left_out(_RIDGES).sqrt()
             found.append((float(errors.min()), length, float(_RIDGES[errors.argmin()])))
         return min(found)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, Tags
 from kernwright.kernels.combined.columns import features_of
 from kernwright.kernels.radial.ard import ARD
 from kernwright.kernels.spectral.periodogram import Peak, find_periods, random_peaks, tallest_peaks
+from kernwright.runtime.parameters import require_count
 
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
@@ -47,7 +48,7 @@ class Spectral(Kernel, name="spectral"):
         Take given `periods` only as the starting point.
     """
 
-    extrapolates = True
+    tags = Tags(extrapolates=True)
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class Spectral(Kernel, name="spectral"):
         self.learn = learn
 
     def prepare(self, data: Data) -> None:
-        self.require_count("n_frequencies", 1, _MOST_FREQUENCIES)
+        require_count(self, "n_frequencies", 1, _MOST_FREQUENCIES)
         found = find_periods(data)[:_MOST_PEAKS] if self.periods is None else self._given(data)
         self.n_found_ = len(found)
         peaks = found or tallest_peaks(data, 2)
@@ -178,7 +179,7 @@ class Spectral(Kernel, name="spectral"):
         return 0.5 * torch.cat(priors).square().sum() + self.rest_.penalty()
 
     def width(self, features: Sequence[Feature]) -> int:
-        self.require_count("n_frequencies", 1, _MOST_FREQUENCIES)
+        require_count(self, "n_frequencies", 1, _MOST_FREQUENCIES)
         return super().width(features) + 2 * self.n_frequencies + 2
 
     def remark(self) -> str:

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.columns.payloads import NUMBER, Payload
 from kernwright.errors import InputError
+from kernwright.kernels.base import Tags
 from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.readers import Matrix, Reader, TextReader
 from kernwright.kernels.text.vectors import DenseReader
@@ -66,7 +67,7 @@ class Embedding(Joined, name="embedding"):
         False leaves only the sum, whose cost is linear in the rows. Left out, it is true up to 12,000 rows.
     """
 
-    reads = ("words",)
+    tags = Tags(reads=("words",))
 
     def __init__(
         self,

@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,12 +17,16 @@ from kernwright.data.names import listing
 from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.radial.base import FAR, TO_BASE_2, squared_distances
-from kernwright.kernels.radial.metric import Metric
-from kernwright.kernels.radial.warped import zeros
+from kernwright.kernels.descent import Schedule
+from kernwright.kernels.gram import Gram
+from kernwright.kernels.labels import narrowed
+from kernwright.kernels.radial.base import FAR, TO_BASE_2
+from kernwright.kernels.radial.metric import Metric, zeros
 from kernwright.kernels.text.readers import Matrix, Reader
+from kernwright.linalg.neighbours import squared_distances
 
 _PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
+_SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=1.0, warm_up=0.5)
 _READ_ROWS = 50_000  # That a reader is fitted on.
 _RAMPS = 8
 _LONG, _RIDGE_GROWTH = 256, 6.0
@@ -51,6 +56,21 @@ class _Column(NamedTuple):
         return torch.from_numpy(self.vectors.T @ totals.numpy())
 
 
+class _JoinedGram(Gram):
+    """Without products the kernel is linear in its terms, so multiplying costs one pass over the rows."""
+
+    def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
+        if self.kernel.products_:
+            return super().times(coef)
+        return partial(self.kernel.weigh, slopes=self.kernel.slopes(self.z, coef))
+
+    def product(self) -> Callable[[Tensor], Tensor]:
+        if self.kernel.products_:
+            return super().product()
+        columns, u, _ = self.kernel._split(self.z)
+        return lambda v: _weighed(columns, u, self.kernel._slopes(columns, u, v))
+
+
 class Joined(Kernel):
     """k(x, x') = Σ_c a_c t_c·t'_c + u·u' + g exp(-(Σ_c b_c |t_c - t'_c|² + |z - z'|²)^(p/2))
 
@@ -62,6 +82,7 @@ class Joined(Kernel):
 
     portable = False
     spatial = False
+    _gram = _JoinedGram
     products: bool | None
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
@@ -75,7 +96,7 @@ class Joined(Kernel):
         return twin.set_params(min_rows=max(rows, COMMON)) if isinstance(rows, int) else twin
 
     def prepare(self, data: Data) -> None:
-        own = [j for j, feature in enumerate(data.features) if feature.role in self.reads]
+        own = [j for j, feature in enumerate(data.features) if feature.role in self.tags.reads]
         some = data.sample(_READ_ROWS).x.numpy()
         self.readers_ = [self.reader(data.features[j], look_up(some[:, j])) for j in own]
         self.columns_ = [data.features[j].column for j in own]
@@ -83,20 +104,23 @@ class Joined(Kernel):
         worded = {data.features[j].column for j in own if data.features[j].role == "words"}
         others = [j for j, it in enumerate(data.features) if it.payload or it.column not in worded]
         self.keys_, self.features_ = torch.tensor(own, dtype=torch.int64), torch.tensor(others)
-        view: dict[str, Any] = {"x": data.x[:, others], "features": tuple(data.features[j] for j in others)}
-        view["task"] = replace(data.task, monotone=())
         self.metric_ = Metric(n_ramps=_RAMPS)
-        self.metric_.prepare(type(data)(**vars(data) | view))  # `replace` would count as reading the labels.
+        self.metric_.prepare(narrowed(data, others))
         self.centre_ = self.metric_.ramps_(torch.from_numpy(some[:4_000, others])).mean(0)
         self.products_ = len(data) <= _PRODUCTS_UP_TO if self.products is None else bool(self.products)
         self.metric_.requires_grad_(self.products_)
         self.log_gains_, self.log_curves_ = zeros(2, len(own)), zeros(len(others))
         self.log_levels_ = zeros(2)  # Of all the curves, and of the products.
 
-    def ridge_growth(self) -> float:
-        """In a batch, much of a long vector is one row's alone, and stands in for a ridge."""
+    def fit(self, data: Data, schedule: Schedule) -> float:
+        """By the marginal likelihood, whose optimum holds although fewer rows share a word in a batch."""
+        schedule = replace(_SCHEDULE, ridge=schedule.ridge)
+        ridge = super().fit(data, schedule)
+        # In a batch, much of a long vector is one row's alone and stands in for a ridge. A table needs more.
         length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
-        return _RIDGE_GROWTH if length > _LONG else 1.0
+        if schedule.ridge is None and length > _LONG:
+            ridge *= min(_RIDGE_GROWTH, max(1.0, 2 * len(data) / schedule.batch))
+        return ridge
 
     def embed(self, x: Tensor) -> Tensor:
         rest, ramps = x[:, self.features_], self.metric_.ramps_
@@ -155,18 +179,6 @@ class Joined(Kernel):
     def _slopes(self, columns: list[_Column], u: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
         gains = self._gains()[0].detach()
         return (*(gain * it.summed(coef) for it, gain in zip(columns, gains, strict=True)), u.T @ coef)
-
-    def bind(self, centers: Tensor, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        if self.products_:
-            return super().bind(centers, coef)
-        slopes = self.slopes(centers, coef)
-        return lambda z: self.weigh(z, slopes)
-
-    def product(self, z: Tensor) -> Callable[[Tensor], Tensor]:
-        if self.products_:
-            return super().product(z)
-        columns, u, _ = self._split(z)
-        return lambda v: _weighed(columns, u, self._slopes(columns, u, v))
 
     def penalty(self) -> Tensor:
         gains = torch.cat([self.log_gains_.ravel(), self.log_curves_, self.log_levels_])

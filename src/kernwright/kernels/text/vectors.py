@@ -7,8 +7,10 @@ from scipy.sparse import csr_array
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.columns.payloads import ENTRY, NUMBER, Payload, dense_rows, joined
+from kernwright.kernels.base import Tags
 from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.readers import Matrix, Reader
+from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
 _SAMPLE = 5_000
@@ -81,7 +83,7 @@ class Vectors(Joined, name="vectors"):
         A column of a sparse matrix is used if so many rows have a value in it.
     """
 
-    reads = ("vector", "sparse")
+    tags = Tags(reads=("vector", "sparse"))
 
     def __init__(self, *, products: bool | None = None, min_rows: int = 1) -> None:
         super().__init__()
@@ -89,7 +91,7 @@ class Vectors(Joined, name="vectors"):
         self.min_rows = min_rows
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
-        self.require_count("min_rows")
+        require_count(self, "min_rows")
         readings = [each.content for each in payloads]
         return (
             SparseReader.fit(readings, self.min_rows)

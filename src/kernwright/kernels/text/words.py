@@ -13,8 +13,10 @@ from sklearn.preprocessing import normalize
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.columns.payloads import Payload, sparse_contents, sparse_rows
 from kernwright.data.parsing.words import words_in
+from kernwright.kernels.base import Tags
 from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.readers import Matrix, Reader, TextReader
+from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
 _SHORT = 100  # Bytes. In longer texts, runs of letters cost several times the words and add little.
@@ -88,7 +90,7 @@ class Words(Joined, name="words"):
         False leaves only the sum, whose cost is linear in the rows. Left out, it is true up to 12,000 rows.
     """
 
-    reads = ("words",)
+    tags = Tags(reads=("words",))
 
     def __init__(self, *, max_terms: int = 100_000, min_rows: int = 2, products: bool | None = None) -> None:
         super().__init__()
@@ -97,6 +99,6 @@ class Words(Joined, name="words"):
         self.products = products
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
-        self.require_count("max_terms")
-        self.require_count("min_rows")
+        require_count(self, "max_terms")
+        require_count(self, "min_rows")
         return Vocabulary.fit(payloads, self.max_terms, self.min_rows)

@@ -3,6 +3,7 @@
 Each check raises ValueError, or whatever NumPy or PyTorch raise.
 """
 
+from dataclasses import fields
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -11,15 +12,14 @@ import torch
 
 from kernwright.expansions import CellExpansion, KernelExpansion
 from kernwright.model import Model, Training
-from kernwright.runtime.records import stored_fields
 from kernwright.trees.bins import Bins
 from kernwright.trees.forest import Forest
 
 
 def check_fields(instance: Any) -> None:
     """Refuse a record whose fields are not of their declared types, or whose arrays would only broadcast."""
-    for field, value in stored_fields(instance):
-        if not _is_a(value, field.type):
+    for field in fields(instance):
+        if not _is_a(getattr(instance, field.name), field.type):
             raise ValueError(f"{type(instance).__name__}.{field.name} has the wrong type")
     if isinstance(instance, Forest | Bins):
         lengths = {len(values) for values in vars(instance).values() if isinstance(values, np.ndarray)}

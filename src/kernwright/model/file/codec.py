@@ -1,5 +1,6 @@
 """Between a model's objects and JSON that refers to arrays. Only registered classes are ever built."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -14,7 +15,8 @@ from kernwright.data.columns.schema import Schema
 from kernwright.errors import InputError
 from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.model.file.checks import check_fields
-from kernwright.runtime.records import RECORDS, record, stored_fields
+from kernwright.model.file.migrations import migrated
+from kernwright.runtime.records import RECORDS, record
 from kernwright.solvers.base import SOLVERS, Solver
 
 record("feature")(Feature)
@@ -63,7 +65,7 @@ class Encoder:
             case Solver():
                 return {"solver": self._named(value, SOLVERS)}
             case _ if type(value) in self._names:
-                fields = {field.name: held for field, held in stored_fields(value)}
+                fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
                 return {"record": [self._names[type(value)], self._each(fields)]}
         raise InputError(
             f"A model file cannot hold a {type(value).__name__}: only numbers, text, tensors and kernels."
@@ -100,26 +102,26 @@ def _fitted_state(kernel: Kernel) -> dict[str, Any]:
     return state | {path: tensor for path, tensor in tensors if path.split(".")[0] not in state}
 
 
-def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Rebuild what `Encoder` wrote."""
+def decode(value: Any, arrays: dict[str, np.ndarray], *, old: bool = False) -> Any:
+    """Rebuild what `Encoder` wrote. The parts of an `old` file are migrated."""
     if isinstance(value, list):
-        return [decode(item, arrays) for item in value]
+        return [decode(item, arrays, old=old) for item in value]
     if not isinstance(value, dict):
         return value
 
     def each(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: decode(item, arrays) for name, item in values.items()}
+        return {name: decode(item, arrays, old=old) for name, item in values.items()}
 
     [(tag, content)] = value.items()
     match tag:
         case "float":
             return float(content)
         case "tuple":
-            return tuple(decode(content, arrays))
+            return tuple(decode(content, arrays, old=old))
         case "dict":
             return each(content)
         case "pairs":
-            return dict(decode(content, arrays))
+            return dict(decode(content, arrays, old=old))
         case "array":
             return arrays[content]
         case "tensor":
@@ -131,14 +133,18 @@ def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case "schema":
             return Schema.from_json(content)
         case "modules":
-            return nn.ModuleList(decode(content, arrays))
-        case "solver":
-            return _registered(SOLVERS, content[0], tag)(**each(content[1]))
-        case "kernel":
-            return _restore(_registered(KERNELS, content[0], tag)(**each(content[1])), each(content[2]))
-        case "record":
-            built = _registered(RECORDS, content[0], "part")(**each(content[1]))
-            check_fields(built)
+            return nn.ModuleList(decode(content, arrays, old=old))
+        case "solver" | "kernel" | "record":
+            name, fields = content[0], {key: item for part in content[1:] for key, item in each(part).items()}
+            name, fields = migrated(tag, name, fields) if old else (name, fields)
+            if tag == "kernel":
+                kind = _registered(KERNELS, name, tag)
+                return _restore(
+                    kind(**{key: fields.pop(key) for key in kind._get_param_names() if key in fields}), fields
+                )
+            if tag == "solver":
+                return _registered(SOLVERS, name, tag)(**fields)
+            check_fields(built := _registered(RECORDS, name, "part")(**fields))
             return built
     raise ValueError(f"unknown tag {tag!r}")
 

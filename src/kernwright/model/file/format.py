@@ -16,9 +16,10 @@ from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.model.file.checks import check_model
 from kernwright.model.file.codec import Encoder, decode
+from kernwright.model.file.migrations import migrated
 from kernwright.model.file.shards import attached, saving_shards
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "model.json"
 _HEADER = re.compile(r"version (?P<version>[1-9][0-9]{0,8})\b(?: sha256 (?P<sha256>\w+))?")
 # What Python, NumPy and PyTorch raise when the parts of a model do not fit together.
@@ -50,28 +51,30 @@ def write_model(path: str | os.PathLike[str], model: Model, estimator: str, sett
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]]:
     """What `write_model` saved."""
-    arrays = _read_arrays(Path(path).expanduser())
+    arrays, version = _read_arrays(Path(path).expanduser())
+    old = version < FORMAT_VERSION
     try:
         document = json.loads(arrays[_DOCUMENT].tobytes())
-        model = attached(decode(document["model"], arrays), path)
+        model = attached(decode(document["model"], arrays, old=old), path)
         check_model(model)
-        return model, str(document["estimator"]), dict(decode(document["settings"], arrays))
+        estimator = str(document["estimator"]), dict(decode(document["settings"], arrays, old=old))
+        return model, *(migrated("estimator", *estimator) if old else estimator)
     except InputError as fault:
         raise InputError(f"Cannot open {path}: {fault}") from fault
     except _MISFITS as fault:
         raise InputError(f"{path} is damaged: its parts do not fit together ({fault!r}).") from fault
 
 
-def checksum(arrays: dict[str, np.ndarray]) -> str:
-    """SHA-256 of the arrays' names, types, shapes and contents."""
-    digest = hashlib.sha256()
+def checksum(arrays: dict[str, np.ndarray], version: int = FORMAT_VERSION) -> str:
+    """SHA-256 of the arrays' names, types, shapes and contents, and from version 3 of the version too."""
+    digest = hashlib.sha256(b"" if version < 3 else f"version {version}".encode())
     for key, array in sorted(arrays.items()):
         digest.update(f"{key} {array.dtype.str} {array.shape}".encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], int]:
     if not path.is_file():
         raise InputError(f"There is no model file at {path}.")
     try:
@@ -89,6 +92,6 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"Cannot open {path}: {fault}.") from fault
     except (SafetensorError, TypeError, AttributeError) as fault:  # The last two: a type that NumPy lacks.
         raise InputError(f"{path} is damaged, or is not a kernwright model ({fault}).") from fault
-    if checksum(arrays) != header["sha256"]:
+    if checksum(arrays, version) != header["sha256"]:
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
-    return arrays
+    return arrays, version

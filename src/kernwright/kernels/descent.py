@@ -1,21 +1,23 @@
-"""Learning a kernel's parameters and its ridge on support rows."""
+"""Learning a kernel's parameters and its ridge by gradient descent on the leave-one-out loss."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, device_for
+from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky, times_crossed
 from kernwright.losses import loss_for
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import HOST, number, sent, sent_together
 from kernwright.runtime.threads import checkpoint
+
+if TYPE_CHECKING:
+    from kernwright.kernels.base import Kernel
 
 _LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
 _POOL_CELLS = 20_000_000  # Embedded values kept for finding a row's neighbours.
@@ -25,32 +27,30 @@ _RARE_SHARE = 0.25  # Of a batch, when nearly all rows are of one class.
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long and on how much to learn. The cost does not grow with the table."""
+    """How a kernel is to learn. The cost does not grow with the table."""
 
     steps: int = 100
     batch: int = 512
     rate: float = 0.1
     likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
-    rough: float = 0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
+    warm_up: float = (
+        0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
+    )
     prior: float = 1.0  # How many times the kernel's penalty counts.
-    deadline: float = math.inf  # When the steps end in any case, by `time.monotonic`.
-
-    def continued(self) -> "Schedule":
-        """A short, gentle schedule for a kernel that has been learned on most of the rows already."""
-        return replace(self, steps=self.steps // 3, rate=0.4 * self.rate)
+    ridge: float | None = None  # A ridge to keep, or None to learn one.
+    linked: bool = False  # Whether the solves will go through the loss's link.
 
 
-def learn(
-    kernel: Kernel, data: Data, alpha: float | None, schedule: Schedule, *, start: float | None = None
-) -> float:
-    """Train the prepared `kernel` in place, and return the ridge: `alpha`, or a learned one if it is None.
+def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.device) -> float:
+    """Train the prepared `kernel` in place by Adam, and return the ridge.
 
     Each step predicts every row of a batch from the others (leaving out its whole group or period, if it
     has one) and descends on that loss: the rule of support and query, applied to every row. Batches are
     in turn random and one row's nearest neighbours, which shows the kernel the table's true density.
-    `start` is a ridge to go on from.
     """
-    parameters = [p for p in kernel.parameters() if p.requires_grad]
+    if kernel.tags.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
+        schedule = replace(schedule, likelihood=1.0)
+    alpha, parameters = schedule.ridge, [p for p in kernel.parameters() if p.requires_grad]
     if alpha is not None and not parameters:
         return alpha
     first = kernel.embed_all(data.x[:256])
@@ -60,38 +60,33 @@ def learn(
         diagonal = float(kernel.diagonal(first).mean()) or 1.0
     mean_weight = float(pool.weights().mean())
     floor = _LOWEST_RIDGE * diagonal
-    growth = min(kernel.ridge_growth(), max(1.0, 2 * len(data) / schedule.batch))
-    given = alpha if alpha is not None or start is None else start / growth
-    above = 0.1 * diagonal if given is None else max(given / mean_weight - floor, 0.01 * floor)
-    device = device_for(kernel)
+    above = 0.1 * diagonal if alpha is None else max(alpha / mean_weight - floor, 0.01 * floor)
     log_ridge = torch.tensor(math.log(above), requires_grad=alpha is None)
     twin, moving, x, log_ridge = sent((kernel, parameters, pool.x, log_ridge), device)
     objective = _Objective(pool, chance, schedule.likelihood, device)
     optimizer = Adam([*moving, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
     pull = schedule.prior / len(data)
-    dtype = torch.float32 if kernel.single_precision else torch.float64
+    dtype = torch.float32 if kernel.tags.float32 else torch.float64
     with torch.enable_grad():
         for step, rows in enumerate(_batches(twin, x, chance, schedule, pool.generator())):
             checkpoint()
-            if monotonic() > schedule.deadline:
-                break
             z = twin.embed(x[rows])
             z = z.to(dtype) if z.is_floating_point() else z
             gram, ridge = twin(z, z), log_ridge.exp() + floor
-            slope = objective.slope(gram.detach(), number(ridge.detach()), rows)
-            if slope is None:
+            gradient = objective.gradient(gram.detach(), number(ridge.detach()), rows)
+            if gradient is None:
                 raise InputError(
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
                     "semi-definite. Check its formula, or its parameters against the size of the numbers."
                 )
-            rest = ridge * (slope.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
-            # Handing `slope` to backward would save a pass, but makes PyTorch import SymPy, for a second.
-            (torch.dot(gram.ravel(), slope.ravel()) + rest).backward()
+            rest = ridge * (gradient.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
+            # Handing `gradient` to backward would save a pass, but makes PyTorch import SymPy, for a second.
+            (torch.dot(gram.ravel(), gradient.ravel()) + rest).backward()
             optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
     if twin is not kernel:
         for parameter, learned in zip(parameters, moving, strict=True):
             parameter.detach().copy_(learned.detach())
-    return (float(log_ridge.detach().exp()) + floor) * mean_weight * growth if alpha is None else alpha
+    return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
 
 
 def _chances(pool: Data, schedule: Schedule) -> Tensor:
@@ -113,11 +108,11 @@ def _draws(chance: Tensor, sizes: list[int], generator: torch.Generator) -> Iter
 
 
 def _batches(
-    kernel: Kernel, x: Tensor, chance: Tensor, schedule: Schedule, generator: torch.Generator
+    kernel: "Kernel", x: Tensor, chance: Tensor, schedule: Schedule, generator: torch.Generator
 ) -> Iterator[Tensor]:
     refresh, z = 10 if len(x) <= 10_000 else 30, None
-    steps, rough = range(schedule.steps if len(x) > 2 else 0), schedule.rough * schedule.steps
-    sizes = [schedule.batch // 2 if step < rough else schedule.batch for step in steps]
+    steps, warm_up = range(schedule.steps if len(x) > 2 else 0), schedule.warm_up * schedule.steps
+    sizes = [schedule.batch // 2 if step < warm_up else schedule.batch for step in steps]
     draws = sent_together(_draws(chance, sizes, generator), x.device)
     for step, size in enumerate(sizes):
         offered, drawn = next(draws), next(draws)
@@ -145,41 +140,33 @@ class _Objective:
         self.averages: dict[str, Any] = {}
         vars(self).update(sent(vars(self), device))
 
-    def slope(self, gram: Tensor, ridge: float | Tensor, rows: Tensor) -> Tensor | None:
+    def gradient(self, gram: Tensor, ridge: float | Tensor, rows: Tensor) -> Tensor | None:
         """The derivative of the batch's mean loss in its Gram matrix, or None if that cannot be inverted."""
         weight, y = self.weight[rows].to(gram.dtype), self.y[rows].to(gram.dtype)
-        inverse = _invert(gram, ridge / weight)
-        if inverse is None:
+        if (lower := jittered_cholesky(gram, ridge / weight)) is None:
             return None
+        inverse = torch.cholesky_inverse(lower).T
         coef = inverse @ y
-        slope = torch.zeros_like(gram)
+        gradient = torch.zeros_like(gram)
         if self.likelihood < 1:
-            self._add_left_out(slope, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows)
+            self._add_left_out(
+                gradient, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows
+            )
         if self.likelihood:
             amplitude = float(self._average("amplitude", (coef * y).mean()))
             half = self.likelihood / 2 / len(y)
-            slope.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
-        return slope
+            gradient.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
+        return gradient
 
     def _add_left_out(
-        self, slope: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
+        self, gradient: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
     ) -> None:
-        # With P the inverse and B its entries within each block, the left-out residuals are r = B⁻¹ P y.
-        # For u = B⁻¹ ∂loss/∂guess, the derivative in K is P u (P y)ᵀ - P (u rᵀ in the blocks) P.
-        if self.blocks is None:
-            diagonal = inverse.diagonal()[:, None]
-            residual = coef / diagonal
-            u = self._miss(y, residual, share, rows) / diagonal
-            inner = inverse * (u * residual).sum(1)
-        else:
-            together = self.blocks[rows, None] == self.blocks[rows]
-            factors = torch.linalg.lu_factor(inverse * together)
-            residual = torch.linalg.lu_solve(*factors, coef)
-            u = torch.linalg.lu_solve(*factors, self._miss(y, residual, share, rows))
-            inner = inverse @ (u @ residual.T).mul_(together)
-        slope.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
+        left_out = LeaveOut(inverse, coef, None if self.blocks is None else self.blocks[rows])
+        u = left_out.divide(self._loss_gradient(y, left_out.residuals, share, rows))
+        inner = times_crossed(inverse, left_out.crossed(u))
+        gradient.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
 
-    def _miss(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
+    def _loss_gradient(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
         """The derivative of the task's own loss in the left-out guesses."""
         if self.one_hot is None:
             # Half the log of the mean squared error, so that the prior weighs the same at any noise level.
@@ -194,14 +181,3 @@ class _Objective:
     def _average(self, name: str, value: Tensor) -> float | Tensor:
         self.averages[name] = 0.85 * self.averages.get(name, number(value)) + 0.15 * number(value)
         return self.averages[name] + 1e-12
-
-
-def _invert(gram: Tensor, ridge: Tensor) -> Tensor | None:
-    # Jitter here only blurs one step's gradient; the ridge of the final solve is never raised unreported.
-    for jitter in (0, 1e-4, 1e-3, 1e-2):
-        system = gram.clone()
-        system.diagonal().mul_(1 + jitter).add_(ridge)
-        factor, failed = torch.linalg.cholesky_ex(system.T)
-        if not failed:
-            return torch.cholesky_inverse(factor).T
-    return None

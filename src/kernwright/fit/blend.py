@@ -1,0 +1,121 @@
+"""One blend: members learn on support rows, are stacked on query rows, and are then solved on every row."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kernwright.data.rows.data import Data
+from kernwright.fit.plan import Plan
+from kernwright.fit.stacking import scorer_for, stack
+from kernwright.fit.trials import FoldRows, Trial, run_trials
+from kernwright.losses import Loss, loss_for
+from kernwright.model import Calibration, Fold, HeldOut, Machine
+from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
+from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.runtime.progress import expect
+from kernwright.runtime.threads import run_tasks
+
+log = logging.getLogger("kernwright")
+
+_SUPPORT_SAMPLE = 1_000  # Support rows behind the support scores, over all folds.
+_FREE_FUSION = "every line above, fused"
+_BEHIND_MEMBERS = (
+    "behind its members, because each part of the query rows is scored with weights chosen on other parts, "
+    "which favoured other machines"
+)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The outcome of `blend`."""
+
+    machines: tuple[Machine, ...]  # Those with weight.
+    ledger: tuple[Entry, ...]
+    held_out: HeldOut
+    level_means: LevelMeans
+    data: Data  # The training rows as the machines hold them: reordered, with their level means.
+    order: Tensor  # (n,) where each of those rows stood in the data given.
+    n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
+    """Fit the plan's members.
+
+    With one fold, each kernel ships as it learned on the support rows. With several, it learns on every row.
+    """
+    expect(1)  # The solve on every row.
+    covered = torch.cat([folds[0].support, folds[0].query])
+    single = len(folds) == 1 and len(covered) == len(data)
+    divided = [FoldRows.of(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
+    trials = run_trials(plan.members, divided, plan.width, nest=single and plan.refit, keep=not plan.refit)
+
+    log.info("Choosing weights on the query rows")
+    [credit] = run_tasks([partial(credit_of, trials, divided, loss_for(data), refit=plan.refit)], threads=1)
+    if single or not plan.refit:
+        first = divided[0]
+        whole, order = first.data, covered
+        level_means = first.level_means if plan.refit else first.level_means.refitted(first.support)
+    else:
+        (whole, level_means), order = with_level_means(data, len(data)), torch.arange(len(data))
+    solved = whole if plan.refit else divided[0].support
+    ships = [partial(_ship, *earned, solved, anew=not single) for earned in credit.earned]
+    machines = tuple(run_tasks(ships, width=plan.width))
+    place = torch.empty(len(data), dtype=torch.int64).index_copy_(0, order, torch.arange(len(order)))
+    moved = tuple(Fold(place[fold.support], place[fold.query]) for fold in folds)
+    held_out = HeldOut(moved, credit.members, credit.fused)
+    return Fit(machines, credit.ledger, held_out, level_means, whole, order, 0 if plan.refit else len(solved))
+
+
+@dataclass(frozen=True)
+class Credit:
+    """What the query rows decided."""
+
+    ledger: tuple[Entry, ...]
+    earned: list[tuple[Trial, Calibration, float]]  # The last trial of each member that earned a weight.
+    members: dict[str, Tensor]  # Cross-fitted raw predictions of each member,
+    fused: Tensor  # and of the fusion.
+
+
+def credit_of(trials: list[list[Trial]], folds: list[FoldRows], loss: Loss, *, refit: bool = True) -> Credit:
+    """Score every member and their fusion, and choose the weights to ship."""
+    scorer, baseline = scorer_for(folds, loss), loss.baseline(folds[-1].data if refit else folds[-1].support)
+    members, shipped = [own[-1].member for own in trials], [own for own in trials if own[-1].member.shipped]
+    every = fused = stack(shipped, scorer, baseline)
+    if len(shipped) < len(trials):
+        every = stack(trials, scorer, baseline)
+    weighed = zip(shipped, fused.fusion.calibrations, fused.fusion.weights.tolist(), strict=True)
+    earned = [(own[-1], calibration, weight) for own, calibration, weight in weighed if weight]
+    weights = {
+        name: weight * share for trial, _, weight in earned for name, share in trial.member.shares().items()
+    }
+    lines = {
+        it.name: scorer.entry(
+            it.name, on_sample, on_query, weights.get(it.name, 0.0), it.solver.label, it.note
+        )
+        for it, on_sample, on_query in zip(members, every.on_sample, every.on_query, strict=False)
+    }
+    total = lines.pop(FUSED, None) or scorer.entry(FUSED, fused.on_sample[-1], fused.on_query[-1])
+    if all(total.error > 1.01 * line.error for line in lines.values() if line.weight):
+        total = replace(total, note=_BEHIND_MEMBERS)
+    predictions = {it.name: raw for it, raw in zip(members, every.on_query, strict=False) if it.name in lines}
+    if any(scorer.query.task.monotone) and any(it.note for it in members if not it.shipped):
+        free = every.on_sample[-1], every.on_query[-1]
+        lines[UNCONSTRAINED] = scorer.entry(UNCONSTRAINED, *free, weight=0.0, note=_FREE_FUSION)
+    return Credit((*lines.values(), replace(total, weight=1.0)), earned, predictions, fused.on_query[-1])
+
+
+def _ship(trial: Trial, calibration: Calibration, weight: float, rows: Data, *, anew: bool) -> Machine:
+    """The machine of a member that earned a weight."""
+    member, solution = trial.member, trial.shippable
+    if solution is None:
+        log.info("Refitting %s on all %s rows", member.name, f"{len(rows):,}")
+        solution = (member := member.relearn(rows, anew=anew)).solve(rows)
+    solution = replace(solution, warning=f"{member.warning} {solution.warning}".strip())
+    return Machine(
+        member.name, member.solver, member.ridge, solution, member.limited(calibration, rows), weight
+    )

@@ -1,0 +1,189 @@
+"""The members of a blend. Each learns on support rows, and is then solved on whichever rows it is given."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from kernwright.data.rows.data import Data
+from kernwright.expansions.base import Solution
+from kernwright.fit import tuning
+from kernwright.kernels.base import Kernel
+from kernwright.kernels.descent import Schedule, descend
+from kernwright.kernels.labels import prepare_and_record, record_labels
+from kernwright.losses.calibration import Calibration
+from kernwright.losses.choice import loss_for
+from kernwright.runtime.device import HOST
+from kernwright.solvers.anonymous import blurred
+from kernwright.solvers.auto import EXACT_UP_TO, suits
+from kernwright.solvers.base import Solver
+from kernwright.solvers.boosting import Boosting, boosted
+from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.naive import Naive
+from kernwright.solvers.newton import Newton
+from kernwright.solvers.primal import Primal
+from kernwright.trees.booster import Booster, Ensemble
+
+_LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
+_RIDGE_ROWS = 1_500  # On which a loss that needs its own ridge chooses it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """One machine of the blend. By itself, it is one that needs no learning, such as a naive forecast."""
+
+    name: str
+    solver: Solver
+    prior: float = tuning.NAMED_PRIOR  # The rows of evidence that its weight starts with.
+    shipped: bool = True  # False for one that is scored only for comparison.
+    note: str = ""  # For its line of the ledger.
+    ridge: float = 0.0  # As it was learned.
+    warning: str = ""
+
+    def learn(self, support: Data) -> Self:
+        """A copy that has learned all that it takes from labels, except for what `solve` finds."""
+        return self
+
+    def relearn(self, whole: Data, *, anew: bool) -> Self:
+        """The learned member, made ready to ship on every row. `anew` asks it to learn on them all."""
+        return self
+
+    def solve(self, rows: Data) -> Solution:
+        """The learned member's function on these rows."""
+        assert isinstance(self.solver, Naive)
+        return self.solver.forecast(rows)
+
+    def solve_nested(self, rows: Data, n_support: int) -> tuple[Solution, Solution | None]:
+        """Its function on the leading support rows; and on all the rows, if that comes at little cost."""
+        return self.solve(rows.take(slice(n_support))), None
+
+    def limited(self, calibration: Calibration, solved: Data) -> Calibration:
+        """The calibration to use when it is solved on those rows."""
+        return calibration
+
+    def shares(self) -> dict[str, float]:
+        """How the ledger's lines divide its weight."""
+        return {self.name: 1.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoosterMember(Member):
+    """Gradient-boosted trees."""
+
+    solver: Solver = field(default_factory=Boosting)
+    booster: Callable[[Data], Booster]  # Its settings for some rows.
+    regrow: bool = True  # False scores the trees as early stopping left them, which halves their time.
+    keep_rows: bool = True
+    trees: Ensemble | None = None
+    learning_rate: float = 0.0
+
+    def learn(self, support: Data) -> Self:
+        booster = self.booster(support)
+        trees = booster.grow(_shown(self, support), regrow=self.regrow)
+        return replace(self, trees=trees, booster=lambda _: booster, learning_rate=booster.learning_rate)
+
+    def relearn(self, whole: Data, *, anew: bool) -> Self:
+        assert self.trees is not None
+        return replace(self, trees=self.booster(whole).regrow(self.trees, _shown(self, whole)))
+
+    def solve(self, rows: Data) -> Solution:
+        assert self.trees is not None
+        return boosted(self.trees, self.learning_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelMember(Member):
+    """A kernel and its solver."""
+
+    kernel: Kernel
+    alpha: float | None = None  # The ridge that was asked for, or None to learn one.
+    linked: bool = False  # Whether its solves go through the loss's link.
+    keep_rows: bool = True
+    unlearned: Kernel | None = None  # The kernel as it was given.
+
+    def learn(self, support: Data) -> Self:
+        given = self.unlearned or self.kernel
+        kernel, schedule = copy.deepcopy(given).double(), self._schedule(support)
+        support = replace(support, groups=None) if support.task.recurring else support
+        if kernel.tags.grows_trees:
+            ridge = self._learn_apart(kernel, support, schedule)
+        else:
+            prepare_and_record(kernel, _shown(self, support))
+            ridge = kernel.fit(support, schedule)
+            if self.alpha is None and loss_for(support).ridge_factors and not suits(Primal(), kernel):
+                ridge = _ridge_for_loss(kernel, support.sample(_RIDGE_ROWS), ridge)
+        ridge = ridge if self.alpha is None else self.alpha
+        return replace(self, kernel=kernel, unlearned=given, ridge=ridge, note=self.note or kernel.remark())
+
+    def _schedule(self, rows: Data) -> Schedule:
+        return replace(schedule_for(len(rows)), ridge=self.alpha, linked=self.linked)
+
+    def _learn_apart(self, kernel: Kernel, support: Data, schedule: Schedule) -> float:
+        """Trees memorize the rows that they grow on, so other rows teach the ridge and the rest."""
+        kept, held = map(support.take, support.holdout(tuning.MOST_QUERY_ROWS))
+        prepare_and_record(kernel, _shown(self, kept))
+        loss, ridge = loss_for(support), 1.0
+        if len(held) and any(parameter.requires_grad for parameter in kernel.parameters()):
+            descend(kernel, held, schedule, HOST)
+        if len(held) and self.alpha is None:
+            unit, quick = float(loss.working(kept).weights().mean()), ConjugateGradient(tol=3e-2)
+            solver = quick if loss.least_squares else Newton(quick, tol=0.05, max_iter=6)
+            ridge = _best_ridge(kernel, solver, kept, held, [unit * ridge for ridge in _LEAF_RIDGES])
+        self._regrow(kernel, support)
+        return ridge
+
+    def _regrow(self, kernel: Kernel, rows: Data) -> Kernel:
+        kernel.fit(_shown(self, rows), self._schedule(rows))
+        record_labels(kernel, rows)
+        return kernel
+
+    def relearn(self, whole: Data, *, anew: bool) -> Self:
+        if self.kernel.tags.grows_trees:
+            return replace(self, kernel=self._regrow(copy.deepcopy(self.kernel), whole))
+        return self.learn(whole) if anew else self
+
+    def solve(self, rows: Data) -> Solution:
+        return self.solver.solve(self.kernel, rows, self.ridge)
+
+    def solve_nested(self, rows: Data, n_support: int) -> tuple[Solution, Solution | None]:
+        if self.solver.nests and not self.kernel.tags.grows_trees:
+            return self.solver.solve_nested(self.kernel, rows, self.ridge, n_support)
+        return super().solve_nested(rows, n_support)
+
+    def limited(self, calibration: Calibration, solved: Data) -> Calibration:
+        plain = solved.labels is None and loss_for(solved).least_squares
+        return calibration.held_near(solved.y) if plain and self.kernel.tags.overshoots else calibration
+
+
+def schedule_for(rows: int) -> Schedule:
+    """How a kernel takes its gradient steps on so many support rows."""
+    if rows < tuning.SMALL:
+        return Schedule(steps=min(50, 20 + rows // 2), batch=448, warm_up=0.8)
+    if rows <= EXACT_UP_TO:
+        return Schedule(warm_up=0.45, prior=tuning.WEAK_PRIOR)
+    return Schedule(steps=160, batch=1024, warm_up=0.75, prior=tuning.WEAK_PRIOR)  # As large as a cell.
+
+
+def _shown(member: BoosterMember | KernelMember, data: Data) -> Data:
+    """The rows as a member may see them when it sets its knots or grows its trees."""
+    data = loss_for(data).for_trees(data if member.shipped else data.with_task(monotone=()))
+    return data if member.keep_rows else blurred(data)
+
+
+def _ridge_for_loss(kernel: Kernel, rows: Data, least_squares_ridge: float) -> float:
+    kept, held = map(rows.take, rows.holdout(len(rows)))
+    ridges = [least_squares_ridge * factor for factor in loss_for(rows).ridge_factors]
+    return _best_ridge(kernel, Newton(tol=0.05), kept, held, ridges) if len(held) else least_squares_ridge
+
+
+def _best_ridge(kernel: Kernel, solver: Solver, kept: Data, held: Data, ridges: list[float]) -> float:
+    """Of falling `ridges`, the last before the loss on `held` rises, for a solve on `kept`."""
+    loss = loss_for(replace(kept, labels=None))  # Classes are judged as they are solved, by least squares.
+    best = (float("inf"), ridges[0])
+    for ridge in ridges:
+        raw = solver.solve(kernel, kept, ridge).expansion(held.x)
+        error = float(held.weights() @ loss.pointwise(raw, held.y))
+        if error >= best[0]:
+            break
+        best = (error, ridge)
+    return best[1]

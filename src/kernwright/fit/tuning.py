@@ -1,0 +1,45 @@
+"""The numbers that tune the default model, each with its reason.
+
+They were chosen on the training rows of the 79 benchmark tables. `benchmarks/accuracy.py --development`
+scores a change on those rows.
+"""
+
+# Splits
+FEWEST_QUERY_ROWS = 300  # A score on fewer is too noisy, so each fifth of the rows then takes a turn.
+MOST_QUERY_ROWS = 10_000  # More would barely sharpen the score.
+RARE_FACTOR = (
+    4  # Times as many query rows where nearly all are of one class, since few then tell models apart.
+)
+
+# The portfolio
+HUGE = 100_000  # Rows. Past this, the metric kernel does as well as the in-context one, at less cost.
+FEWEST_FOR_METRIC = 400  # Rows. On fewer, gradient steps add nothing to the in-context kernel.
+WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
+LONG_EXACT_UP_TO = 6_000  # Rows. Comparing two long texts costs a hundred times what two numbers do.
+
+# Gradient steps
+SMALL = 1_200  # Support rows. With fewer, half the usual steps are enough, and the prior counts in full.
+WEAK_PRIOR = 0.35  # The prior's weight on more rows, where it would hold the kernel back.
+
+# Boosting
+ROWS_PER_ROUND = 10  # The cap on rounds grows with the rows,
+ROUNDS = (120, 1_500)  # from what a small table needs to what the time allows.
+ROWS_PER_TREE = 3  # With many classes a round has many trees, so their total is capped as well.
+FEWEST_ROUNDS = 9  # A booster that can afford fewer is left out.
+STEP_BUDGET = 40.0  # The learning rate times the rounds: few rounds must take long steps,
+LEARNING_RATES = (0.06, 0.13)  # within these bounds.
+LARGE = 16_000  # Support rows. Past this, deep trees on many columns pay, and random splits do not.
+
+# Stacking. A member's prior count is the rows of evidence that its weight starts with.
+MAIN_PRIOR, KERNEL_PRIOR, TREE_PRIOR = 2.4, 0.8, 0.4  # In the order in which they usually lead.
+NAMED_PRIOR = 0.15  # For kernels that the user names, of which nothing is known.
+TIMED_PRIOR = 0.02  # Of the query rows. Rows of one period err together, and the next period will differ.
+NEGLIGIBLE_WEIGHT = 0.05  # A member with less is not worth its time at prediction.
+
+# Successive halving
+RUNG_SHARE = 1 / 12  # Of the whole fit's cost. A dearer rung would save little.
+FEWEST_RUNG_ROWS = 3_000  # On fewer, the members do not yet rank as they will.
+SURVIVING_WEIGHT = 0.1  # The weight in a rung from which a member goes on.
+TREES_WITHIN = (
+    1.15  # Times the fused error. Trees cost least and gain most from more rows, so they go on too.
+)

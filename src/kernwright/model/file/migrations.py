@@ -1,0 +1,110 @@
+"""How the parts of older model files become today's. No other module knows of an old name.
+
+A migration takes a part's decoded fields, and returns today's name and fields. It runs on files of versions 1
+and 2.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from kernwright.data.rows.data import Task
+from kernwright.losses.cox import Cox
+from kernwright.losses.huber import Huber
+from kernwright.losses.quantile import Quantile
+from kernwright.losses.tweedie import Tweedie
+from kernwright.trees.booster import Ensemble
+
+Fields = dict[str, Any]
+
+#: For each record, its fields' old names and their new ones.
+RENAMED: dict[str, dict[str, str]] = {}
+
+
+def _data(fields: Fields) -> tuple[str, Fields]:
+    """The task's fields stood among the rows', and named their loss by a family and a number."""
+    family, number = fields.pop("family", ""), fields.pop("family_parameter", 0.0)
+    losses = {
+        "cox": Cox(),
+        "huber": Huber(number),
+        "tweedie": Tweedie(number),
+        "quantile": Quantile(number, 1.0),
+    }
+    task = {name: fields.pop(name) for name in vars(Task()) if name in fields}
+    return "data", fields | {"task": Task(losses.get(family), **task)}
+
+
+def _leaf(fields: Fields) -> tuple[str, Fields]:
+    if "forest_" in fields:
+        fields["trees_"] = Ensemble(*map(fields.pop, ("forest_", "offset_", "spread_", "l2_", "n_rows_")))
+    return "leaf", fields
+
+
+def _split(fields: Fields) -> tuple[str, Fields]:
+    """The split kernel is a metric in which every ramp has a dimension of its own, and nothing is mixed."""
+    if "ramps_" in fields:
+        heights = fields["ramps_"].heights
+        log_warp = fields["log_warp_"] + math.log(0.4 / 0.3) - heights.log() / 2
+        fields["log_warp_"], fields["slot_"] = nn.Parameter(log_warp, False), torch.arange(len(heights))
+        fields["mix_"] = nn.Parameter(heights.new_zeros(len(heights), 1), False)
+        fields["basis_"] = heights.new_zeros(1, len(heights))
+    return "metric", fields
+
+
+def _polished(fields: Fields) -> tuple[str, Fields]:
+    """The polished kernel is an in-context kernel whose numbers were multiplied by learned factors."""
+    del fields["fineness"]
+    if "form_" in fields:
+        steps = map(fields.pop, ("by_atom_", "by_column_", "by_slot_", "by_table_", "turn_"))
+        (by_basis, by_column, by_slot, by_table, turn), form = steps, fields["form_"]
+        additive, split = by_basis[1:] / 2 + by_column[:, fields["ramps_"].feature] + by_table[:2, None]
+        relevance, line, radial, product, power = by_table[2:]
+        fields["form_"] = replace(
+            form,
+            warp=form.warp * (by_basis[0] / 2).exp(),
+            rough=form.rough * additive.exp(),
+            cut=form.cut * split.exp(),
+            relevance=form.relevance * (by_slot[0] / 2 + relevance).exp(),
+            line=form.line * (by_slot[1] + line).exp(),
+            mix=form.mix + form.mix @ turn * (0.3 / len(form.mix) ** 0.5),
+            radial_gain=form.radial_gain * radial.exp(),
+            product_gain=form.product_gain * product.exp(),
+            half_power=0.3 + 0.7 * (((form.half_power - 0.3) / 0.7).logit(1e-4) + power).sigmoid(),
+        )
+    return "in_context", fields
+
+
+def _settings(fields: Fields) -> Fields:
+    def kernel(given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return type(given)(map(kernel, given))
+        return (
+            {"split": "metric", "polished": "in_context"}.get(given.lower(), given)
+            if isinstance(given, str)
+            else given
+        )
+
+    return fields | {"scale": bool(fields["scale"]), "kernel": kernel(fields["kernel"])}
+
+
+#: By the kind of part and its name in the file. A kernel's fields are its arguments and its fitted state.
+MIGRATIONS: dict[tuple[str, str], Callable[[Fields], tuple[str, Fields]]] = {
+    ("record", "data"): _data,
+    ("kernel", "leaf"): _leaf,
+    ("kernel", "split"): _split,
+    ("kernel", "polished"): _polished,
+    ("estimator", "regressor"): lambda fields: ("regressor", _settings(fields)),
+    ("estimator", "classifier"): lambda fields: ("classifier", _settings(fields)),
+    ("estimator", "survival"): lambda fields: ("survival", _settings(fields)),
+}
+
+
+def migrated(kind: str, name: str, fields: Fields) -> tuple[str, Fields]:
+    """A part of an older file, as it is today."""
+    renamed = RENAMED.get(name, {}) if kind == "record" else {}
+    fields = {renamed.get(key, key): value for key, value in fields.items()}
+    return MIGRATIONS[kind, name](fields) if (kind, name) in MIGRATIONS else (name, fields)

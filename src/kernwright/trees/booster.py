@@ -1,0 +1,98 @@
+"""Gradient-boosted trees for any loss, stopped early on held-out rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernwright.data.rows.data import Data
+from kernwright.losses.choice import loss_for
+from kernwright.runtime.records import record
+from kernwright.trees.boosting import boost
+from kernwright.trees.forest import Forest
+
+_MOST_WATCHED = 10_000
+_PERIODS = 40
+_OFFERED = 200  # Features for one tree. Of more, each tree draws its own, so that its cost stays bounded.
+_MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
+_GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
+
+
+@record("ensemble")
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Grown trees. A raw prediction is `offset` + `spread` × the sum of a row's leaves."""
+
+    forest: Forest
+    offset: Tensor  # (t,)
+    spread: Tensor  # (t,)
+    l2: float  # The penalty on leaves that was used.
+    n_rows: int  # That the trees grew on.
+
+
+@dataclass(frozen=True)
+class Booster:
+    """How to grow trees. `kernels.Leaf` says what each setting means."""
+
+    n_trees: int | None = None
+    max_rounds: int = 1500
+    max_leaves: int = 32
+    max_depth: int | None = None
+    learning_rate: float = 0.05
+    min_rows: int = 3
+    l2: float = 3.0
+    column_share: float = 0.5
+    random_splits: bool = False
+
+    def grow(self, data: Data, *, regrow: bool = True) -> Ensemble:
+        """Boost until held-out rows stop improving. With `regrow`, then boost again on all the rows."""
+        # The latest rows alone would stop the boosting at once wherever the target's level has shifted.
+        scattered = data if data.times is None else replace(data, groups=data.parts(_PERIODS), times=None)
+        kept, watched = scattered.holdout(_MOST_WATCHED)
+        if self.n_trees or not len(watched):
+            return self._boost(data, self.n_trees or 100)
+        affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
+        rounds = min(self.max_rounds, max(100, affordable))
+        stopped = self._boost(data.take(torch.cat([kept, watched])), rounds, len(watched))
+        # Growing again for under a twentieth more rows would double the time for next to nothing.
+        return self.regrow(stopped, data) if regrow and len(watched) > len(data) / 20 else stopped
+
+    def regrow(self, known: Ensemble, data: Data) -> Ensemble:
+        """Boost on more rows than `known` grew on, for as many rounds as it suggests."""
+        rounds = np.bincount(known.forest.output).max() * (len(data) / known.n_rows) ** _GROWTH
+        return self._boost(data, self.n_trees or round(rounds))
+
+    def _boost(self, data: Data, rounds: int, n_watched: int = 0) -> Ensemble:
+        targets = loss_for(data).tree_targets(data)
+        l2 = self.l2 * targets.rarity
+        forest = boost(
+            data.x.numpy(),
+            targets.y.numpy(),
+            None if data.weight is None else (data.weight / data.weight.mean()).numpy(),
+            categorical=[feature.levels > 0 for feature in data.features],
+            classes=data.labels is not None,
+            params=self._params(data) | {"lambda_l2": l2} | targets.objective,
+            rounds=rounds,
+            n_watched=n_watched,
+        )
+        return Ensemble(forest, targets.offset, targets.spread, l2, len(data) - n_watched)
+
+    def _params(self, data: Data) -> dict[str, Any]:
+        return {
+            "learning_rate": self.learning_rate,
+            "num_leaves": self.max_leaves,
+            "max_depth": self.max_depth or -1,
+            "min_data_in_leaf": self.min_rows,
+            "extra_trees": self.random_splits,
+            "feature_fraction": min(1, _OFFERED / len(data.features)),
+            "feature_fraction_bynode": self.column_share,
+            "min_sum_hessian_in_leaf": 1e-2,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+            "max_cat_to_onehot": 64,
+            "seed": data.task.seed % 2**31,
+            "num_threads": torch.get_num_threads(),
+            **({"monotone_constraints": list(data.task.monotone)} if any(data.task.monotone) else {}),
+        }
