@@ -6,7 +6,7 @@ Names load on first use, so that the command line's help never imports PyTorch.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _SUBMODULES = ("cluster", "kernels", "nn", "selection", "solvers")
 _HOMES = {

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 import kernwright as kw
-from kernwright import InputError, KernelClassifier, KernelRegressor, KernwrightWarning
+from kernwright import InputError, KernelClassifier, KernelRegressor
 
 pytestmark = [
     pytest.mark.filterwarnings("error"),
@@ -70,8 +70,7 @@ def test_a_column_and_a_target_far_from_zero(kernel, scale):
 def test_repeated_rows_with_a_tiny_ridge(kernel):
     rows = np.tile(np.arange(10), 20)
     np.random.default_rng(0).shuffle(rows)
-    with pytest.warns(KernwrightWarning):
-        fitted = regress(X.iloc[rows], Y[rows], kernel=kernel, alpha=1e-12)
+    fitted = regress(X.iloc[rows], Y[rows], kernel=kernel, alpha=1e-12)
     np.testing.assert_allclose(fitted.predict(X[:10]), Y[:10], atol=0.02)
     assert np.abs(fitted.predict(NEW)).max() < 10
 

@@ -190,8 +190,6 @@ def test_folds_run_forward_with_a_gap_in_days():
     days = X.day.to_numpy()[training.positions]
     for fold in training.held_out.folds:
         assert days[fold.query].min() - days[fold.support].max() == np.timedelta64(8, "D")
-    with pytest.warns(kw.KernwrightWarning, match="time='day'"):
-        kw.KernelRegressor(kernel="linear").fit(X, X.a)
 
 
 def test_a_quiet_last_period_does_not_stop_the_boosting():

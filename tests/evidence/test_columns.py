@@ -35,8 +35,7 @@ def test_reasons_are_shapley_values(table, no_shap, extra, tolerance):
     X, ys = table(200, 0)
     X = X[["a", "b", "colour", "idle"]].assign(when=pd.date_range("2020", periods=200, freq="101h"))
     X = X.assign(**{f"more {k}": np.roll(X.idle, k + 1) for k in range(extra)})
-    with pytest.warns(kw.KernwrightWarning, match="dates"):
-        model = kw.KernelRegressor(kernel="rbf", cv=2).fit(X, ys["number"] + X.a * X.b)
+    model = kw.KernelRegressor(kernel="rbf", cv=2).fit(X, ys["number"] + X.a * X.b)
     found = model.reasons(X[:2], reference=X[50:55])
     assert isinstance(found, reasons.Reasons) and found.feature_names == list(X)
     expected = [shapley(model, X.iloc[k], X[50:55]) for k in range(2)]

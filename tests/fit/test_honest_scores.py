@@ -38,8 +38,7 @@ def panel(groups, periods, lasting):
 @pytest.mark.parametrize("cv", ["auto", 3, KFold(2), KFold(4, shuffle=True, random_state=0)])
 def test_copies_are_held_out_together(cv):
     X, y = noise(100)
-    with pytest.warns(kw.KernwrightWarning, match=r"200 of the 300 rows are copies.*meet about 1\.00"):
-        model = kw.KernelRegressor(**MEMORIZER, cv=cv).fit(np.tile(X, (3, 1)), np.tile(y, 3))
+    model = kw.KernelRegressor(**MEMORIZER, cv=cv).fit(np.tile(X, (3, 1)), np.tile(y, 3))
     assert score(model) < 0.05
     assert "each with its copies" in " ".join(model.notes_)
     fresh, truth = noise(1000, 1)
@@ -50,15 +49,13 @@ def test_copies_are_held_out_together(cv):
 def test_an_oversampled_class_is_not_learned_by_heart():
     X, y = noise(200)
     rows = np.r_[np.arange(200), np.random.default_rng(0).choice(np.flatnonzero(y > 1.2), 150)]
-    with pytest.warns(kw.KernwrightWarning, match="copies"):
-        model = kw.KernelClassifier(**MEMORIZER).fit(X[rows], y[rows] > 1.2)
+    model = kw.KernelClassifier(**MEMORIZER).fit(X[rows], y[rows] > 1.2)
     assert score(model) < 0.05
 
 
 def test_groups_that_share_a_copy_are_joined():
     X, y = noise(120)
-    with pytest.warns(kw.KernwrightWarning, match="held out together"):
-        model = kw.KernelRegressor(**MEMORIZER).fit(np.r_[X, X], np.r_[y, y], groups=np.arange(240) // 3)
+    model = kw.KernelRegressor(**MEMORIZER).fit(np.r_[X, X], np.r_[y, y], groups=np.arange(240) // 3)
     assert score(model) < 0.05
 
 
@@ -121,8 +118,8 @@ def test_repeating_the_folds_does_not_shrink_the_standard_error():
 def test_a_split_runs_forward_by_its_dates_and_not_by_its_positions():
     (X, y), order = noise(100), np.random.default_rng(0).permutation(100)
     X = pd.DataFrame(X, columns=list("abcd")).assign(day=pd.date_range("2020-01-01", periods=100)[order])
-    with pytest.warns(kw.KernwrightWarning, match="not taken by date"):
-        kw.KernelRegressor(**MEMORIZER, cv=[(np.arange(80), np.arange(80, 100))]).fit(X, y)
+    model = kw.KernelRegressor(**MEMORIZER, cv=[(np.arange(80), np.arange(80, 100))]).fit(X, y)
+    assert "each later than" not in " ".join(model.notes_)
     model = kw.KernelRegressor(**MEMORIZER, cv=[(order < 80, order >= 80)]).fit(X, y)
     assert "each later than" in " ".join(model.notes_)
 
@@ -157,8 +154,8 @@ def test_the_claimed_error_is_met_on_fresh_rows_or_the_fit_warns(seed):
     model = kw.KernelRegressor(kernel=kernel, alpha=0.3, time="when" if "times" in traits else None)
     with warnings.catch_warnings(action="ignore"):
         model.fit(X.iloc[rows], y[rows], weight[rows], group[rows] if "groups" in traits else None)
-    if any("held out together" not in message for message in model.warnings_):
-        return  # Telling of copies that were dealt with is no excuse for a wrong score.
+    if model.warnings_:
+        return
     met, line = model.evaluate(*drawn(rng, 3000, traits, start=1)[:3]), model.ledger_.loc["fused"]
     # The score's standard error, as a share of the squared error, and the sampling error of that baseline.
     doubt = np.hypot(line.query_se / (1 - line["query"]), np.sqrt(2 / len(set(group))))

@@ -13,6 +13,8 @@ from kernwright.fit import portfolio, search, tuning
 from kernwright.kernels import RBF, Columns
 from kernwright.runtime.threads import checkpoint, run_tasks, run_until
 
+PRIORS = (tuning.MAIN_PRIOR, tuning.KERNEL_PRIOR)
+
 
 def table(n, seed=0):
     rng = np.random.default_rng(seed)
@@ -24,7 +26,7 @@ def table(n, seed=0):
 def rivals(monkeypatch):
     """The default members: a kernel that sees the signal, and one that does not."""
     monkeypatch.setattr(
-        portfolio, "kernels", lambda *_: [(Columns(RBF(0.7), [0]), 1), (Columns(RBF(0.7), [1]), 1)]
+        portfolio, "kernels", lambda *_: [(Columns(RBF(0.7), [k]), prior) for k, prior in enumerate(PRIORS)]
     )
     monkeypatch.setattr(portfolio, "boosters", lambda _: [])
 
@@ -116,8 +118,7 @@ def test_work_that_passes_its_deadline_is_stopped_on_every_thread():
 
 
 @pytest.fixture
-def halving(monkeypatch, rivals):
-    monkeypatch.setattr(tuning, "FEWEST_RUNG_ROWS", 120)
+def halving(rivals):
     return kw.KernelRegressor(alpha=0.1, cv=[(np.arange(100, 600), np.arange(100))])
 
 

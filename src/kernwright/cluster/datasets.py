@@ -19,8 +19,7 @@ from kernwright.data.rows.table import seed_of
 from kernwright.errors import InputError
 from kernwright.fit import advice
 from kernwright.fit.assembly import assemble, finished
-from kernwright.fit.blend import Fit
-from kernwright.fit.folds import find_copies
+from kernwright.fit.folds import dates_of, find_copies
 from kernwright.fit.plan import make_plan
 from kernwright.fit.settings import Settings
 from kernwright.model import Fold, Model
@@ -116,7 +115,7 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
     fit = fitting.fit(data, plan, fold, rows)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
     read = replace(read, positions=frame.index.to_numpy())
-    model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_doubts(data, fold, fit)))
+    model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_doubts(data)))
     assert model.training is not None
     digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
     model = replace(
@@ -128,10 +127,16 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
     return fitting.collected(finished(model, settings.threshold), rows, budget)
 
 
-def _doubts(data: Data, fold: Fold, fit: Fit) -> list[str]:
-    """Why the score of a random fold may be too good."""
-    undated = [f"{message} That needs a fit on one machine." for message in advice.on_dates(data, [fold])]
-    return [*undated, *advice.on_weights(data), *advice.on_copies(find_copies(data), [fold], fit.ledger[-1])]
+def _doubts(data: Data) -> list[str]:
+    """Why the score of a random fold, which is all that a cluster offers, may be too good."""
+    found = {f"dates in {name!r}" for name in list(dates_of(data))[:1]}
+    found |= set() if find_copies(data) is None else {"copies of rows"}
+    doubts = [
+        f"The table has {what}, but the query rows were taken at random, so the score may be too good "
+        "for new rows. Only a fit on one machine allows for that."
+        for what in sorted(found)
+    ]
+    return [*doubts, *advice.on_weights(data)]
 
 
 def _notes(table_rows: int, sample: Sample) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Adding labelled rows to a fitted model, without learning its kernels again."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,12 @@ from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
 from kernwright.data.series.panel import Panel
-from kernwright.errors import InputError
+from kernwright.errors import InputError, KernwrightWarning
 from kernwright.fit.assembly import provenance_of
 from kernwright.model import Fold, Model, Training
 from kernwright.model.ledger import Entry
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.variants import each_variant, routed_raw
 
 UPDATE = "update"  # The summary that tells of the latest rows added.
 _ROLLED = "The history now runs to"
@@ -28,6 +30,12 @@ _NOTICEABLE = 1.05  # Times the ledger's error.
 
 def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None) -> Model:
     """The model solved again with these rows, and in its summaries their score from before they joined."""
+    added = _with_rows(model, X, targets, sample_weight)
+    with warnings.catch_warnings(action="ignore", category=KernwrightWarning):  # They were just given.
+        return each_variant(added, lambda variant: _with_rows(variant, X, targets, sample_weight))
+
+
+def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Model:
     if (old := model.training) is None:
         raise InputError("This model keeps no training rows for new ones to join. Fit again on all the rows.")
     schema = model.schema.with_levels(X)
@@ -89,7 +97,7 @@ def _why_refit(figures: dict[str, Any], fused: Entry, added: int, total: int) ->
 
 def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> dict[str, Any]:
     """The model's figures on rows that it has not seen, and whether they call for a new fit."""
-    raw, total = model.raw(new.x), len(model.kept.solved) + len(new)
+    raw, total = routed_raw(model, new.x), len(model.kept.solved) + len(new)
     figures: dict[str, Any] = {"rows": len(new), "error": model.loss.error(raw, new.y, new.weights())}
     figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, new)
     earlier = model.summaries.get(UPDATE, {"added": 0, "novel": 0})

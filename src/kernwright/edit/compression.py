@@ -16,6 +16,7 @@ from kernwright.fit.settings import Settings
 from kernwright.kernels import Data
 from kernwright.model import Machine, Model
 from kernwright.model.outline import schema_rows
+from kernwright.model.variants import without_variants
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Centers
@@ -103,7 +104,7 @@ def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
 
 def _without_rows(model: Model) -> Model:
     """The model with blurred summaries in place of its rows, and no other trace of a single row."""
-    data, held_out = model.kept.data, model.kept.held_out
+    model, data, held_out = without_variants(model), model.kept.data, model.kept.held_out
     if model.loss.censored:  # The baseline hazard steps at the rows' own times.
         times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
         told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))

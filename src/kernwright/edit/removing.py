@@ -15,6 +15,7 @@ from kernwright.explain.votes import own_columns, require_witnesses, witness_row
 from kernwright.explain.witnesses import witnesses_of
 from kernwright.model import Machine, Model, Training
 from kernwright.model.outputs import direction
+from kernwright.model.variants import each_variant, routed_raw, without_variants
 from kernwright.uncertainty.conformal import REMOVED
 from kernwright.uncertainty.signals import exposure_of
 
@@ -28,8 +29,11 @@ def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd
     else:
         gone, own = _chosen_centers(model, centers)
     edited = _without_rows(model, gone) if gone.any() else replace(model)
-    if own is not None and own.any():
-        edited = _without_centers(edited, own)
+    if own is not None and own.any():  # A variant's centers are others, and would keep what was to go.
+        edited = without_variants(_without_centers(edited, own))
+    if gone.any():
+        positions = model.kept.positions[gone]
+        edited = each_variant(edited, lambda it: _without_rows(it, torch.isin(it.kept.positions, positions)))
     return edited, None if model.training is None else _moved(model, edited, gone)
 
 
@@ -144,7 +148,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     """Each training row's answer before and after; for classes, the chance of the class first predicted."""
-    raw, new = (side.raw(model.kept.data.x) for side in (model, edited))
+    raw, new = (routed_raw(side, model.kept.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
     scale = exposure_of(model.kept.data)
     before, after = (

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral, Real
 from pathlib import Path
@@ -35,6 +36,7 @@ from kernwright.evaluation.headline import held_out_answers
 from kernwright.evaluation.measures import by_segment, measures, segments_of
 from kernwright.explain import effects, explanation, reasons
 from kernwright.explain.importance import column_importances
+from kernwright.explain.merging import merged
 from kernwright.explain.reason_texts import reason_texts
 from kernwright.fit.assembly import finished, fit_model
 from kernwright.fit.search import TimeLimit
@@ -42,6 +44,7 @@ from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.variants import each_variant, full_ledger, kinds_sentence, routed_raw, routes
 from kernwright.monitor import drift
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve
@@ -134,7 +137,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         return work() if threads == torch.get_num_threads() else run_tasks([work], threads=threads)[0]
 
     def _raw(self, X: Any) -> Tensor:
-        return self._model.raw(self._model.encode(X), thread_count(self.n_jobs), self.device)
+        return routed_raw(self._model, self._model.encode(X), thread_count(self.n_jobs), self.device)
 
     def _targets(self, y: Any) -> Targets:
         """Check `y` as the true values of the fitted model's targets."""
@@ -241,7 +244,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         rows, known = read_new_rows(self._model, X, targets, weight)
         if mostly_seen(self._model, rows):
             warnings.warn(_SEEN.format(whose), KernwrightWarning, stacklevel=3)
-        return rows, known, self._model.raw(rows.x, thread_count(self.n_jobs), self.device)
+        return rows, known, routed_raw(self._model, rows.x, thread_count(self.n_jobs), self.device)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
         """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
@@ -251,7 +254,8 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """
         model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
         x = model.encode(X)
-        return self._run(lambda: explanation.explain(model, x, top=count, target=target, budget=budget))
+        explain = partial(explanation.explain, top=count, target=target, budget=budget)
+        return self._run(lambda: merged([(rows, explain(each, own)) for each, rows, own in routes(model, x)]))
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
@@ -316,8 +320,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
         """
         model, moved = self._run(lambda: edits.without(self._model, rows, mask, centers))
-        if model.training and (len(model.training.held_out.rows) or model.classes is None):
-            model = finished(model, self._settings().threshold)
+        model = self._finished(model)
         if moved is not None:
             _moves[model] = moved
         return self._holding(model)
@@ -329,9 +332,15 @@ class KernelEstimator(FitOptions, BaseEstimator):
         A model of series forecasts from after the new rows. It warns when a new `fit` is due.
         """
         model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
-        if model.classes is None:
-            model = finished(model, self._settings().threshold)
-        return self._holding(model)._warned_of_update()
+        return self._holding(
+            model if model.classes is not None else self._finished(model)
+        )._warned_of_update()
+
+    def _finished(self, model: Model) -> Model:
+        """An edited model, with its trends, its hazard or its threshold made anew where its rows allow."""
+        if model.training and (model.has_held_out or model.classes is None):
+            return each_variant(finished(model, self._settings().threshold), finished)
+        return model
 
     def _warned_of_update(self) -> Self:
         if self.update_.get("seen"):
@@ -424,7 +433,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
     @property
     def ledger_(self) -> pd.DataFrame:
         """Per machine and "fused": support, query, query_se, gap, weight, solver and error."""
-        return ledger.as_frame(self._model.ledger)
+        return ledger.as_frame(full_ledger(self._model))
 
     @property
     def eval_scores_(self) -> dict[str, Any]:
@@ -476,7 +485,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
     @property
     def notes_(self) -> list[str]:
         """Which rows were skipped, which scored the model, and why each solver was picked."""
-        return list(self._model.notes)
+        return [*filter(None, [kinds_sentence(self._model)]), *self._model.notes]
 
     @property
     def warnings_(self) -> list[str]:

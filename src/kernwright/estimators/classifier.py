@@ -16,6 +16,7 @@ from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evaluation import decisions, headline
 from kernwright.fit.threshold import check_threshold, with_threshold
 from kernwright.model.outputs import decided
+from kernwright.model.variants import by_kind, kinds_sentence
 from kernwright.uncertainty import conformal
 
 
@@ -121,10 +122,12 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
         if per_class not in (None, True, False):
             raise InputError(f"per_class must be True, False or None, not {per_class!r}.")
         x = self._model.encode(X)
-        return self._run(lambda: conformal.sets(self._model, x, coverage, per_class)).numpy()
+        return self._run(
+            lambda: by_kind(self._model, x, lambda it, own, _: conformal.sets(it, own, coverage, per_class))
+        ).numpy()
 
     def expected_error(self) -> str:
         """The error to expect, in plain words, from the query rows and at the model's own threshold."""
         chosen = isinstance(self.threshold, str) and self._model.training is not None
         caution = " Those rows also chose the threshold, which flatters it a little." if chosen else ""
-        return headline.of_classes(self._model) + caution
+        return f"{headline.of_classes(self._model)}{caution} {kinds_sentence(self._model)}".strip()

@@ -15,6 +15,7 @@ from kernwright.evaluation import headline
 from kernwright.forecast import evidence as forecasts
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import predictions
+from kernwright.model.variants import by_kind, kinds_sentence
 from kernwright.uncertainty import conformal
 
 
@@ -82,9 +83,13 @@ class KernelRegressor(RegressorMixin, LossOptions, Forecasting):
             return ends if model.flat else ends[:, None]
         x, given = model.encode(X), model.schema.exposure(X)
         exposure = torch.tensor(np.ones(len(x)) if given is None else given)[:, None]
-        ends = self._run(lambda: conformal.intervals(model, x, exposure, coverage)).numpy()
+        ends = self._run(
+            lambda: by_kind(
+                model, x, lambda it, own, rows: conformal.intervals(it, own, exposure[rows], coverage)
+            )
+        ).numpy()
         return ends[:, 0] if model.flat else ends
 
     def expected_error(self) -> str:
         """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
-        return headline.of_numbers(self._model)
+        return f"{headline.of_numbers(self._model)} {kinds_sentence(self._model)}".strip()

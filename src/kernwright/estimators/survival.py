@@ -12,7 +12,9 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
+from kernwright.model.fitted import Model
 from kernwright.model.outputs import predictions
+from kernwright.model.variants import by_kind
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,13 +42,7 @@ class KernelSurvival(KernelEstimator):
         return tags
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
-        return raw.exp() * self._hazard_at(rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]
-
-    def _hazard_at(self, times: Tensor) -> Tensor:
-        table = self._model.hazard
-        assert table is not None
-        passed = torch.searchsorted(table[:, 0].contiguous(), times.contiguous(), right=True)
-        return torch.cat([table.new_zeros(1), table[:, 1]])[passed]
+        return raw.exp() * _hazard_at(self._model, rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk score, (n,): its log hazard. A higher score means an earlier event."""
@@ -58,7 +54,7 @@ class KernelSurvival(KernelEstimator):
         The frame has a row for each row of `X` and a column for each time. After the last event that the
         model saw, the curve stays flat.
         """
-        raw, table = self._raw(X), self._model.hazard
+        table = self._model.hazard
         assert table is not None
         try:
             grid = table[:, 0] if times is None else torch.from_numpy(np.array(times, float).ravel())
@@ -66,7 +62,10 @@ class KernelSurvival(KernelEstimator):
             raise InputError(f"times must be numbers, in the units of {self.target_names_[0]!r}.") from fault
         if grid.isnan().any():
             raise InputError("times must be numbers, but one is missing.")
-        curves = (-raw.exp() * self._hazard_at(grid)).exp()
+        hazards = by_kind(
+            self._model, self._model.encode(X), lambda it, x, _: it.raw(x).exp() * _hazard_at(it, grid)
+        )
+        curves = (-hazards).exp()
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(curves.numpy(), index=index, columns=grid.numpy())
 
@@ -80,3 +79,11 @@ class KernelSurvival(KernelEstimator):
             f"Of two rows it never saw, the model tells which meets {self._model.target_names[1]} first "
             f"{self._model.ledger[-1].query:.1%} of the time (a coin toss: 50%)."
         )
+
+
+def _hazard_at(model: Model, times: Tensor) -> Tensor:
+    """The baseline cumulative hazard at these times."""
+    table = model.hazard
+    assert table is not None
+    passed = torch.searchsorted(table[:, 0].contiguous(), times.contiguous(), right=True)
+    return torch.cat([table.new_zeros(1), table[:, 1]])[passed]

@@ -12,11 +12,13 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from kernwright.errors import InputError
+from kernwright.explain.merging import merged
 from kernwright.explain.wording import named_words, word_effects
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outline import column_masks, probe, typical_rows
 from kernwright.model.outputs import direction, output_names
+from kernwright.model.variants import routes
 from kernwright.runtime.cache import remembered
 
 _EXACT_UP_TO = 5  # Columns.
@@ -65,10 +67,16 @@ class Reasons:
 
 def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor | int) -> Any:
     """The reasons for encoded rows, against encoded `reference` rows or that many typical ones."""
-    width, masks = len(model.schema.features), column_masks(model)
+    width = len(model.schema.features)
     rows = _representatives(model, reference) if isinstance(reference, int) else reference[:, :width]
     if not len(x) or not len(rows):
         raise InputError("There is no row to explain." if len(rows) else "reference has no rows.")
+    parts = [(at, _reasons(each, own, top, target, rows)) for each, at, own in routes(model, x)]
+    return _as_explanation(merged(parts, shared=("feature_names", "reference")))
+
+
+def _reasons(model: Model, x: Tensor, top: int, target: Any, rows: Tensor) -> Reasons:
+    width, masks = len(model.schema.features), column_masks(model)
     raw, starts = model.raw(x), probe(model, rows)
     chosen, mix = direction(model, raw, target)
     owner = torch.stack(list(masks.values())).long().argmax(0)
@@ -84,17 +92,15 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
     leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
     if any(feature.payload for feature in model.schema.features):
         leading["words"] = named_words(leading, words)
-    return _as_explanation(
-        Reasons(
-            values.numpy(),
-            (mix @ starts.mean(0)).numpy(),
-            data.to_numpy(),
-            list(masks),
-            output_names(model)[chosen.numpy()],
-            leading,
-            model.decode(rows),
-            words,
-        )
+    return Reasons(
+        values.numpy(),
+        (mix @ starts.mean(0)).numpy(),
+        data.to_numpy(),
+        list(masks),
+        output_names(model)[chosen.numpy()],
+        leading,
+        model.decode(rows),
+        words,
     )
 
 

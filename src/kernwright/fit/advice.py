@@ -39,18 +39,7 @@ def describe(data: Data, folds: list[Fold]) -> str:
 
 def warnings(data: Data, folds: list[Fold]) -> list[str]:
     """The reasons why the query score may not hold for new rows."""
-    return [*on_dates(data, folds), *_on_groups(data, folds), *on_weights(data)]
-
-
-def on_dates(data: Data, folds: list[Fold]) -> list[str]:
-    """That a dated table was split without regard to its dates."""
-    dated = list(dates_of(data))
-    if not dated or data.times is not None or timeline(data, folds) is not None:
-        return []
-    return [
-        f"The table has dates in {dated[0]!r}, but the query rows were not taken by date. If the model is "
-        f"to predict later rows, its scores and intervals will be too good: use time={dated[0]!r} (--time)."
-    ]
+    return [*_on_groups(data, folds), *on_weights(data)]
 
 
 def _on_groups(data: Data, folds: list[Fold]) -> list[str]:
@@ -100,20 +89,4 @@ def on_negatives(data: Data, predicted: Tensor) -> list[str]:
     return [
         f"The target is never negative, but {share:.0%} of the held-out predictions are. For a skewed "
         f"target, loss={name!r} (--loss {name}) never predicts below 0."
-    ]
-
-
-def on_copies(copies: Tensor | None, folds: list[Fold], fused: Entry) -> list[str]:
-    """That rows were copied, and what it means for the `fused` line of the ledger."""
-    if copies is None:
-        return []
-    found = (
-        f"{len(copies) - len(copies.unique()):,} of the {len(copies):,} rows are copies of others, more than "
-        "chance would give."
-    )
-    if divides(copies, folds):
-        return [f"{found} The folds could not keep them together, so the score is too good. Drop the copies."]
-    return [
-        f"{found} They were held out together, so the score of {fused.query:.2f} is for rows that are new. "
-        f"A copy of a training row would meet about {fused.support:.2f}."
     ]

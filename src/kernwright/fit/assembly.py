@@ -17,11 +17,13 @@ from kernwright.fit.members import BoosterMember, KernelMember
 from kernwright.fit.plan import Plan, make_plan
 from kernwright.fit.search import TimeLimit, search
 from kernwright.fit.settings import Settings
+from kernwright.fit.structure.cases import familiar_folds, find_structure
 from kernwright.fit.threshold import with_threshold
 from kernwright.fit.trends import with_trends
 from kernwright.losses import loss_for
 from kernwright.losses.cox import RiskSets
 from kernwright.model import Fold, Model, Training
+from kernwright.model.fitted import Structure, Variant
 from kernwright.runtime import memory
 from kernwright.runtime.device import HOST, resolve, room, using
 from kernwright.runtime.progress import showing_progress
@@ -55,9 +57,38 @@ def fit_rows(data: Data, splits: list[Fold], settings: Settings, limit: TimeLimi
 
 
 def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Model:
-    """Divide the rows into folds, fit the machines, and record how it went."""
-    data = folds.grouping(table.data, copies := folds.find_copies(table.data))
+    """The model of a table. One with entities, copies or dates gets a variant for each kind of row."""
+    data, automatic = table.data, isinstance(settings.cv, str)
+    if data.groups is not None or data.times is not None:
+        return _fit_split(replace(table, data=folds.grouping(data, folds.find_copies(data))), settings, limit)
+    threads = thread_count(settings.n_jobs)
+    [found] = run_tasks([partial(find_structure, table, copies_only=not automatic)], threads=threads)
+    if not (cases := found.cases(table)):
+        return _fit_split(table, settings, limit)
+    keys, names = (
+        found.entities.keys if found.entities else (),
+        {kind: case[0] for kind, case in cases.items()},
+    )
+    # Telling who is familiar takes the training rows, and columns that tell entities apart.
+    if automatic and settings.keep_rows and settings.refit and (keys or found.entities is None):
+        cases[0], names[0] = ("", table), "familiar rows"
+    models = {}
+    for k, (kind, (_, own)) in enumerate(cases.items()):
+        models[kind] = _fit_split(own, settings, limit.share(1 / (len(cases) - k)), keys * (kind == 0))
+    cautious = max((kind for kind in models if kind), key=lambda kind: models[kind].ledger[-1].error)
+    model = models.pop(cautious)
+    variants = tuple(Variant(kind, names[kind], each) for kind, each in models.items() if 0 in models)
+    return replace(model, structure=Structure(names[cautious], keys, found.time, variants))
+
+
+def _fit_split(
+    table: TrainingTable, settings: Settings, limit: TimeLimit, known: tuple[int, ...] = ()
+) -> Model:
+    """Divide the rows into folds and fit. Each query row shares the `known` features with a support row."""
+    data = table.data
     splits = folds.make_folds(data, settings.cv, refit=settings.refit, table=table)
+    if known:
+        splits = familiar_folds(data, splits, known) or splits
     fit = fit_rows(data, splits, settings, limit)
     splits = [
         Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds
@@ -67,7 +98,6 @@ def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Mod
         *table.warnings,
         *advice.warnings(data, splits),
         *advice.on_negatives(data, fit.held_out.raw),
-        *advice.on_copies(copies, splits, fit.ledger[-1]),
         *advice.on_naive(fit.ledger),
     )
     return finished(assemble(table, data, fit, notes, warnings), settings.threshold)

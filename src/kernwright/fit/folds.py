@@ -39,12 +39,7 @@ def grouping(data: Data, copies: Tensor | None) -> Data:
     if copies is None:
         return data
     if data.groups is None:
-        # A table, or a class, that is mostly copies was multiplied on purpose. A few come with the source.
-        copied = (copies.bincount()[copies] > 1).double()
-        shares = (
-            copied.mean() if data.labels is None else data.labels.bincount(copied) / data.labels.bincount()
-        )
-        return replace(data, groups=copies).with_task(copies=True, recurring=not (shares > 0.5).any())
+        return replace(data, groups=copies).with_task(copies=True)
     n, own = len(data), data.groups.unique(return_inverse=True)[1]
     links = coo_array((np.ones(n), (own.numpy(), n + copies.numpy())), shape=(2 * n, 2 * n))
     joined = torch.from_numpy(connected_components(links, directed=False)[1]).long()[own]
@@ -172,7 +167,7 @@ def as_divided(data: Data, folds: list[Fold]) -> Data:
         data = replace(data, times=timeline(data, folds))
     queries = torch.cat([fold.query for fold in folds])
     if data.groups is None and len(queries.unique()) < len(queries):
-        return replace(data, groups=torch.arange(len(data))).with_task(copies=True, recurring=True)
+        return replace(data, groups=torch.arange(len(data))).with_task(copies=True)
     return data
 
 

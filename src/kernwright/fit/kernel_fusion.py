@@ -19,7 +19,7 @@ _WEIGHING_ROWS = 1_200  # Behind the choice of weights, whose cost grows with th
 _JUDGING_ROWS = 2_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class SumMember(KernelMember):
     """Learns its `parts`, and then their weights and its ridge: by SURE, or on rows that they did not see."""
 

@@ -28,7 +28,7 @@ _LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
 _RIDGE_ROWS = 1_500  # On which a loss that needs its own ridge chooses it.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Member:
     """One machine of the blend. By itself, it is one that needs no learning, such as a naive forecast."""
 
@@ -66,7 +66,7 @@ class Member:
         return {self.name: 1.0}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class BoosterMember(Member):
     """Gradient-boosted trees."""
 
@@ -91,7 +91,7 @@ class BoosterMember(Member):
         return boosted(self.trees, self.learning_rate)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class KernelMember(Member):
     """A kernel and its solver."""
 
@@ -104,7 +104,6 @@ class KernelMember(Member):
     def learn(self, support: Data) -> Self:
         given = self.unlearned or self.kernel
         kernel, schedule = copy.deepcopy(given).double(), self._schedule(support)
-        support = replace(support, groups=None) if support.task.recurring else support
         if kernel.tags.grows_trees:
             ridge = self._learn_apart(kernel, support, schedule)
         else:

@@ -89,7 +89,7 @@ class _Planner:
         """The members that can hold the constraint, and two free ones that show what it costs."""
         trees = self._boosters()
         held = [self.member(Additive())] if self.asked is None or auto.suits(self.asked, Additive()) else []
-        free = [self.member(Metric(), shipped=False), *trees[:1]]
+        free = [self.member(Metric(), shipped=False), *trees]
         return [*held, *trees, *(replace(m, name=f"free {m.name}", shipped=False, note=_FREE) for m in free)]
 
     def _boosters(self) -> list[BoosterMember]:

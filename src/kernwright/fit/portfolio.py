@@ -1,7 +1,6 @@
-"""The fixed portfolio that `kernel="auto"` searches: a few kernels, and two boosters."""
+"""The fixed portfolio that `kernel="auto"` searches: a few kernels, and a booster."""
 
 from dataclasses import replace
-from functools import partial
 
 from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
@@ -23,9 +22,9 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, float]]:
     if all(feature.payload for feature in data.features):
         return found
     wide, huge = len(data.features) > len(support) / 2, len(data) > tuning.HUGE
-    plain = data.labels is None and loss.least_squares and data.times is None
+    plain = data.labels is None and loss.least_squares and data.times is None and data.groups is None
     others = [
-        Metric() if len(data) >= tuning.FEWEST_FOR_METRIC and not (wide or huge) else None,
+        Metric() if len(data) >= tuning.SEARCHED_FROM and not (wide or huge) else None,
         Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None,
         Additive() if loss.censored and Additive().width(data.features) <= tuning.WIDEST_ADDITIVE else None,
         seasonal_kernel(support),
@@ -44,21 +43,11 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 
 
 def boosters(data: Data) -> list[BoosterMember]:
-    """A booster, and one whose splits are drawn at random, if the rows can afford their trees."""
+    """The booster, if the rows can afford its trees."""
     if _rounds(data) < tuning.FEWEST_ROUNDS or all(feature.payload for feature in data.features):
         return []
-    kinds = {"booster": False, "random booster": True}
-    if len(data) > tuning.LARGE:
-        del kinds["random booster"]
-    elif len(data.features) >= 2 * len(data):  # The best of so many splits is noise.
-        del kinds["booster"]
     regrow = _trees_may_lead(data) or len(data) > EXACT_UP_TO
-    return [
-        BoosterMember(
-            name=name, booster=partial(_booster, random=random), regrow=regrow, prior=tuning.TREE_PRIOR
-        )
-        for name, random in kinds.items()
-    ]
+    return [BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)]
 
 
 def _trees_may_lead(data: Data) -> bool:
@@ -72,7 +61,7 @@ def _rounds(data: Data) -> int:
     return min(max(fewest, len(data) // tuning.ROWS_PER_ROUND), most, affordable)
 
 
-def _booster(data: Data, *, random: bool) -> Booster:
+def _booster(data: Data) -> Booster:
     """The settings for these support rows. Trees that may lead take twice the steps, half as long."""
     rounds, (slowest, fastest) = max(1, _rounds(data)), tuning.LEARNING_RATES
     rate = min(0.3, max(tuning.STEP_BUDGET / 3 / rounds, min(fastest, tuning.STEP_BUDGET / rounds), slowest))
@@ -83,6 +72,6 @@ def _booster(data: Data, *, random: bool) -> Booster:
     booster = Booster(max_rounds=rounds, learning_rate=rate, max_depth=7, l2=0.3, column_share=0.35)
     if loss_for(data).censored:
         booster = Booster(max_rounds=rounds, learning_rate=rate, max_leaves=8, min_rows=15)
-    if random:
+    if len(data.features) >= 2 * len(data):  # The best of so many splits is noise.
         return replace(booster, learning_rate=max(0.1, rate), column_share=0.8, random_splits=True)
     return booster

@@ -21,10 +21,12 @@ from kernwright.fit.folds import query_limit, subsample
 from kernwright.fit.members import BoosterMember, KernelMember, Member
 from kernwright.fit.plan import Plan
 from kernwright.fit.trials import FoldRows, run_trials
+from kernwright.kernels.radial.metric import Metric
 from kernwright.losses.choice import loss_for
 from kernwright.model.held_out import Fold
 from kernwright.model.ledger import Entry
 from kernwright.runtime.threads import run_until
+from kernwright.solvers.auto import EXACT_UP_TO
 
 log = logging.getLogger("kernwright")
 
@@ -40,19 +42,24 @@ class TimeLimit:
 
     seconds: float = math.inf
     started: float = field(default_factory=monotonic)
+    spared: float = 0.0  # Seconds at the end that later work needs.
+
+    def share(self, share: float) -> "TimeLimit":
+        """The limit for a part of the work that may take this share of the time left."""
+        return self if self.seconds == math.inf else replace(self, spared=(1 - share) * max(0, self.left()))
 
     def left(self) -> float:
         """In seconds."""
-        return self.started + self.seconds - monotonic()
+        return self.started + self.seconds - self.spared - monotonic()
 
 
 def search(data: Data, plan: Plan, folds: list[Fold], limit: TimeLimit) -> Fit:
     """The blend of the members that survive, on as many rows as the `limit` allows."""
     whole = len(data) * (1 if len(folds) == 1 else len(folds) + 0.5)
-    rung = _rung_size(plan, folds, whole)
+    rung = _rung_size(data, plan, whole)
     best, timings, notes = None, list[tuple[float, float]](), list[str]()
     while size := _next_size(timings, limit.left(), whole):
-        deadline, begun = limit.started + _CUT_OFF * limit.seconds, monotonic()
+        deadline, begun = limit.started + _CUT_OFF * limit.seconds - limit.spared * bool(best), monotonic()
         if 0 < rung < size / 2 and size > _FIRST_SIZE:
             survivors = run_until(deadline, partial(_halve, data, plan, folds, rung))
             (plan, notes), rung = survivors or (plan, notes), 0
@@ -100,21 +107,28 @@ def _blend_of_size(data: Data, plan: Plan, folds: list[Fold], size: float, whole
     return replace(found, order=rows[found.order])
 
 
-def _rung_size(plan: Plan, folds: list[Fold], whole: float) -> int:
-    """The support rows of the rung that stops members, or 0 if one would not pay."""
-    size = max(tuning.FEWEST_RUNG_ROWS, round(tuning.RUNG_SHARE * whole))
-    return size if plan.searched and len(_contenders(plan)) > 1 and 4 * size <= len(folds[0].support) else 0
+def _rung_size(data: Data, plan: Plan, whole: float) -> int:
+    """The support rows of the rung that stops members, or 0 if there is to be none."""
+    if not plan.searched or len(_contenders(plan)) < 2 or len(data) < tuning.SEARCHED_FROM:
+        return 0
+    coarse, decisive = tuning.RUNG_ROWS
+    return max(decisive, round(tuning.RUNG_SHARE * whole)) if len(data) > EXACT_UP_TO else coarse
 
 
 def _contenders(plan: Plan) -> list[Member]:
-    """The members that a rung may stop. A naive forecast costs nothing, and the ledger shows it."""
-    return [each for each in plan.members if each.shipped and isinstance(each, KernelMember | BoosterMember)]
+    """The members that a rung may stop: not a naive forecast, nor a trend, whose worth lies in later rows."""
+    trending = [it for it in plan.members if isinstance(it, KernelMember) and it.kernel.tags.extrapolates]
+    costly = [it for it in plan.members if isinstance(it, KernelMember | BoosterMember)]
+    return [it for it in costly if it.shipped and it not in trending]
 
 
 def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, list[str]]:
     """The plan without the members that a rung of `size` support rows finds idle, and a note of them."""
-    support, members = folds[0].support, _contenders(plan)
-    judges = query_limit(data) // 2
+    support, contenders, decisive = folds[0].support, _contenders(plan), size >= tuning.RUNG_ROWS[1]
+    # A few rows show nothing of what gradient steps would do, but they show whether there is signal to learn.
+    untried = [it for it in contenders if it.name == Metric.name and not decisive]
+    members = [each for each in contenders if each not in untried]
+    judges = min(query_limit(data) // 2, 3 * size)
     kept, held = replace(data, x=data.x[:, :0]).take(support).holdout(judges)
     if not len(held):
         return plan, []
@@ -123,14 +137,21 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     rows = [FoldRows.of(sample, fold)]
     trials = run_trials(members, rows, plan.width, nest=False, keep=False)
     *lines, fused = credit_of(trials, rows, loss_for(data)).ledger
-    idle = [each.name for each, line in zip(members, lines, strict=True) if not _survives(each, line, fused)]
+    idle = [
+        it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused, decisive)
+    ]
+    idle += [each.name for each in untried if fused.query < tuning.CLEAR_SCORE]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
     return replace(plan, members=[each for each in plan.members if each.name not in idle]), [note] * bool(
         idle
     )
 
 
-def _survives(member: Member, line: Entry, fused: Entry) -> bool:
-    if isinstance(member, BoosterMember) and line.error <= tuning.TREES_WITHIN * fused.error:
-        return True
-    return line.weight >= tuning.SURVIVING_WEIGHT
+def _survives(member: Member, line: Entry, fused: Entry, decisive: bool) -> bool:
+    """Trees cost least and gain most from more rows, so they need less to go on than a kernel does."""
+    earns, near = line.weight >= tuning.SURVIVING_WEIGHT, line.error <= tuning.WITHIN_REACH * fused.error
+    if isinstance(member, BoosterMember):
+        return earns or near or not decisive
+    if member.prior == tuning.KERNEL_PRIOR:
+        return earns and near
+    return earns or not decisive

@@ -11,9 +11,13 @@ RARE_FACTOR = (
     4  # Times as many query rows where nearly all are of one class, since few then tell models apart.
 )
 
+# Entities and time
+STRUCTURE_GAIN = 1.15  # One matters if holding it out raises the squared error so many times,
+STRUCTURE_SURE = 2.2  # and by so many standard errors; half as many if its name says that it is an id.
+
 # The portfolio
 HUGE = 100_000  # Rows. Past this, the metric kernel does as well as the in-context one, at less cost.
-FEWEST_FOR_METRIC = 400  # Rows. On fewer, gradient steps add nothing to the in-context kernel.
+SEARCHED_FROM = 400  # Rows. On fewer, gradient steps add nothing, and the other members are quick.
 WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
 LONG_EXACT_UP_TO = 6_000  # Rows. Comparing two long texts costs a hundred times what two numbers do.
 
@@ -28,7 +32,7 @@ ROWS_PER_TREE = 3  # With many classes a round has many trees, so their total is
 FEWEST_ROUNDS = 9  # A booster that can afford fewer is left out.
 STEP_BUDGET = 40.0  # The learning rate times the rounds: few rounds must take long steps,
 LEARNING_RATES = (0.06, 0.13)  # within these bounds.
-LARGE = 16_000  # Support rows. Past this, deep trees on many columns pay, and random splits do not.
+LARGE = 16_000  # Support rows. Past this, deep trees on many columns pay.
 
 # Stacking. A member's prior count is the rows of evidence that its weight starts with.
 MAIN_PRIOR, KERNEL_PRIOR, TREE_PRIOR = 2.4, 0.8, 0.4  # In the order in which they usually lead.
@@ -38,8 +42,7 @@ NEGLIGIBLE_WEIGHT = 0.05  # A member with less is not worth its time at predicti
 
 # Successive halving
 RUNG_SHARE = 1 / 12  # Of the whole fit's cost. A dearer rung would save little.
-FEWEST_RUNG_ROWS = 3_000  # On fewer, the members do not yet rank as they will.
-SURVIVING_WEIGHT = 0.1  # The weight in a rung from which a member goes on.
-TREES_WITHIN = (
-    1.15  # Times the fused error. Trees cost least and gain most from more rows, so they go on too.
-)
+RUNG_ROWS = (256, 3_000)  # The rows that show a clear signal, and those that rank the members.
+SURVIVING_WEIGHT = 0.15  # The weight in a rung from which a member counts as earning its place,
+WITHIN_REACH = 1.15  # and the multiple of the fused error up to which it may yet.
+CLEAR_SCORE = 0.6  # Under this score a target is mostly noise, and the metric kernel adds nothing.

@@ -74,6 +74,8 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
             z = z.to(dtype) if z.is_floating_point() else z
             gram, ridge = twin(z, z), log_ridge.exp() + floor
             gradient = objective.gradient(gram.detach(), number(ridge.detach()), rows)
+            if gradient is None and step and gram.isfinite().all():
+                break  # Copies can drive the lengths below what float32 resolves. float64 solves it.
             if gradient is None:
                 raise InputError(
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "

@@ -57,6 +57,27 @@ class Training:
         return self.data.take(self.held_out.rows)
 
 
+@record("variant")
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A model for one kind of row. See `variants.py`."""
+
+    kind: int
+    name: str  # Of such rows, as in "familiar rows".
+    model: "Model"
+
+
+@record("structure")
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What makes a row familiar to a model."""
+
+    name: str  # Of the rows that the model itself is scored on, as in "new values of 'patient'".
+    keys: tuple[int, ...]  # The features that tell entities apart.
+    time: int | None  # The feature that orders the rows.
+    variants: tuple[Variant, ...] = ()
+
+
 @record("model")
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -82,6 +103,7 @@ class Model:
     hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
     edges: Edges | None = None  # Of a regressor's training rows.
     panel: Panel | None = None  # The history of a model of series, from which its rows are made.
+    structure: Structure | None = None  # Of a table with entities, copies or dates.
 
     @property
     def inputs(self) -> Schema:

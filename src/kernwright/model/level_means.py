@@ -81,7 +81,10 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     part = _parts(support)
     for k in part.unique():
         own, rest = part == k, support.take(part != k)
-        x[:n_support][own] = LevelMeans.fit(rest, targets)(support.x[own]) if len(rest) else 0
+        if len(rest):
+            x[:n_support][own] = LevelMeans.fit(rest, targets)(support.x[own])
+        else:
+            x[:n_support, data.x.shape[1] :] = 0
     added = (data.features[j] for j in whole.features)
     features = tuple(
         Feature(f"{f.name} (mean {int(t)})", f.column, role="mean") for f in added for t in targets

@@ -176,6 +176,12 @@ class Schema:
         new = {column.name: column for column in columns}
         return replace(self, fitted=tuple(new.get(column.name, column) for column in self.fitted))
 
+    def ordered_by(self, name: str) -> "Schema":
+        """This schema, with that column of dates or numbers as its time."""
+        column = self.column(name)
+        column = replace(column, role="trend") if isinstance(column, NumberColumn) else column
+        return replace(self.replacing([column]), time=name)
+
     def directions(self, monotone: Mapping[Any, Any] | None) -> tuple[int, ...]:
         """For each feature, 1 if predictions may only rise with it, -1 if only fall, and else 0.
 

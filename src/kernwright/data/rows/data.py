@@ -26,7 +26,6 @@ class Task:
     gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out.
     origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
     copies: bool = False  # Whether each of the `groups` is one row and its copies.
-    recurring: bool = False  # Whether new rows will be copies too, so that a kernel should learn from them.
     guesses: tuple[tuple[str, int | None], ...] = ()  # Ready forecasts: each one's name, and feature or None.
 
 

@@ -1,6 +1,6 @@
 """A user's table, weights and groups, checked and turned into `Data`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -44,6 +44,7 @@ class TrainingTable:
     labels: np.ndarray  # Their index.
     notes: list[str]
     warnings: list[str]
+    ignored: dict[str, np.ndarray] = field(default_factory=dict)  # The cells of columns that were left out.
 
     def places(self, rows: torch.Tensor) -> torch.Tensor:
         """Where these rows of the user's table stand in `data`. Those that were skipped drop out."""
@@ -171,7 +172,18 @@ def read_rows(
         absurd = absurd_targets(targets.values, targets.names)
         warnings += absurd if not robust else []
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
-    return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings)
+    return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings, _ignored(X, schema, rows))
+
+
+def _ignored(X: Any, schema: Schema, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns that the user left out. One may be the id of an entity."""
+    if not (names := {column.name for column in schema.fitted if column.kind == "ignored"}):
+        return {}
+    frame = schema.frame(X)
+    cells = zip(frame.names, frame.columns(), strict=True)
+    return {
+        name: np.asarray(pd.Series(values).astype("string"))[rows] for name, values in cells if name in names
+    }
 
 
 def seed_of(random_state: Any) -> int:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
+from kernwright.errors import InputError
 from kernwright.kernels.in_context.form import totals
 from kernwright.kernels.in_context.readings import SOLVE_FACTS, Readings, neighbourhoods, read
 from kernwright.kernels.in_context.state import PER_ATOM, PER_COLUMN, PER_TABLE, Answer, State
@@ -100,7 +101,12 @@ class Network(nn.Module):
                 if n > effort.size:
                     places = form.points(support.atoms).mixed
                     blocks = neighbourhoods(places, effort.size, effort.blocks_for(left), generator)
-                readings = read(support, form, ridge, link, blocks)
+                try:
+                    readings = read(support, form, ridge, link, blocks)
+                except InputError:
+                    if not states:
+                        raise
+                    break  # Copies can drive the lengths below what float32 resolves. float64 solves it.
             unread = min(16, n / blocks.numel())
             progress = [1 / (1 + done), 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
             context = torch.cat([support.task_facts, readings.facts, support.y.new_tensor(progress)])

@@ -3,6 +3,7 @@
 import torch
 
 from kernwright.data.rows.data import Data
+from kernwright.kernels.base import Tags
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.radial.rbf import RBF
 from kernwright.linalg.leave_one_out import Spectrum
@@ -18,6 +19,8 @@ class Smooth(RBF, name="smooth"):
 
     Gradient steps work in float32, and stop at a ridge near 1e-5. This search goes down to 1e-10.
     """
+
+    tags = Tags(float32=True, overshoots=True)
 
     def __init__(self) -> None:
         super().__init__()

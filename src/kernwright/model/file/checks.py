@@ -51,6 +51,8 @@ def check_model(model: Any) -> None:
         raise ValueError("it predicts no number")
     if model.classes is not None and model.classes.shape != model.baseline.shape:
         raise ValueError("its classes do not match its outputs")
+    for variant in model.structure.variants if model.structure else ():
+        check_model(variant.model)
     if model.training is not None:
         _check_training(model.training, x.shape[1], len(model.baseline))
 

@@ -28,6 +28,7 @@ RENAMED: dict[str, dict[str, str]] = {}
 def _data(fields: Fields) -> tuple[str, Fields]:
     """The task's fields stood among the rows', and named their loss by a family and a number."""
     family, number = fields.pop("family", ""), fields.pop("family_parameter", 0.0)
+    fields.pop("recurring", None)
     losses = {
         "cox": Cox(),
         "huber": Huber(number),

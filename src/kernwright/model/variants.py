@@ -1,0 +1,107 @@
+"""Giving each row the model that suits its kind: familiar, of a new entity, or later than the training rows.
+
+A table with entities or dates is fitted once for each kind, on folds that hold that kind out. The most
+cautious of those fits is the model itself, so whatever knows nothing of kinds reports the cautious figures.
+The others are its *variants*.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.model.fitted import Model
+from kernwright.model.ledger import Entry, size_of
+from kernwright.runtime.cache import remembered
+
+NEW, LATER = 1, 2  # A row's kind is the sum of those that hold for it, and so 0 if it is familiar.
+_LINES = {0: "familiar rows", NEW: "new entities", LATER: "later dates"}
+
+
+def routes(model: Model, x: Tensor) -> Iterator[tuple[Model, Tensor, Tensor]]:
+    """Each model that some of the encoded rows call for, their positions, and those rows as it takes them."""
+    if model.structure is None or not model.structure.variants:
+        yield model, torch.arange(len(x)), x
+        return
+    own, variants = x[:, : len(model.schema.features)], model.structure.variants
+    kinds = kinds_of(model, own)
+    rest = ~torch.isin(kinds, torch.tensor([variant.kind for variant in variants]))
+    for each, marked in [(model, rest), *((variant.model, kinds == variant.kind) for variant in variants)]:
+        if marked.any() or (each is model and not len(x)):
+            yield each, marked.nonzero()[:, 0], each.level_means(own[marked])
+
+
+def by_kind(model: Model, x: Tensor, answer: Callable[[Model, Tensor, Tensor], Tensor]) -> Tensor:
+    """`answer(model, encoded rows, their positions)` for each kind of row, put back in the rows' order."""
+    parts = [(rows, answer(each, own, rows)) for each, rows, own in routes(model, x)]
+    positions, answers = zip(*parts, strict=True)
+    return answers[0] if len(parts) == 1 else torch.cat(answers)[torch.cat(positions).argsort()]
+
+
+def routed_raw(model: Model, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
+    """The raw prediction (n, t) that users get: each row's from the model of its kind."""
+    return by_kind(model, x, lambda each, rows, _: each.raw(rows, threads, device))
+
+
+def kinds_of(model: Model, x: Tensor) -> Tensor:
+    """Each row's kind, (n,), judged against the training rows."""
+    structure, kinds = model.structure, torch.zeros(len(x), dtype=torch.int64)
+    assert structure is not None
+    if structure.keys:
+        kinds += NEW * torch.from_numpy(_known(model).get_indexer(_hashes(x[:, structure.keys])) < 0)
+    if structure.time is not None:
+        kinds += LATER * ~(x[:, structure.time] <= model.kept.data.x[:, structure.time].max())
+    return kinds
+
+
+@remembered
+def _known(model: Model) -> pd.Index:
+    assert model.structure is not None
+    return pd.Index(_hashes(model.kept.data.x[:, model.structure.keys])).unique()
+
+
+def _hashes(keys: Tensor) -> np.ndarray:
+    cells = keys.nan_to_num(nan=torch.inf).numpy() + 0.0  # One kind of gap, and no -0.
+    return pd.util.hash_array(cells.ravel()).reshape(cells.shape) @ (
+        pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1)
+    )
+
+
+def each_variant(model: Model, change: Callable[[Model], Model]) -> Model:
+    """The model with `change` made to each of its variants, and not to itself."""
+    if model.structure is None:
+        return model
+    variants = tuple(replace(variant, model=change(variant.model)) for variant in model.structure.variants)
+    return replace(model, structure=replace(model.structure, variants=variants))
+
+
+def without_variants(model: Model) -> Model:
+    """The cautious model alone, as one that keeps no rows must be: it cannot tell who is familiar."""
+    return replace(model, structure=model.structure and replace(model.structure, variants=()))
+
+
+def full_ledger(model: Model) -> tuple[Entry, ...]:
+    """The model's ledger, with a line for each variant before the headline."""
+    if model.structure is None:
+        return model.ledger
+    *members, fused = model.ledger
+    others = [
+        replace(it.model.ledger[-1], kernel=_LINES[it.kind], weight=0.0, note=f"fused, for {it.name}")
+        for it in model.structure.variants
+    ]
+    return (*members, *others, replace(fused, note=f"for {model.structure.name}"))
+
+
+def kinds_sentence(model: Model) -> str:
+    """Which rows the headline is for, beside the scores of the other kinds. Empty if there are no kinds."""
+    if model.structure is None:
+        return ""
+    fused = {it.name: it.model.ledger[-1] for it in model.structure.variants}
+    others = "".join(
+        f"; for {name} it is {line.query:.2f} ({model.loss.measure} {size_of(line.error)})"
+        for name, line in fused.items()
+    )
+    return f"The score of {model.ledger[-1].query:.2f} is for {model.structure.name}{others}."
