@@ -7,8 +7,8 @@ import torch
 from kernwright.kernels import RBF, InContext, Laplace, Metric
 from kernwright.kernels.factor import gram_panels
 from kernwright.kernels.gram import Gram
-from kernwright.linalg.compiled import Loop, loop_for
-from kernwright.linalg.pairwise import compiles, pairwise
+from kernwright.linalg.compiled import Loop
+from kernwright.linalg.pairwise import compiles, loop_for, pairwise
 from kernwright.runtime.threads import run_tasks
 
 
@@ -67,12 +67,12 @@ def test_rows_that_lack_the_spans_are_refused():
         loop_for(mixed, 2, 1)(drawn(3, 9), drawn(3, 8), (4, 5), [0.7])
 
 
-def test_pytorch_takes_over_where_compiled_code_may_not_run(monkeypatch):
-    def refuse():
-        raise OSError(13, "cannot allocate executable memory")
+@pytest.mark.parametrize("step", ["check_jit_execution", "parse_assembly", "create_mcjit_compiler"])
+def test_pytorch_takes_over_if_the_loop_cannot_be_compiled(monkeypatch, step):
+    def refuse(*_):
+        raise RuntimeError("refused")
 
-    monkeypatch.setattr(llvm, "check_jit_execution", refuse)
-    monkeypatch.setattr(Loop, "__init__", None)
+    monkeypatch.setattr(llvm, step, refuse)
     a = drawn(200, 3)
     assert compiles(a, a)
     torch.testing.assert_close(pairwise(lambda x: x * 2.0, a, a, [3], []), 2 * a @ a.T)

@@ -14,6 +14,7 @@ from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.errors import InputError
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.model import Model
+from kernwright.model.derived import ARITHMETIC, CENTRE, Derived
 
 _GAP = -2
 _DAY = 86_400.0
@@ -67,7 +68,25 @@ def encode(graph: Graph, model: Model) -> Value:
         graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
         for j, table in zip(means.features, means.tables, strict=True)
     ]
+    added += [_derived(each, features[each.left], features[each.right]).with_axis() for each in means.derived]
     return graph.join([*(feature.with_axis() for feature in features), *added])
+
+
+def _derived(derived: Derived, a: Value, b: Value) -> Value:
+    graph, table = a.graph, derived.table
+    if table is None:
+        value = ARITHMETIC[derived.operation](a, b)
+        return graph("Where", value.then("IsInf"), np.nan, value)
+
+    def slots(codes: Value, size: int) -> Value:
+        inside = graph("And", codes.then("GreaterOrEqual", 0.0), codes.then("Less", size - 1.0))
+        return graph("Where", inside, codes, size - 1.0).to(INT64)
+
+    if derived.operation == CENTRE:
+        return a - graph.constant(table).take(slots(b, len(table)), 0)
+    return graph.constant(table.ravel()).take(
+        slots(a, len(table)) * table.shape[1] + slots(b, table.shape[1]), 0
+    )
 
 
 def _features(column: Column, cells: Value) -> list[Value]:

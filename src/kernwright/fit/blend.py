@@ -7,14 +7,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kernwright.data.names import listing
 from kernwright.data.rows.data import Data
+from kernwright.fit.derive import with_chosen_columns
 from kernwright.fit.plan import Plan
 from kernwright.fit.stacking import scorer_for, stack
 from kernwright.fit.trials import FoldRows, Trial, run_trials
 from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
 from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
-from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.model.level_means import LevelMeans
 from kernwright.runtime.progress import expect
 from kernwright.runtime.threads import run_tasks
 
@@ -52,6 +54,8 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     covered = torch.cat([folds[0].support, folds[0].query])
     single = len(folds) == 1 and len(covered) == len(data)
     divided = [FoldRows.of(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
+    if plan.searched and not data.task.guesses:
+        divided = with_chosen_columns(divided)
     trials = run_trials(plan.members, divided, plan.width, nest=single and plan.refit, keep=not plan.refit)
 
     log.info("Choosing weights on the query rows")
@@ -61,14 +65,19 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
         whole, order = first.data, covered
         level_means = first.level_means if plan.refit else first.level_means.refitted(first.support)
     else:
-        (whole, level_means), order = with_level_means(data, len(data)), torch.arange(len(data))
+        order = torch.arange(len(data))
+        every = FoldRows.of(data, Fold(order, order[:0])).with_derived(divided[-1].level_means.derived)
+        whole, level_means = every.data, every.level_means
     solved = whole if plan.refit else divided[0].support
     ships = [partial(_ship, *earned, solved, anew=not single) for earned in credit.earned]
     machines = tuple(run_tasks(ships, width=plan.width))
     place = torch.empty(len(data), dtype=torch.int64).index_copy_(0, order, torch.arange(len(order)))
     moved = tuple(Fold(place[fold.support], place[fold.query]) for fold in folds)
     held_out = HeldOut(moved, credit.members, credit.fused)
-    return Fit(machines, credit.ledger, held_out, level_means, whole, order, 0 if plan.refit else len(solved))
+    names = [feature.name for feature in whole.features if feature.role == "derived"]
+    notes = (f"Derived columns, chosen on the support rows: {listing(names)}.",) if names else ()
+    n_solved = 0 if plan.refit else len(solved)
+    return Fit(machines, credit.ledger, held_out, level_means, whole, order, n_solved, notes)
 
 
 @dataclass(frozen=True)

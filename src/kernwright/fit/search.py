@@ -78,7 +78,7 @@ def search(data: Data, plan: Plan, folds: list[Fold], limit: TimeLimit) -> Fit:
             else f"one fold, on {len(best.data):,} of the {len(data):,} rows"
         )
         notes.append(f"The time limit of {limit.seconds:g} s allowed {allowed}.")
-    return replace(best, notes=tuple(notes))
+    return replace(best, notes=(*notes, *best.notes))
 
 
 def _next_size(timings: list[tuple[float, float]], left: float, whole: float) -> float:
@@ -135,7 +135,7 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     sample, fold, _ = subsample(data, Fold(support[kept], support[held]), size, judges)
     log.info("Trying %s members on %s support rows", len(members), f"{len(fold.support):,}")
     rows = [FoldRows.of(sample, fold)]
-    trials = run_trials(members, rows, plan.width, nest=False, keep=False)
+    trials = run_trials(members, rows, plan.width)
     *lines, fused = credit_of(trials, rows, loss_for(data)).ledger
     idle = [
         it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused, decisive)

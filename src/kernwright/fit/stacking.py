@@ -48,7 +48,9 @@ class Stack:
 def scorer_for(folds: Sequence[FoldRows], loss: Loss) -> Scorer:
     """The scorer of these folds' rows."""
     baselines = [loss.baseline(rows.support) for rows in folds]
-    return Scorer(loss, baselines, [rows.sample for rows in folds], [rows.query for rows in folds])
+    # Folds may differ in their derived columns, and a score needs no column.
+    bare = [replace(rows, data=replace(rows.data, x=rows.data.x[:, :0])) for rows in folds]
+    return Scorer(loss, baselines, [rows.sample for rows in bare], [rows.query for rows in bare])
 
 
 def stack(trials: Sequence[Sequence[Trial]], scorer: Scorer, baseline: Tensor) -> Stack:

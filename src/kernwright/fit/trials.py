@@ -12,6 +12,7 @@ from kernwright.fit.members import Member
 from kernwright.kernels import Data
 from kernwright.losses import Calibration
 from kernwright.model import Fold
+from kernwright.model.derived import Derived, with_derived
 from kernwright.model.level_means import LevelMeans, with_level_means
 from kernwright.runtime.progress import advance, expect
 from kernwright.runtime.threads import run_tasks
@@ -36,6 +37,14 @@ class FoldRows:
         n = len(fold.support)
         rows, level_means = with_level_means(data.take(torch.cat([fold.support, fold.query])), n)
         return cls(rows, n, torch.randperm(n, generator=data.generator())[: max(1, n_sampled)], level_means)
+
+    def with_derived(self, derived: tuple[Derived, ...]) -> "FoldRows":
+        """The same rows, with these columns too."""
+        return replace(
+            self,
+            data=with_derived(self.data, derived),
+            level_means=replace(self.level_means, derived=derived),
+        )
 
     @property
     def support(self) -> Data:
@@ -90,16 +99,25 @@ def learn_all(members: Sequence[Member], folds: Sequence[FoldRows], width: int |
         advance()
         return learned
 
+    expect(len(members) * len(folds))
     return run_tasks([partial(learn, member, rows) for rows in folds for member in members], width=width)
 
 
 def run_trials(
-    members: Sequence[Member], folds: Sequence[FoldRows], width: int, *, nest: bool, keep: bool
+    members: Sequence[Member],
+    folds: Sequence[FoldRows],
+    width: int,
+    *,
+    nest: bool = False,
+    keep: bool = False,
 ) -> list[list[Trial]]:
     """For each member, its trial on each fold. At most `width` run at a time."""
-    expect(2 * len(members) * len(folds))
-    learned = zip(learn_all(members, folds, width), (rows for rows in folds for _ in members), strict=True)
-    solves = [partial(Trial.of, member, rows, nest=nest, keep=keep) for member, rows in learned]
+    expect(len(members) * len(folds))
+    learned, count = learn_all(members, folds, width), len(members)
+    solves = [
+        partial(Trial.of, member, rows, nest=nest, keep=keep)
+        for member, rows in zip(learned, (rows for rows in folds for _ in range(count)), strict=True)
+    ]
     # A large solve can use every thread, and memory is better spent on one at a time.
     trials = run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
-    return [trials[k :: len(members)] for k in range(len(members))]
+    return [trials[k::count] for k in range(count)]

@@ -21,6 +21,11 @@ SEARCHED_FROM = 400  # Rows. On fewer, gradient steps add nothing, and the other
 WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
 LONG_EXACT_UP_TO = 6_000  # Rows. Comparing two long texts costs a hundred times what two numbers do.
 
+# Derived columns
+DERIVED_LEVEL = 0.02  # The chance of adding one to a table that has none to find.
+MOST_DERIVED = 6  # Later ones mostly repeat the first.
+DERIVED_FROM = 150  # Support rows. With fewer, no candidate stands out among so many.
+
 # Gradient steps
 SMALL = 1_200  # Support rows. With fewer, half the usual steps are enough, and the prior counts in full.
 WEAK_PRIOR = 0.35  # The prior's weight on more rows, where it would hold the kernel back.

@@ -46,8 +46,8 @@ def narrowed(data: Data, chosen: list[int], monotone: tuple[int, ...] = ()) -> D
 
 def fingerprints(data: Data) -> Tensor:
     """A hash of each row together with its label, sorted, (n,). It does not depend on the rows' order."""
-    # Level means differ from fold to fold, so they would hide that two rows are the same.
-    own = [j for j, feature in enumerate(data.features) if feature.role != "mean"]
+    # Added features differ from fold to fold, so they would hide that two rows are the same.
+    own = [j for j, feature in enumerate(data.features) if feature.role not in ("mean", "derived")]
     cells = torch.cat([data.x[:, own], data.y], 1).nan_to_num(nan=1e308).numpy() + 0.0  # -0 becomes 0.
     mixed = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
     hashes = mixed @ (pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1))

@@ -6,7 +6,6 @@ of a second. Numba took four seconds over a like loop, which a time limit cannot
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -25,6 +24,7 @@ class Loop:
     """`formula` of so many `products` and then of so many `numbers`, as machine code."""
 
     def __init__(self, formula: Callable[..., Any], products: int, numbers: int) -> None:
+        llvm.check_jit_execution()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
@@ -50,16 +50,6 @@ class Loop:
         return out[:, :m]
 
 
-@cache
-def loop_for(formula: Callable[..., Any], products: int, numbers: int) -> Loop | None:
-    """The compiled loop, or None on a system that lets no program run code of its own making."""
-    try:
-        llvm.check_jit_execution()
-    except OSError:
-        return None
-    return Loop(formula, products, numbers)
-
-
 class _Writer:
     """Writes the function that `Loop` calls.
 
@@ -69,8 +59,7 @@ class _Writer:
 
     def __init__(self, products: int, lanes: int) -> None:
         self.products, self.lanes, self.vector = products, lanes, ir.VectorType(_NUMBER, lanes)
-        floats, wholes = _NUMBER.as_pointer(), _WHOLE.as_pointer()
-        arrays = [floats, floats, wholes, floats, floats, floats, wholes, wholes, floats]
+        arrays = [ir.PointerType()] * 9
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), arrays + [_WHOLE] * 3), "block")
         self.a, self.b, self.bounds, self.numbers, self.out = function.args[:5]
         self.entries, self.columns, self.starts, self.tile, self.n, self.m, self.width = function.args[5:]
@@ -84,7 +73,7 @@ class _Writer:
         def through_tile(tile: ir.Value) -> None:
             def finish_row(row: ir.Value) -> None:
                 values = formula(*(self._product(row, span) for span in range(self.products)), *given)
-                code.store(values.value, self._lanes_at(self.out, self._flat(row, tiles, tile)), align=8)
+                self._write(values.value, self.out, self._flat(row, tiles, tile))
 
             self._each(lanes, lambda lane: self._lay(self._flat(tile, lanes, lane), lane))
             self._each(self.n, finish_row)
@@ -101,12 +90,12 @@ class _Writer:
 
         def note(column: ir.Value, count: ir.Value) -> ir.Value:
             entry = self._read(self.a, self._flat(row, self.width, column))
-            code.store(entry, code.gep(self.entries, [count]))
-            code.store(column, code.gep(self.columns, [count]))
+            self._write(entry, self.entries, count)
+            self._write(column, self.columns, count)
             return code.add(count, code.zext(code.fcmp_unordered("!=", entry, _NUMBER(0)), _WHOLE))
 
-        count = self._fold(*self._range(self.bounds, span), self._read(self.starts, run), note)
-        code.store(count, code.gep(self.starts, [code.add(run, _ONE)]))
+        count = self._fold(*self._range(self.bounds, span), self._read(self.starts, run, _WHOLE), note)
+        self._write(count, self.starts, code.add(run, _ONE))
 
     def _lay(self, row: ir.Value, lane: ir.Value) -> None:
         """Copy a row of `b` into a lane of the tile. Its last row fills the lanes that are left over."""
@@ -114,8 +103,8 @@ class _Writer:
         row = code.select(code.icmp_signed("<", row, self.m), row, code.sub(self.m, _ONE))
 
         def copy(column: ir.Value) -> None:
-            place = code.gep(self.tile, [self._flat(column, _WHOLE(self.lanes), lane)])
-            code.store(self._read(self.b, self._flat(row, self.width, column)), place)
+            entry = self._read(self.b, self._flat(row, self.width, column))
+            self._write(entry, self.tile, self._flat(column, _WHOLE(self.lanes), lane))
 
         self._each(self.width, copy)
 
@@ -123,7 +112,7 @@ class _Writer:
         """The inner products, over one span, of a row of `a` with the tile's rows."""
 
         def add(entry: ir.Value, total: ir.Value) -> ir.Value:
-            theirs = self.code.load(self._lanes_at(self.tile, self._read(self.columns, entry)), align=8)
+            theirs = self._read(self.tile, self._read(self.columns, entry, _WHOLE), self.vector)
             term = self._spread(self._read(self.entries, entry)) * Lanes(self.code, theirs)
             return (term + Lanes(self.code, total)).value
 
@@ -151,16 +140,16 @@ class _Writer:
         self._fold(_ZERO, stop, _ZERO, lambda index, unused: step(index) or unused)
 
     def _range(self, bounds: ir.Value, index: ir.Value) -> tuple[ir.Value, ir.Value]:
-        return self._read(bounds, index), self._read(bounds, self.code.add(index, _ONE))
+        return self._read(bounds, index, _WHOLE), self._read(bounds, self.code.add(index, _ONE), _WHOLE)
 
     def _flat(self, row: ir.Value, width: ir.Value, column: ir.Value) -> ir.Value:
         return self.code.add(self.code.mul(row, width), column)
 
-    def _read(self, array: ir.Value, index: ir.Value) -> ir.Value:
-        return self.code.load(self.code.gep(array, [index]))
+    def _read(self, array: ir.Value, index: ir.Value, kind: ir.Type = _NUMBER) -> ir.Value:
+        return self.code.load(self.code.gep(array, [index], source_etype=kind), typ=kind, align=8)
 
-    def _lanes_at(self, array: ir.Value, index: ir.Value) -> ir.Value:
-        return self.code.gep(self.code.bitcast(array, self.vector.as_pointer()), [index])
+    def _write(self, value: ir.Value, array: ir.Value, index: ir.Value) -> None:
+        self.code.store(value, self.code.gep(array, [index], source_etype=value.type), align=8)
 
     def _spread(self, number: ir.Value) -> Lanes:
         return Lanes.filled(self.code, number, self.lanes)

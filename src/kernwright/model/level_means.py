@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
+from kernwright.model.derived import Derived
 from kernwright.runtime.records import record
 
 _MANY_LEVELS = 32
@@ -17,11 +18,14 @@ _PARTS = 10
 @record("level_means")
 @dataclass(frozen=True, eq=False)
 class LevelMeans:
-    """Appends to each row, for each category of many levels, its level's shrunken mean target."""
+    """Appends to each row, for each category of many levels, its level's shrunken mean target; and then any
+    derived columns.
+    """
 
     features: tuple[int, ...]
     tables: tuple[Tensor, ...]  # (levels + 2, k) each; rows 0 and 1 are for gaps and for unseen levels
     targets: Tensor | None = None  # (k,) the targets whose means these are
+    derived: tuple[Derived, ...] = ()
 
     @classmethod
     def fit(cls, data: Data, targets: Tensor, chosen: tuple[int, ...] | None = None) -> "LevelMeans":
@@ -38,7 +42,9 @@ class LevelMeans:
 
     def refitted(self, data: Data) -> "LevelMeans":
         """Means of the same targets, over other rows."""
-        return self if self.targets is None else self.fit(data, self.targets, self.features)
+        if self.targets is None:
+            return self
+        return replace(self.fit(data, self.targets, self.features), derived=self.derived)
 
     def widened(self, features: tuple[Feature, ...]) -> "LevelMeans":
         """For `features` that have gained levels, each of which counts as unseen."""
@@ -52,7 +58,10 @@ class LevelMeans:
         """`data` with cross-fitted means for the rows after the first `n_old`, and the means of all."""
         if not self.features:
             return data, self
-        x, own = data.x.clone(), data.x.shape[1] - sum(table.shape[1] for table in self.tables)
+        x, own = (
+            data.x.clone(),
+            data.x.shape[1] - sum(table.shape[1] for table in self.tables) - len(self.derived),
+        )
         part = torch.cat([torch.full((n_old,), -1), _parts(data.take(slice(n_old, None)))])
         for k in part[n_old:].unique():
             x[part == k] = self.refitted(data.take(part != k))(x[part == k, :own])
@@ -60,6 +69,7 @@ class LevelMeans:
 
     def __call__(self, x: Tensor) -> Tensor:
         added = [table[_slots(x[:, j])] for j, table in zip(self.features, self.tables, strict=True)]
+        added += [each(x)[:, None] for each in self.derived]
         return torch.cat([x, *added], 1) if added else x
 
 

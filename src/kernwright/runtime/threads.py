@@ -1,5 +1,6 @@
 """Run numeric work on threads of our own, so that the caller's settings are never touched."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
@@ -18,6 +19,11 @@ T = TypeVar("T")
 
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 _setting = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child inherits OpenMP's pool without its threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def thread_count(n_jobs: int | None) -> int:

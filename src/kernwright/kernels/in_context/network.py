@@ -94,7 +94,7 @@ class Network(nn.Module):
         memory = _Memory(
             zeros(len(state.atoms), _ATOM), zeros(len(state.columns), _COLUMN), zeros(_TABLE), zeros(_COLUMN)
         )
-        blocks, states = torch.arange(n)[None], []
+        blocks, states = torch.arange(n)[None], list[State]()
         for done, left in enumerate(range(effort.rounds, 0, -1)):
             with torch.no_grad():  # Readings are observations: no gradient passes through them.
                 form, ridge, link = state.answer(support)
