@@ -19,6 +19,7 @@ from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
 from kernwright.model.level_means import LevelMeans
 from kernwright.runtime.progress import expect
 from kernwright.runtime.threads import run_tasks
+from kernwright.solvers.nystrom import Nystrom
 
 log = logging.getLogger("kernwright")
 
@@ -75,7 +76,14 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     moved = tuple(Fold(place[fold.support], place[fold.query]) for fold in folds)
     held_out = HeldOut(moved, credit.members, credit.fused)
     names = [feature.name for feature in whole.features if feature.role == "derived"]
-    notes = (f"Derived columns, chosen on the support rows: {listing(names)}.",) if names else ()
+    notes: tuple[str, ...] = (
+        (f"Derived columns, chosen on the support rows: {listing(names)}.",) if names else ()
+    )
+    notes += tuple(
+        f"{it.name} is solved on {it.solver.n_centers} landmarks instead: noise hides what more would add."
+        for it in machines
+        if plan.searched and isinstance(it.solver, Nystrom) and it.solver.pivoted
+    )
     n_solved = 0 if plan.refit else len(solved)
     return Fit(machines, credit.ledger, held_out, level_means, whole, order, n_solved, notes)
 

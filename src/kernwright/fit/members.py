@@ -21,6 +21,7 @@ from kernwright.solvers.boosting import Boosting, boosted
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 from kernwright.solvers.naive import Naive
 from kernwright.solvers.newton import Newton
+from kernwright.solvers.nystrom import Nystrom, enough_landmarks
 from kernwright.solvers.primal import Primal
 from kernwright.trees.booster import Booster, Ensemble
 
@@ -100,6 +101,7 @@ class KernelMember(Member):
     linked: bool = False  # Whether its solves go through the loss's link.
     keep_rows: bool = True
     unlearned: Kernel | None = None  # The kernel as it was given.
+    exact: Solver | None = None  # If set, a few landmarks may take the place of this solver.
 
     def learn(self, support: Data) -> Self:
         given = self.unlearned or self.kernel
@@ -112,7 +114,15 @@ class KernelMember(Member):
             if self.alpha is None and loss_for(support).ridge_factors and not suits(Primal(), kernel):
                 ridge = _ridge_for_loss(kernel, support.sample(_RIDGE_ROWS), ridge)
         ridge = ridge if self.alpha is None else self.alpha
-        return replace(self, kernel=kernel, unlearned=given, ridge=ridge, note=self.note or kernel.remark())
+        solver = self.solver if self.exact is None else _low_rank(kernel, support, ridge) or self.exact
+        return replace(
+            self,
+            solver=solver,
+            kernel=kernel,
+            unlearned=given,
+            ridge=ridge,
+            note=self.note or kernel.remark(),
+        )
 
     def _schedule(self, rows: Data) -> Schedule:
         return replace(schedule_for(len(rows)), ridge=self.alpha, linked=self.linked)
@@ -167,6 +177,14 @@ def _shown(member: BoosterMember | KernelMember, data: Data) -> Data:
     """The rows as a member may see them when it sets its knots or grows its trees."""
     data = loss_for(data).for_trees(data if member.shipped else data.with_task(monotone=()))
     return data if member.keep_rows else blurred(data)
+
+
+def _low_rank(kernel: Kernel, support: Data, ridge: float) -> Solver | None:
+    """Nyström's method, if what a few landmarks leave of the kernel is small beside the noise."""
+    most = min(len(support) // tuning.ROWS_PER_LANDMARK, tuning.MOST_LANDMARKS)
+    tolerance = tuning.UNEXPLAINED * ridge / float(support.weights().mean()) / len(support) ** 0.5
+    count = enough_landmarks(kernel, support, most, tolerance) if len(support) >= tuning.SMALL else None
+    return None if count is None else Nystrom(2 * count, pivoted=True)  # The sample flatters the count.
 
 
 def _ridge_for_loss(kernel: Kernel, rows: Data, least_squares_ridge: float) -> float:

@@ -25,6 +25,8 @@ from kernwright.model.ledger import NAIVE
 from kernwright.solvers import Newton, Solver, auto
 from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.solvers.boosting import Boosting
+from kernwright.solvers.cells import Cells
+from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.naive import Naive, time_axis
 from kernwright.solvers.primal import Primal
 from kernwright.solvers.row_free import row_free
@@ -83,7 +85,15 @@ class _Planner:
         kernels = [
             replace(self.member(kernel), prior=prior) for kernel, prior in suited or found * (not trees)
         ]
-        return [*kernels, *trees]
+        return [*map(self._with_low_rank, kernels), *trees]
+
+    def _with_low_rank(self, member: Member) -> Member:
+        plain = (
+            self.asked is None
+            and isinstance(member.solver, Cholesky | Cells)
+            and self.settings.fusion == "machines"
+        )
+        return replace(member, exact=member.solver) if plain and isinstance(member, KernelMember) else member
 
     def monotone_portfolio(self) -> list[Member]:
         """The members that can hold the constraint, and two free ones that show what it costs."""

@@ -30,6 +30,10 @@ DERIVED_FROM = 150  # Support rows. With fewer, no candidate stands out among so
 SMALL = 1_200  # Support rows. With fewer, half the usual steps are enough, and the prior counts in full.
 WEAK_PRIOR = 0.35  # The prior's weight on more rows, where it would hold the kernel back.
 
+# Landmarks in place of an exact solve
+UNEXPLAINED = 2.5  # Over √rows: the prior variance that they may leave, per unit of noise.
+ROWS_PER_LANDMARK, MOST_LANDMARKS = 10, 384  # With more, the exact solve or cells are as quick.
+
 # Boosting
 ROWS_PER_ROUND = 10  # The cap on rounds grows with the rows,
 ROUNDS = (120, 1_500)  # from what a small table needs to what the time allows.

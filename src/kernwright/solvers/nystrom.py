@@ -1,6 +1,7 @@
 """The best expansion on a random sample of the rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ from kernwright.runtime.parameters import require_count
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
 
+_BLOCK = 64  # Landmarks drawn at once,
+_POOL = 4  # from so many times as many rows as are wanted.
+
 
 class Nystrom(Solver, name="nystrom"):
     """Minimizes the exact solve's objective over expansions on m random rows, the landmarks.
@@ -23,12 +27,15 @@ class Nystrom(Solver, name="nystrom"):
     ----------
     n_centers : int
         m. With as many as there are rows, the answer is that of `Cholesky`.
+    pivoted : bool
+        Draw each landmark where the earlier ones explain least, which takes fewer of them.
     """
 
     nests = True
 
-    def __init__(self, n_centers: int = 1024) -> None:
+    def __init__(self, n_centers: int = 1024, *, pivoted: bool = False) -> None:
         self.n_centers = n_centers
+        self.pivoted = pivoted
 
     def check(self, kernel: Kernel) -> None:
         require_count(self, "n_centers")
@@ -56,7 +63,11 @@ class Nystrom(Solver, name="nystrom"):
         stream: Callable[..., Iterable[Readout]] = stream_ridge,
     ) -> list[Solution]:
         """A solution on each leading run of rows in `sizes`, with `stream` passing over the rows."""
-        rows = torch.randperm(sizes[0], generator=data.generator())[: self.n_centers].sort().values
+        rows = torch.randperm(sizes[0], generator=data.generator())
+        if self.pivoted:
+            steps = _pivots(kernel, data.x[rows[: _POOL * self.n_centers]], data.generator())
+            rows = rows[torch.cat([pivots for pivots, _ in islice(steps, -(-self.n_centers // _BLOCK))])]
+        rows = rows[: self.n_centers].sort().values
         centers, device = data.x[rows], device_for(kernel)
         twin = sent(kernel, device)
         landmarks = twin.embed_all(sent(centers, device))
@@ -76,3 +87,29 @@ class Nystrom(Solver, name="nystrom"):
             )
             for found in readouts
         ]
+
+
+def enough_landmarks(kernel: Kernel, data: Data, most: int, tolerance: float) -> int | None:
+    """How many pivoted landmarks leave under `tolerance` of the prior variance unexplained, if `most` do."""
+    steps = _pivots(kernel, data.sample(_POOL * most).x, data.generator())
+    for count, (_, unexplained) in zip(range(_BLOCK, most + 1, _BLOCK), steps, strict=False):
+        if unexplained <= tolerance:
+            return count
+        if unexplained * count / most > 2 * tolerance:  # It seldom falls faster than 1 / count.
+            break
+    return None
+
+
+def _pivots(kernel: Kernel, x: Tensor, generator: torch.Generator) -> Iterator[tuple[Tensor, float]]:
+    """Randomly pivoted Cholesky (Chen and others, 2022): each block of rows, and the mean variance left."""
+    z = kernel.embed_all(x)
+    left, factor = kernel.diagonal(z).detach().clone(), z.new_zeros(len(z), 0, dtype=torch.float64)
+    floor, free = 1e-9 * float(left.mean()) + 1e-300, torch.ones(len(z), dtype=torch.bool)
+    while count := min(_BLOCK, int(free.sum())):
+        pivots = torch.multinomial((left.clamp(min=0) + floor) * free, count, generator=generator)
+        columns = kernel.block(z, z[pivots]).addmm_(factor, factor[pivots].T, alpha=-1)
+        values, vectors = torch.linalg.eigh(columns[pivots])
+        columns = columns @ (vectors[:, values > floor] / values[values > floor].sqrt())
+        factor, free[pivots] = torch.cat([factor, columns], 1), False
+        left -= columns.square().sum(1)
+        yield pivots, float(left[free].mean().nan_to_num())
