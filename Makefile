@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint docs lowest
 
 demo: .venv/.installed
-	$(BIN)/kernwright demo
+	$(BIN)/kernwright demo --rows
 
 test: .venv/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile

@@ -48,13 +48,13 @@ def traces(path):
 
 @pytest.mark.parametrize("keep_rows", [True, False])
 def test_no_cell_of_any_column_or_of_the_target(secrets, tmp_path, monkeypatch, keep_rows):
-    monkeypatch.setattr("kernwright.report.geometry._EFFECTS", 20)
+    monkeypatch.setattr("kernwright.report.columns._EFFECTS", 20)
     y = pd.Series(planted(np.arange(N) % 2 + np.arange(N) % 3, 7351.0, 0), name="y")
     options = {"alpha": 0.1, "cv": 2, "special_values": {"coded": [-7351]}, "keep_rows": keep_rows}
     model = kw.KernelRegressor(kernel=kw.kernels.RBF(3.0), **options).fit(secrets, y)
     page = model.report(tmp_path / "bare.html", rows=not keep_rows)
     assert traces(page) == [] and "bend the whole fit" in page.read_text("utf-8")
-    for effect in summarize(model.model_, rows=False, budget=1 << 30).geometry.effects:
+    for effect in summarize(model.model_, rows=False, budget=1 << 30).columns.effects:
         assert "7351" not in str(effect.places.tolist())
     if keep_rows:
         assert traces(model.report(tmp_path / "full.html")) == ["qz", "7351"]

@@ -64,8 +64,8 @@ def test_intervals_cover_and_declining_the_widest_helps(summary):
 
 
 def test_effects_recover_the_slope_and_the_step(summary):
-    assert list(summary.geometry.importances) == ["size", "town", "noise"]
-    size, town, _ = summary.geometry.effects
+    assert list(summary.columns.importances) == ["size", "town", "noise"]
+    size, town, _ = summary.columns.effects
     assert np.polyfit(size.places, size.answers[:, 0], 1)[0] == pytest.approx(3, abs=0.3)
     levels = dict(zip(town.places, town.answers[:, 0], strict=True))
     assert levels["elm"] - levels["ash"] == pytest.approx(8, abs=1)
@@ -108,8 +108,8 @@ def test_only_equal_values_are_marked_as_shared():
         for witness in case.witnesses:
             same = (X.loc[witness.label] == X.loc[case.label])[cases.columns].tolist()
             assert witness.shared == same == np.equal(witness.values, case.values).tolist()
-    assert found.geometry.effects[1].places.nunique() == 3
-    ticks = re.findall(r">(−122[\d.]*)<", charts.effect("", found.geometry.effects[0], (0, 1), chances=False))
+    assert found.columns.effects[1].places.nunique() == 3
+    ticks = re.findall(r">(−122[\d.]*)<", charts.effect("", found.columns.effects[0], (0, 1), chances=False))
     assert len(set(ticks)) == len(ticks) > 1
 
 
@@ -136,7 +136,7 @@ def test_no_witness_comes_from_the_rows_own_group(table):
 
 
 def test_a_large_fold_is_solved_again_around_the_cases(table, monkeypatch):
-    monkeypatch.setattr("kernwright.report.unseen._MOST_SOLVED", 100)
+    monkeypatch.setattr("kernwright.report.folds._MOST_SOLVED", 100)
     cases = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=3).fit(*table)).behaviour.cases
     assert all(5 <= case.solved <= 100 and case.support == 200 for case in cases.cases)
 
@@ -218,7 +218,7 @@ def test_prototypes_sit_on_the_clusters(tmp_path):
     side = np.arange(200) < 150
     X = pd.DataFrame(generator.normal(size=(200, 2)) + 20 * side[:, None], columns=["a", "b"])
     model = kw.KernelClassifier(kernel=RBF, solver=kw.solvers.Centers(2, max_epochs=10), cv=2)
-    first, second = summary_of(model.fit(X, np.where(side, "far", "near"))).geometry.prototypes.shown
+    first, second = summary_of(model.fit(X, np.where(side, "far", "near"))).columns.prototypes.shown
     assert (first.nearest, second.nearest) == (0.75, 0.25)
     assert first.answer.startswith("far") and float(first.values[0]) > 10
     assert "Its prototypes" in model.report(tmp_path / "page.html").read_text("utf-8")
@@ -234,7 +234,7 @@ def test_a_model_without_rows_still_has_its_baseline(table):
 def test_a_period_is_named():
     x = np.arange(120.0)[:, None]
     model = kw.KernelRegressor(kernel=kw.kernels.Spectral(4, periods={"x0": 12}), cv=2)
-    assert summary_of(model.fit(x, np.sin(x[:, 0] * np.pi / 6)), rows=False).geometry.periods == [
+    assert summary_of(model.fit(x, np.sin(x[:, 0] * np.pi / 6)), rows=False).columns.periods == [
         "period 12 in x0"
     ]
 

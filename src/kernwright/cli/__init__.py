@@ -1,4 +1,4 @@
-"""The command line: a file per command, thin over the public API.
+"""The command line: commands by subject, thin over the public API.
 
 Commands import pandas and PyTorch inside their functions, so that `--help` answers at once.
 """

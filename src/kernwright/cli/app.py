@@ -4,12 +4,12 @@ import errno
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 from kernwright import __version__
+from kernwright.cli.commands import edit, explain, fit, predict, score, share, study
 from kernwright.cli.options.groups import with_groups
 from kernwright.cli.output.terminal import complain, reporting
 from kernwright.errors import InputError, MachineError
@@ -17,17 +17,17 @@ from kernwright.runtime.memory import naming_exhaustion
 from kernwright.runtime.signals import orderly_termination
 
 _WINDOWS = os.name == "nt"
-# Each is the function of that name in the file of that name, under commands/.
-_COMMANDS = (
-    "demo fit predict forecast evaluate thresholds drift update explain "
-    "audit compare compress report export playground"
+_COMMANDS: tuple[Any, ...] = (
+    *(fit.demo, fit.fit, predict.predict, predict.forecast, score.evaluate, score.thresholds, score.drift),
+    *(edit.update, explain.explain, study.audit, study.compare, edit.compress),
+    *(share.report, share.export, share.playground),
 )
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
 _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _name in _COMMANDS.split():
-    app.command()(with_groups(getattr(import_module(f"kernwright.cli.commands.{_name}"), _name)))
+for _command in _COMMANDS:
+    app.command()(with_groups(_command))
 
 
 @app.callback(invoke_without_command=True)

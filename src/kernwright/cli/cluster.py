@@ -8,7 +8,7 @@ import typer
 import kernwright as kw
 from kernwright.cli.options.groups import Options, Roles, split_commas
 from kernwright.cli.options.settings import Settings
-from kernwright.cli.output.files import check_output, write_table
+from kernwright.cli.output.files import MODEL, PREDICTIONS, check_output, write_table
 from kernwright.cli.output.terminal import working
 from kernwright.errors import InputError
 
@@ -25,18 +25,18 @@ Address = Annotated[
     ),
 ]
 
-_SUPPORTED = {"table", "out", "keep", "target", "task", "ignore", "categorical", "weight", "threshold"}
-_SUPPORTED |= {
-    "kernel",
-    "solver",
-    "alpha",
-    "scale",
-    "refit",
-    "random_state",
-    "max_memory",
-    "n_jobs",
-    "device",
-}
+_SUPPORTED = {
+    "table",
+    "out",
+    "keep",
+    "target",
+    "task",
+    "ignore",
+    "categorical",
+    "weight",
+    "threshold",
+    "pos_label",
+} | {"kernel", "solver", "alpha", "scale", "refit", "random_state", "max_memory", "n_jobs", "device"}
 _TASK_ROWS = 100_000  # Whose targets decide between classes and amounts.
 _BATCH_ROWS = 200_000
 
@@ -53,7 +53,9 @@ def refuse_unsupported(*groups: Options) -> None:
     require_ray()
 
 
-def fit(address: str, source: str, roles: Roles, asked: Settings, out: Path | None) -> tuple[Any, int, int]:
+def fit(
+    address: str, source: str, roles: Roles, asked: Settings, out: Path | None, force: bool
+) -> tuple[Any, int, int]:
     """The model, fitted and saved, and how many rows were used and skipped."""
     from kernwright.cluster.datasets import check_for_cluster
     from kernwright.cluster.files import files_of
@@ -61,7 +63,7 @@ def fit(address: str, source: str, roles: Roles, asked: Settings, out: Path | No
     from kernwright.data.rows.targets import infer_task
     from kernwright.fit.settings import Settings as FitSettings
 
-    check_output(out, *(files := files_of(source)))
+    check_output(out, MODEL, force, *(files := files_of(source)))
     settings, task = asked.for_estimator(lambda name, _: name), asked.implied_task(roles.task)
     check_for_cluster(FitSettings(**settings))  # Before a cluster is started for nothing.
     with kw.cluster.connect(address, n_jobs=asked.n_jobs), working():
@@ -85,18 +87,20 @@ def fit(address: str, source: str, roles: Roles, asked: Settings, out: Path | No
     return model, used, len(table) - used
 
 
-def predict(address: str, fitted: Any, source: str, keep: list[str] | None, out: Path | None) -> int:
+def predict(
+    address: str, fitted: Any, source: str, keep: list[str] | None, out: Path | None, force: bool
+) -> int:
     """Write the predictions, and count them."""
     from kernwright.cluster.files import files_of
     from kernwright.cluster.table import Table
 
-    check_output(out, *(files := files_of(source)))
+    check_output(out, PREDICTIONS, force, *(files := files_of(source)))
     with kw.cluster.connect(address):
         with working():
             table = Table.read(files)
             predictions = fitted.predict_dataset(table, keep=_columns(table, keep, "--keep"))
         batches = predictions.iter_batches(batch_size=_BATCH_ROWS, batch_format="pyarrow")
-        write_table((batch.to_pandas(integer_object_nulls=True) for batch in batches), out)
+        write_table((batch.to_pandas(integer_object_nulls=True) for batch in batches), out, PREDICTIONS)
     return len(table)
 
 

@@ -33,7 +33,7 @@ log = logging.getLogger("kernwright")
 #: The settings that a cluster honours. Any other must be left as it is by default.
 SETTINGS = frozenset(
     {"kernel", "solver", "alpha", "scale", "categorical", "ignore", "special_values", "refit", "threshold"}
-    | {"max_memory", "n_jobs", "random_state", "verbose"}
+    | {"pos_label", "max_memory", "n_jobs", "random_state", "verbose"}
 )
 
 
@@ -124,7 +124,7 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
         training=replace(model.training, table_rows=len(table)),
         provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )
-    return fitting.collected(finished(model, settings.threshold), rows, budget)
+    return fitting.collected(finished(model, settings.threshold, settings.pos_label), rows, budget)
 
 
 def _doubts(data: Data) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import stats
+from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.names import quote
@@ -16,16 +18,17 @@ from kernwright.data.series.panel import Panel
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.fit.assembly import provenance_of
 from kernwright.model import Fold, Model, Training
-from kernwright.model.ledger import Entry
 from kernwright.model.new_rows import mostly_seen, read_new_rows
 from kernwright.model.variants import each_variant, routed_raw
 
 UPDATE = "update"  # The summary that tells of the latest rows added.
-_ROLLED = "The history now runs to"
+_PREQUENTIAL = "prequential"  # The summary of the added rows' predictions, each made before its row joined.
+_ADDED, _ROLLED = "Rows added since the fit:", "The history now runs to"  # How their notes begin.
 _MOST_GROWTH = 0.5  # Of the rows that the kernels were learned on.
 _MOST_NOVEL = 0.05  # Of all the rows.
 _SURE = 3.0  # Standard errors.
 _NOTICEABLE = 1.05  # Times the ledger's error.
+_WINDOWS = tuple(10 * 2**k for k in range(9))  # How many of the latest rows are scored together.
 
 
 def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None) -> Model:
@@ -44,12 +47,13 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     model.loss.check(new.y, known)
     if model.loss.censored and new.weight is not None:
         raise InputError("Survival takes no row weights other than 0 and 1. Repeat a row to weigh it more.")
-    update = _judged(widened, new, model.schema.features) | {"seen": mostly_seen(model, new)}
-    n_old = len(old.solved)
+    n_old, raw = len(old.solved), routed_raw(widened, new.x)
+    summaries = _with_update(model, raw, model.baseline, new, n_old, len(new), _count_novel(model, new))
+    summaries[UPDATE]["seen"] = mostly_seen(model, new)
     new = _like(old.data, new, None if (times := schema.times(X)) is None else times[known])
     solved, level_means = widened.level_means.extended(_joined(old.solved, new, schema.features), n_old)
     note = (
-        f"Added {len(new):,} rows. Before they joined, the model scored {update['score']:.3f} on them. "
+        f"{_ADDED} {summaries[UPDATE]['added']:,}. "
         "The kernels, the ledger and the intervals' calibration are from before."
     )
     training = _training(old, solved, known, _labels(old, X, len(targets.values))[known], len(targets.values))
@@ -59,59 +63,73 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
         level_means=level_means,
         baseline=model.loss.baseline(training.data),
         training=training,
-        notes=(*model.notes, note),
+        notes=(*(each for each in model.notes if not each.startswith(_ADDED)), note),
         provenance=model.provenance | provenance_of(training.data),
-        summaries=model.summaries | {UPDATE: update},
+        summaries=summaries,
         evaluation={},
     )
 
 
-def with_history(model: Model, panel: Panel, scores: dict[str, Any]) -> Model:
-    """A model of series with a longer history. `scores` are its figures on the new rows, from before."""
+def with_history(model: Model, panel: Panel, predicted: Tensor, naive: Tensor, new: Data) -> Model:
+    """A model of series with a longer history, given its own and the naive forecasts of the `new` rows."""
     assert model.panel is not None
-    earlier, fused = model.summaries.get(UPDATE, {"added": 0}), model.ledger[-1]
-    added, total = earlier["added"] + len(panel.history.y) - len(model.panel.history.y), len(panel.history.y)
-    update = {name: scores[name] for name in ("rows", "score", "score_se", "error")}
-    why = _why_refit(update, fused, added, total)
+    n_old = len(model.panel.history.y)
     [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
     note = f"{_ROLLED} {quote(last)}. The machines, the ledger and the intervals are those of the fit."
     return replace(
         model,
         panel=panel,
         notes=(*(each for each in model.notes if not each.startswith(_ROLLED)), note),
-        summaries=model.summaries | {UPDATE: update | {"added": added, "refit_due": bool(why), "why": why}},
+        summaries=_with_update(model, predicted, naive, new, n_old, len(panel.history.y) - n_old),
         evaluation={},
     )
 
 
-def _why_refit(figures: dict[str, Any], fused: Entry, added: int, total: int) -> list[str]:
-    """That many rows have been added, or that the latest scored clearly worse than the ledger expects."""
-    why, shortfall = [], fused.query - figures["score"]
+def _with_update(
+    model: Model, raw: Tensor, baseline: Tensor, new: Data, n_old: int, n_new: int, n_novel: int = 0
+) -> dict[str, Any]:
+    """The summaries, with the figures of `raw` predictions for the `new` rows, and whether a fit is due."""
+    earlier, total, why = model.summaries.get(UPDATE, {}), n_old + n_new, []
+    added, novel = earlier.get("added", 0) + n_new, earlier.get("novel", 0) + n_novel
+    latest = raw, baseline.expand_as(raw), new.y, new.weights()
+    before = model.summaries.get(_PREQUENTIAL, [values[:0] for values in latest])
+    record = [torch.cat(pair) for pair in zip(before, latest, strict=True)]
     if added > _MOST_GROWTH * (total - added):
         why.append(f"{added:,} of the {total:,} rows have come since the kernels were learned.")
-    doubt = np.hypot(figures["score_se"], fused.query_se)
-    if figures["error"] > _NOTICEABLE * fused.error and shortfall > _SURE * doubt:
-        why.append(f"The new rows score {figures['score']:.3f}, where the ledger expects {fused.query:.3f}.")
-    return why
-
-
-def _judged(model: Model, new: Data, features_before: tuple[Feature, ...]) -> dict[str, Any]:
-    """The model's figures on rows that it has not seen, and whether they call for a new fit."""
-    raw, total = routed_raw(model, new.x), len(model.kept.solved) + len(new)
-    figures: dict[str, Any] = {"rows": len(new), "error": model.loss.error(raw, new.y, new.weights())}
-    figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, new)
-    earlier = model.summaries.get(UPDATE, {"added": 0, "novel": 0})
-    added, novel = earlier["added"] + len(new), earlier["novel"] + _count_novel(model, new, features_before)
-    why = _why_refit(figures, model.ledger[-1], added, total)
+    why += _shortfall(model, record, len(new))
     if novel > _MOST_NOVEL * total:
         why.append(f"{novel:,} rows hold categories or numbers that the kernels were not learned on.")
-    return figures | {"added": added, "novel": novel, "refit_due": bool(why), "why": why}
+    update = _figures(model, *latest) | {"added": added, "novel": novel, "refit_due": bool(why), "why": why}
+    return model.summaries | {UPDATE: update, _PREQUENTIAL: [it[-_WINDOWS[-1] :] for it in record]}
 
 
-def _count_novel(model: Model, new: Data, features_before: tuple[Feature, ...]) -> int:
+def _figures(model: Model, raw: Tensor, baseline: Tensor, y: Tensor, weight: Tensor) -> dict[str, Any]:
+    score, se = model.loss.score(raw, baseline, Data(y[:, :0], y, (), weight=weight))
+    return {"rows": len(y), "error": model.loss.error(raw, y, weight), "score": score, "score_se": se}
+
+
+def _shortfall(model: Model, record: list[Tensor], n_latest: int) -> list[str]:
+    """A sentence, if the latest batch or a window of the latest rows scores clearly below the ledger.
+
+    Windows pool rows that came a few at a time. The short ones keep older rows from hiding a change.
+    """
+    fused, n = model.ledger[-1], len(record[0])
+    for size in sorted({min(n, size) for size in (n_latest, *_WINDOWS)}, reverse=True):
+        found = _figures(model, *(values[-size:] for values in record))
+        # A standard error from few rows is itself unsure, so the bar is Student's.
+        bar = stats.t.isf(stats.norm.sf(_SURE), size - 1) * np.hypot(found["score_se"], fused.query_se)
+        if found["error"] > _NOTICEABLE * fused.error and fused.query - found["score"] > bar:
+            return [
+                f"The new rows score {found['score']:.3f} over the latest {size:,}, where the ledger "
+                f"expects {fused.query:.3f}."
+            ]
+    return []
+
+
+def _count_novel(model: Model, new: Data) -> int:
     """The rows with a new level, or with a number over a tenth of its range beyond the others'."""
     seen, novel = model.kept.solved, torch.zeros(len(new), dtype=torch.bool)
-    for j, feature in enumerate(features_before):
+    for j, feature in enumerate(model.schema.features):
         if feature.levels:
             novel |= new.x[:, j] >= feature.levels
         elif seen.times is None:  # A forecast's rows are meant to move on.

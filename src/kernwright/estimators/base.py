@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -26,26 +26,28 @@ from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
 from kernwright.data.rows.table import require_rows
-from kernwright.edit import adding as teaching
-from kernwright.edit import removing as edits
+from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.estimators.arguments import count_of, pair_of
+from kernwright.estimators.calls import count_of, new_axes, one_warning, pair_of
 from kernwright.evaluation import rivals
 from kernwright.evaluation.headline import held_out_answers
 from kernwright.evaluation.measures import by_segment, measures, segments_of
 from kernwright.explain import effects, explanation, reasons
 from kernwright.explain.importance import column_importances
 from kernwright.explain.merging import merged
-from kernwright.explain.reason_texts import reason_texts
+from kernwright.explain.texts import reason_texts
+from kernwright.explain.witnesses import arranged
 from kernwright.fit.assembly import finished, fit_model
 from kernwright.fit.search import TimeLimit
 from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.outputs import output_names
 from kernwright.model.variants import each_variant, full_ledger, kinds_sentence, routed_raw, routes
 from kernwright.monitor import drift
+from kernwright.report.privacy import without_cells
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve
 from kernwright.runtime.threads import run_tasks, thread_count
@@ -86,6 +88,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         The time that must pass between them, in the time column's units, or in days for dates.
     monotone : dict, optional
         For each named column, 1 if the prediction may only rise with it, or -1 if it may only fall.
+        For two classes, that is the probability of `pos_label` if it is given, and else of `classes_[1]`.
     special_values : dict, optional
         For each named column, the codes that are not numbers. Each gets an indicator of its own.
     refit : bool
@@ -147,6 +150,12 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
         return self._model.loss.link(raw), rows.y, self.target_names_
 
+    def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
+        """The columns of `effect` for these rows."""
+        return dict(
+            zip(output_names(self._model), self._model.loss.answer(self._raw(X)).T.numpy(), strict=True)
+        )
+
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None
     ) -> Self:
@@ -156,11 +165,13 @@ class KernelEstimator(FitOptions, BaseEstimator):
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
         settings, targets, unseen = self._settings(), read_targets(self._task, y), pair_of(eval_set)
-        resolve(self.device)
-        self.model_ = self._fitted(settings, X, targets, sample_weight, groups, unseen)
-        if unseen is not None:
-            self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
-        return self._warned()
+        with one_warning() as messages:
+            resolve(self.device)
+            self.model_ = self._fitted(settings, X, targets, sample_weight, groups, unseen)
+            messages += self.model_.warnings
+            if unseen is not None:
+                self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
+        return self
 
     def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
         limit, table = TimeLimit(self.time_limit or math.inf), settings.read(X, y, weight, groups)
@@ -184,12 +195,9 @@ class KernelEstimator(FitOptions, BaseEstimator):
         from kernwright.cluster import datasets
 
         datasets.check_for_cluster(self._settings())
-        self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
-        return self._warned()
-
-    def _warned(self) -> Self:
-        for message in self.model_.warnings:
-            warnings.warn(message, KernwrightWarning, stacklevel=3)
+        with one_warning() as messages:
+            self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
+            messages += self.model_.warnings
         return self
 
     def predict_dataset(self, dataset: Any, *, keep: str | list[str] | None = None) -> Any:
@@ -249,19 +257,19 @@ class KernelEstimator(FitOptions, BaseEstimator):
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
         """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
 
-        `target` picks the class, or the name of the target, to explain: by default the predicted class,
-        or the first target. See `Explanation` for what is returned.
+        `target` picks the class, or the name of the target, to explain: by default `pos_label_`, the
+        predicted one of more classes, or the first target. See `Explanation` for what is returned.
         """
         model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
         x = model.encode(X)
         explain = partial(explanation.explain, top=count, target=target, budget=budget)
-        return self._run(lambda: merged([(rows, explain(each, own)) for each, rows, own in routes(model, x)]))
+        found = self._run(lambda: merged([(at, explain(each, own)) for each, at, own in routes(model, x)]))
+        return replace(found, witnesses=self._run(lambda: arranged(model, found.witnesses)))
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
 
-        For classes, name a `target`, such as `classes_[1]`. Left out, each row explains its own predicted
-        class, so a column's sign flips from row to row. `.top["text"]` reads "Contract = Month-to-month".
+        `.top["text"]` reads "Contract = Month-to-month".
 
         `reference` is a table of rows to compare with, or how many typical training rows to take. A row costs
         about 2 × columns × max(16, reference rows) predictions. `target` is as in `explain`. Returns
@@ -278,13 +286,25 @@ class KernelEstimator(FitOptions, BaseEstimator):
         found.top["text"] = reason_texts(model.schema, X, found.top)
         return found
 
-    def effect(self, column: str | int, points: int = 21) -> pd.DataFrame:
-        """The mean prediction when typical rows all take one value of `column`: its partial dependence.
+    def effect(
+        self, column: str | int, points: Any = 21, *, row: Any = None, coverage: float | None = 0.9
+    ) -> pd.DataFrame:
+        """The prediction at each value of `column`: the mean over typical rows, or "what if" for one `row`.
 
         The index holds at most `points` quantiles or commonest levels. There is a column for each target, or
         for each class's probability. A date's part, such as "when (hour)", may be named too.
+
+        With a `row`, the index has that row's own value too, or `points` may list the values to try. A
+        regressor adds `lower` and `upper` from `predict_interval`, unless `coverage` is None.
         """
-        return self._run(lambda: effects.effect(self._model, column, count_of("points", points, 2)))
+        listed = row is not None and pd.api.types.is_list_like(points)
+        points = list(points) if listed else count_of("points", points, 2)
+        if row is None:
+            return self._run(lambda: effects.effect(self._model, column, points))
+        with one_warning():
+            table, values = effects.what_if(self._model, column, points, row)
+            with warnings.catch_warnings(action=None if listed else "ignore"):  # The row has had its own.
+                return pd.DataFrame(self._answers(table, coverage), values)
 
     def warp(self, column: str | int, points: int = 21) -> pd.DataFrame:
         """The distance that each kernel puts between the lowest of a number column's values and the others.
@@ -319,7 +339,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         and `centers` are labels from `explain(X).centers`. Kernels and trees' splits stay as they were
         learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
         """
-        model, moved = self._run(lambda: edits.without(self._model, rows, mask, centers))
+        model, moved = self._run(lambda: removing.without(self._model, rows, mask, centers))
         model = self._finished(model)
         if moved is not None:
             _moves[model] = moved
@@ -331,32 +351,30 @@ class KernelEstimator(FitOptions, BaseEstimator):
         Kernels and trees' splits stay as they were learned; coefficients and leaf values are solved again.
         A model of series forecasts from after the new rows. It warns when a new `fit` is due.
         """
-        model = self._run(lambda: teaching.with_rows(self._model, X, self._targets(y), sample_weight))
-        return self._holding(
-            model if model.classes is not None else self._finished(model)
-        )._warned_of_update()
+        with one_warning() as messages:
+            other = self._holding(self._run(lambda: self._with_rows(X, y, sample_weight)))
+            if other.update_.get("seen"):
+                messages.append(_SEEN.format("the model"))
+            if why := other.update_["why"]:
+                messages.append(f"A new fit on all the rows is due. {' '.join(why)}")
+        return other
+
+    def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:
+        model = adding.with_rows(self._model, X, self._targets(y), weight)
+        return model if model.classes is not None else self._finished(model)
 
     def _finished(self, model: Model) -> Model:
         """An edited model, with its trends, its hazard or its threshold made anew where its rows allow."""
         if model.training and (model.has_held_out or model.classes is None):
-            return each_variant(finished(model, self._settings().threshold), finished)
+            return finished(each_variant(model, finished), self._settings().threshold)
         return model
-
-    def _warned_of_update(self) -> Self:
-        if self.update_.get("seen"):
-            warnings.warn(_SEEN.format("the model"), KernwrightWarning, stacklevel=3)
-        if why := self.update_["why"]:
-            warnings.warn(
-                f"A new fit on all the rows is due. {' '.join(why)}", KernwrightWarning, stacklevel=3
-            )
-        return self
 
     @property
     def update_(self) -> dict[str, Any]:
         """After `with_rows`: the new `rows`, their `score`, `score_se` and `error`, `refit_due` and `why`."""
-        if teaching.UPDATE not in self._model.summaries:
+        if adding.UPDATE not in self._model.summaries:
             raise AttributeError("update_ is set by with_rows.")
-        return dict(self._model.summaries[teaching.UPDATE])
+        return dict(self._model.summaries[adding.UPDATE])
 
     @property
     def moved_(self) -> pd.DataFrame:
@@ -383,10 +401,10 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """
         return centers_of(self._model)
 
-    def report(self, path: str | os.PathLike[str], rows: bool = True) -> Path:
+    def report(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
         """Write one HTML file, which works offline, for someone who must decide whether to trust the model.
 
-        It shows some rows of the data, unless `rows` is false.
+        It holds no row of the data. With `rows=True` it shows some, and only its owner may read the file.
         """
         from kernwright.report.summary import write_report  # Matplotlib is slow to import.
 
@@ -397,7 +415,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
         if not hasattr(self, "model_"):
             return estimator_html_repr(self)
-        from kernwright.report.notebook import notebook_view
+        from kernwright.report.verdict import notebook_view
 
         return notebook_view(self._model, type(self).__name__)
 
@@ -405,30 +423,44 @@ class KernelEstimator(FitOptions, BaseEstimator):
         shown = {"text/html": self._repr_html_inner()} if hasattr(self, "_repr_html_") else {}
         return {"text/plain": repr(self), **shown}
 
-    def export_onnx(self, path: str | os.PathLike[str]) -> Path:
+    def plot_importances(self, top: int = 15, *, ax: Any = None) -> Any:
+        """Draw the `top` largest `importances_` as bars, on `ax` or in a new figure. Returns the axes."""
+        shares = self.importances_[: count_of("top", top)]
+        ax = shares[::-1].plot.barh(ax=ax or new_axes(), xlabel="share of importance", ylabel="")
+        for label in ax.get_yticklabels():
+            label.set_parse_math(False)
+        return ax
+
+    def export_onnx(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
         """Write the model as ONNX, with an input named after each column that it uses.
 
-        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. Like a model file, it
-        holds the training rows that the machines are solved on.
+        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. A model that holds its
+        training rows is refused: `compress` it, or pass `rows=True` for a file that only its owner may read.
         """
         model = self._model
         if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
             raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
         from kernwright.export import write_onnx
 
-        return self._run(lambda: write_onnx(model, path))
+        return self._run(lambda: write_onnx(model, path, rows=bool(rows)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, for `kernwright.load`. A solved model holds its training rows."""
-        settings = self.get_params(deep=False)
+        """Write the model to one file, for `kernwright.load`.
+
+        The file holds the training rows, and so only its owner may read it, unless the model came from
+        `compress` or `keep_rows=False`. The "kernwright" logger says which.
+        """
+        model, settings = self._model, self.get_params(deep=False)
         for name in ("categorical", "ignore", "series"):
             if np.iterable(settings.get(name)) and not isinstance(settings[name], str):
                 settings[name] = list(settings[name])
         settings["device"] = str(settings["device"])
-        for name in ("cv", "random_state"):  # Objects of other libraries are kept as their text.
-            if not isinstance(settings[name], str | Integral | None):
-                settings[name] = repr(settings[name])[:200]
-        write_model(path, self._model, self._saved_as, settings)
+        for name in settings.keys() & {"cv", "random_state", "pos_label"}:
+            if not isinstance(
+                settings[name], str | Real | np.bool_ | None
+            ):  # Other objects are kept as text.
+                settings[name] = str(settings[name])[:200]
+        write_model(path, model if model.holds_rows else without_cells(model), self._saved_as, settings)
 
     @property
     def ledger_(self) -> pd.DataFrame:
@@ -450,7 +482,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """
         if (training := self._model.training) is None:
             raise AttributeError("The model keeps no rows, and so no predictions for them.")
-        answers = held_out_answers(self._model)
+        answers = held_out_answers(self._model)[0]
         means = pd.DataFrame(answers).groupby(training.positions[training.held_out.rows].numpy()).mean()
         return means.reindex(range(training.table_rows)).to_numpy().reshape(-1, *answers.shape[1:])
 
@@ -481,6 +513,12 @@ class KernelEstimator(FitOptions, BaseEstimator):
         if len(shares) != width:
             raise AttributeError("A sparse matrix is read as one thing, so its columns have no importances.")
         return np.array(list(shares.values()))
+
+    @property
+    def importances_(self) -> pd.Series:
+        """`feature_importances_` under the columns' names, the largest first."""
+        shares = pd.Series(column_importances(self._model), name="importance").rename_axis("column")
+        return shares.sort_values(ascending=False, kind="stable")
 
     @property
     def notes_(self) -> list[str]:

@@ -14,8 +14,8 @@ from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evaluation import decisions, headline
-from kernwright.fit.threshold import check_threshold, with_threshold
-from kernwright.model.outputs import decided
+from kernwright.fit.threshold import with_decision
+from kernwright.model.outputs import decided, positive_class
 from kernwright.model.variants import by_kind, kinds_sentence
 from kernwright.uncertainty import conformal
 
@@ -26,9 +26,12 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
 
     Parameters
     ----------
+    pos_label : label, optional
+        Of two classes, the one of interest: thresholds, costs, recall and reasons are about it. By default
+        1, True or "yes" where the labels are such a pair, and otherwise the rarer class.
     threshold : float, "f1" or "balanced", optional
-        For two classes: the second's probability from which `predict` gives it. "f1" and "balanced" (the
-        mean of the two recalls) choose it on the query rows. Left out, the likelier class is given.
+        That class's probability from which `predict` gives it. "f1" and "balanced" (the mean of the two
+        recalls) tune it on the query rows. Left out, the likelier class is given.
 
     Examples
     --------
@@ -38,17 +41,36 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
     [0, 1, 2]
     """
 
+    pos_label: Any = None
     threshold: float | str | None = None
     _task: ClassVar[str] = "classification"
     _saved_as: ClassVar[str] = "classifier"
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
-        shown = slice(int(raw.shape[1] == 2), None)
+        shown = [positive_class(self._model)] if raw.shape[1] == 2 else slice(None)
         return raw.softmax(1)[:, shown], rows.y[:, shown], [str(name) for name in self.classes_[shown]]
+
+    def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
+        from sklearn.calibration import CalibrationDisplay  # Predicting should not wait for it.
+
+        two, rows = len(self.classes_) == 2, np.arange(len(actual))
+        at = positive_class(self._model) if two else predicted.argmax(1)
+        CalibrationDisplay.from_predictions(
+            actual[rows, at], predicted[rows, at], n_bins=10, strategy="quantile", name="This model", ax=ax
+        )
+        name = self.pos_label_ if two else "the predicted class"
+        ax.set(xlabel=f"predicted chance of {name}", ylabel="how often it came true")
+
+    @property
+    def pos_label_(self) -> Any:
+        """The class of interest."""
+        if len(self.classes_) != 2:
+            raise AttributeError("Only a model of two classes has a class of interest.")
+        return self.classes_.tolist()[positive_class(self._model)]
 
     @property
     def threshold_(self) -> float:
-        """The second class's probability from which `predict` gives it."""
+        """The class of interest's probability from which `predict` gives it."""
         if len(self.classes_) != 2:
             raise AttributeError("Only a model of two classes has a threshold.")
         return 0.5 if self._model.threshold is None else self._model.threshold
@@ -72,7 +94,7 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
         return self.classes_[decided(self._model, self._raw(X)).numpy()]
 
     def thresholds(self, costs: Any = None) -> pd.DataFrame:
-        """What each threshold on the second class's probability would do, judged on the held-out rows.
+        """What each threshold on the probability of `pos_label_` would do, judged on the held-out rows.
 
         Parameters
         ----------
@@ -85,23 +107,27 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
             A line for each hundredth, for a few thresholds nearer to 0 and 1, for the model's own and for
             the one that the costs imply. `flagged` is a share of the rows. `caught`, `false_alarms` and
             `misses` count rows, by their weights. Then come `precision`, `recall`, `f1`, `accuracy`, and
-            the mean `cost` of a row. `attrs["rows"]` counts the held-out rows.
+            the mean `cost` of a row. `attrs["rows"]` counts the held-out rows. The line of a tuned threshold
+            is cross-fitted: each row is judged by a threshold that was tuned without it.
         """
         return decisions.thresholds(self._model, costs)
 
-    def with_threshold(self, threshold: float | str | None = None, *, costs: Any = None) -> Self:
-        """A new model that predicts the second class from another probability. Nothing is fitted again.
+    def with_threshold(
+        self, threshold: float | str | None = None, *, costs: Any = None, pos_label: Any = None
+    ) -> Self:
+        """A new model that predicts the class of interest from another probability. Nothing is fitted again.
 
         Give a `threshold` as the constructor takes it, or `costs` as `thresholds` takes them. Those give
         false alarm ÷ (false alarm + miss), which is the cheapest threshold for calibrated probabilities.
+        `pos_label` changes the class of interest. A model that has a threshold then needs a new one too.
         """
-        if (threshold is None) == (costs is None):
+        only_class = pos_label is not None and costs is None and self._model.threshold is None
+        if (threshold is None) == (costs is None) and not only_class:
             raise InputError("Give a threshold or costs: one of the two.")
-        moved = self._holding(self._model)
-        moved.threshold = threshold if costs is None else decisions.cheapest_threshold(costs)
-        check_threshold(moved.threshold, len(self.classes_))
-        # The figures on the eval_set were those of the other threshold.
-        moved.model_ = replace(with_threshold(self._model, moved.threshold), evaluation={})
+        threshold = threshold if costs is None else decisions.cheapest_threshold(costs)
+        # The figures on the eval_set were those of the other decision.
+        moved = self._holding(replace(with_decision(self._model, threshold, pos_label), evaluation={}))
+        moved.threshold, moved.pos_label = threshold, self.pos_label if pos_label is None else pos_label
         return moved
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -128,6 +154,4 @@ class KernelClassifier(ClassifierMixin, ObservedEstimator):
 
     def expected_error(self) -> str:
         """The error to expect, in plain words, from the query rows and at the model's own threshold."""
-        chosen = isinstance(self.threshold, str) and self._model.training is not None
-        caution = " Those rows also chose the threshold, which flatters it a little." if chosen else ""
-        return f"{headline.of_classes(self._model)}{caution} {kinds_sentence(self._model)}".strip()
+        return f"{headline.of_classes(self._model)} {kinds_sentence(self._model)}".strip()

@@ -2,21 +2,23 @@
 
 import warnings
 from functools import wraps
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.data.series.panel import Prepared
-from kernwright.edit import adding as teaching
+from kernwright.edit import adding
 from kernwright.errors import InputError, KernwrightWarning
-from kernwright.estimators.arguments import count_of
+from kernwright.estimators.calls import count_of
 from kernwright.estimators.observed import ObservedEstimator
-from kernwright.evaluation.measures import by_segment, segments_of
+from kernwright.evaluation.measures import by_segment, number_measures, segments_of
 from kernwright.explain.explanation import Explanation
 from kernwright.fit.settings import Settings
 from kernwright.forecast import evidence as forecasts
@@ -80,15 +82,27 @@ class Forecasting(ObservedEstimator):
         named = table[[*history.keys, history.schema.time]]
         return named.rename(columns={name: f"{name} (column)" for name in found}).assign(**found)
 
-    def with_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:
         if (model := self._model).panel is None:
-            return super().with_rows(X, y, sample_weight)
+            return super()._with_rows(X, y, weight)
         targets, X = self._targets(y), as_pandas(X)
         require_rows("y", targets.values, len(X))
         panel = model.panel.with_rows(X, np.where(targets.known, targets.values.reshape(-1), np.nan))
         with warnings.catch_warnings(action="ignore"):  # New series and corrections are what is expected.
-            scores = self.evaluate(X, y, sample_weight)
-        return self._holding(teaching.with_history(model, panel, scores))._warned_of_update()
+            _, truth, own, naive = self._scored_forecasts(X, targets, weight)
+        return adding.with_history(model, panel, own, naive, truth)
+
+    def _scored_forecasts(self, X: Any, y: Targets, weight: Any) -> tuple[np.ndarray, Data, Tensor, Tensor]:
+        """The positions of the labelled rows, those rows, their forecasts and the naive ones."""
+        rows, predicted = self._forecasts(X)
+        require_rows("y", y.values, len(predicted))
+        weight = weights_of(weight, len(predicted))
+        if not len(known := np.flatnonzero(y.known & (weight > 0))):
+            raise InputError("No row has a target, so there is nothing to score.")
+        if rows.past[known].mean() > 0.5:
+            warnings.warn(_SEEN, KernwrightWarning, stacklevel=3)
+        own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.anchors.naive))
+        return known, labelled(y, known, weight, None), own, naive
 
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
@@ -98,24 +112,17 @@ class Forecasting(ObservedEstimator):
             return super().evaluate(X, y, sample_weight, by, against=against)
         if against is not None:
             raise InputError("against cannot compare models with series or horizon. Evaluate each by itself.")
-        (rows, predicted), targets = self._forecasts(X := as_pandas(X)), self._targets(y)
-        require_rows("y", targets.values, len(predicted))
-        weight = weights_of(sample_weight, len(predicted))
-        if not len(known := np.flatnonzero(targets.known & (weight > 0))):
-            raise InputError("No row has a target, so there is nothing to score.")
-        if rows.past[known].mean() > 0.5:
-            warnings.warn(_SEEN, KernwrightWarning, stacklevel=2)
-        truth, loss = labelled(targets, known, weight, None), model.loss
-        own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.anchors.naive))
-        figures: dict[str, Any] = {"rows": len(known), "skipped": len(predicted) - len(known)}
+        X, targets, loss = as_pandas(X), self._targets(y), model.loss
+        known, truth, own, naive = self._scored_forecasts(X, targets, sample_weight)
+        figures: dict[str, Any] = {"rows": len(known), "skipped": len(targets.values) - len(known)}
         figures["score"], figures["score_se"] = loss.score(own, naive, truth)
         figures["error"], figures["naive_error"] = (
             loss.error(it, truth.y, truth.weights()) for it in (own, naive)
         )
         if by is not None:
-            column = segments_of(by, X, len(predicted)).iloc[known]
+            column = segments_of(by, X, len(targets.values)).iloc[known]
             figures["by"] = by_segment(column, truth, own, truth.y, self.target_names_)
-        return figures | loss.measures(own, truth)
+        return figures | number_measures(loss, own, truth)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> Explanation:
         if (model := self._model).panel is None:

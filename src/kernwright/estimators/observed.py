@@ -3,18 +3,47 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from kernwright.data.rows.table import require_rows
 from kernwright.errors import InputError
-from kernwright.estimators.arguments import count_of
 from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.calls import count_of, new_axes
+from kernwright.evaluation.headline import held_out_answers
 from kernwright.explain import suspects
+from kernwright.model import Model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.variants import each_variant, routes
 from kernwright.uncertainty import conformal
+
+_FEWEST_ROWS = 20  # Of one kind, to replace that kind's calibration.
 
 
 class ObservedEstimator(KernelEstimator):
     """An estimator whose targets are observed in full, so that each row has an error of its own."""
+
+    def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
+        raise NotImplementedError
+
+    def plot_predictions(self, X: Any = None, y: Any = None, *, ax: Any = None) -> Any:
+        """Draw predicted against actual, for the held-out rows or for `X` and `y`. Returns the axes.
+
+        A regressor draws its first target, for at most 1,000 rows. A classifier draws its calibration curve.
+        """
+        if X is not None and y is not None:
+            targets, answers = self._targets(y), np.column_stack(list(self._answers(X, None).values()))
+            require_rows("y", targets.values, len(answers))
+            predicted, actual = answers[targets.known], targets.tensors(targets.known)[0].numpy()
+        elif X is None and y is None and self._model.has_held_out:
+            predicted, actual = held_out_answers(self._model)
+        else:
+            raise InputError("Give both X and y. Only a model that keeps its held-out rows can do without.")
+        self._plot(predicted, actual, ax := ax or new_axes())
+        ax.set_title(f"{len(actual):,} {'held-out ' * (X is None)}rows")
+        for label in (ax.xaxis.label, ax.yaxis.label):
+            label.set_parse_math(False)
+        return ax
 
     def suspect_labels(self, top: int | None = 20) -> pd.DataFrame:
         """The `top` training rows (None for all) by `surprise`: their loss in solves that left them out.
@@ -25,15 +54,28 @@ class ObservedEstimator(KernelEstimator):
         return self._run(lambda: suspects.suspects(self._model, count))
 
     def recalibrate(self, X: Any, y: Any) -> Self:
-        """A new model whose intervals or sets are calibrated on these rows, which it must never have seen."""
+        """A new model whose intervals or sets are calibrated on these rows, which it must never have seen.
+
+        In a table with entities or dates, each row calibrates its own kind, if that kind has enough of them.
+        """
         model = self._model
         rows, _ = read_new_rows(model, X, self._targets(y))
         if mostly_seen(model, rows):
             raise InputError(
                 "These rows trained the model, so its errors on them are too small to calibrate on."
             )
-        seen = None if model.training is None else model.training.data
-        ruler = self._run(lambda: conformal.ruler_on(model, rows, seen=seen))
-        note = f"Intervals and sets are calibrated on {len(rows):,} rows given to recalibrate."
-        summaries = model.summaries | {"ruler": ruler}
-        return self._holding(replace(model, summaries=summaries, notes=(*model.notes, note)))
+        kinds = {each: replace(rows.take(at), x=x) for each, at, x in routes(model, rows.x)}
+        enough = min(_FEWEST_ROWS, max(map(len, kinds.values())))
+
+        def calibrated(each: Model) -> Model:
+            if len(own := kinds.get(each, rows.take(slice(0)))) < enough:
+                return each
+            ruler = conformal.ruler_on(each, own, seen=None if each.training is None else each.training.data)
+            return replace(each, summaries=each.summaries | {"ruler": ruler})
+
+        used = sum(len(own) for own in kinds.values() if len(own) >= enough)
+        note = f"Intervals and sets are calibrated on {used:,} rows given to recalibrate."
+        if model.structure and model.structure.variants:
+            note += f" A kind of row with under {enough} of them keeps its calibration."
+        done = self._run(lambda: each_variant(calibrated(model), calibrated))
+        return self._holding(replace(done, notes=(*model.notes, note)))

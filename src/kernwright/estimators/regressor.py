@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import PredictionErrorDisplay, r2_score
 from sklearn.utils import Tags
 
 from kernwright.data.rows.table import require_rows, weights_of
@@ -14,7 +14,7 @@ from kernwright.estimators.forecasting import Forecasting
 from kernwright.evaluation import headline
 from kernwright.forecast import evidence as forecasts
 from kernwright.losses.base import LossOptions
-from kernwright.model.outputs import predictions
+from kernwright.model.outputs import per_output, predictions
 from kernwright.model.variants import by_kind, kinds_sentence
 from kernwright.uncertainty import conformal
 
@@ -58,6 +58,27 @@ class KernelRegressor(RegressorMixin, LossOptions, Forecasting):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
+        found = dict(
+            zip(self.target_names_, self.predict(X).reshape(-1, len(self.target_names_)).T, strict=True)
+        )
+        if coverage is not None:
+            ends = self.predict_interval(X, coverage)
+            bounds = per_output(self._model, "lower", ends[..., 0]) | per_output(
+                self._model, "upper", ends[..., 1]
+            )
+            found = {
+                f"{name} (target)" if name in bounds else name: it for name, it in found.items()
+            } | bounds
+        return found
+
+    def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
+        actual, predicted = (values.reshape(len(values), -1)[:, 0] for values in (actual, predicted))
+        PredictionErrorDisplay.from_predictions(
+            actual, predicted, kind="actual_vs_predicted", random_state=0, scatter_kwargs={"s": 12}, ax=ax
+        )
+        ax.set(xlabel=f"predicted {self.target_names_[0]}", ylabel=f"actual {self.target_names_[0]}")
 
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""

@@ -14,7 +14,7 @@ from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.model.fitted import Model
 from kernwright.model.outputs import predictions
-from kernwright.model.variants import by_kind
+from kernwright.model.variants import by_kind, kinds_sentence
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,11 +51,11 @@ class KernelSurvival(KernelEstimator):
     def predict_survival_function(self, X: Any, times: Any = None) -> pd.DataFrame:
         """Each row's chance of lasting past each of the `times`, by default those of the training events.
 
-        The frame has a row for each row of `X` and a column for each time. After the last event that the
-        model saw, the curve stays flat.
+        The frame has a row for each row of `X` and a column for each time. Past the longest time in the
+        training rows the chance is unknown, and so NaN.
         """
-        table = self._model.hazard
-        assert table is not None
+        table, follow_up = self._model.hazard, self._model.follow_up
+        assert table is not None and follow_up is not None
         try:
             grid = table[:, 0] if times is None else torch.from_numpy(np.array(times, float).ravel())
         except (TypeError, ValueError) as fault:
@@ -65,7 +65,7 @@ class KernelSurvival(KernelEstimator):
         hazards = by_kind(
             self._model, self._model.encode(X), lambda it, x, _: it.raw(x).exp() * _hazard_at(it, grid)
         )
-        curves = (-hazards).exp()
+        curves = (-hazards).exp().masked_fill(grid > follow_up * (1 + 1e-9), torch.nan)
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(curves.numpy(), index=index, columns=grid.numpy())
 
@@ -77,8 +77,9 @@ class KernelSurvival(KernelEstimator):
         """One plain sentence on the error to expect, from the query rows."""
         return (
             f"Of two rows it never saw, the model tells which meets {self._model.target_names[1]} first "
-            f"{self._model.ledger[-1].query:.1%} of the time (a coin toss: 50%)."
-        )
+            f"{self._model.ledger[-1].query:.1%} of the time (a coin toss: 50%). "
+            f"{kinds_sentence(self._model)}"
+        ).strip()
 
 
 def _hazard_at(model: Model, times: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.fit.threshold import check_threshold, held_out_chances
+from kernwright.fit.threshold import check_decision, held_out_chances, held_out_decisions
 from kernwright.model import Model
-from kernwright.model.outputs import decided
+from kernwright.model.outputs import output_names, positive_class
 
 _FINE = (0.001, 0.002, 0.005)  # A very rare class is decided below one in a hundred.
 _MISTAKES = {"false_alarm": 0, "miss": 1, "false_positive": 0, "false_negative": 1}
@@ -48,7 +48,7 @@ def cheapest_threshold(costs: Any) -> float:
 def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     """What each threshold does to the held-out rows. See `KernelClassifier.thresholds`."""
     own = 0.5 if model.threshold is None else model.threshold
-    check_threshold(0.5, len(model.baseline))
+    check_decision(0.5, None, output_names(model))
     prices = read_costs((1, 1) if costs is None else costs)
     cuts = np.unique(
         [*_FINE, *np.arange(1, 100) / 100, *1 - np.array(_FINE), own, cheapest_threshold(prices)]
@@ -61,6 +61,9 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
         for side in (positive, ~positive)
     )
     total, present, caught, alarms = weight.sum(), caught[0], caught[1:], alarms[1:]
+    if model.tuned_for:  # These rows chose that threshold, so its line is cross-fitted.
+        flagged = weight * (held_out_decisions(model) == positive_class(model)).numpy()
+        caught[cuts == own], alarms[cuts == own] = flagged @ positive, flagged @ ~positive
     misses = present - caught
     with np.errstate(invalid="ignore", divide="ignore"):
         columns = {
@@ -79,12 +82,12 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     return table
 
 
-def decision_measures(model: Model, raw: Tensor, rows: Data, positive: int = 1) -> dict[str, float]:
-    """The figures of the model's decisions: for the `positive` one of two classes, or the mean over more."""
-    actual, given = rows.y.argmax(1).numpy(), decided(model, raw).numpy()
+def decision_measures(model: Model, raw: Tensor, rows: Data, decisions: Tensor) -> dict[str, float]:
+    """The figures of the `decisions` (n,): for the class of interest among two, or the mean over more."""
+    actual, given = rows.y.argmax(1).numpy(), decisions.numpy()
     chances, weight = raw.softmax(1).numpy(), rows.weights().numpy()
     two = chances.shape[1] == 2
-    judged = [positive] if two else np.unique(actual)
+    judged = [positive_class(model)] if two else np.unique(actual)
     precision, recall, f1, _ = precision_recall_fscore_support(
         actual, given, labels=judged, average="macro", sample_weight=weight, zero_division=0
     )
@@ -96,7 +99,7 @@ def decision_measures(model: Model, raw: Tensor, rows: Data, positive: int = 1) 
     }
     if two:
         figures["threshold"] = 0.5 if model.threshold is None else model.threshold
-        figures["flagged"] = np.average(given == positive, weights=weight)
+        figures["flagged"] = np.average(given == judged[0], weights=weight)
     if len(np.unique(actual)) > 1:
         ranked = [_ranking(actual == at, chances[:, at], weight) for at in judged]
         figures["pr_auc"], figures["lift"] = np.mean(ranked, axis=0)

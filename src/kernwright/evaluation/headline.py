@@ -6,23 +6,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernwright.evaluation.decisions import decision_measures
-from kernwright.evaluation.measures import measures
+from kernwright.evaluation.measures import measures, number_measures
+from kernwright.fit.threshold import held_out_decisions
 from kernwright.forecast import evidence as forecasts
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
-from kernwright.model.outputs import predictions
+from kernwright.model.outputs import positive_class, predictions
+from kernwright.uncertainty.signals import amounts
 
 _START = "On rows it never saw,"
 _RARE = 1 / 3  # Below this share of a class, accuracy says little.
 _MOST_TARGETS = 5
 
 
-def held_out_answers(model: Model) -> np.ndarray:
-    """The held-out predictions, as users get predictions."""
+def held_out_answers(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out predictions as users get predictions, and the true values or one-hot classes."""
     if model.panel is not None:
-        return forecasts.backtest(model).predicted
-    return predictions(model, model.kept.held_out.raw, model.kept.query.exposure)
+        held = forecasts.backtest(model)
+        return held.predicted, held.actual
+    query = model.kept.query
+    return predictions(model, model.kept.held_out.raw, query.exposure), amounts(query).numpy()
 
 
 def held_out_scores(model: Model) -> dict[str, Any] | None:
@@ -30,10 +33,10 @@ def held_out_scores(model: Model) -> dict[str, Any] | None:
     if not model.has_held_out:
         return None
     if model.panel is not None:
-        held = forecasts.backtest(model)
-        predicted, actual = (torch.from_numpy(it)[:, None] for it in (held.predicted, held.actual))
-        return model.loss.measures(predicted, replace(model.kept.query, y=actual))
-    return measures(model, model.kept.held_out.raw, model.kept.query)
+        predicted, actual = (torch.from_numpy(it)[:, None] for it in held_out_answers(model))
+        return number_measures(model.loss, predicted, replace(model.kept.query, y=actual))
+    decisions = None if model.classes is None else held_out_decisions(model)
+    return measures(model, model.kept.held_out.raw, model.kept.query, decisions)
 
 
 def of_numbers(model: Model) -> str:
@@ -57,8 +60,7 @@ def of_classes(model: Model) -> str:
     loss = f"a log loss of {model.ledger[-1].error:.3g}"
     if (scores := held_out_scores(model)) is None:
         return f"{_START} the model has {loss}."
-    rows = model.kept.query
-    shares, name = rows.mean(), model.target_names[0]
+    shares, name = model.kept.query.mean(), model.target_names[0]
     two = len(shares) == 2
     ranks = f"an area under the ROC curve of {scores['auc']:.3f} and " if two and "auc" in scores else ""
     if not two or not shares.all() or (model.threshold is None and shares.min() >= _RARE):
@@ -67,12 +69,13 @@ def of_classes(model: Model) -> str:
             f"(always giving the commonest class: {float(shares.max()):.1%}), with {ranks}{loss}."
         )
     assert model.classes is not None
-    sought = 0 if shares[0] < _RARE else 1
-    found, label = decision_measures(model, model.kept.held_out.raw, rows, sought), model.classes[sought]
+    label, share = model.classes[positive_class(model)], float(shares[positive_class(model)])
     catch = (
-        f"catches {found['recall']:.1%} of the rows where {name} is {label}, and is right about "
-        f"{found['precision']:.1%} of those that it flags (flagging at random: {float(shares[sought]):.1%})"
-        if found["flagged"]
-        else f"flags no row as {name} = {label} at a threshold of {found['threshold']:.3g}"
+        f"catches {scores['recall']:.1%} of the rows where {name} is {label}, and is right about "
+        f"{scores['precision']:.1%} of those that it flags (flagging at random: {share:.1%})"
+        if scores["flagged"]
+        else f"flags no row as {name} = {label} at a threshold of {scores['threshold']:.3g}"
     )
-    return f"{_START} the model {catch}. It is right {found['accuracy']:.1%} of the time, with {ranks}{loss}."
+    return (
+        f"{_START} the model {catch}. It is right {scores['accuracy']:.1%} of the time, with {ranks}{loss}."
+    )

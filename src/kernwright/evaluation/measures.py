@@ -12,19 +12,31 @@ from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import require_rows
 from kernwright.errors import InputError
 from kernwright.evaluation.decisions import decision_measures
-from kernwright.losses import SquaredError
+from kernwright.losses import Loss, SquaredError
 from kernwright.model import Model
+from kernwright.model.outputs import decided
+from kernwright.uncertainty.signals import exposure_of
 
 _MOST_SEGMENTS = 20
 _BANDS = 10
 
 
-def measures(model: Model, raw: Tensor, rows: Data) -> dict[str, Any]:
-    """The task's own figures for raw predictions of labelled rows."""
-    figures: dict[str, Any] = model.loss.measures(raw, rows)
+def measures(model: Model, raw: Tensor, rows: Data, decisions: Tensor | None = None) -> dict[str, Any]:
+    """The task's own figures for raw predictions of labelled rows. `decisions` replace a classifier's own."""
     if model.classes is not None:
-        return figures | decision_measures(model, raw, rows)
+        decisions = decided(model, raw) if decisions is None else decisions
+        return model.loss.measures(raw, rows) | decision_measures(model, raw, rows, decisions)
+    figures: dict[str, Any] = number_measures(model.loss, raw, rows)
     return figures | ({"targets": _by_target(model, raw, rows)} if raw.shape[1] > 1 else {})
+
+
+def number_measures(loss: Loss, raw: Tensor, rows: Data) -> dict[str, float]:
+    """The loss's figures and, if every target is above 0, the mean absolute percentage error as a share."""
+    figures = loss.measures(raw, rows)
+    if not loss.censored and (rows.y > 0).all():
+        weight = rows.weights() / exposure_of(rows)[:, 0]
+        figures["mape"] = float(weight @ (loss.link(raw) / rows.y - 1).abs().mean(1) / weight.sum())
+    return figures
 
 
 def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, float]]:
@@ -33,7 +45,10 @@ def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, flo
     for at, name in enumerate(model.target_names):
         one, own = replace(rows, y=rows.y[:, [at]]), raw[:, [at]]
         loss = SquaredError(one.spread())
-        found[name] = {"score": loss.score(own, model.baseline[[at]], one)[0], **loss.measures(own, one)}
+        found[name] = {
+            "score": loss.score(own, model.baseline[[at]], one)[0],
+            **number_measures(loss, own, one),
+        }
     return found
 
 

@@ -1,10 +1,13 @@
-"""One column at a time: how the average prediction follows it, and how the kernels stretch it."""
+"""One column at a time: how the mean prediction or one row's follows it, and how the kernels stretch it."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.frames import as_frame
 from kernwright.data.names import find_column, quote
 from kernwright.errors import InputError
 from kernwright.model import Model
@@ -22,6 +25,26 @@ def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
     raw = probe(model, _swept(model, typical_rows(model)[:_AVERAGED], feature, grid))
     means = model.loss.answer(raw.flatten(0, 1)).view_as(raw).mean(1)
     return pd.DataFrame(means.numpy(), shown, pd.Index(output_names(model), tupleize_cols=False))
+
+
+def what_if(model: Model, column: str | int, points: int | list[Any], row: Any) -> tuple[Any, pd.Index]:
+    """Copies of a user's `row`, and the value of `column` that each has: listed, or typical and its own."""
+    one = pd.DataFrame([row]) if isinstance(row, pd.Series) else [row] if np.ndim(row) == 1 else row
+    if np.isscalar(row) or len(frame := as_frame(one)) != 1:
+        raise InputError("row must be one row of a table, such as X.iloc[[0]] or a dict of its values.")
+    feature = model.schema.features[j := _feature(model, column)]
+    own = pd.Index(model.decode(model.encode(frame.data))[feature.column]).dropna()
+    if isinstance(column, str) and column == feature.name != feature.column:
+        raise InputError(f"One row cannot change in {quote(column)} alone. Name {quote(feature.column)}.")
+    if isinstance(points, list):
+        values = pd.Index(points, name=feature.column)
+    else:
+        swept = _swept(model, typical_rows(model)[:1], j, _grid(model, j, points)[0])[:, 0]
+        values = pd.Index(model.decode(swept)[feature.column]).union(own, sort=not feature.levels and None)
+    table = pd.DataFrame(frame.data, columns=None if frame.named else model.inputs.columns)
+    table = table.iloc[np.zeros(len(values), int)].reset_index(drop=True)
+    table.isetitem(find_column(feature.column, list(map(str, table.columns)), "column"), values.array)
+    return table, values
 
 
 @torch.no_grad()

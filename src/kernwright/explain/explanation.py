@@ -40,7 +40,8 @@ class Explanation:
         The label of each column of `contributions`.
     witnesses : DataFrame
         For each `row`, the top witnesses by the size of their `share`, which is how far the prediction
-        moves with the witness's label. Then `similarity`, `contribution`, `target`, and the witness's values.
+        moves with the witness's label. Then its `target`, its values in the five most important columns, its
+        `similarity` and `contribution`, and its other values.
     by_kernel : (n, machines) DataFrame
         Each machine's part of the summed contributions.
     effective_witnesses : (n,) array
@@ -65,9 +66,8 @@ class Explanation:
     faults: pd.DataFrame
 
     def __repr__(self) -> str:
-        return (
-            f"Explanation of {len(self.base):,} row(s) by {len(self.centers):,} witnesses\n{self.witnesses}"
-        )
+        leading = self.witnesses.loc[:, :"similarity"].to_string(max_rows=30)
+        return f"Explanation of {len(self.base):,} row(s) by {len(self.centers):,} witnesses\n{leading}"
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.explain.merging import merged
-from kernwright.explain.wording import named_words, word_effects
+from kernwright.explain.texts import named_words, word_effects
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outline import column_masks, probe, typical_rows
@@ -86,7 +86,7 @@ def _reasons(model: Model, x: Tensor, top: int, target: Any, rows: Tensor) -> Re
     for part in spans(len(coalitions), _CELLS_AT_ONCE // width):
         own, theirs = coalitions[part][:, owner], rows[against[part]]
         for some in spans(len(x), _CELLS_AT_ONCE // own.numel()):
-            found = _walked(quick, torch.where(own, x[some, None, :width], theirs))
+            found = _along_permutations(quick, torch.where(own, x[some, None, :width], theirs))
             values[some] += (found * mix[some, None]).sum(2) @ weights[part]
     data = model.decode(x)
     leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
@@ -104,8 +104,8 @@ def _reasons(model: Model, x: Tensor, top: int, target: Any, rows: Tensor) -> Re
     )
 
 
-def _walked(model: Model, x: Tensor) -> Tensor:
-    """`probe`, less the steps that change nothing because the row agrees with its reference row."""
+def _along_permutations(model: Model, x: Tensor) -> Tensor:
+    """Raw predictions along permutations, skipping each step whose swapped value changes nothing."""
     rows = x.flatten(0, 1)
     plain, fresh = rows.nan_to_num(torch.inf), torch.ones(len(rows), dtype=torch.bool)
     fresh[1:] = (plain[1:] != plain[:-1]).any(1)
@@ -133,8 +133,8 @@ def _design(d: int, m: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     that gives the rest (p,), and its weights (p, d). Then come the weights of the reference rows
     themselves (m, d), to subtract, and of the explained row (d,).
 
-    Few columns get every coalition. Otherwise each reference row is walked in a random order and in its
-    reverse, which is exact for effects of one or two columns.
+    Few columns get every coalition. Otherwise each reference row gets one random permutation and its
+    reverse (antithetic sampling), which is exact for effects of one or two columns.
     """
     if d <= _EXACT_UP_TO:
         members = (torch.arange(1, 2**d - 1)[:, None] >> torch.arange(d) & 1).bool()

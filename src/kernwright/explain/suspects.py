@@ -11,6 +11,7 @@ from kernwright.errors import InputError
 from kernwright.explain.witnesses import beside_values
 from kernwright.model import Model
 from kernwright.model.outputs import output_names
+from kernwright.model.variants import for_familiar_rows
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.signals import amounts, exposure_of
 
@@ -21,7 +22,8 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
     """The `top` training rows by held-out loss, with their targets, what was expected, and their values."""
     if model.training is None:
         raise InputError("This model keeps no training rows, so it has no labels to suspect.")
-    data, raw = model.training.data, _held_out(model)
+    model = for_familiar_rows(model)  # A label is judged by its own entity's and period's other rows too.
+    data, raw = model.kept.data, _held_out(model)
     surprise = model.loss.pointwise(raw, data.y) * exposure_of(data)[:, 0]
     rows = surprise.argsort(descending=True, stable=True)[:top]
     chosen, raw, names = data.take(rows), raw[rows], output_names(model)
@@ -34,7 +36,7 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
             lead[f"target{suffix}"] = amounts(chosen)[:, k].numpy()
             lead[f"expected{suffix}"] = (model.loss.link(raw) * exposure_of(chosen))[:, k].numpy()
     frame = beside_values(lead, model.decode(chosen.x))
-    return frame.set_axis(pd.Index(model.training.labels[rows.numpy()], tupleize_cols=False))
+    return frame.set_axis(pd.Index(model.kept.labels[rows.numpy()], tupleize_cols=False))
 
 
 @remembered

@@ -58,12 +58,10 @@ def _poll(model: Model, machine: Machine) -> Poll | None:
         return expansion.poll_centers()
     if model.training is None or not expansion.votes_by_rows():
         return None
-    return expansion.poll_rows(
-        model.training.solved, ridge_of(model, machine), linked=machine.solution.linked
-    )
+    return expansion.poll_rows(model.training.solved, _ridge(model, machine), linked=machine.solution.linked)
 
 
-def ridge_of(model: Model, machine: Machine) -> Tensor:
+def _ridge(model: Model, machine: Machine) -> Tensor:
     """What the machine's solve added to the Gram matrix's diagonal, (n,)."""
     data = model.kept.solved
     if machine.solver.links:

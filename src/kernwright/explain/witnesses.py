@@ -7,13 +7,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.explain.importance import column_importances
 from kernwright.explain.votes import own_centers, own_columns, witness_rows
 from kernwright.model import Model
-from kernwright.model.outline import probe
+from kernwright.model.outline import column_masks, probe
 from kernwright.model.outputs import output_names
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.signals import amounts
 
+_LEADING_COLUMNS = 5
 _DECODED_CELLS = 500_000  # A smaller table is decoded once, whole: that is most of the cost of a few rows.
 
 
@@ -87,6 +89,17 @@ def witness_frame(
             lead["target"] = np.where(is_row, amounts(data)[:, 0].numpy(), target)
             lead["exposure"] = np.where(is_row, data.exposure.numpy(), 1.0)
     return beside_values(lead, _values(model, flat))
+
+
+def arranged(model: Model, witnesses: pd.DataFrame) -> pd.DataFrame:
+    """A `witness_frame` that leads with the share, the target and the columns that matter most."""
+    shares = column_importances(model)
+    by_importance = sorted(shares, key=lambda name: -shares[name])
+    names = [f"{name} (column)" if f"{name} (column)" in witnesses else name for name in by_importance]
+    used, details = witnesses.columns[-len(column_masks(model)) :], ["similarity", "contribution"]
+    theirs = [name for name in names if name in used]
+    ours = witnesses.columns.difference([*theirs, *details], sort=False)
+    return witnesses[[*ours, *theirs[:_LEADING_COLUMNS], *details, *theirs[_LEADING_COLUMNS:]]]
 
 
 def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataFrame:

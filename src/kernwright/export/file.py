@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from kernwright.export.columns import encode, inputs_of
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.export.machines import raw_prediction
 from kernwright.model import Model
+from kernwright.model.outputs import positive_class
 from kernwright.runtime.memory import size_text
 
 _OPSETS = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 4)]
@@ -26,8 +28,8 @@ Output = tuple[Value, int, list[int]]  # With its type, and its shape after the 
 
 
 @torch.no_grad()
-def write_onnx(model: Model, path: str | os.PathLike[str]) -> Path:
-    """Write the model's graph, once onnxruntime has been seen to agree with the model."""
+def write_onnx(model: Model, path: str | os.PathLike[str], *, rows: bool) -> Path:
+    """Write the model's graph, once onnxruntime has been seen to agree with it. `rows` allows it rows."""
     inputs = inputs_of(model)
     names = {each.name for each in inputs}
     graph = Graph(_free("_", names, as_prefix=True))
@@ -36,6 +38,11 @@ def write_onnx(model: Model, path: str | os.PathLike[str]) -> Path:
     if graph.size > _LARGEST:
         raise InputError(
             f"This model takes {size_text(graph.size)}, but an ONNX file holds 2 GB. Compress it first."
+        )
+    if model.holds_rows and not rows:
+        raise InputError(
+            "This model holds its training rows, and its ONNX file would give them away. Compress it first "
+            "(compress), or pass rows=True (--rows) to export it with them."
         )
     described = [
         helper.make_tensor_value_info(each.name, each.kind, ["rows"], each.meaning) for each in inputs
@@ -46,14 +53,15 @@ def write_onnx(model: Model, path: str | os.PathLike[str]) -> Path:
         ir_version=_IR_VERSION,
         producer_name="kernwright",
         producer_version=__version__,
+        doc_string=f"Fitted on data whose SHA-256 starts {model.provenance['data_sha256'][:16]}.",
     )
-    facts = {
-        "targets": model.target_names,
-        **({} if model.classes is None else {"classes": _labels(model).tolist()}),
-    }
+    facts: dict[str, Any] = {"targets": model.target_names}
+    if model.classes is not None:
+        facts["classes"] = labels = _labels(model).tolist()
+        facts |= {"positive": labels[positive_class(model)]} if len(labels) == 2 else {}
     helper.set_model_props(proto, {name: json.dumps(value) for name, value in facts.items()})
     content = proto.SerializeToString()
-    with atomic_write(path) as temporary:
+    with atomic_write(path, private=model.holds_rows) as temporary:
         require_agreement(content, model, inputs, outputs[-1].name)
         temporary.write_bytes(content)
     return Path(path)
@@ -79,7 +87,9 @@ def _answers(model: Model, raw: Value) -> dict[str, Output]:
         chances, labels = raw.then("Softmax", axis=1), _labels(model)
         chosen = raw.then("ArgMax", axis=1, keepdims=0)
         if model.threshold is not None:
-            chosen = chances.take(1).then("GreaterOrEqual", float(model.threshold)).to(INT64)
+            positive = positive_class(model)
+            chosen = chances.take(positive).then("GreaterOrEqual", float(model.threshold)).to(INT64)
+            labels = labels[[1 - positive, positive]]
         kind = STRING if labels.dtype == object else helper.np_dtype_to_tensor_dtype(labels.dtype)
         prediction = graph.constant(labels).take(chosen, 0)
         return {"prediction": (prediction, kind, []), "probabilities": (chances, DOUBLE, [width]), **last}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import kernwright
+from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import TrainingTable
 from kernwright.fit import advice, folds
@@ -18,7 +19,7 @@ from kernwright.fit.plan import Plan, make_plan
 from kernwright.fit.search import TimeLimit, search
 from kernwright.fit.settings import Settings
 from kernwright.fit.structure.cases import familiar_folds, find_structure
-from kernwright.fit.threshold import with_threshold
+from kernwright.fit.threshold import with_decision
 from kernwright.fit.trends import with_trends
 from kernwright.losses import loss_for
 from kernwright.losses.cox import RiskSets
@@ -78,7 +79,8 @@ def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Mod
     cautious = max((kind for kind in models if kind), key=lambda kind: models[kind].ledger[-1].error)
     model = models.pop(cautious)
     variants = tuple(Variant(kind, names[kind], each) for kind, each in models.items() if 0 in models)
-    return replace(model, structure=Structure(names[cautious], keys, found.time, variants))
+    model = replace(model, structure=Structure(names[cautious], keys, found.time, variants))
+    return model if model.classes is None else with_decision(model, settings.threshold)
 
 
 def _fit_split(
@@ -100,19 +102,33 @@ def _fit_split(
         *advice.on_negatives(data, fit.held_out.raw),
         *advice.on_naive(fit.ledger),
     )
-    return finished(assemble(table, data, fit, notes, warnings), settings.threshold)
+    model = finished(assemble(table, data, fit, notes, warnings), settings.threshold, settings.pos_label)
+    return replace(model, notes=(*model.notes, *_monotone_note(model, data)))
 
 
-def finished(model: Model, threshold: float | str | None = None) -> Model:
-    """The model with what follows from its machines and rows: a threshold, a baseline hazard or trends."""
+def _monotone_note(model: Model, data: Data) -> list[str]:
+    """What the constraints mean for the class of interest."""
+    if model.classes is None or model.positive is None or not any(data.task.monotone):
+        return []
+    ways = [
+        f"only {'rises' if (sign > 0) == model.positive else 'falls'} with {quote(feature.column)}"
+        for feature, sign in zip(data.features, data.task.monotone, strict=True)
+        if sign
+    ]
+    return [f"The chance of {quote(model.classes[model.positive])} {', and '.join(ways)}."]
+
+
+def finished(model: Model, threshold: float | str | None = None, pos_label: Any = None) -> Model:
+    """The model with what follows from its machines and rows: a decision, a baseline hazard or trends."""
     if model.classes is not None:
-        return with_threshold(model, threshold)
+        return with_decision(model, threshold, pos_label)
     if not model.loss.censored:
         return with_trends(model)
     rows = model.kept.solved
     sets, raw = RiskSets.of(rows.y), model.raw(rows.x)[:, 0]
     steps = sets.at[sets.events].unique()
-    return replace(model, hazard=torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps])
+    hazard = torch.stack([sets.times, sets.hazard(raw.exp())], 1)[steps]
+    return replace(model, hazard=hazard, follow_up=float(sets.times[-1]))
 
 
 def assemble(

@@ -9,7 +9,7 @@ import numpy as np
 from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import TableOptions, TrainingTable, read_rows
 from kernwright.errors import InputError
-from kernwright.fit.threshold import check_threshold
+from kernwright.fit.threshold import check_decision
 from kernwright.losses import loss_for
 from kernwright.losses.base import LossOptions
 from kernwright.losses.choice import with_loss
@@ -40,6 +40,7 @@ class Settings(FitOptions, LossOptions):
 
     task: str = "regression"  # Or "classification", or "survival".
     threshold: float | str | None = None
+    pos_label: Any = None
     series: Any = None
     horizon: int | None = None
 
@@ -78,8 +79,12 @@ class Settings(FitOptions, LossOptions):
         data = with_loss(table.data, self) if self.task == "regression" else table.data
         if self.task == "survival":
             data = data.with_task(loss=Cox.create(data, self))
-        if self.threshold is not None:
-            check_threshold(self.threshold, data.y.shape[1])
+        if (
+            targets.classes is not None
+            and check_decision(self.threshold, self.pos_label, targets.classes) == 0
+        ):
+            # The machines hold the second class monotone, and the user has named the first.
+            data = data.with_task(monotone=tuple(-sign for sign in data.task.monotone))
         (loss := loss_for(data)).check(data.y, table.positions)
         unsuited = {
             "this loss": not loss.least_squares,

@@ -1,4 +1,4 @@
-"""The fitted model as a plain record: all that prediction, evidence and saving work from."""
+"""The fitted model as a plain record: all that predicting, explaining and saving work from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -96,11 +96,14 @@ class Model:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     provenance: dict[str, Any]  # Library versions, the number of rows, and a hash of the data.
-    # What evidence cannot derive from `training`: there is none, or other rows calibrated the model.
+    # What cannot be computed from `training`, because there is none or because other rows gave it.
     summaries: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)  # Figures on the `eval_set`.
-    threshold: float | None = None  # The second class's probability from which it is predicted.
+    positive: int | None = None  # Of two classes, the position of the one of interest. See `positive_class`.
+    threshold: float | None = None  # That class's probability from which it is predicted.
+    tuned_for: str = ""  # "f1" or "balanced", if the held-out rows chose the threshold.
     hazard: Tensor | None = None  # (m, 2) event times, and the cumulative hazard at a raw prediction of 0
+    follow_up: float | None = None  # The longest time observed, past which the hazard is unknown.
     edges: Edges | None = None  # Of a regressor's training rows.
     panel: Panel | None = None  # The history of a model of series, from which its rows are made.
     structure: Structure | None = None  # Of a table with entities, copies or dates.
@@ -115,6 +118,12 @@ class Model:
         """The training rows, of a model that is known to keep them."""
         assert self.training is not None
         return self.training
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether rows of the training table can be read from it."""
+        in_machines = any(machine.solution.expansion.holds_rows() for machine in self.machines)
+        return in_machines or self.training is not None or self.panel is not None
 
     @property
     def has_held_out(self) -> bool:

@@ -14,7 +14,6 @@ from kernwright.runtime.records import record
 
 FUSED = "fused"
 UNCONSTRAINED = "unconstrained"
-STOPPED = "stopped"  # Begins the note of a machine that was stopped, in a model of format 2.
 NAIVE = "seasonal naive"
 
 
@@ -84,8 +83,19 @@ def size_of(error: float) -> str:
     return f"{error:,.0f}" if abs(error) >= 1000 else f"{error:.3g}"
 
 
+class LedgerFrame(pd.DataFrame):
+    """A frame that prints every column, however narrow the terminal."""
+
+    @property
+    def _constructor(self) -> type["LedgerFrame"]:
+        return LedgerFrame
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+
 def as_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """The ledger as users see it, indexed by kernel."""
-    frame = pd.DataFrame(map(asdict, entries)).set_index("kernel")
+    frame = LedgerFrame(map(asdict, entries)).set_index("kernel")
     frame.insert(3, "gap", frame["support"] - frame["query"])
     return frame if frame["note"].any() else frame.drop(columns="note")

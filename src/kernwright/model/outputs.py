@@ -1,14 +1,17 @@
-"""A model's outputs: as users get them, and which of them is being explained."""
+"""A model's outputs as users get them: numbers, decisions, and the output that is being explained."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kernwright.data.names import listing
+from kernwright.data.names import fold, listing
 from kernwright.errors import InputError
 from kernwright.model import Model
+
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
 
 
 def output_names(model: Model) -> np.ndarray:
@@ -24,9 +27,45 @@ def predictions(model: Model, raw: Tensor, exposure: Tensor | None = None) -> np
     return values.numpy()[:, 0] if model.flat and model.classes is None else values.numpy()
 
 
-def decided(model: Model, raw: Tensor) -> Tensor:
-    """The position of each row's predicted class, (n,): the likeliest, or the one that a threshold gives."""
-    return raw.argmax(1) if model.threshold is None else (raw.softmax(1)[:, 1] >= model.threshold).long()
+def _meaning(label: Any) -> float | str:
+    """What the spellings of a label share: True, "Yes", "1" and 1.0 all mean 1."""
+    with suppress(ValueError):
+        return float(str(label))
+    return _TRUTHS.get(text := fold(str(label)), text)
+
+
+def position_of(label: Any, names: np.ndarray, argument: str) -> int:
+    """Where `label` stands among the classes or targets `names`, as it is given or as a shell spells it."""
+    for key in (lambda it: it, str, _meaning) if np.ndim(label) == 0 else ():
+        if len(found := [at for at, name in enumerate(names.tolist()) if key(name) == key(label)]) == 1:
+            return found[0]
+    raise InputError(f"{argument} must be one of ({listing(names.tolist())}), not {label!r}.")
+
+
+def positive_class(model: Model) -> int:
+    """The position of the class of interest among two: the chosen one, else 1, True or yes, else the rarer.
+
+    A threshold that names no class is on the second.
+    """
+    if model.positive is not None or model.threshold is not None:
+        return 1 if model.positive is None else model.positive
+    meanings = [_meaning(label) for label in output_names(model)]
+    if set(meanings) in ({0, 1}, {-1, 1}):
+        return meanings.index(1)
+    first, second = model.baseline if model.training is None else model.training.data.y.sum(0)
+    return int(second <= first)
+
+
+def decided(model: Model, raw: Tensor, threshold: Tensor | None = None) -> Tensor:
+    """The position of each row's predicted class, (n,): the likeliest, or the one that the threshold gives.
+
+    A `threshold` for each row, (n,), takes the place of the model's.
+    """
+    if model.threshold is None:
+        return raw.argmax(1)
+    positive = positive_class(model)
+    flagged = raw.softmax(1)[:, positive] >= (model.threshold if threshold is None else threshold)
+    return torch.where(flagged, positive, 1 - positive)
 
 
 def per_output(model: Model, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -47,15 +86,14 @@ def answer_columns(model: Model, raw: Tensor) -> dict[str, np.ndarray]:
 def direction(model: Model, raw: Tensor, target: Any) -> tuple[Tensor, Tensor]:
     """The output that each row explains, (n,), and the combination of outputs that is its raw score, (n, t).
 
-    With no `target`, that is the predicted class or the first target. One of two classes scores its log odds.
+    With no `target`, that is the class of interest, else the predicted class, or the first target. One of two
+    classes scores its log odds.
     """
-    names = output_names(model).tolist()
-    if target is None:
-        chosen = torch.zeros(len(raw), dtype=torch.int64) if model.classes is None else decided(model, raw)
-    elif np.ndim(target) == 0 and target in names:
-        chosen = torch.full((len(raw),), names.index(target))
+    names = output_names(model)
+    if target is None and model.classes is not None and model.positive is None:
+        chosen = decided(model, raw)
     else:
-        noun = "targets" if model.classes is None else "classes"
-        raise InputError(f"target must be one of the model's {noun} ({listing(names)}), not {target!r}.")
+        at = (model.positive or 0) if target is None else position_of(target, names, "target")
+        chosen = torch.full((len(raw),), at)
     mix = torch.eye(len(names), dtype=torch.float64)[chosen]
     return chosen, 2 * mix - 1 if model.classes is not None and len(names) == 2 else mix

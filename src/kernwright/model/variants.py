@@ -70,6 +70,20 @@ def _hashes(keys: Tensor) -> np.ndarray:
     )
 
 
+def for_familiar_rows(model: Model) -> Model:
+    """The variant that answers for rows like the training rows themselves, or else the model."""
+    variants = model.structure.variants if model.structure else ()
+    return next((variant.model for variant in variants if variant.kind == 0), model)
+
+
+def kind_name(model: Model, x: Tensor) -> str:
+    """The rows whose model answers for the one encoded row `x`, such as "familiar rows"; or empty."""
+    if model.structure is None:
+        return ""
+    [(chosen, _, _)] = routes(model, x)
+    return next((it.name for it in model.structure.variants if it.model is chosen), model.structure.name)
+
+
 def each_variant(model: Model, change: Callable[[Model], Model]) -> Model:
     """The model with `change` made to each of its variants, and not to itself."""
     if model.structure is None:

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
-from kernwright.model.outputs import decided
-from kernwright.report.formats import cell
+from kernwright.model.outputs import positive_class
+from kernwright.report.formats import cell, digits_for
 from kernwright.report.outcomes import Outcomes, equal_parts
-from kernwright.report.privacy import LEAST_ROWS
+from kernwright.report.privacy import LEAST_ROWS, blurred
 
 _MOST_POINTS = 1_200
 _MOST_TARGETS = 4
 _MOST_CLASSES = 10
+_STEPS = 100
+_NAMES = {1: ["All rows"], 2: ["Lower risk", "Higher risk"], 3: ["Low risk", "Middle risk", "High risk"]}
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,20 @@ class Confusion:
     counts: np.ndarray  # (k, k)
     found: np.ndarray  # (k,) the share of each line's rows that got their own class
     mistakes: list[tuple[str, str, int]]  # The commonest: actual, predicted, rows.
+
+
+@dataclass(frozen=True)
+class RiskGroup:
+    """A Kaplan–Meier curve, on an even grid of times rather than at the rows' own."""
+
+    name: str
+    rows: int
+    events: int
+    times: np.ndarray  # (k,)
+    surviving: np.ndarray  # (k,) NaN once no row of the group is followed any longer
+    band: np.ndarray  # (2, k) 95%, by Greenwood's formula
+    median: float | None  # None if the curve falls to a half only once next to no row is followed, or never.
+    middle: int = _STEPS // 2  # The place in `times` that a table quotes.
 
 
 def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
@@ -61,10 +78,11 @@ def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
 
 
 def calibration(held: Outcomes) -> Agreement:
-    """Stated against observed chances: of the second of two classes, or else of the predicted class."""
+    """Stated against observed chances: of the class of interest, or else of the predicted class."""
     assert held.model.classes is not None
     if len(held.model.classes) == 2:
-        name, column = f"“{cell(held.model.classes[1])}”", np.ones(len(held), dtype=int)
+        column = np.full(len(held), positive_class(held.model))
+        name = f"“{held.class_names[column[0]]}”"
     else:
         name, column = "the predicted class", held.predicted.argmax(1)
     line = np.arange(len(held))
@@ -82,7 +100,7 @@ def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
 def confusion(held: Outcomes) -> Confusion:
     """Counts of rows, whatever their weights."""
     names = held.class_names
-    actual, predicted = held.actual.argmax(1), decided(held.model, held.raw).numpy()
+    actual, predicted = held.actual.argmax(1), held.decisions
     pairs, times = np.unique(
         np.stack([actual, predicted], 1)[actual != predicted], axis=0, return_counts=True
     )
@@ -99,6 +117,27 @@ def confusion(held: Outcomes) -> Confusion:
     np.add.at(counts, (place[actual], place[predicted]), 1)
     right, sizes = np.bincount(place[actual], actual == predicted, len(names)), counts.sum(1)
     return Confusion(names, counts, right / np.where(sizes, sizes, np.nan), mistakes)
+
+
+def risk_groups(held: Outcomes, *, rows: bool) -> list[RiskGroup]:
+    """Thirds of the rows, in rising order of risk."""
+    time, event = held.actual.T
+    last = float(np.quantile(time, 0.95))
+    times = np.linspace(0, float(f"{last:.{digits_for(last, 10 * held.spread, 2)}g}"), _STEPS + 1)
+    parts, groups = equal_parts(held.predicted[:, 0], 3, LEAST_ROWS), []
+    for name, part in zip(_NAMES[len(parts)], parts, strict=True):
+        curve = stats.ecdf(stats.CensoredData.right_censored(time[part], event[part] == 0)).sf
+        surviving = curve.evaluate(times)
+        at_risk = len(part) - np.sort(time[part]).searchsorted(curve.quantiles)
+        deaths = np.bincount(curve.quantiles.searchsorted(time[part]), event[part], len(at_risk))
+        variance = np.r_[0, np.cumsum(deaths / at_risk / np.maximum(at_risk - deaths, 1))]
+        surviving[(times > time[part].max()) & (surviving > 0)] = np.nan
+        reach = 1.96 * surviving * variance[curve.quantiles.searchsorted(times, "right")] ** 0.5
+        halved = curve.quantiles[(curve.probabilities <= 0.5) & (at_risk >= min(LEAST_ROWS, len(part) / 4))]
+        band = np.stack([surviving - reach, surviving + reach]).clip(0, 1)
+        median = None if not len(halved) else float(halved[0]) if rows else blurred(halved[0], time)
+        groups.append(RiskGroup(name, len(part), int(event[part].sum()), times, surviving, band, median))
+    return groups
 
 
 def _group_means(held: Outcomes, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:

@@ -9,11 +9,10 @@ from kernwright.errors import InputError
 from kernwright.explain.explanation import Explanation, explain
 from kernwright.explain.votes import require_witnesses, witness_rows
 from kernwright.model import Model
-from kernwright.model.outputs import decided
-from kernwright.report.caution import Coverage
-from kernwright.report.formats import cell, cells, number, percent
+from kernwright.report.coverage import Coverage
+from kernwright.report.folds import FoldSample, solved_on
+from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
-from kernwright.report.unseen import Unseen, solved_on
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.familiarity import UNFAMILIAR
 from kernwright.uncertainty.signals import exposure_of
@@ -43,7 +42,7 @@ class Case:
     kind: str  # Why it was picked.
     predicted: str
     actual: str
-    leeway: str  # Its 90% interval or set.
+    range: str  # Its 90% interval or set.
     familiarity: float
     faults: list[str]
     effective_witnesses: float
@@ -75,7 +74,7 @@ def largest_misses(held: Outcomes) -> list[int]:
 
 def cases_of(
     held: Outcomes,
-    unseen: list[Unseen],
+    samples: list[FoldSample],
     worst: list[int],
     coverage: Coverage | None,
     columns: list[str],
@@ -86,10 +85,10 @@ def cases_of(
         require_witnesses(held.model)
     except InputError:
         return None
-    kinds, found = _pick(unseen, worst), {}
+    kinds, found = _pick(samples, worst), {}
     used = {feature.column for feature in held.model.schema.features}
     shown = [name for name in columns if name in used][:_COLUMNS]
-    for fold in unseen:
+    for fold in samples:
         if not len(places := np.flatnonzero(np.isin(fold.positions, list(kinds)))):
             continue
         x = held.data.x[fold.positions[places]]
@@ -104,7 +103,7 @@ def cases_of(
                 kind=kinds[at],
                 predicted=_prediction(held, at),
                 actual=_outcome(held, int(held.rows[at])),
-                leeway=coverage.leeway(held, at) if coverage else "",
+                range=coverage.range_of(held, at) if coverage else "",
                 familiarity=float(rank),
                 faults=_faults(account, k) if rank <= UNFAMILIAR else [],
                 effective_witnesses=float(account.effective_witnesses[k]),
@@ -113,17 +112,17 @@ def cases_of(
                 solved=witness_rows(model),
                 support=len(fold.support),
             )
-    return Cases(cells(shown, 24), [found[at] for at in kinds if at in found], _is_numbered(held.model))
+    return Cases(cells(shown), [found[at] for at in kinds if at in found], _is_numbered(held.model))
 
 
-def _pick(unseen: list[Unseen], worst: list[int]) -> dict[int, str]:
+def _pick(samples: list[FoldSample], worst: list[int]) -> dict[int, str]:
     """Positions among the held-out rows: some at random from one fold, the worst, and the least familiar."""
     extremes = dict.fromkeys(worst, "Largest misses")
-    positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in unseen], axis=1)
+    positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in samples], axis=1)
     for at in positions[ranks.argsort(kind="stable")[:_EXTREMES]].astype(int).tolist():
         extremes.setdefault(at, "Least familiar")
     drawn = [
-        at for at in np.random.default_rng(0).permutation(unseen[0].positions).tolist() if at not in extremes
+        at for at in np.random.default_rng(0).permutation(samples[0].positions).tolist() if at not in extremes
     ]
     return dict.fromkeys(drawn[: _CASES - len(extremes)], "Drawn at random") | extremes
 
@@ -144,11 +143,11 @@ def _label(model: Model, row: int) -> str:
 def _prediction(held: Outcomes, at: int) -> str:
     predicted = held.predicted[at]
     if held.model.classes is not None:
-        answer = int(decided(held.model, held.raw[[at]]))
+        answer = held.decisions[at]
         return f"{held.class_names[answer]} ({percent(predicted[answer])})"
     if held.task == "survival":
         return f"riskier than {percent((held.predicted[:, 0] < predicted[0]).mean())}"
-    return number(predicted[0] * float(exposure_of(held.data)[at]))
+    return number(predicted[0] * float(exposure_of(held.data)[at]), spread=held.spread)
 
 
 def _outcome(held: Outcomes, row: int) -> str:
@@ -158,8 +157,8 @@ def _outcome(held: Outcomes, row: int) -> str:
     if held.model.classes is not None:
         return held.class_names[y.argmax()]
     if held.task == "survival":
-        return f"event at {cell(y[0])}" if y[1] else f"none by {cell(y[0])}"
-    return cell(y[0] * float(exposure_of(data.take(slice(row, row + 1)))))
+        return f"{'event at' if y[1] else 'none by'} {cell(y[0], spread=held.spread)}"
+    return cell(y[0] * float(exposure_of(data.take(slice(row, row + 1)))), spread=held.spread)
 
 
 def _faults(found: Explanation, k: int) -> list[str]:
@@ -180,7 +179,7 @@ def _witnesses(
     texts, shared = [], []
     for name in shown:
         first, *others = values = [*own[name], *theirs[name]]
-        texts.append(cells(values, 24))
+        texts.append(cells(values))
         # Of a text the model keeps only some words, which two different texts can share.
         known = name not in worded and not pd.isna(first)
         shared.append([known and not pd.isna(other) and bool(other == first) for other in others])
@@ -189,7 +188,8 @@ def _witnesses(
         zip(frame["witness"], frame["share"], frame["target"], strict=True)
     ):
         if isinstance(who, str) or not witness_rows(held.model):
-            label, outcome = f"center {str(who).removeprefix('center ')}", cell(target, 24)
+            label = f"center {str(who).removeprefix('center ')}"
+            outcome = cell(target, LONGEST_CLASS, spread=held.spread)
         else:
             label, outcome = _label(held.model, who), _outcome(held, who)
         witnesses.append(

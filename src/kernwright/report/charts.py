@@ -5,11 +5,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateFormatter, AutoDateLocator
 
-from kernwright.report.behaviour import Agreement
-from kernwright.report.caution import Declining
-from kernwright.report.geometry import Effect
+from kernwright.report.behaviour import Agreement, RiskGroup
+from kernwright.report.columns import Effect
+from kernwright.report.coverage import RiskCoverage
 from kernwright.report.plot import BLUE, GREY, ORANGE, PURPLE, SERIES, chart, in_percent
-from kernwright.report.survival import RiskGroup
 
 
 def _padded(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
@@ -35,7 +34,7 @@ def agreement(axes: Axes, found: Agreement, *, chances: bool = False) -> None:
 
 
 @chart(440, 310)
-def declining(axes: Axes, found: Declining, *, shares: bool) -> None:
+def declining(axes: Axes, found: RiskCoverage, *, shares: bool) -> None:
     """The error on the rows that are kept, as more are declined."""
     for errors, colour in ((found.by_doubt, BLUE), (found.by_familiarity, ORANGE)):
         if errors is not None:

@@ -11,15 +11,23 @@ import numpy as np
 import pandas as pd
 
 BLANK = "–"
+LONGEST_CLASS = 100  # Characters of a class's name.
 _MOST_FINER = 14
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def number(value: float | None, digits: int = 3) -> str:
-    """To `digits` significant digits, or to the unit if that is finer, with thousands marked."""
+def digits_for(value: float, spread: float, least: int) -> int:
+    """How many significant digits of `value` show two digits of a difference of `spread`."""
+    if not (0 < abs(value) < math.inf and 0 < spread < math.inf):
+        return least
+    return max(least, min(12, math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 2))
+
+
+def number(value: float | None, digits: int = 3, spread: float = 0) -> str:
+    """To `digits` significant digits, or finer to reach the unit and to show a difference of `spread`."""
     if value is None or math.isnan(value):
         return BLANK
-    size = abs(value)
+    size, digits = abs(value), digits_for(value, spread, digits)
     if size and not 1e-4 <= size < 1e15:
         text = f"{value:.{digits}g}"
     else:
@@ -45,8 +53,8 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def cell(value: Any, limit: int = 40, finer: int = 0) -> str:
-    """A value of the user's table, cut to `limit` characters, and with `finer` more digits than usual."""
+def cell(value: Any, limit: int = 40, finer: int = 0, spread: float = 0) -> str:
+    """A user's value, cut to `limit` characters. `finer` adds digits, as does a small `spread`."""
     if pd.isna(value) is True:
         return BLANK
     if isinstance(value, pd.Timestamp):
@@ -55,8 +63,9 @@ def cell(value: Any, limit: int = 40, finer: int = 0) -> str:
     if isinstance(value, Real) and not isinstance(value, bool | np.bool_ | Integral):
         # Four digits are a year as often as an amount, so marks start at five.
         size = abs(float(value))
-        digits = finer + (5 if size >= 1000 else 4)
-        plain = f"{value:,.{finer}f}" if 1e4 <= size < 1e15 else f"{value:z.{digits}g}"
+        usual = len(f"{size:.0f}") if 1e4 <= size < 1e15 else 5 if size >= 1000 else 4
+        digits = digits_for(size, spread if size % 1 else 0, usual + finer)
+        plain = f"{value:,.{digits - usual}f}" if 1e4 <= size < 1e15 else f"{value:z.{digits}g}"
         return plain.replace("-", "−")
     return clip(str(value), limit)
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.fit.threshold import held_out_decisions, held_out_thresholds
 from kernwright.model import Model
 from kernwright.model.outputs import decided
 from kernwright.report import formats
+from kernwright.uncertainty.signals import amounts, exposure_of
 
 Chosen = np.ndarray | slice
 ALL = slice(None)
@@ -24,7 +26,7 @@ class Outcomes:
     rows: Tensor  # (q,) positions in the training rows
     data: Data
     raw: Tensor  # (q, t)
-    trivial: Tensor  # (q, t) the raw prediction that ignores the columns, from each fold's support rows
+    baseline: Tensor  # (q, t) the raw prediction that ignores the columns, from each fold's support rows
 
     @classmethod
     def of(cls, model: Model) -> "Outcomes | None":
@@ -32,8 +34,10 @@ class Outcomes:
         if not model.has_held_out:
             return None
         data, held_out = model.kept.data, model.kept.held_out
-        trivial = [model.loss.baseline(data.take(f.support)).expand(len(f.query), -1) for f in held_out.folds]
-        return cls(model, held_out.rows, model.kept.query, held_out.raw, torch.cat(trivial))
+        baselines = [
+            model.loss.baseline(data.take(f.support)).expand(len(f.query), -1) for f in held_out.folds
+        ]
+        return cls(model, held_out.rows, model.kept.query, held_out.raw, torch.cat(baselines))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,9 +48,9 @@ class Outcomes:
         return self.error()
 
     @cached_property
-    def trivial_overall(self) -> float:
-        """The trivial guess's error on all the rows."""
-        return self.error(raw=self.trivial)
+    def baseline_overall(self) -> float:
+        """The baseline's error on all the rows."""
+        return self.error(raw=self.baseline)
 
     @cached_property
     def task(self) -> str:
@@ -54,7 +58,7 @@ class Outcomes:
 
     @cached_property
     def class_names(self) -> list[str]:
-        return [] if self.model.classes is None else formats.cells(self.model.classes, 24)
+        return [] if self.model.classes is None else formats.cells(self.model.classes, formats.LONGEST_CLASS)
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -69,6 +73,19 @@ class Outcomes:
     def actual(self) -> np.ndarray:
         """In the target's units (per unit of any exposure), one-hot, or as time and event."""
         return self.data.y.numpy()
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        """The position of each row's predicted class, (q,)."""
+        return held_out_decisions(self.model).numpy()
+
+    @cached_property
+    def spread(self) -> float:
+        """The differences in the first target that rounding must not hide: a typical miss, or gap in time."""
+        if self.task == "survival":
+            return float(self.actual[:, 0].std()) / 10
+        misses = self.predicted * exposure_of(self.data).numpy() - amounts(self.data).numpy()
+        return float(np.median(np.abs(misses[:, 0])))
 
     @property
     def several(self) -> bool:
@@ -85,25 +102,26 @@ class Outcomes:
 
     @property
     def in_shares(self) -> bool:
-        """Whether `error` is a share: of rows, of pairs, or of the trivial guess's error."""
+        """Whether `error` is a share: of rows, of pairs, or of the baseline's error."""
         return self.several or self.task in ("classification", "survival")
 
     def error(self, chosen: Chosen = ALL, raw: Tensor | None = None) -> float:
         """The error on the chosen rows, of the model or of other `raw` predictions (q, t)."""
-        trivial, y = raw is self.trivial, self.data.y[chosen]
-        raw = (self.raw if raw is None else raw)[chosen]
+        raw = self.raw if raw is None else raw
         if self.task == "classification":
-            # The trivial guess is the commonest class, whatever the model's threshold.
-            answers = raw.argmax(1) if trivial else decided(self.model, raw)
-            return self.mean((answers != y.argmax(1)).numpy(), chosen)
+            # The baseline gives the commonest class, whatever the model's threshold.
+            cuts = held_out_thresholds(self.model)
+            answers = raw.argmax(1) if raw is self.baseline else decided(self.model, raw, cuts)
+            return self.mean((answers != self.data.y.argmax(1)).numpy()[chosen], chosen)
+        raw, y = raw[chosen], self.data.y[chosen]
         if self.several:
-            return self.mean(((raw - y).square() / self._trivial_squares).mean(1).numpy(), chosen) ** 0.5
+            return self.mean(((raw - y).square() / self._baseline_squares).mean(1).numpy(), chosen) ** 0.5
         return self.model.loss.error(raw, y, torch.from_numpy(self.weight[chosen]))
 
     @cached_property
-    def _trivial_squares(self) -> Tensor:
-        """Each target's mean squared error under the trivial guess, or 1 for a constant, (t,)."""
-        squares = self.data.weights() @ (self.trivial - self.data.y).square() / self.data.weights().sum()
+    def _baseline_squares(self) -> Tensor:
+        """Each target's mean squared error under the baseline, or 1 for a constant, (t,)."""
+        squares = self.data.weights() @ (self.baseline - self.data.y).square() / self.data.weights().sum()
         return torch.where(squares > 0, squares, 1.0)
 
     def text(self, error: float) -> str:

@@ -11,7 +11,11 @@ from markupsafe import Markup
 
 from kernwright import __version__
 from kernwright.data.files import atomic_write
+from kernwright.model.outputs import positive_class
+from kernwright.model.variants import full_ledger
 from kernwright.report import formats
+
+_HOLDS_ROWS = '<meta name="rows" content="yes">'  # A template puts it in. Users' text is escaped, so cannot.
 
 
 def static(name: str) -> Markup:
@@ -29,6 +33,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"static": static, "version": __version__, "zip": zip}
+    environment.globals |= {"full_ledger": full_ledger, "positive_class": positive_class}
     environment.filters |= {
         name: getattr(formats, name) for name in ("cell", "cells", "clip", "fixed", "number", "percent")
     } | {"whole": formats.count}
@@ -42,8 +47,8 @@ def render(template: str, **facts: Any) -> str:
 
 
 def write_page(path: str | os.PathLike[str], template: str, **facts: Any) -> Path:
-    """Write the page all at once, or not at all."""
+    """Write the page all at once, or not at all. One that shows rows is readable by its owner alone."""
     text = render(template, **facts)
-    with atomic_write(path) as temporary:
+    with atomic_write(path, private=_HOLDS_ROWS in text) as temporary:
         temporary.write_text(text, "utf-8")
     return Path(path)

@@ -1,6 +1,7 @@
 """What a page without rows may show: no value that fewer than ten rows hold."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from kernwright.data.columns.kinds import CategoryColumn, Column
 from kernwright.kernels.base import KERNELS
+from kernwright.losses.base import LOSSES
 from kernwright.model import Model
 from kernwright.model.outline import column_masks
 from kernwright.solvers.base import SOLVERS
@@ -18,37 +20,44 @@ _HIDDEN = "…"
 # Messages quote a user's words as `repr` does. After an equals sign stands an option's value.
 _QUOTED = re.compile(r"""(?<![\w=])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
 _ONE_ROW = re.compile(r"\b(?:row|line) \d")
-_FIGURE_OR_QUOTED = re.compile(rf"({_QUOTED.pattern})|-?\d+(?:[.,:/-]\d+|e[+-]\d+)*%?")
+_PLACE_OR_COUNT = r"\b(?:row|line) \d+(?:,\d{3})*|(?<![\d.])[\d,]+ (?:of the [\d,]+ )?(?:rows?|cells?)\b"
+_FIGURE_OR_QUOTED = re.compile(rf"({_QUOTED.pattern}|{_PLACE_OR_COUNT})|-?\d+(?:[.,:/-]\d+|e[+-]\d+)*%?")
 _RARE_CODE = re.compile(r"\S+(?= in \d(?:, | rows))")
 
 
-def veiled(model: Model) -> Model:
-    """The model with its rare classes and levels renamed, and its messages' cells left out."""
+def without_cells(model: Model) -> Model:
+    """The model with the cells that its notes and warnings quote left out."""
     classes = _veiled_classes(model)
-    public = {*model.schema.columns, *model.target_names, *KERNELS, *SOLVERS, "auto"}
-    public |= set() if classes is None else set(map(str, classes))
-    masks = column_masks(model)
+    public = {*model.schema.columns, *model.target_names, *map(str, () if classes is None else classes)}
+    fitted = [
+        replace(it, note=_RARE_CODE.sub(_HIDDEN, redacted(it.note, public))) for it in model.schema.fitted
+    ]
+    return replace(
+        model,
+        schema=replace(model.schema, fitted=tuple(fitted)),
+        notes=tuple(redacted(note, public) for note in model.notes),
+        warnings=tuple(redacted(warning, public) for warning in model.warnings),
+    )
+
+
+def veiled(model: Model) -> Model:
+    """`without_cells`, and with the model's rare classes and levels renamed."""
+    model, masks = without_cells(model), column_masks(model)
 
     def column(own: Column) -> Column:
-        own = replace(own, note=_RARE_CODE.sub(_HIDDEN, _veiled_text(own.note, public)))
         if not isinstance(own, CategoryColumn):
             return own
-        values, counts = tally(model, int(masks[own.name].nonzero()[0]))
+        values, counts = _value_counts(model, int(masks[own.name].nonzero()[0]))
         common = set(values[counts >= LEAST_ROWS].tolist())
         return replace(
             own, labels=tuple(it if k in common else "a rare level" for k, it in enumerate(own.labels))
         )
 
-    return replace(
-        model,
-        schema=replace(model.schema, fitted=tuple(map(column, model.schema.fitted))),
-        classes=classes,
-        notes=tuple(_veiled_text(note, public) for note in model.notes),
-        warnings=tuple(_veiled_text(warning, public) for warning in model.warnings),
-    )
+    schema = replace(model.schema, fitted=tuple(map(column, model.schema.fitted)))
+    return replace(model, schema=schema, classes=_veiled_classes(model))
 
 
-def tally(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
+def _value_counts(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
     """A feature's distinct values, rising, and how many rows are known to hold each."""
     if model.training is not None:
         column = model.training.data.x[:, feature].numpy()
@@ -61,7 +70,7 @@ def tally(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
 
 def showable(model: Model, feature: int, places: pd.Index, *, named: bool) -> np.ndarray:
     """Marks those of a feature's `places` that are common or, if they are only drawn, no extreme."""
-    values, counts = tally(model, feature)
+    values, counts = _value_counts(model, feature)
     fit = counts >= LEAST_ROWS
     if not named:
         sizes = counts if model.training else counts + model.provenance["rows"] // _quantiles(model)
@@ -99,13 +108,14 @@ def _veiled_classes(model: Model) -> np.ndarray | None:
     return classes
 
 
-def _veiled_text(text: str, public: set[str]) -> str:
-    """Anything quoted goes unless it is `public`. So does every figure in a message about one row."""
+def redacted(text: str, public: Collection[str]) -> str:
+    """A message without what it quotes, unless that is `public`, and without the figures of any one row."""
 
     def quoted(match: re.Match[str]) -> str:
         words = match[0][1:-1]
+        known = words in public or words in KERNELS or words in SOLVERS or words in LOSSES or words == "auto"
         clipped = words.endswith("…") and any(name.startswith(words[:-1]) for name in public)
-        return match[0] if words in public or clipped else f"'{_HIDDEN}'"
+        return match[0] if known or clipped else f"'{_HIDDEN}'"
 
     text = _QUOTED.sub(quoted, text)
     return _FIGURE_OR_QUOTED.sub(lambda match: match[1] or _HIDDEN, text) if _ONE_ROW.search(text) else text

@@ -25,7 +25,7 @@ class Segment:
     condition: str
     rows: np.ndarray  # Positions among the held-out rows.
     error: float
-    trivial_error: float
+    baseline_error: float
 
 
 def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[Segment]:
@@ -49,7 +49,7 @@ def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[
         ]
         if len(parts) > 1 and excess[k := int(np.nan_to_num(excess).argmax())] > 0:
             words, part = parts[k]
-            found.append((excess[k], Segment(name, words, part, errors[k], held.error(part, held.trivial))))
+            found.append((excess[k], Segment(name, words, part, errors[k], held.error(part, held.baseline))))
     worst: list[Segment] = []
     for _, segment in sorted(found, key=lambda pair: -pair[0]):
         # Columns that move together find the same rows, which are worth one line.

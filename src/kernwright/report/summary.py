@@ -12,15 +12,14 @@ from kernwright.evaluation.decisions import thresholds
 from kernwright.model import Model
 from kernwright.report import behaviour, charts
 from kernwright.report.cases import Cases, cases_of, largest_misses
-from kernwright.report.caution import Coverage, Declining, coverage_of, declining_of
+from kernwright.report.columns import ColumnSummary, column_summary
+from kernwright.report.coverage import Coverage, RiskCoverage, coverage_of, risk_coverage
+from kernwright.report.folds import fold_samples
 from kernwright.report.forecasts import write_forecast_report
-from kernwright.report.geometry import Geometry, geometry_of
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
 from kernwright.report.privacy import veiled
 from kernwright.report.segments import Segment, weakest_segments
-from kernwright.report.survival import RiskGroup, risk_groups
-from kernwright.report.unseen import unseen_rows
 from kernwright.report.verdict import Verdict, verdict_of
 
 log = logging.getLogger("kernwright")
@@ -34,9 +33,9 @@ class Behaviour:
     agreements: list[behaviour.Agreement]
     confusion: behaviour.Confusion | None
     thresholds: pd.DataFrame | None
-    risk_groups: list[RiskGroup]
+    risk_groups: list[behaviour.RiskGroup]
     coverage: Coverage | None
-    declining: Declining | None
+    declining: RiskCoverage | None
     segments: list[Segment]
     cases: Cases | None
 
@@ -47,7 +46,7 @@ class Summary:
 
     model: Model  # As the page may show it.
     verdict: Verdict
-    geometry: Geometry
+    columns: ColumnSummary
     behaviour: Behaviour | None  # None for a model that keeps no held-out rows.
 
 
@@ -56,26 +55,26 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
     log.info("Measuring each column's effect")
     centers, rows = rows, rows and model.training is not None
     model = model if rows else veiled(model)
-    held, geometry = Outcomes.of(model), geometry_of(model, rows=rows, centers=centers)
+    held, used = Outcomes.of(model), column_summary(model, rows=rows, centers=centers)
     if held is None:
-        return Summary(model, verdict_of(model, None), geometry, None)
+        return Summary(model, verdict_of(model, None), used, None)
     log.info("Gathering the evidence on held-out rows")
-    columns = list(geometry.importances)
+    columns = list(used.importances)
     worst = largest_misses(held) if rows else []
-    unseen, coverage = unseen_rows(held, worst), coverage_of(held)
+    samples, coverage = fold_samples(held, worst), coverage_of(held)
     # Two neighbouring lines of the thresholds can differ by one row's weight.
     found = Behaviour(
         held,
         behaviour.agreements(held, rows=rows),
         behaviour.confusion(held) if held.task == "classification" else None,
         thresholds(model) if len(held.class_names) == 2 and (rows or held.data.weight is None) else None,
-        risk_groups(held, rows=rows) if held.task == "survival" else [],
+        behaviour.risk_groups(held, rows=rows) if held.task == "survival" else [],
         coverage,
-        declining_of(held, coverage, unseen),
+        risk_coverage(held, coverage, samples),
         weakest_segments(held, columns, rows=rows),
-        cases_of(held, unseen, worst, coverage, columns, budget) if rows and unseen else None,
+        cases_of(held, samples, worst, coverage, columns, budget) if rows and samples else None,
     )
-    return Summary(model, verdict_of(model, held), geometry, found)
+    return Summary(model, verdict_of(model, held), used, found)
 
 
 def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budget: int) -> Path:
@@ -83,7 +82,7 @@ def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budg
     if model.panel is not None:
         return write_forecast_report(model, path, rows=rows)
     summary = summarize(model, rows=rows, budget=budget)
-    answers = np.concatenate([effect.answers for effect in summary.geometry.effects] or [np.zeros(1)])
+    answers = np.concatenate([effect.answers for effect in summary.columns.effects] or [np.zeros(1)])
     span = float(answers.min()), float(answers.max())
     facts = {"task": model.loss.task, "target": target_of(model), "rows": rows}
     return write_page(path, "report.html", charts=charts, span=span, **facts, **vars(summary))

@@ -1,4 +1,4 @@
-"""The error to expect, beside that of a trivial guess and of the plain booster."""
+"""The error to expect, beside a constant's and a booster's: the top of a report, and a notebook's view."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,19 @@ import numpy as np
 from torch import Tensor
 
 from kernwright.evaluation import headline
+from kernwright.forecast import evidence as forecasts
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
-from kernwright.model.ledger import NAIVE, STOPPED, against_naive
+from kernwright.model.ledger import NAIVE, against_naive
+from kernwright.model.variants import kinds_sentence
 from kernwright.report.formats import BLANK, cell, clip, count, number, percent
-from kernwright.report.outcomes import Outcomes
+from kernwright.report.outcomes import Outcomes, target_of
+from kernwright.report.page import render
+from kernwright.report.privacy import veiled
 
 _LONGEST = 700  # Characters. The opening quotes the targets' names.
-_TRIVIAL = {
+_BASELINES = {
     "classification": "Always the commonest class",
     "survival": "A coin toss",
     "quantile regression": "One quantile for all",
@@ -37,7 +41,7 @@ class Verdict:
 
     sentences: list[str]
     tiles: list[Tile]
-    targets: list[tuple[str, float, float]]  # With several targets: each one's name, RMSE and trivial RMSE.
+    targets: list[tuple[str, float, float]]  # With several targets: each one's name, RMSE and baseline RMSE.
     doubts: list[str]  # Warnings that the scores themselves give.
 
 
@@ -52,17 +56,29 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     if len(held) < 100:
         doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
     booster = model.kept.held_out.members.get(_booster(model))
-    trivial = _TRIVIAL.get(held.task, "Always the average")
-    rivals = [("This model", held.raw), ("Plain booster", booster), (trivial, held.trivial)]
+    baseline = _BASELINES.get(held.task, "Always the average")
+    rivals = [("This model", held.raw), ("Plain booster", booster), (baseline, held.baseline)]
     if NAIVE in model.kept.held_out.members:
         rivals[-1] = ("Same as a season ago", model.kept.held_out.members[NAIVE])
     tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
     sentences = [clip(_opening(held), _LONGEST), *([] if booster is None else [_against(held, booster)])]
-    return Verdict([*sentences, *_naive(model)], tiles, _targets(held), doubts)
+    return Verdict([*sentences, *_context(model)], tiles, _targets(held), doubts)
 
 
-def _naive(model: Model) -> list[str]:
-    return [sentence] if (sentence := against_naive(model.ledger, model.loss.measure)) else []
+def notebook_view(model: Model, kind: str) -> str:
+    """The verdict and the ledger as HTML, without scripts or rows. It predicts nothing, so it is quick."""
+    model = veiled(model)
+    verdict = (
+        Verdict([forecasts.verdict(model)], [], [], [])
+        if model.panel
+        else verdict_of(model, Outcomes.of(model))
+    )
+    return render("notebook.html", kind=kind, model=model, target=target_of(model), verdict=verdict)
+
+
+def _context(model: Model) -> list[str]:
+    """Which kind of row the score is for, and how the seasonal naive forecast compares."""
+    return [*filter(None, [kinds_sentence(model), against_naive(model.ledger, model.loss.measure)])]
 
 
 def _booster(model: Model) -> str:
@@ -110,7 +126,8 @@ def _expectation(held: Outcomes) -> str:
         return f"had {below} of the actual values at or under its own, and aims for {percent(level, 1)}."
     if held.task == "log-link regression":
         exposure = 1.0 if held.data.exposure is None else held.data.exposure.numpy()
-        own, truth = [number(float(np.sum(side * exposure))) for side in (predicted, actual)]
+        totals = [float(np.sum(side * exposure)) for side in (predicted, actual)]
+        own, truth = (number(total, spread=held.spread * len(held) ** 0.5) for total in totals)
         miss = number(float(np.mean(((predicted - actual) * exposure) ** 2)) ** 0.5)
         return f"predicted a total of {own} against an actual {truth}, and missed a row by about {miss}."
     half, most = np.quantile(
@@ -140,22 +157,22 @@ def _against(held: Outcomes, booster: Tensor) -> str:
 def _targets(held: Outcomes) -> list[tuple[str, float, float]]:
     if not held.several:
         return []
-    guesses = (held.predicted, held.trivial.numpy())
+    guesses = (held.predicted, held.baseline.numpy())
     own, trivial = (np.average((each - held.actual) ** 2, 0, held.weight) ** 0.5 for each in guesses)
     return list(zip(map(cell, held.model.target_names), own.tolist(), trivial.tolist(), strict=True))
 
 
 def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
-    errors = {line.kernel: line.error for line in model.ledger if not line.note.startswith(STOPPED)}
+    errors = {line.kernel: line.error for line in model.ledger if not line.note.startswith("stopped")}
     name = model.loss.measure
     own = model.ledger[-1].error
     tiles = [Tile("This model", own, number(own), name)]
     if (booster := errors.get(_booster(model))) is not None:
         tiles.append(Tile("Plain booster", booster, number(booster), name))
-    # A score is the share of the trivial guess's loss that was removed, so that loss can be read back.
+    # A score is the share of the baseline's loss that was removed, so that loss can be read back.
     left, task = 1 - model.ledger[-1].query, model.loss.task
     if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
         trivial = own / (left**0.5 if task == "regression" else left)
         tiles.append(Tile("Ignoring every column", trivial, number(trivial), name))
     sentence = f"On rows that it never saw, the model's {name} was {number(own)}."
-    return Verdict([sentence, *_naive(model)], [*tiles, _last_tile(model, None)], [], doubts)
+    return Verdict([sentence, *_context(model)], [*tiles, _last_tile(model, None)], [], doubts)

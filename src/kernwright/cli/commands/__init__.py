@@ -1,1 +1,1 @@
-"""A file for each command."""
+"""The commands, a file for each subject."""

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kernwright.cli.options.decision import Decision, class_named
-from kernwright.cli.options.groups import Json, ModelArgument, Options, Source, option
+from kernwright.cli.options.groups import Json, ModelArgument, Options, Source, check_share, option
+from kernwright.cli.options.saved import Decision
 from kernwright.cli.output.terminal import number, print_json, print_table, say
 from kernwright.errors import InputError
 
@@ -16,11 +16,7 @@ _SHOWN_COLUMNS = 4
 class Question(Options):
     row: int = option("N", "The row to explain; 1 is the first data row.", ..., min=1)
     top: int = option("N", "How many training rows to show.", 5, min=1)
-    target: str | None = option(
-        "NAME",
-        "The class or target to explain, if not the predicted or the first.",
-        flag="--target --reasons-for",
-    )
+    reasons_for: str | None = option("CLASS", "The class or target to explain, if not the usual one.")
     coverage: float = option("P", "How often the stated range should hold the true value.", 0.9)
 
 
@@ -28,17 +24,13 @@ def explain(
     model: ModelArgument, asked: Question, decision: Decision, source: Source, as_json: Json = False
 ) -> None:
     """Show one row's prediction, the columns that moved it, and the training rows behind it."""
-    if not 0 < asked.coverage < 1:
-        raise InputError(f"--coverage must be between 0 and 1, such as 0.9, not {asked.coverage:g}.")
+    check_share("--coverage", asked.coverage)
     table = source.read()
     if asked.row > len(table.page.frame):
         raise InputError(f"--row is {asked.row:,}, but the table has {len(table.page.frame):,} data rows.")
     fitted = decision.load(model)
     X = table.typed_like(fitted.model_.inputs).iloc[[asked.row - 1]]
-    found = {
-        "row": asked.row,
-        **_account(fitted, X, asked.top, class_named(fitted, asked.target), asked.coverage),
-    }
+    found = {"row": asked.row, **_account(fitted, X, asked.top, asked.reasons_for, asked.coverage)}
     if as_json:
         print_json(found)
     else:
@@ -47,6 +39,8 @@ def explain(
 
 def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: float) -> dict[str, Any]:
     """All that is shown, as plain values."""
+    from kernwright.model.variants import kind_name, kinds_sentence
+
     why, seen = fitted.reasons(X, _SHOWN_COLUMNS, target=target), fitted.explain(X, top, target=target)
     [target] = seen.target.tolist()
     found: dict[str, Any] = {"target": target, "coverage": coverage, **_answer(fitted, X, target, coverage)}
@@ -54,17 +48,18 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
     rows = fitted.model_.training is not None and seen.centers.isin(fitted.model_.training.labels).any()
     shift = int(rows and seen.centers.dtype.kind == "i")
     cells = seen.witnesses.astype(object).where(seen.witnesses.notna(), None)
-    own = cells.shape[1] - len(why.feature_names)  # The user's columns come last.
+    # A column of the user's that has a name of ours is marked.
+    theirs = {name: f"{name} (column)" if f"{name} (column)" in cells else name for name in why.feature_names}
     witnesses = [
-        {
-            **{name: line[name] for name in cells.columns[1:own]},
-            "witness": line["witness"] + 1 if shift else line["witness"],
-            "values": dict(zip(why.feature_names, list(line.values())[own:], strict=True)),
-        }
+        {name: value for name, value in line.items() if name not in ("row", *theirs.values())}
+        | {"witness": line["witness"] + 1 if shift else line["witness"]}
+        | {"values": {name: line[label] for name, label in theirs.items()}}
         for line in cells.to_dict("records")
     ]
     reasons = why.top.astype(object).where(why.top.notna(), None)
     return found | {
+        "kind": kind_name(fitted.model_, fitted.model_.encode(X)) or None,
+        "scored_on": kinds_sentence(fitted.model_) or None,
         "familiarity": seen.familiarity[0],
         "abstain": bool(fitted.abstain(X)[0]),
         "faults": seen.faults[["column", "reason"]].to_dict("records"),
@@ -114,32 +109,37 @@ def _scale(fitted: Any, target: Any) -> str:
 
 
 def _print(found: dict[str, Any]) -> None:
-    _print_answer(found)
-    lines = [[it["column"], _reason(it), number(it["effect"], "+,.4g")] for it in found["reasons"]]
+    # Numbers in the target's units get the digits that its interval needs, or else its witnesses' spread.
+    low, high = found.get("interval", (0, 0 if "probability" in found else found["disagreement"]))
+    _print_answer(found, spread := high - low)
+    lines = [
+        [it["column"], _reason(it, found["witnesses"]), number(it["effect"], "+,.4g")]
+        for it in found["reasons"]
+    ]
     if len(found["witnesses"][0]["values"]) > len(lines):
         lines.append(["all the others", "", number(found["other_columns"], "+,.4g")])
     title = (
-        f"What moved {found['scale']} from {number(found['typical'])}, "
+        f"What moved {found['scale']} from {number(found['typical'], spread=spread)}, "
         f"its mean over {found['reference_rows']} typical rows"
     )
     print_table(title, ["column", "value", "effect"], lines, numeric=["effect"])
-    _print_witnesses(found)
+    _print_witnesses(found, spread)
 
 
-def _reason(line: dict[str, Any]) -> str:
+def _reason(line: dict[str, Any], witnesses: list[dict[str, Any]]) -> str:
     by = f" (by {', '.join(line['words'])})" if line.get("words") else ""
-    return _cell(line["value"]) + by
+    return _cell(line["value"], _range([it["values"][line["column"]] for it in witnesses])) + by
 
 
-def _print_answer(found: dict[str, Any]) -> None:
+def _print_answer(found: dict[str, Any], spread: float) -> None:
     level = f"{100 * found['coverage']:g}%"
     if "probability" in found:
         answer = f"{found['label']} is {found['prediction']}, with probability {found['probability']:.1%}"
     else:
-        answer = f"{found['target']} is {number(found['prediction'])}"
+        answer = f"{found['target']} is {number(found['prediction'], spread=spread)}"
     say(f"Row {found['row']:,}: the predicted {answer}.", "bold")
     if "interval" in found:
-        low, high = map(number, found["interval"])
+        low, high = (number(end, spread=spread) for end in found["interval"])
         say(f"Likely between {low} and {high}: such ranges held {level} of the rows kept out of training.")
     elif found.get("set"):
         say(f"Not ruled out, at the {level} level: {', '.join(map(str, found['set']))}.")
@@ -147,46 +147,54 @@ def _print_answer(found: dict[str, Any]) -> None:
         say(f"No class fits it well enough for the {level} level.")
     elif "uncalibrated" in found:
         say(f"No range can be given. {found['uncalibrated']}")
+    if found["kind"]:
+        say(f"It gets the model for {found['kind']}. {found['scored_on']}")
     if found["abstain"]:
         say("Do not rely on this: the row is unlike those that the model learned from.", "bold red")
         for fault in found["faults"]:
             say(f"  {fault['column']}: {fault['reason']}")
     else:
-        say(f"The row is familiar: {found['familiarity']:.0%} of ordinary rows are at least as unusual.")
+        say(f"The row is ordinary: {found['familiarity']:.0%} of ordinary rows are at least as unusual.")
 
 
-def _print_witnesses(found: dict[str, Any]) -> None:
+def _print_witnesses(found: dict[str, Any], spread: float) -> None:
     shown, rows = [it["column"] for it in found["reasons"]], found["witnesses_are"] == "rows"
+    values = [[it["values"][name] for it in found["witnesses"]] for name in shown]
+    columns = [[_cell(value, _range(column)) for value in column] for column in values]
     lines = [
-        [it["witness"], f"{it['share']:+.1%}", f"{it['similarity']:.0%}", _outcome(it)]
-        + [_cell(it["values"][name]) for name in shown]
-        for it in found["witnesses"]
+        [it["witness"], f"{it['share']:+.1%}", _outcome(it, spread), *own, f"{it['similarity']:.0%}"]
+        for it, *own in zip(found["witnesses"], *columns, strict=True)
     ]
-    header = ["training row" if rows else "center", "share", "similarity", "target", *shown]
+    header = ["training row" if rows else "center", "share", "target", *shown, "similarity"]
     noun = "training rows" if rows else "centers (made-up typical rows)"
-    print_table(f"The {noun} with the largest share", header, lines, numeric=header[:3])
+    print_table(f"The {noun} with the largest share", header, lines, numeric=[*header[:2], "similarity"])
     say()
     if rows:
         say("A row's share is how far the prediction follows its target, or if negative opposes it.")
-    spread = (
+    split = (
         f"{found['disagreement']:.0%} of their vote is for a class other than {found['target']}"
         if "probability" in found
         else f"their targets differ by about {number(found['disagreement'])}"
     )
     count = f"{found['effective_witnesses']:,.0f} {found['witnesses_are']}"
-    say(f"In effect {count} share the prediction, and {spread}.")
+    say(f"In effect {count} share the prediction, and {split}.")
 
 
-def _outcome(witness: dict[str, Any]) -> str:
+def _outcome(witness: dict[str, Any], spread: float) -> str:
+    target = _cell(witness["target"], spread)
     if witness.get("event") is not None:
-        return f"{'event at' if witness['event'] else 'none by'} {_cell(witness['target'])}"
-    exposure = f" in {_cell(witness['exposure'])}" if "exposure" in witness else ""
-    return _cell(witness["target"]) + exposure
+        return f"{'event at' if witness['event'] else 'none by'} {target}"
+    return target + (f" in {_cell(witness['exposure'])}" if "exposure" in witness else "")
 
 
-def _cell(value: Any) -> str:
+def _range(values: list[Any]) -> float:
+    numbers = [value for value in values if isinstance(value, float)]
+    return max(numbers, default=0) - min(numbers, default=0)
+
+
+def _cell(value: Any, spread: float = 0) -> str:
     if value is None:
         return "(empty)"
     if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else number(value)
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else number(value, spread=spread)
     return str(value).removesuffix(" 00:00:00")

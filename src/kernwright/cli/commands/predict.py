@@ -1,24 +1,38 @@
-"""`kernwright predict`: a line of predictions for each row of a table."""
+"""`kernwright predict` and `forecast`: a line of CSV for each row of a table, or each period to come."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 import kernwright as kw
 from kernwright.cli import cluster
-from kernwright.cli.options.decision import Decision, class_named
-from kernwright.cli.options.groups import Json, ModelArgument, Options, Source, in_panel, option, split_commas
-from kernwright.cli.output.files import check_output, write_table
+from kernwright.cli.options.groups import (
+    Force,
+    Json,
+    ModelArgument,
+    Options,
+    Source,
+    check_share,
+    file_option,
+    in_panel,
+    option,
+    split_commas,
+)
+from kernwright.cli.options.saved import Decision
+from kernwright.cli.output.files import FORECASTS, PREDICTIONS, check_output, write_table
 from kernwright.cli.output.terminal import print_json, remark, working
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_OUT_HELP = "Where to write the CSV; standard output if not given."
 _evidence = in_panel("Evidence")
 
 
 class Wanted(Options):
-    out: Path | None = option("FILE", "Where to write the CSV; standard output if not given.")
+    out: Path | None = option("FILE", _OUT_HELP)
     keep: list[str] | None = option("COL", "Columns to copy into the output, such as an id.")
     interval: float | None = _evidence("P", "Add a range, or a set of classes, that holds this often.")
     abstain: bool = _evidence(None, "Flag the rows too unfamiliar to trust.", False, "--abstain")
@@ -34,30 +48,24 @@ def predict(
     decision: Decision,
     source: Source,
     as_json: Json = False,
+    force: Force = False,
     ray: cluster.Address = None,
 ) -> None:
     """Predict each row of a table, in order, with probabilities for classes."""
     out = None if str(wanted.out) == "-" else wanted.out
-    check_output(out, model, source.table)
-    for flag, share in (("--interval", wanted.interval), ("--rate", wanted.rate)):
-        if share is not None and not 0 < share < 1:
-            raise InputError(f"{flag} must be above 0 and below 1, not {share:g}.")
+    check_output(out, PREDICTIONS, force, model, source.table)
+    check_share("--interval", wanted.interval)
+    check_share("--rate", wanted.rate)
     if wanted.rate is not None and not wanted.abstain:
         raise InputError("--rate needs --abstain.")
     if ray is None:
-        found = _predict_here(decision.load(model), source, wanted)
-        if as_json:
-            print_json({"predictions": found.astype(object).where(found.notna(), None).to_dict("records")})
-        if out is not None or not as_json:
-            write_table([found], out)
-        count = len(found)
+        _write(_predict_here(decision.load(model), source, wanted), out, PREDICTIONS, as_json)
     elif as_json:
         raise InputError("--json is not supported with --ray. Leave one of the two out.")
     else:
         cluster.refuse_unsupported(source, wanted)
-        count = cluster.predict(ray, decision.load(model), source.table, wanted.keep, out)
-    if out is not None:
-        remark(f"Wrote {count:,} {'prediction' if count == 1 else 'predictions'} to {out}.")
+        count = cluster.predict(ray, decision.load(model), source.table, wanted.keep, out, force)
+        _say_written(count, out, PREDICTIONS)
 
 
 def _predict_here(fitted: Any, source: Source, wanted: Wanted) -> "pd.DataFrame":
@@ -71,7 +79,7 @@ def _predict_here(fitted: Any, source: Source, wanted: Wanted) -> "pd.DataFrame"
         columns |= _interval(fitted, X, wanted.interval) if wanted.interval else {}
         columns |= _abstention(fitted, X, wanted.rate or 0.01) if wanted.abstain else {}
         if wanted.reasons or wanted.reasons_for:
-            columns |= _reasons(fitted, X, wanted.reasons or 4, class_named(fitted, wanted.reasons_for))
+            columns |= _reasons(fitted, X, wanted.reasons or 4, wanted.reasons_for)
     if clash := [name for name in kept.columns if name in columns]:
         raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
     return kept.join(pd.DataFrame(columns))
@@ -112,7 +120,7 @@ def _abstention(fitted: Any, X: "pd.DataFrame", rate: float) -> dict[str, Any]:
 def _reasons(fitted: Any, X: "pd.DataFrame", top: int, target: Any) -> dict[str, Any]:
     found = fitted.reasons(X, top, target=target)
     remark(f"Effects are on the raw prediction, against its mean over {len(found.reference)} typical rows.")
-    if target is None and hasattr(fitted, "classes_"):
+    if target is None and hasattr(fitted, "classes_") and fitted.model_.positive is None:
         remark("Each row's reasons are for its own predicted class. --reasons-for CLASS gives all one sign.")
     targets = 1 if isinstance(fitted, kw.KernelSurvival) else len(fitted.target_names_)
     several = hasattr(fitted, "classes_") or targets > 1
@@ -122,3 +130,36 @@ def _reasons(fitted: Any, X: "pd.DataFrame", top: int, target: Any) -> dict[str,
         columns[f"reason_{rank}_effect"] = lines["effect"].to_numpy()
         columns[f"reason_{rank}_text"] = lines["text"].to_numpy()
     return columns
+
+
+def forecast(
+    model: ModelArgument,
+    out: Annotated[Path | None, file_option(_OUT_HELP)] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="P", help="Add a range that holds this often.")
+    ] = None,
+    as_json: Json = False,
+    force: Force = False,
+) -> None:
+    """Write the next periods of every series, for a model fitted with --series or --horizon."""
+    out = None if str(out) == "-" else out
+    check_output(out, FORECASTS, force, model)
+    check_share("--interval", interval)
+    if (fitted := kw.load(model)).model_.panel is None:
+        raise InputError(f"{model} has no series to forecast. Fit it with --time, and --series or --horizon.")
+    with working():
+        found = fitted.forecast(interval)
+    _write(found, out, FORECASTS, as_json)
+
+
+def _write(found: "pd.DataFrame", out: Path | None, kind: str, as_json: bool) -> None:
+    if as_json:
+        print_json({kind: found.astype(object).where(found.notna(), None).to_dict("records")})
+    if out is not None or not as_json:
+        write_table([found], out, kind)
+    _say_written(len(found), out, kind)
+
+
+def _say_written(count: int, out: Path | None, kind: str) -> None:
+    if out is not None:
+        remark(f"Wrote {count:,} {kind.removesuffix('s') if count == 1 else kind} to {out}.")

@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+from kernwright.errors import InputError
+
 if TYPE_CHECKING:
     from kernwright.cli.inputs import InputTable
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that this command did not write.")]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def option(metavar: str | None, text: str, default: Any = None, flag: str = "", **checks: Any) -> Any:
-    """Declare an option of a group. Its flag is its name, unless `flag` gives others, with spaces between."""
+    """Declare an option of a group. Its flag is its name, unless `flag` gives another."""
     return typer.Option(default, *flag.split(), metavar=metavar, help=text, **checks)
 
 
@@ -38,9 +41,7 @@ def in_panel(title: str) -> Callable[..., Any]:
 
 def seed(declare: Callable[..., Any]) -> Any:
     """The option that sets `random_state`."""
-    return declare(
-        "N", "The same seed gives the same result.", 0, "--seed --random-state", min=0, max=2**32 - 1
-    )
+    return declare("N", "The same seed gives the same result.", 0, "--seed", min=0, max=2**32 - 1)
 
 
 class Options:
@@ -87,6 +88,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def check_share(flag: str, share: float | None) -> None:
+    """Refuse an option that is given and is no probability."""
+    if share is not None and not 0 < share < 1:
+        raise InputError(f"{flag} must be above 0 and below 1, such as 0.9, not {share:g}.")
+
+
 def split_commas(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]:
     """Flatten a repeatable option's comma-separated values. Those in `whole` keep their commas."""
     parts = [[value] if value in whole else value.split(",") for value in values or ()]
@@ -128,10 +135,10 @@ class Roles(Options):
     """What each column of a training table is for."""
 
     target: list[str] = option("COL", "The column to predict; repeat for several.", ...)
-    task: Task | None = option(None, "Inferred from the target if not given.")
+    task: Task | None = option(None, "Inferred from the target, unless it could be either.")
     ignore: list[str] | None = columns("COL", "Columns to leave out.")
     categorical: list[str] | None = columns("COL", "Columns that are categories.")
     exact: list[str] | None = columns("COL", "Labels to keep apart that differ only in case or a full stop.")
-    weight: str | None = columns("COL", "Each row's weight.", flag="--weight --sample-weight")
-    group: str | None = columns("COL", "Rows that share it are held out together.", flag="--group --groups")
+    weight: str | None = columns("COL", "Each row's weight.")
+    group: str | None = columns("COL", "Rows that share it are held out together.")
     time: str | None = columns("COL", "Score forward in this date or number.")

@@ -8,9 +8,12 @@ from kernwright.errors import InputError
 
 Find = Callable[[str, str], str]  # From a column's name and the option that gave it, to the table's spelling.
 
+POSITIVE_HELP = "The class of interest. At a fit it is otherwise 1, true or yes, or else the rarer."
+THRESHOLD_HELP = "Predict the class of interest from this probability; or f1, balanced."
+
 _ONLY_FOR = {
     "regression": ("loss", "exposure", "tweedie_power", "quantile", "series", "horizon"),
-    "classification": ("threshold",),
+    "classification": ("threshold", "pos_label"),
 }
 _ONLY_WITH = {"tweedie_power": "tweedie", "quantile": "quantile"}
 
@@ -24,7 +27,8 @@ class Settings(Options):
     exposure: str | None = target("COL", "What a count is per, such as years.")
     tweedie_power: float | None = target("P", "From 1 to 2; 1.5 if not given.")
     quantile: float | None = target("Q", "The quantile; 0.5 if not given.")
-    threshold: str | None = target("P", "Predict the second class from this probability; or f1, balanced.")
+    pos_label: str | None = target("CLASS", POSITIVE_HELP, flag="--positive")
+    threshold: str | None = target("P", THRESHOLD_HELP)
     monotone: list[str] | None = columns("COL=1", "Predictions only rise with it; with -1, only fall.")
     special_values: list[str] | None = columns("COL=-7,-8", "Codes that are no amounts; repeat per column.")
     series: list[str] | None = columns("COLS", "With --time, what tells series apart, such as the store.")
@@ -38,7 +42,6 @@ class Settings(Options):
     scale: bool = fitting(None, "Standardize numbers for the plain kernels.", True)
     fusion: str | None = fitting("NAME", "Fuse the machines or the kernels.")
     criterion: str | None = fitting("NAME", "Weigh kernels by query or sure.")
-    keep_rows: bool = fitting(None, "Let the model hold its training rows.", True)
     random_state: int = seed(fitting)
     max_memory: str | None = fitting("SIZE", "A memory budget, such as 4GB.")
     time_limit: float | None = fitting("SECONDS", "Fit as well as this time allows.")

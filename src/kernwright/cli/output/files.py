@@ -1,12 +1,17 @@
-"""Checking where a command will write before it starts work, and writing tables."""
+"""Checking where a command will write before it starts work, and writing tables.
+
+A command may replace a file of the kind that it writes, and needs --force for any other.
+"""
 
 import io
 import os
+import re
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from kernwright.cli.output.terminal import spell_controls
 from kernwright.errors import InputError
@@ -15,15 +20,36 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_output(out: Path | None, *inputs: str | Path) -> None:
-    """Refuse an output that is one of the inputs under any name, or that could not be written."""
+MODEL, ONNX = "a kernwright model", "a model exported by kernwright"
+REPORT, AUDIT, PLAYGROUND = "a model's report", "an audit's page", "the playground"
+PREDICTIONS, FORECASTS, HELD_OUT = "predictions", "forecasts", "held-out predictions"
+
+_PAGE = rb'<!doctype html>.*?<meta name="generator" content="kernwright .*?<title>'
+#: How each kind of file begins. A table has no such signature: see `_stamp`.
+_SIGNATURES = {
+    MODEL: rb'.{8}\{"__metadata__":\{"kernwright":"version ',
+    ONNX: rb"\x08.\x12\x0akernwright",
+    REPORT: _PAGE + rb"(Model|Forecast) report: ",
+    AUDIT: _PAGE + rb"Kernel audit: ",
+    PLAYGROUND: _PAGE + rb"Kernel playground",
+}
+_HEAD_BYTES = 4096
+_STAMP_PERIOD = 10**8  # Nanoseconds.
+
+
+def check_output(out: Path | None, kind: str, force: bool, *inputs: str | Path, about: str = "") -> None:
+    """Refuse an output that is an input, cannot be written, or would replace a file of another `kind`.
+
+    For a name that the user did not choose, the old file must also mention what the new one is `about`.
+    """
     if out is None:
         return
     if str(out) == "-":
         raise InputError("This output cannot go to standard output. Give a file name.")
     out = out.expanduser()
     if out.exists():
-        if any(os.path.samestat(out.stat(), found) for found in map(_stat, inputs) if found):
+        cells = [file for each in inputs for file in Path(f"{each}.cells").expanduser().glob("*")]
+        if any(os.path.samestat(out.stat(), found) for found in map(_stat, [*inputs, *cells]) if found):
             raise InputError(
                 f"{out} is an input of this command, so it cannot be the output. Choose another name."
             )
@@ -34,15 +60,29 @@ def check_output(out: Path | None, *inputs: str | Path) -> None:
         raise InputError(f"Cannot write {out}: the folder {folder} does not exist.")
     if not os.access(folder, os.W_OK) or (out.exists() and not os.access(out, os.W_OK)):
         raise InputError(f"Cannot write {out}: permission denied.")
+    if out.exists() and out.stat().st_size and not force:
+        with out.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if kind not in _SIGNATURES and out.stat().st_mtime_ns % _STAMP_PERIOD != _stamp(out, kind):
+            fault = f"is not {kind} as this command left them"
+        elif not re.match(_SIGNATURES.get(kind, b""), head, re.DOTALL):
+            fault = f"is not {kind}"
+        elif about.encode() not in head:
+            fault = "is about other data"
+        else:
+            return
+        raise InputError(f"{out} exists and {fault}. Name another file, or pass --force to replace it.")
 
 
-def check_outputs(outs: Sequence[Path | None], *inputs: str | Path) -> None:
-    """The same for several outputs, which must also differ from each other."""
-    paths = [out.resolve() for out in outs if out is not None]
-    for out in outs:
-        check_output(out, *inputs)
-        if out is not None and paths.count(out.resolve()) > 1:
-            raise InputError(f"{out} is named for two outputs. Give each its own file.")
+def _stamp(path: Path, kind: str) -> int:
+    """The last digits of the modification time of a table that kernwright wrote, in nanoseconds.
+
+    No header can tell predictions from a user's table that has a column called "prediction", and CSV has no
+    place for a mark. The time has one, and any edit or other writer removes it.
+    """
+    with path.open("rb") as file:
+        digest = zlib.crc32(f"{kind} {path.stat().st_size}".encode() + file.read(_HEAD_BYTES))
+    return 1000 * (1 + digest % (_STAMP_PERIOD // 1000 - 1))
 
 
 def _stat(source: str | Path) -> os.stat_result | None:
@@ -52,21 +92,29 @@ def _stat(source: str | Path) -> os.stat_result | None:
         return None  # Reading it will say what is wrong.
 
 
-def write_table(frames: "Iterable[pd.DataFrame]", out: Path | None) -> None:
+def write_table(frames: "Iterable[pd.DataFrame]", out: Path | None, kind: str) -> None:
     """Write the frames as one CSV in UTF-8: to a file, whole or not at all, or else to standard output."""
     from kernwright.data.files import atomic_write
+
+    if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        _write_frames(frames, sys.stdout)
+        return
+    with atomic_write(out, private=kind == HELD_OUT) as temporary:
+        with temporary.open("w", encoding="utf-8", newline="") as stream:
+            _write_frames(frames, stream)
+        now = temporary.stat().st_mtime_ns
+        with suppress(OSError):  # Where times cannot be set, the next run asks for --force.
+            os.utime(temporary, ns=(now, now - (now - _stamp(temporary, kind)) % _STAMP_PERIOD))
+
+
+def _write_frames(frames: "Iterable[pd.DataFrame]", stream: IO[str]) -> None:
     from kernwright.data.files.writing import write_csv
 
-    with ExitStack() as stack:
-        stream = sys.stdout
-        if out is not None:
-            temporary = stack.enter_context(atomic_write(out))
-            stream = stack.enter_context(temporary.open("w", encoding="utf-8", newline=""))
-        elif isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", newline="")
-        for at, frame in enumerate(frames):
-            shown = frame.map(_for_terminal).rename(columns=_for_terminal) if stream.isatty() else frame
-            write_csv(shown, stream, header=not at)
+    for at, frame in enumerate(frames):
+        shown = frame.map(_for_terminal).rename(columns=_for_terminal) if stream.isatty() else frame
+        write_csv(shown, stream, header=not at)
 
 
 def _for_terminal(cell: object) -> object:

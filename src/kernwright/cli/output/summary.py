@@ -1,16 +1,32 @@
-"""What `fit` and `demo` say about a fitted model: plain data first, then its printed form."""
+"""What commands say about a model: its summary, its ledger and its scores, under the names that JSON has."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import kernwright as kw
-from kernwright.cli.output.scores import print_scores
 from kernwright.cli.output.terminal import number, print_table, say
 
 _LEDGER_FORMS = {"support": ".3f", "query": ".3f", "query_se": ".3f", "gap": ".3f", "weight": ".2f"}
 _PLAIN_NOTE = re.compile(r"([\d,]+ levels(, by rank)?|known at the origin)?")
 _MOST_COLUMNS = 6
 _MOST_IMPORTANT = 5
+_MEANINGS = {
+    "skipped": "rows without a target, or with no weight",
+    "score_se": "its standard error",
+    "rmse": "root mean square miss",
+    "mae": "mean miss",
+    "mape": "mean miss, as a share of the true value",
+    "brier": "mean squared miss of the probabilities",
+    "auc": "area under the ROC curve",
+    "ks": "the widest gap between the two classes' probabilities",
+    "precision": "of the rows flagged, the share that is right",
+    "recall": "of the rows to flag, the share that is caught",
+    "flagged": "the share of rows that is flagged",
+    "pr_auc": "area under the precision-recall curve",
+    "lift": "how many times as common the class is in the top tenth",
+}
+_POOLED = ("error", "rmse", "mae")  # Over several targets, these mix units.
 
 
 def legend(model: Any) -> dict[str, str]:
@@ -28,6 +44,7 @@ def legend(model: Any) -> dict[str, str]:
 def summarize(model: Any, rows: int) -> dict[str, Any]:
     """The facts of a fit, as JSON takes them."""
     from kernwright.evaluation.headline import held_out_scores
+    from kernwright.model.variants import kinds_sentence
 
     classes = getattr(model, "classes_", None)
     task = "survival" if isinstance(model, kw.KernelSurvival) else "regression"
@@ -36,10 +53,12 @@ def summarize(model: Any, rows: int) -> dict[str, Any]:
         "task": task if classes is None else "classification",
         "target": list(model.target_names_),
         "classes": None if classes is None else classes.tolist(),
+        "positive": getattr(model, "pos_label_", None),
         "threshold": model.model_.threshold,
         "rows": rows,
         "measures": legend(model),
         "ledger": model.ledger_.to_dict("index"),
+        "scored_on": kinds_sentence(model.model_) or None,
         "held_out_scores": None if task == "survival" else held_out_scores(model.model_),
         "eval_scores": getattr(model, "eval_scores_", None),
         "columns": columns.to_dict("index"),
@@ -48,15 +67,22 @@ def summarize(model: Any, rows: int) -> dict[str, Any]:
     }
 
 
+def say_saved(model: Any, out: Path) -> None:
+    """Say where a model was saved, and what the file holds."""
+    from kernwright.model.file.format import saved_sentence
+
+    say(saved_sentence(model.model_, out))
+
+
 def print_summary(summary: dict[str, Any], *, verbose: bool = False) -> None:
     """Print one screen: the error to expect, the ledger, and the columns that call for a word."""
     say(summary["expected_error"], "bold")
     if summary["threshold"] is not None:
-        say(f"It predicts {summary['classes'][1]} from a probability of {number(summary['threshold'])}.")
+        say(f"It predicts {summary['positive']} from a probability of {number(summary['threshold'])}.")
     several = summary["task"] == "regression" and len(summary["target"]) > 1
     print_ledger(summary["ledger"], summary["measures"], error=not several, solver=verbose)
     for note in summary["notes"]:
-        if verbose or not note.startswith("Solver for"):
+        if note != summary["scored_on"] and (verbose or not note.startswith("Solver for")):
             say(note, "dim")
     _print_columns(summary["columns"], verbose)
     if summary["eval_scores"]:
@@ -96,3 +122,48 @@ def _print_columns(columns: dict[str, dict[str, Any]], verbose: bool) -> None:
         print_table("Columns with a note", ["column", "kind", "note"], noted[:_MOST_COLUMNS])
     if len(noted) > _MOST_COLUMNS:
         say(f"{len(noted) - _MOST_COLUMNS:,} more have one. --verbose lists every column.", "dim")
+
+
+def print_scores(title: str, scores: dict[str, Any], measures: dict[str, str]) -> None:
+    """Print each figure, and each of several targets' own."""
+    targets, meanings = scores.get("targets"), _MEANINGS | measures
+    rows = [
+        [
+            name,
+            number(value, spread=scores.get("mae", 0) if name.endswith("_total") else 0),
+            meanings.get(name, ""),
+        ]
+        for name, value in scores.items()
+        if not isinstance(value, list | dict) and not (targets and name in _POOLED)
+    ]
+    print_table(title, ["measure", "value", "meaning"], rows, numeric=["value"])
+    if targets:
+        print_records("Each target", [{"target": name, **own} for name, own in targets.items()], labels=1)
+
+
+def print_records(title: str, records: list[dict[str, Any]], labels: int, spread: float = 0) -> None:
+    """Print records as a table, if there are any. The first `labels` fields name each, and the rest count."""
+    if records:
+        header, lines = list(records[0]), [list(record.values()) for record in records]
+        rows = [[*line[:labels], *(number(it, spread=spread) for it in line[labels:])] for line in lines]
+        print_table(title, header, rows, numeric=header[labels:])
+
+
+def print_against(found: dict[str, Any], other: object) -> None:
+    """Print how a model differs from the `other`, the verdict first."""
+    difference, se = found["difference"], found["difference_se"]
+    verdict = "Better than" if difference < 0 else "Worse than"
+    verdict = verdict if abs(difference) > 2 * se else "Not clearly different from"
+    say()
+    errors = f"its {found['measure']} is {number(found['error'])} against {number(found['error_against'])}"
+    say(f"{verdict} {other}: {errors}.", "bold")
+    say(f"The difference is {difference:+,.3g}, with a standard error of {number(se)}.")
+    if "flipped" not in found:
+        say(f"A prediction changes by {number(found['change'])} on average.")
+        print_records("Where predictions change most", found["where"], labels=2)
+        return
+    gain, se = found["accuracy_difference"], found["accuracy_difference_se"]
+    say(f"{found['flipped']:.1%} of the decisions flip.")
+    say(f"Accuracy moves by {gain:+.1%}, with a standard error of {se:.1%}.")
+    print_records("How decisions flip", found["flips"][:10], labels=2)
+    print_records("Where they flip most", found["where"], labels=2)

@@ -10,7 +10,7 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,18 +76,28 @@ def print_table(
     _console().print(table)
 
 
-def number(value: Any, form: str = "") -> str:
-    """Show a number in a given format, or else to four significant digits. A missing one is blank."""
+def number(value: Any, form: str = "", spread: float = 0) -> str:
+    """A number in a given format, or to four digits and any more that show a difference of `spread`."""
+    from kernwright.report.formats import digits_for
+
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if not isinstance(value, int | float):
         return str(value)
-    return format(value, form or (",.0f" if 1000 <= abs(value) < 1e15 else ".4g"))
+    digits = digits_for(value, spread if value % 1 else 0, 4)
+    usual = f",.{max(0, digits - len(f'{abs(value):.0f}'))}f" if 1000 <= abs(value) < 1e15 else f".{digits}g"
+    return format(value, form or usual)
 
 
-def print_json(record: dict[str, Any]) -> None:
-    """Print a result and the command's "warnings" as strict JSON, with null for what is not finite."""
-    print(json.dumps(_strict(record | {"warnings": _warned}), indent=2, allow_nan=False, default=str))
+def print_json(record: dict[str, Any], public: Collection[str] | None = None) -> None:
+    """Print a result and the command's "warnings" as strict JSON, with null for what is not finite.
+
+    If it is a summary to hand on, `public` has the names that warnings may quote. They then quote no cell.
+    """
+    from kernwright.report.privacy import redacted
+
+    messages = _warned if public is None else [redacted(message, public) for message in _warned]
+    print(json.dumps(_strict(record | {"warnings": messages}), indent=2, allow_nan=False, default=str))
 
 
 def _strict(value: Any) -> Any:
@@ -107,7 +117,8 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         show = self.step if self.step and record.levelno < logging.WARNING else remark
-        show(record.getMessage())
+        if record.funcName != "write_model":  # Commands say that among their results.
+            show(record.getMessage())
 
 
 _PROGRESS = _Progress()
@@ -163,6 +174,7 @@ def warned() -> tuple[str, ...]:
 
 
 def _show_once(message: Warning | str, *_: Any, **__: Any) -> None:
-    if str(message) not in _warned:
-        _warned.append(str(message))
-        remark(f"Warning: {message}", "yellow")
+    for line in str(message).splitlines():  # An estimator gathers its warnings into one.
+        if line not in _warned:
+            _warned.append(line)
+            remark(f"Warning: {line}", "yellow")

@@ -51,6 +51,8 @@ def check_model(model: Any) -> None:
         raise ValueError("it predicts no number")
     if model.classes is not None and model.classes.shape != model.baseline.shape:
         raise ValueError("its classes do not match its outputs")
+    if model.positive is not None and (model.positive not in (0, 1) or len(model.baseline) != 2):
+        raise ValueError("its class of interest is not one of two classes")
     for variant in model.structure.variants if model.structure else ():
         check_model(variant.model)
     if model.training is not None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 from pathlib import Path
@@ -16,8 +17,10 @@ from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.model.file.checks import check_model
 from kernwright.model.file.codec import Encoder, decode
-from kernwright.model.file.migrations import migrated
+from kernwright.model.file.migrations import migrated, with_tuning
 from kernwright.model.file.shards import attached, saving_shards
+
+log = logging.getLogger("kernwright")
 
 FORMAT_VERSION = 3
 _DOCUMENT = "model.json"
@@ -36,7 +39,10 @@ _MISFITS = (
 
 
 def write_model(path: str | os.PathLike[str], model: Model, estimator: str, settings: dict[str, Any]) -> None:
-    """Save `model` and its estimator's name and settings. An old file is replaced whole or not at all."""
+    """Save `model` and its estimator's name and settings. An old file is replaced whole or not at all.
+
+    A file that holds rows is readable by its owner alone.
+    """
     with saving_shards(model, path) as detached:
         encode = Encoder()
         document = {"estimator": estimator, "settings": encode(settings), "model": encode(detached)}
@@ -45,8 +51,15 @@ def write_model(path: str | os.PathLike[str], model: Model, estimator: str, sett
         # One entry: safetensors writes several in a random order, and equal models should be equal files.
         header = {"kernwright": f"version {FORMAT_VERSION} sha256 {checksum(arrays)}"}
         # Unlike save_file, this makes no second temporary file, and a full disk stays an OSError.
-        with atomic_write(path) as temporary:
+        with atomic_write(path, private=model.holds_rows) as temporary:
             temporary.write_bytes(save(arrays, header))
+    log.info(saved_sentence(model, path))
+
+
+def saved_sentence(model: Model, path: str | os.PathLike[str]) -> str:
+    """Where the model was saved, and what its file holds."""
+    holds = "its training rows, so only you may read it" if model.holds_rows else "no training row"
+    return f"Saved the model as {path}. It holds {holds}."
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]]:
@@ -57,8 +70,10 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, str, dict[str, Any]
         document = json.loads(arrays[_DOCUMENT].tobytes())
         model = attached(decode(document["model"], arrays, old=old), path)
         check_model(model)
-        estimator = str(document["estimator"]), dict(decode(document["settings"], arrays, old=old))
-        return model, *(migrated("estimator", *estimator) if old else estimator)
+        estimator, settings = str(document["estimator"]), dict(decode(document["settings"], arrays, old=old))
+        if old:
+            return with_tuning(model, settings), *migrated("estimator", estimator, settings)
+        return model, estimator, settings
     except InputError as fault:
         raise InputError(f"Cannot open {path}: {fault}") from fault
     except _MISFITS as fault:

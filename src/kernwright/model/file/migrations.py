@@ -17,6 +17,7 @@ from kernwright.losses.cox import Cox
 from kernwright.losses.huber import Huber
 from kernwright.losses.quantile import Quantile
 from kernwright.losses.tweedie import Tweedie
+from kernwright.model import Model
 from kernwright.trees.booster import Ensemble
 
 Fields = dict[str, Any]
@@ -37,6 +38,21 @@ def _data(fields: Fields) -> tuple[str, Fields]:
     }
     task = {name: fields.pop(name) for name in vars(Task()) if name in fields}
     return "data", fields | {"task": Task(losses.get(family), **task)}
+
+
+def _model(fields: Fields) -> tuple[str, Fields]:
+    """The end of the follow-up was not recorded. Without the rows, the last event stands in for it."""
+    if (hazard := fields.get("hazard")) is not None:
+        fields["follow_up"] = float(
+            (fields["training"].solved.y if fields["training"] else hazard)[:, 0].max()
+        )
+    return "model", fields
+
+
+def with_tuning(model: Model, settings: Fields) -> Model:
+    """Only the estimator's settings said what a threshold was tuned for."""
+    aim = settings.get("threshold")
+    return replace(model, tuned_for=aim) if isinstance(aim, str) else model
 
 
 def _leaf(fields: Fields) -> tuple[str, Fields]:
@@ -95,6 +111,7 @@ def _settings(fields: Fields) -> Fields:
 #: By the kind of part and its name in the file. A kernel's fields are its arguments and its fitted state.
 MIGRATIONS: dict[tuple[str, str], Callable[[Fields], tuple[str, Fields]]] = {
     ("record", "data"): _data,
+    ("record", "model"): _model,
     ("kernel", "leaf"): _leaf,
     ("kernel", "split"): _split,
     ("kernel", "polished"): _polished,

@@ -21,21 +21,23 @@ def saving_shards(model: Model, path: str | os.PathLike[str]) -> Iterator[Model]
     """Write any shards, and yield the model as its file holds it.
 
     An old model's shards go only once the block has replaced its file, so one of the two is always whole.
+    Shards beside no file stay: their model may have been renamed.
     """
     folder, before = _beside(path), _held(_beside(path))
     sources = {digest: cells.folder for cells in _sharded(model).values() for digest in cells.digests}
-    kept = before
+    kept, orphans = before, set() if Path(path).expanduser().exists() else before
     try:
         if sources:
             if not folder.path.parent.is_dir():
                 raise InputError(f"Cannot write {path}: the folder {folder.path.parent} does not exist.")
-            folder.path.mkdir(exist_ok=True)
+            folder.path.mkdir(0o700, exist_ok=True)
+            folder.path.chmod(0o700)  # Shards hold rows, and the folder may be an older model's.
         for digest, source in sources.items():
             assert source is not None
-            with atomic_write(folder.file(digest)) as temporary:
+            with atomic_write(folder.file(digest), private=True) as temporary:
                 temporary.write_bytes(source.content(digest))
         yield _in(model, None)
-        kept = set(sources)
+        kept = {*sources, *orphans}
     finally:
         for digest in {*before, *sources} - kept:
             with suppress(OSError):

@@ -49,6 +49,11 @@ class FitInputs:
         return [self.y.name] if isinstance(self.y, pd.Series) else list(self.y.columns)
 
     @property
+    def names(self) -> list[str]:
+        """Those of the inputs and the targets."""
+        return [*self.X.columns, *self.targets]
+
+    @property
     def columns(self) -> dict[str, Any]:
         """The settings that name columns."""
         return {"categorical": self.categorical, "ignore": self.ignore, "time": self.time}
@@ -101,9 +106,7 @@ class FitInputs:
             what = f"{listing(self.targets)} as {'numbers' if len(self.targets) > 1 else 'a number'}"
         else:
             what = f"{self.y.nunique()} classes of {quote(self.y.name)}"
-        numbered = self.task == "classification" and self.y.dtype.kind in "if" and self.y.nunique() > 2
-        hint = " (--task regression takes them as amounts)" if numbered else ""
-        return f"Predicting {what}{hint}, from {len(self.X):,} rows and {self.X.shape[1]:,} columns."
+        return f"Predicting {what}, from {len(self.X):,} rows and {self.X.shape[1]:,} columns."
 
 
 def assign_roles(
@@ -154,10 +157,11 @@ def assign_roles(
         table.require(kept[time], kept[time].notna(), "a time")
     if exposure is not None:
         table.require(kept[exposure], kept[exposure] > 0, "an exposure above 0")
+    task = str(task or infer_task(y))
     return FitInputs(
         X=kept.drop(columns=list(aside)),
-        y=y if len(targets) > 1 else _checked_target(y, task or infer_task(y)),
-        task=str(task or infer_task(y)),
+        y=y if len(targets) > 1 else _checked_target(y, task),
+        task=task,
         skipped=len(frame) - len(kept),
         ignore=[name for name in ignored if name not in aside] or None,
         categorical=[name for name in categories if name not in aside] or None,

@@ -1,13 +1,13 @@
-"""Whether the model knows when it may be wrong: coverage, and the error as it declines rows."""
+"""Whether the model knows when it may be wrong: its intervals' coverage, and its risk-coverage curve."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from kernwright.errors import InputError
+from kernwright.report.folds import FoldSample
 from kernwright.report.formats import number, percent
 from kernwright.report.outcomes import Outcomes, equal_parts
-from kernwright.report.unseen import Unseen
 from kernwright.uncertainty.conformal import held_out_ranges
 from kernwright.uncertainty.signals import amounts, exposure_of
 
@@ -20,7 +20,7 @@ _NAMED_CLASSES = 4
 
 @dataclass(frozen=True)
 class Line:
-    """One promise, and how it was kept."""
+    """A nominal coverage, and the one observed."""
 
     label: str
     asked: float
@@ -36,19 +36,19 @@ class Coverage:
     usual: np.ndarray  # At 90%: the ends (c, 2), or (c, classes) of bool.
     lines: list[Line]
 
-    def leeway(self, held: Outcomes, at: int) -> str:
+    def range_of(self, held: Outcomes, at: int) -> str:
         """One held-out row's interval or set, if it has one."""
         if not len(found := self.usual[self.positions == at]):
             return ""
         if held.model.classes is None:
-            return " to ".join(map(number, found[0]))
+            return " to ".join(number(end, spread=min(held.spread, np.ptp(found[0]))) for end in found[0])
         names = [held.class_names[k] for k in np.flatnonzero(found[0])]
         return f"{len(names):,} classes" if len(names) > _NAMED_CLASSES else ", ".join(names) or "empty"
 
 
 @dataclass(frozen=True)
-class Declining:
-    """The error on the rows that are kept."""
+class RiskCoverage:
+    """The error on the rows that are kept, as ever more doubtful rows are declined."""
 
     rows: int
     declined: np.ndarray  # (k,) shares of the rows
@@ -96,12 +96,14 @@ def coverage_of(held: Outcomes) -> Coverage | None:
     return Coverage(positions, found[usual], lines)
 
 
-def declining_of(held: Outcomes, coverage: Coverage | None, unseen: list[Unseen]) -> Declining | None:
+def risk_coverage(
+    held: Outcomes, coverage: Coverage | None, samples: list[FoldSample]
+) -> RiskCoverage | None:
     """Both orders are judged on the same rows: those that have both signals."""
-    if not unseen:
+    if not samples:
         return None
-    positions = np.concatenate([fold.positions[: fold.drawn] for fold in unseen])
-    familiarity = np.concatenate([fold.familiarity[: fold.drawn] for fold in unseen])
+    positions = np.concatenate([fold.positions[: fold.drawn] for fold in samples])
+    familiarity = np.concatenate([fold.familiarity[: fold.drawn] for fold in samples])
     doubt = np.full(len(held), np.nan)
     if held.task == "classification":
         doubt = -held.predicted.max(1)
@@ -113,9 +115,9 @@ def declining_of(held: Outcomes, coverage: Coverage | None, unseen: list[Unseen]
     if len(rows := positions[usable]) < _LEAST_ROWS:
         return None
 
-    def errors(worry: np.ndarray) -> np.ndarray:
-        order = rows[worry.argsort(kind="stable")]
+    def errors(score: np.ndarray) -> np.ndarray:
+        order = rows[score.argsort(kind="stable")]
         return np.array([held.error(order[: round(len(rows) * (1 - share))]) for share in _DECLINED])
 
     by_doubt = errors(doubt[rows]) if known.any() else None
-    return Declining(len(rows), _DECLINED, by_doubt, errors(-familiarity[usable]), held.error(rows))
+    return RiskCoverage(len(rows), _DECLINED, by_doubt, errors(-familiarity[usable]), held.error(rows))

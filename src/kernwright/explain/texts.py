@@ -1,6 +1,7 @@
-"""Which words of a text, or which entries of a sparse row, moved a prediction."""
+"""Reasons in words: "Contract = Month-to-month", and which words of a text moved a prediction."""
 
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.payloads import NOTHING, carriers, keys_of, look_up
+from kernwright.data.columns.schema import Schema
+from kernwright.data.names import listing, match_names
 from kernwright.model import Model
 
 _NAMED = 3
+_LONGEST = 60
 _MOST_PARTS = 400  # Of one cell. Each costs a prediction.
 
 
@@ -40,3 +44,31 @@ def named_words(top: pd.DataFrame, words: pd.DataFrame) -> list[list[str]]:
     """For each reason, the few words that pushed hardest the way that its column did."""
     pushed = words.groupby([words.row, words.column, words.effect > 0]).word.agg(list).to_dict()
     return [pushed.get(key, [])[:_NAMED] for key in zip(top.row, top.column, top.effect > 0, strict=True)]
+
+
+def reason_texts(schema: Schema, X: Any, top: pd.DataFrame) -> list[str]:
+    """A text for each line of a `Reasons.top`.
+
+    What the model does not keep, such as a category that it never saw, comes from the table. A text is
+    followed by the words that moved the prediction.
+    """
+    frame = schema.frame(X)
+    places = match_names(schema.columns, frame.names if frame.named else schema.columns)
+    free, columns = {it.name for it in schema.fitted if it.kind == "text"}, frame.columns()
+    texts = []
+    named = top.get("words", [[]] * len(top))
+    for row, column, value, words in zip(top["row"], top["column"], top["value"], named, strict=True):
+        if column in places and (column in free or pd.isna(value) is True):
+            value = columns[places[column]][row]
+        text = f"{column} = {shown}" if (shown := _shown(value)) else f"{column} is missing"
+        texts.append(f"{text} (by {listing(words)})" if words else text)
+    return texts
+
+
+def _shown(value: Any) -> str:
+    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+        return ""
+    if isinstance(value, float | np.floating):
+        return f"{value:.10g}"
+    text = " ".join(str(value).split()).removesuffix(" 00:00:00")
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"

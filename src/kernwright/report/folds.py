@@ -1,4 +1,4 @@
-"""The model as one fold's query rows met it.
+"""The model restricted to one fold's support rows, for explaining that fold's query rows.
 
 The shipped model is solved on every row, so a held-out row would be its own best witness and its own
 nearest neighbour. Here the model holds only that fold's support rows, which also leaves out the row's
@@ -26,7 +26,7 @@ _MOST_SOLVED = 3_200
 
 
 @dataclass(frozen=True)
-class Unseen:
+class FoldSample:
     """Query rows of one fold, and how familiar they are to its support rows."""
 
     positions: np.ndarray  # (u,) among the held-out rows
@@ -35,7 +35,7 @@ class Unseen:
     support: Tensor  # Positions in the training rows.
 
 
-def unseen_rows(held: Outcomes, asked: list[int]) -> list[Unseen]:
+def fold_samples(held: Outcomes, asked: list[int]) -> list[FoldSample]:
     """A sample, from the last fold backwards, and the held-out rows `asked` for, whatever their fold.
 
     A fold with few support rows cannot judge.
@@ -48,7 +48,7 @@ def unseen_rows(held: Outcomes, asked: list[int]) -> list[Unseen]:
         positions = np.r_[end + np.sort(drawn), others].astype(int)
         if len(positions) and len(fold.support) >= _FEWEST_SUPPORT_ROWS:
             ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
-            found.append(Unseen(positions, len(drawn), ranks.numpy(), fold.support))
+            found.append(FoldSample(positions, len(drawn), ranks.numpy(), fold.support))
             wanted -= len(drawn)
     return found
 
