@@ -21,6 +21,15 @@ def test_the_table_of_thresholds_and_a_model_saved_with_one(command, model, tmp_
     assert marked.split()[:2] == ["0.25", f"{model.thresholds().loc[0.25, 'flagged']:.1%}"]
 
 
+def test_the_class_of_interest_is_named_at_the_fit_or_later(command, model, tmp_path):
+    options = ["--positive", "HIGH", "--threshold", 0.02]
+    fit = ["--target", "tier", "--ignore", "price", "--kernel", "rbf", "--cv", 2, "--out", tmp_path / "m.kw"]
+    assert command("fit", "train.csv", *fit, *options, "--json").json()["positive"] == "high"
+    for line in ((tmp_path / "m.kw", "new.csv"), ("tier.kw", "new.csv", *options)):
+        written = command("predict", *line).frame()
+        assert (written["prediction"] == "high").tolist() == (written["probability_high"] >= 0.02).tolist()
+
+
 def test_predict_and_evaluate_take_a_threshold(command, model):
     new, moved = kw.read_table("new.csv"), model.with_threshold(0.02)
     written = command("predict", "tier.kw", "new.csv", "--threshold", 0.02).frame()

@@ -73,7 +73,7 @@ def test_a_row_keeps_its_number_when_others_are_skipped(fit, table):
     ("options", "task", "classes"),
     [
         (["--target", "town"], "classification", ["Bern", "Genève", "Zürich"]),
-        (["--target", "rooms"], "classification", [1, 2, 3, 4, 5]),
+        (["--target", "rooms", "--task", "classification"], "classification", [1, 2, 3, 4, 5]),
         (["--target", "rooms", "--task", "regression"], "regression", None),
         (["--target", "rooms,price"], "regression", None),
     ],
@@ -105,8 +105,8 @@ def test_the_eval_set_and_held_out_predictions(command, fit, table, homes, tmp_p
 
 
 def test_the_report_is_that_of_python(fit, table, tmp_path):
-    assert fit(table, "--target", "price", "--report", tmp_path / "a.html", "--no-rows").status == 0
-    expected = kw.load(tmp_path / "model.kw").report(tmp_path / "b.html", rows=False)
+    assert fit(table, "--target", "price", "--report", tmp_path / "a.html").status == 0
+    expected = kw.load(tmp_path / "model.kw").report(tmp_path / "b.html")
     assert (tmp_path / "a.html").read_bytes() == expected.read_bytes()
 
 
@@ -115,7 +115,7 @@ def test_classes_that_differ_in_case_are_merged_only_as_slips_and_aloud(fit, tab
     summary = fit(codes, "--target", "town", "--json").json()
     assert (summary["classes"], summary["warnings"]) == (["AA", "Aa", "aa"], [])
     slips = table.assign(town=table["town"].mask((table.index % 3 == 0) & (table["town"] == "Bern"), "bern"))
-    summary = fit(slips, "--target", "town", "--json").json()
+    summary = fit(slips, "--target", "town", "--json", "--rows").json()
     assert summary["classes"] == ["Bern", "Genève", "Zürich"]
     assert "Took 'bern' as 'Bern'. --exact keeps them apart." in summary["warnings"][0]
     assert len(fit(slips, "--target", "town", "--exact", "town", "--json").json()["classes"]) == 4

@@ -1,5 +1,7 @@
 """Pricing, credit, forecasting and survival work, from the command line."""
 
+import html
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,9 +84,24 @@ def test_survival(job, rng):
 def test_a_model_without_its_rows(job, rng):
     table = pd.DataFrame({"a": rng.normal(size=N), "b": rng.normal(size=N)})
     table["y"] = table["a"] * table["b"] + rng.normal(0, 0.1, N)
-    summary, model, run = job(table, "--target", "y", "--no-keep-rows", "--kernel", "rbf", "--cv", 2)
+    summary, model, run = job(table, "--target", "y", "--no-rows", "--kernel", "rbf", "--cv", 2)
     assert model.model_.training is None and summary["ledger"]["fused"]["query"] > 0.7
     np.testing.assert_array_equal(run("predict").frame()["prediction"], model.predict(table))
+
+
+def test_a_table_of_entities_says_which_rows_each_score_is_for(command, job, rng, tmp_path):
+    who = np.arange(200) // 5
+    table = pd.DataFrame({"patient_id": who, "dose": rng.normal(size=200)})
+    table["state"] = np.where(table["dose"] + 4 * rng.normal(size=40)[who] > 2, "ill", "well")
+    options = ["--kernel", "rbf", "--threshold", "balanced", "--report", tmp_path / "m.html"]
+    summary, model, run = job(table, "--target", "state", *options)
+    line = summary["scored_on"]
+    assert "is for new values of 'patient_id'; for familiar rows it is" in line
+    pages = [html.unescape(it) for it in ((tmp_path / "m.html").read_text("utf-8"), model._repr_html_())]
+    assert all(line in page and ">familiar rows<" in page for page in pages)
+    assert f"It gets the model for familiar rows. {line}" in run("explain", "--row", 1).out
+    assert "as new values of 'patient_id'" in command("thresholds", tmp_path / "model.kw").out
+    assert set(model.explain(table[:2].assign(patient_id=[0, 0])).target) == {"ill"}
 
 
 def test_a_saved_model_is_compressed(command, homes, tmp_path):

@@ -78,7 +78,7 @@ def test_sets_of_classes(command, homes, new):
     written = command("predict", homes / "tier.kw", homes / "new.csv", *options).frame()
     sets = written["set"].fillna("").str.get_dummies()[["high", "low"]]
     np.testing.assert_array_equal(sets, kw.load(homes / "tier.kw").predict_set(new, 0.95))
-    assert written["reasons_for"].tolist() == written["prediction"].tolist()
+    assert set(written["reasons_for"]) == {kw.load(homes / "tier.kw").pos_label_}
 
 
 def test_several_targets_get_a_column_each(command, homes, new, tmp_path):

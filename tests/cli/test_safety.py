@@ -13,6 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import kernwright as kw
 from kernwright.trees import client, worker
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs signals and resource limits.")
@@ -39,6 +40,7 @@ def contents(folder):
         "fit train.csv --target price --eval-set new.csv --out new.csv",
         "predict price.kw train.csv --out hard",
         "predict price.kw new.csv --out price.kw",
+        "predict price.kw new.csv --force --out new.csv",
     ],
 )
 def test_an_output_never_overwrites_an_input(command, folder, line):
@@ -47,6 +49,71 @@ def test_an_output_never_overwrites_an_input(command, folder, line):
     before = contents(folder)
     assert "is an input of this command" in command(*line.split()).refusal()
     assert contents(folder) == before
+
+
+FIT = "fit train.csv --target price --ignore tier --kernel linear --cv 2"
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        (f"{FIT} --out old", "old"),
+        (f"{FIT} --report old", "old"),
+        (f"{FIT} --oof-prediction old", "old"),
+        ("predict price.kw new.csv --out old", "old"),
+        ("forecast price.kw --out old", "old"),
+        ("thresholds price.kw --threshold 0.3 --out old", "old"),
+        ("update price.kw new.csv --out old", "old"),
+        ("compress price.kw --out old", "old"),
+        ("audit train.csv --target price --report old", "old"),
+        ("report price.kw", "price.html"),
+        ("export price.kw --rows", "price.onnx"),
+        ("demo", "kernwright-demo.html"),
+        ("playground", "playground.html"),
+    ],
+)
+def test_no_command_replaces_a_file_of_the_users(command, folder, line, name):
+    (folder / name).write_text("prediction\n1.5\n")
+    before = contents(folder)
+    assert f"{name} exists" in (refusal := command(*line.split()).refusal()) and "--force" in refusal
+    assert contents(folder) == before
+
+
+def test_a_command_replaces_its_own_kind_of_file_and_no_other(command, folder):
+    lines = [f"{FIT} --out", f"{FIT} --oof-prediction", "predict price.kw new.csv --out", "playground --out"]
+    for line in [*lines, "report price.kw --out", "export price.kw --rows --out"]:
+        if (folder / "out").exists():
+            assert "--force" in command(*line.split(), "out").refusal()
+        assert [command(*line.split(), "out", *more).status for more in (["--force"], [])] == [0, 0]
+
+
+def test_predictions_are_replaced_until_someone_edits_them(command, folder):
+    line = ["predict", "price.kw", "new.csv", "--out", "p.csv"]
+    (folder / "p.csv").touch()
+    assert [command(*line, *more).status for more in (["--keep", "ref"], ["--interval", 0.8], [])] == [0] * 3
+    (folder / "p.csv").write_text((folder / "p.csv").read_text().replace("1", "2"))
+    assert "--force" in command(*line).refusal()
+
+
+def test_a_name_that_was_not_given_is_replaced_only_for_the_same_data(command, folder, homes):
+    assert [command("report", "price.kw").status for _ in range(2)] == [0, 0]
+    assert command("report", homes / "tier.kw", "--out", "price.html").status == 0
+    assert "other data" in command("report", "price.kw").refusal()
+
+
+@posix
+def test_a_file_with_rows_is_private_from_its_first_byte(command, folder, monkeypatch):
+    modes, sync, mask = [], os.fsync, os.umask(0o022)
+    monkeypatch.setattr(os, "fsync", lambda file: (modes.append(os.fstat(file).st_mode & 0o777), sync(file)))
+    (folder / "price.kw").chmod(0o644)
+    try:
+        said = command(*f"{FIT} --out price.kw --report a.html --rows".split()).out
+        kw.load("price.kw").export_onnx("a.onnx", rows=True)
+        kw.load("price.kw").report("b.html")
+    finally:
+        os.umask(mask)
+    final = [(folder / name).stat().st_mode & 0o777 for name in ("price.kw", "a.html", "a.onnx", "b.html")]
+    assert modes == final == [0o600, 0o600, 0o600, 0o644] and "It holds its training rows" in said
 
 
 def test_standard_input_counts_as_an_input(command, folder, monkeypatch):
@@ -60,7 +127,7 @@ def test_standard_input_counts_as_an_input(command, folder, monkeypatch):
     "line",
     [
         "fit train.csv --target price --kernel rbf --cv 2 --out price.kw",
-        "predict price.kw train.csv --out new.csv",
+        "predict price.kw train.csv --force --out new.csv",
     ],
 )
 def test_a_full_disk_leaves_the_old_file_whole(command, folder, line):
@@ -138,7 +205,7 @@ def test_a_killed_fit_leaves_the_old_model_and_no_worker(folder):
 
 def test_cells_and_names_stay_text(command, tmp_path):
     names = ["[bold red]size[/]", "\x1b]0;title\x07[/x]", "=label"]
-    rows = [[row, row % 3, "@high" if row % 7 > 3 else "-low", f"=A{row}", -row] for row in range(1, 41)]
+    rows = [[row, row % 3, "@SUM(A1)" if row % 7 > 3 else "-2+3", f"=A{row}", -row] for row in range(1, 41)]
     table, model = tmp_path / "table.csv", tmp_path / "model.kw"
     pd.DataFrame(rows, columns=[*names, "note", "debt"]).to_csv(table, index=False)
     fitted = command("fit", table, "--target", "=label", "--kernel", "rbf", "--verbose", "--out", model)
@@ -146,4 +213,4 @@ def test_cells_and_names_stay_text(command, tmp_path):
     assert "\x1b" not in fitted.out + fitted.err + command("fit", table, "--target", "title").err
     header, first, *_ = command("predict", model, table, "--keep", "note,debt,=label").cells()
     assert header[:4] == ["note", "debt", "'=label", "prediction"]
-    assert first[:3] == ["'=A1", "-1", "'-low"] and first[3] in ("'-low", "'@high")
+    assert first[:3] == ["'=A1", "-1", "'-2+3"] and first[3] in ("'-2+3", "'@SUM(A1)")

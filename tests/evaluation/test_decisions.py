@@ -1,13 +1,16 @@
 """Thresholds, the figures of decisions, and the headline, against scikit-learn on the same rows."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import metrics
+from sklearn import metrics, model_selection
 
 import kernwright as kw
 
 QUICK = {"kernel": kw.kernels.RBF(2.0), "alpha": 1.0, "cv": 3}
+FOLDS = model_selection.KFold(3)
 
 
 def customers(seed, n=400):
@@ -119,13 +122,84 @@ def test_the_headline_is_the_catch_at_the_models_threshold(model):
     )
     assert f"ROC curve of {metrics.roc_auc_score(y, model.oof_prediction_[:, 1]):.3f}" in said
     assert "flags no row" in model.with_threshold(0.9999).expected_error()
-    assert "also chose the threshold" in model.with_threshold("f1").expected_error()
 
 
 def test_the_headline_follows_the_rare_class_or_else_accuracy():
     first = kw.KernelClassifier(**QUICK).fit(X, y.map({"Yes": "bad", "No": "good"}))
     assert "rows where churn is bad" in first.expected_error()
     assert "gets tenure right" in kw.KernelClassifier(**QUICK).fit(X, X["tenure"] > 0).expected_error()
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "positive"),
+    [
+        ("fraud", "legit", "fraud"),
+        ("spam", "ham", "spam"),
+        (2, 1, 2),
+        (0, 1, 1),
+        (-1, 1, 1),
+        ("no", "Yes", "Yes"),
+        (False, True, True),
+    ],
+)
+def test_the_class_of_interest_is_one_true_or_yes_or_else_the_rarer(rare, common, positive):
+    labels = y.map({"Yes": rare, "No": common})
+    assert kw.KernelClassifier(**QUICK).fit(X, labels).pos_label_ == positive
+
+
+@pytest.mark.parametrize(("names", "given"), [(("fraud", "legit"), None), ((0, 1), 0)])
+def test_a_first_class_of_interest_mirrors_a_second(tmp_path, names, given):
+    old, new = (labels.map({"Yes": names[0], "No": names[1]}) for labels in (y, TRUTH))
+    fitted = kw.KernelClassifier(pos_label=given, **QUICK | {"cv": FOLDS}).fit(X, old)
+    fitted.with_threshold(costs=(1, 10)).save(tmp_path / "m.kw")
+    first = kw.load(tmp_path / "m.kw")
+    second = kw.KernelClassifier(**QUICK | {"cv": FOLDS}).fit(X, y).with_threshold(costs=(1, 10))
+    assert first.classes_.tolist() == list(names) and first.pos_label_ == names[0]
+    np.testing.assert_allclose(first.predict_proba(NEW)[:, 0], second.predict_proba(NEW)[:, 1], atol=0.02)
+    np.testing.assert_array_equal(first.predict(NEW) == names[0], first.predict_proba(NEW)[:, 0] >= 1 / 11)
+    found, expected = first.evaluate(NEW, new, by="plan"), second.evaluate(NEW, TRUTH, by="plan")
+    assert found["recall"] == pytest.approx(expected["recall"], abs=0.03) and found["recall"] > 0.8
+    assert found["by"][0]["actual"] == expected["by"][0]["actual"]
+    for seen in (first.reasons(NEW[:40]), first.explain(NEW[:40])):
+        assert set(seen.target) == {names[0]}
+    assert np.corrcoef(first.reasons(NEW[:40]).values[:, 0], NEW["tenure"][:40])[0, 1] < -0.8
+    page = first.report(tmp_path / "m.html").read_text("utf-8")
+    assert set(re.findall(r"catches ([\d.]+%)", page)) == {f"{first.thresholds().loc[1 / 11, 'recall']:.1%}"}
+    assert f"average chance of “{names[0]}”" in page
+    session = pytest.importorskip("onnxruntime").InferenceSession(
+        first.export_onnx(tmp_path / "m.onnx", True)
+    )
+    [served] = session.run(["prediction"], {name: NEW[name].to_numpy() for name in NEW})
+    np.testing.assert_array_equal(served, first.predict(NEW))
+
+
+@pytest.mark.parametrize(("given", "way"), [(None, "rises"), ("fraud", "falls")])
+def test_monotone_follows_a_class_that_is_named_and_says_what_it_means(given, way):
+    settings = {"kernel": "additive", "cv": 2, "monotone": {"tenure": -1}, "pos_label": given}
+    model = kw.KernelClassifier(**settings).fit(X, y.map({"Yes": "fraud", "No": "legit"}))
+    steps = model.effect("tenure")["fraud"].diff().dropna()
+    assert (steps * (1 if way == "rises" else -1) >= -1e-9).all()
+    assert f"The chance of 'fraud' only {way} with 'tenure'." in model.notes_
+
+
+def test_a_tuned_threshold_claims_no_skill_on_noise():
+    claimed, chosen = [], []
+    for rng in map(np.random.default_rng, range(12)):
+        x, labels = rng.normal(size=(200, 4)), np.arange(200) < 30
+        model = kw.KernelClassifier(threshold="f1", **QUICK).fit(x, labels)
+        line = model.thresholds().loc[model.threshold_]
+        assert f"catches {line['recall']:.1%}" in model.expected_error()
+        claimed.append(line["f1"])
+        chosen.append(metrics.f1_score(labels, model.oof_prediction_[:, 1] >= model.threshold_))
+    assert np.mean(claimed) < 2 * 0.15 / 1.15 < np.mean(chosen)  # No rule on noise beats flagging every row.
+
+
+def test_a_positive_target_has_a_percentage_error():
+    old, new = (np.exp(it["tenure"]) for it in (X, NEW))
+    model, weight = kw.KernelRegressor(**QUICK).fit(X, old), 1 + np.arange(400) % 3
+    expected = metrics.mean_absolute_percentage_error(new, model.predict(NEW), sample_weight=weight)
+    assert model.evaluate(NEW, new, weight)["mape"] == pytest.approx(expected)
+    assert "mape" not in model.evaluate(NEW, new - 1)
 
 
 def test_several_targets_each_have_an_error_in_their_own_units():

@@ -130,6 +130,6 @@ def test_the_reasons_of_a_large_model_are_near_those_of_all_its_rows(monkeypatch
     quick = model.reasons(X[:5])
     assert len(reasons._sketched(model.model_)[0].solution.expansion.centers) == 320
     monkeypatch.setattr(reasons, "_sketched", lambda it: it.machines)
-    monkeypatch.setattr(reasons, "_walked", reasons.probe)
+    monkeypatch.setattr(reasons, "_along_permutations", reasons.probe)
     np.testing.assert_allclose(quick.values, model.reasons(X[:5]).values, atol=0.02)
     np.testing.assert_allclose(quick.base_values + quick.values.sum(1), model.predict(X[:5]))

@@ -45,7 +45,7 @@ def test_json_holds_the_models_own_figures(case, explain):
 )
 def test_each_kind_of_model_is_put_in_words(explain, kind, words):
     status, text = explain(kind, "--row", "1")
-    assert status == 0 and words in text and "The row is familiar" in text
+    assert status == 0 and words in text and "The row is ordinary" in text
 
 
 def test_an_odd_row_is_declined_in_words(explain):
@@ -69,7 +69,7 @@ def test_training_rows_are_counted_from_1(table, tmp_path, capsys):
     [
         (["--row", "6"], "has 5 data rows"),
         (["--row", "0"], "--row"),
-        (["--row", "1", "--target", "q"], "not 'q'"),
+        (["--row", "1", "--reasons-for", "q"], "not 'q'"),
     ],
 )
 def test_mistakes_get_one_line(explain, options, words):

@@ -42,10 +42,10 @@ def test_probabilities_are_rebuilt_from_the_terms(case):
     )
 
 
-def test_the_explained_class_follows_the_threshold(table):
+def test_the_explained_class_is_the_one_of_interest(table):
     X, ys = table(150, 0)
-    model = kw.KernelClassifier(kernel="rbf", threshold=0.05, cv=2).fit(X, ys["two"])
-    assert model.explain(X).target.tolist() == model.predict(X).tolist()
+    model = kw.KernelClassifier(kernel="rbf", pos_label="no", cv=2).fit(X, ys["two"])
+    assert set(model.explain(X).target) == {"no"}
 
 
 def test_a_second_target_is_explained_by_name(case):
@@ -150,7 +150,7 @@ def test_what_cannot_be_explained_is_refused_by_name(case):
     with pytest.raises(kw.InputError, match=r"random_features solver .* no witnesses"):
         model.explain(X[:1])
     model = case("default classes")[0]
-    with pytest.raises(kw.InputError, match=r"classes .*'low', 'mid', 'top'.*not 'huge'"):
+    with pytest.raises(kw.InputError, match=r"one of .*'low', 'mid', 'top'.*not 'huge'"):
         model.explain(X[:1], target="huge")
     with pytest.raises(kw.InputError, match="top must be a whole number from 1"):
         model.explain(X[:1], top=0)

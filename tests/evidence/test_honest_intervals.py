@@ -26,7 +26,7 @@ def test_a_line_goes_on_past_its_last_row(tmp_path):
     assert covered(model, BEYOND, truth)[[0, 2, 3]].all()
     told = model.explain(BEYOND)
     np.testing.assert_allclose(told.base + told.contributions.sum(axis=1), predicted)
-    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "m.onnx"))
+    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "m.onnx", rows=True))
     np.testing.assert_allclose(session.run(["prediction"], {"x": BEYOND.x.to_numpy()})[0], predicted)
 
 
@@ -41,7 +41,7 @@ def test_a_trend_is_not_carried_by_a_slip_in_one_of_two_columns_that_move_togeth
     both, slip = predicted = model.predict(new)
     assert 400 < both < 460
     assert slip == pytest.approx(295, abs=10)
-    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "m.onnx"))
+    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "m.onnx", rows=True))
     np.testing.assert_allclose(
         session.run(["prediction"], dict(zip(new, new.to_numpy().T.copy(), strict=True)))[0], predicted
     )

@@ -73,6 +73,21 @@ def test_a_refit_is_due_after_half_as_many_rows_again(case):
     ]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rows_added_one_at_a_time_pool_their_evidence(sign, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, size=(280, 2))
+    y = X[:, 0] + 0.4 * rng.normal(size=280)
+    model = kw.KernelRegressor(kernel=RBF(2.0), alpha=1, cv=2).fit(X[:200], y[:200])
+    model = model.with_rows(X[200:250], y[200:250])  # Good rows must not hide what follows.
+    for k in range(250, 280):
+        model = model.with_rows(X[[k]], sign * y[[k]])
+        if k % 8 == 0:
+            model.save(tmp_path / "m.kw")
+            model = kw.load(tmp_path / "m.kw")
+    assert model.update_["refit_due"] == (sign < 0) and sum("added" in note for note in model.notes_) == 1
+
+
 def test_what_cannot_be_taught_is_refused(case):
     model, _, _, new, y = case("two classes")
     with pytest.raises(kw.InputError, match="maybe"):

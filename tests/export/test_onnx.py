@@ -63,7 +63,7 @@ def feed(session, table):
 
 
 def served(model, table, folder):
-    onnx.checker.check_model(path := model.export_onnx(folder / "m.onnx"))
+    onnx.checker.check_model(path := model.export_onnx(folder / "m.onnx", rows=True))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
@@ -209,7 +209,7 @@ def test_an_array_has_inputs_x0_and_on(tmp_path):
 
 def test_the_command_writes_a_file_that_serves_without_torch(default, tmp_path):
     default.save(tmp_path / "m.kw")
-    assert main(["export", str(tmp_path / "m.kw")]) == 0
+    assert main(["export", str(tmp_path / "m.kw"), "--rows"]) == 0
     row = {"size": 0.5, "gappy": 1.0, "colour": "red", "shop": "s3", "new": 1.0}
     script = (
         "import sys, numpy, onnxruntime;"
@@ -251,5 +251,5 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = quick().fit(X, Y)
     monkeypatch.setattr("kernwright.export.blocks.FAR", 0.5)
     with pytest.raises(kw.InputError, match="off by up to"):
-        model.export_onnx(tmp_path / "m.onnx")
+        model.export_onnx(tmp_path / "m.onnx", rows=True)
     assert not list(tmp_path.iterdir())

@@ -64,13 +64,19 @@ def phone(request, tmp_path):
 
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
-    """Reports on 30 columns, of a huge amount and of ten classes, and the playground."""
+    """Reports on 30 columns, of a huge amount and of ten classes; one on long texts; and the playground."""
     folder, x = tmp_path_factory.mktemp("layout"), np.random.default_rng(0).normal(size=(150, 30))
     X, options = pd.DataFrame(x).add_prefix("a long name "), {"kernel": "linear", "alpha": 1.0, "cv": 2}
-    classes = [f"the class called {k}" for k in x[:, 0].argsort().argsort() // 15]
+    classes = [f"the class that is known by the long name {k}" for k in x[:, 0].argsort().argsort() // 15]
+    texts = X.iloc[:, :6].map(lambda value: f"{value > 0} {'WIDE' * 12}")
     return {
-        "amount": kw.KernelRegressor(**options).fit(X, 1e11 * x[:, 0] ** 3).report(folder / "amount.html"),
-        "classes": kw.KernelClassifier(**options).fit(X, classes).report(folder / "classes.html"),
+        "amount": kw.KernelRegressor(**options)
+        .fit(X, 1e11 * x[:, 0] ** 3)
+        .report(folder / "amount.html", True),
+        "classes": kw.KernelClassifier(**options).fit(X, classes).report(folder / "classes.html", True),
+        "texts": kw.KernelRegressor(**options)
+        .fit(texts, x[:, :6].sum(1))
+        .report(folder / "texts.html", True),
         "playground": kw.playground(folder / "playground.html"),
     }
 
@@ -80,13 +86,27 @@ def test_a_phone_cuts_nothing_without_a_cue(phone, pages, name, error):
     width, cut, spilled, headings = phone(
         pages[name], "document.documentElement.scrollWidth", CUT, SPILLED, HEADINGS
     )
-    assert width <= 390 and not spilled and error in headings
+    assert width <= 390 and not spilled and {error, "Gap"} <= set(headings)
     assert cut and all("Scroll sideways" in cue for cue in cut)
 
 
 def test_on_a_phone_each_slider_stands_over_its_chart(phone, pages):
     [gaps] = phone(pages["playground"], GAPS)
     assert len(gaps) == 3 and all(0 < gap < 150 for gap in gaps)
+
+
+@pytest.mark.parametrize("name", ["texts", "classes"])
+def test_no_table_is_wider_than_the_paper(visit, pages, name):
+    page = visit(pages[name], viewport={"width": 688, "height": 1000})  # A4, less its margins.
+    page.emulate_media(media="print")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 688
+
+
+def test_class_names_are_whole(visit, pages):
+    page = visit(pages["classes"])
+    for name in ("confusion", "case"):
+        shown = page.locator(f'[data-test="{name}"]').first.inner_text()
+        assert "the class that is known by the long name" in shown and "…" not in shown
 
 
 def test_print_unfolds_a_long_table_of_columns(visit, pages):

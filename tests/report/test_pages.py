@@ -31,7 +31,7 @@ def text_of(path):
 
 @pytest.fixture(scope="module")
 def path(regressor, tmp_path_factory):
-    return regressor.report(tmp_path_factory.mktemp("report") / "model.html")
+    return regressor.report(tmp_path_factory.mktemp("report") / "model.html", rows=True)
 
 
 def test_picking_a_row_shows_its_witnesses(visit, path):
@@ -53,6 +53,7 @@ def test_everything_reads_without_javascript(visit, path, regressor):
     page = visit(path, java_script_enabled=False)
     assert f"{regressor.ledger_.loc['fused', 'query']:.3f}" in part(page, "ledger").inner_text()
     assert page.locator('[data-test="case"]:visible').count() == 20
+    assert "scroll sideways" in part(page, "case").first.inner_text()
     assert part(page, "agreement").locator("svg").is_visible() and not part(page, "picker").is_visible()
 
 
@@ -61,7 +62,7 @@ def test_names_and_values_stay_text(visit, tmp_path):
     X = pd.DataFrame({MARKUP: generator.normal(size=90), "<b>価格": generator.choice([MARKUP, "<!--"], 90)})
     X.index = [f"<i>{k}{MARKUP}" for k in range(90)]
     y = pd.Series(np.where(X[MARKUP] + (X["<b>価格"] == MARKUP) > 0.5, MARKUP, "</td>"), X.index, name=MARKUP)
-    page = visit(quick(kw.KernelClassifier).fit(X, y).report(tmp_path / "page.html"), viewport=PHONE)
+    page = visit(quick(kw.KernelClassifier).fit(X, y).report(tmp_path / "page.html", True), viewport=PHONE)
     assert page.locator("h1").inner_text() == f"Predicting {MARKUP}"
     assert "<b>価格" in part(page, "importances").inner_text()
     assert page.locator("img, b").count() == 0 and page.locator("script").count() == 4
@@ -95,9 +96,9 @@ def test_the_audits_slider_reads_each_path(visit, table, tmp_path):
     assert part(page, "capacity").locator("tbody tr").count() == len(facts["capacity"]["banks"])
 
 
-def test_no_rows_leaves_out_every_row(regressor, path, tmp_path, capsys):
+def test_the_default_page_leaves_out_every_row(regressor, path, tmp_path, capsys):
     regressor.save(tmp_path / "m.kw")
-    assert main(["report", str(tmp_path / "m.kw"), "--no-rows"]) == 0
+    assert main(["report", str(tmp_path / "m.kw")]) == 0
     bare, full = (tmp_path / "m.html").read_text("utf-8"), path.read_text("utf-8")
     for trace in ("house-", "one-of-a-kind", "contains rows of the data", "A row<"):
         assert trace in full and trace not in bare
@@ -112,7 +113,7 @@ def test_a_files_page_has_its_warnings_and_its_row_numbers(tmp_path):
     assert (
         main(["fit", str(tmp_path / "t.csv"), "--target=y", "--kernel=linear", "--cv=2", "--out", saved]) == 0
     )
-    text = text_of(kw.load(saved).report(tmp_path / "page.html"))
+    text = text_of(kw.load(saved).report(tmp_path / "page.html", rows=True))
     assert "oops" in text and "Skipped 1 row without a target" in text and "is 900 in row 50," in text
     assert re.search(r"Row 50: predicted \S+, actual 900", text)
 
@@ -127,7 +128,7 @@ def test_the_report_never_replaces_its_model(regressor, tmp_path):
 def test_a_wide_table_with_long_names_stays_small(tmp_path):
     x = np.random.default_rng(0).normal(size=(50, 600))
     X = pd.DataFrame(x, columns=[f"{k} " + "&" * 6000 for k in range(600)])
-    assert quick().fit(X, x[:, 0]).report(tmp_path / "wide.html").stat().st_size < 1_000_000
+    assert quick().fit(X, x[:, 0]).report(tmp_path / "wide.html", True).stat().st_size < 1_000_000
 
 
 def test_the_users_plot_settings_neither_matter_nor_change(tmp_path):

@@ -1,5 +1,7 @@
 """A value that one row holds is planted in every kind of column, and must not reach a page without rows."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,12 +54,13 @@ def test_no_cell_of_any_column_or_of_the_target(secrets, tmp_path, monkeypatch, 
     y = pd.Series(planted(np.arange(N) % 2 + np.arange(N) % 3, 7351.0, 0), name="y")
     options = {"alpha": 0.1, "cv": 2, "special_values": {"coded": [-7351]}, "keep_rows": keep_rows}
     model = kw.KernelRegressor(kernel=kw.kernels.RBF(3.0), **options).fit(secrets, y)
-    page = model.report(tmp_path / "bare.html", rows=not keep_rows)
+    page = model.report(tmp_path / "bare.html", **({} if keep_rows else {"rows": True}))
     assert traces(page) == [] and "bend the whole fit" in page.read_text("utf-8")
     for effect in summarize(model.model_, rows=False, budget=1 << 30).columns.effects:
         assert "7351" not in str(effect.places.tolist())
+    assert "qz" not in model._repr_html_() and "7351" not in model._repr_html_()
     if keep_rows:
-        assert traces(model.report(tmp_path / "full.html")) == ["qz", "7351"]
+        assert traces(model.report(tmp_path / "full.html", rows=True)) == ["qz", "7351"]
 
 
 def test_no_rare_class_and_no_cell_that_the_reader_quotes(secrets, tmp_path):
@@ -68,9 +71,25 @@ def test_no_rare_class_and_no_cell_that_the_reader_quotes(secrets, tmp_path):
     assert (
         main(["fit", str(tmp_path / "t.csv"), "--target=y", "--kernel=linear", "--cv=2", "--out", saved]) == 0
     )
-    assert main(["report", saved, "--no-rows"]) == 0
+    assert main(["report", saved]) == 0
     bare = (tmp_path / "m.html").read_text("utf-8")
     assert traces(tmp_path / "m.html") == [] and "rare class 1" in bare and "should hold a number" in bare
+
+
+def test_no_rows_covers_every_output_of_a_fit(secrets, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    y = planted(np.arange(N) % 7 / 2, 7351.5, 0)
+    secrets[["typed", "town"]].assign(y=y).to_csv("t.csv", index=False)
+    line = ["fit", "t.csv", "--target=y", "--kernel=rbf", "--cv=2", "--out=m.kw", "--report=m.html", "--json"]
+    for flags, shown, saved in ((["--rows"], True, True), ([], False, True), (["--no-rows"], False, False)):
+        assert main([*line, *flags]) == 0
+        summary, page, file = capsys.readouterr().out, tmp_path / "m.html", (tmp_path / "m.kw").read_bytes()
+        assert ("qz" in summary, "is 7351.5" in summary, bool(traces(page))) == (shown,) * 3
+        assert (
+            b"qz?" in file or b"qz-ville" in file,
+            b"is 7351.5" in file,
+            json.loads(summary)["holds_rows"],
+        ) == (saved,) * 3
 
 
 def test_a_segments_ends_are_no_rows_values(table):

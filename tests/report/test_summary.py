@@ -77,7 +77,7 @@ def test_cases_show_held_out_predictions_and_support_witnesses(regressor, summar
     assert len(cases) == 20
     for case in cases:
         [support] = [support for support, query in folds if case.label in query]
-        assert case.predicted == formats.number(raw.loc[case.label, 0])
+        assert float(case.predicted.replace("−", "-")) == pytest.approx(raw.loc[case.label, 0], abs=0.01)
         for witness in case.witnesses:
             assert witness.label in support and witness.outcome == formats.cell(table[1][witness.label])
 
@@ -90,6 +90,18 @@ def test_the_largest_misses_come_from_every_fold_and_count_from_one():
     assert [(case.label, case.actual) for case in worst] == [
         (str(k + 1), formats.cell(y[k])) for k in (70, 3, 139)
     ]
+
+
+@pytest.mark.parametrize("level", [25.4, -1013.25, 2.5e6])
+def test_a_case_has_the_digits_that_its_miss_needs(level):
+    x, noise = np.random.default_rng(0).normal(size=(2, 90))
+    model = kw.KernelRegressor(kernel="linear", cv=2).fit(x[:, None], y := level + x / 100 + noise / 500)
+    for case in summary_of(model).behaviour.cases.cases:
+        texts = (case.predicted, case.actual, *case.range.split(" to "))
+        predicted, actual, low, high = (float(it.replace(",", "").replace("−", "-")) for it in texts)
+        row = int(case.label) - 1
+        assert [predicted, actual] == pytest.approx([model.oof_prediction_[row], y[row]], abs=1e-4, rel=0)
+        assert low < predicted < high
 
 
 def test_only_equal_values_are_marked_as_shared():
@@ -221,7 +233,7 @@ def test_prototypes_sit_on_the_clusters(tmp_path):
     first, second = summary_of(model.fit(X, np.where(side, "far", "near"))).columns.prototypes.shown
     assert (first.nearest, second.nearest) == (0.75, 0.25)
     assert first.answer.startswith("far") and float(first.values[0]) > 10
-    assert "Its prototypes" in model.report(tmp_path / "page.html").read_text("utf-8")
+    assert "Its prototypes" in model.report(tmp_path / "page.html", rows=True).read_text("utf-8")
 
 
 def test_a_model_without_rows_still_has_its_baseline(table):

@@ -54,3 +54,10 @@ def test_a_tiny_old_model_says_what_it_did_and_can_be_saved_again(name, tmp_path
             assert found[what] == expected
         else:
             np.testing.assert_allclose(found[what], expected, rtol=1e-5, atol=1e-7, err_msg=what)
+
+
+def test_an_old_threshold_stays_on_the_second_class_until_another_is_named():
+    model = kw.load(FIXTURES / "v2_records" / "decision.kw")
+    assert (model.pos_label_, model.threshold_) == ("legit", 0.25)
+    assert model.with_threshold(costs=(1, 3), pos_label="fraud").pos_label_ == "fraud"
+    assert kw.load(FIXTURES / "v2_records" / "tuned.kw").model_.tuned_for == "f1"

@@ -30,7 +30,7 @@ from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.estimators.calls import count_of, new_axes, one_warning, pair_of
-from kernwright.evaluation import rivals
+from kernwright.evaluation import comparison
 from kernwright.evaluation.headline import held_out_answers
 from kernwright.evaluation.measures import by_segment, measures, segments_of
 from kernwright.explain import effects, explanation, reasons
@@ -228,7 +228,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
                 raise InputError(
                     f"against must be a fitted kernwright model, not a {type(against).__name__}."
                 )
-            rivals.require_same_question(model, against._model)
+            comparison.require_same_question(model, against._model)
         rows, known, raw = self._scored(X, targets, sample_weight, "the model")
         model.loss.check(rows.y, known)
         score, se = model.loss.score(raw, model.baseline, rows)
@@ -244,7 +244,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
             figures["by"] = by_segment(column, rows, *self._means_to_match(raw, rows))
         if against is not None:
             theirs, _, other = against._scored(X, targets, sample_weight, "the other model")
-            figures["against"] = rivals.compared(model, against._model, (rows, theirs), (raw, other))
+            figures["against"] = comparison.compared(model, against._model, (rows, theirs), (raw, other))
         return figures
 
     def _scored(self, X: Any, targets: Targets, weight: Any, whose: str) -> tuple[Data, np.ndarray, Tensor]:

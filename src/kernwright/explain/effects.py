@@ -29,6 +29,8 @@ def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
 
 def what_if(model: Model, column: str | int, points: int | list[Any], row: Any) -> tuple[Any, pd.Index]:
     """Copies of a user's `row`, and the value of `column` that each has: listed, or typical and its own."""
+    if model.inputs.width != len(model.inputs.columns):
+        raise InputError("A sparse matrix is read as one thing, so no column of it can change alone.")
     one = pd.DataFrame([row]) if isinstance(row, pd.Series) else [row] if np.ndim(row) == 1 else row
     if np.isscalar(row) or len(frame := as_frame(one)) != 1:
         raise InputError("row must be one row of a table, such as X.iloc[[0]] or a dict of its values.")

@@ -66,7 +66,7 @@ class Explanation:
     faults: pd.DataFrame
 
     def __repr__(self) -> str:
-        leading = self.witnesses.loc[:, :"similarity"].to_string(max_rows=30)
+        leading = self.witnesses.drop(columns="contribution").iloc[:, :10].to_string(max_rows=30)
         return f"Explanation of {len(self.base):,} row(s) by {len(self.centers):,} witnesses\n{leading}"
 
 

@@ -104,7 +104,7 @@ def print_ledger(
     if error:
         say(f"The error is the {measures['error']} on the query rows.", "dim")
     for kernel, entry in ledger.items():
-        if entry.get("note"):
+        if entry.get("note") and not entry["note"].endswith(f"for {kernel}"):
             say(f"{kernel}: {entry['note']}", "dim")
 
 
