@@ -85,11 +85,7 @@ def test_no_rows_covers_every_output_of_a_fit(secrets, tmp_path, monkeypatch, ca
         assert main([*line, *flags]) == 0
         summary, page, file = capsys.readouterr().out, tmp_path / "m.html", (tmp_path / "m.kw").read_bytes()
         assert ("qz" in summary, "is 7351.5" in summary, bool(traces(page))) == (shown,) * 3
-        assert (
-            b"qz?" in file or b"qz-ville" in file,
-            b"is 7351.5" in file,
-            json.loads(summary)["holds_rows"],
-        ) == (saved,) * 3
+        assert (b"qz?" in file, b"is 7351.5" in file, json.loads(summary)["holds_rows"]) == (saved,) * 3
 
 
 def test_a_segments_ends_are_no_rows_values(table):
