@@ -71,7 +71,7 @@ def test_a_source_must_be_files_or_a_dataset(tmp_path):
     ("options", "message"),
     [
         (["--group", "a"], "--group is not supported with --ray"),
-        (["--no-keep-rows"], "--no-keep-rows is not supported with --ray"),
+        (["--no-rows"], "--no-rows is not supported with --ray"),
         (["--solver", "cg"], "does not support the cg solver"),
         (["--out", "{part}"], "is an input of this command"),
     ],

@@ -80,7 +80,9 @@ def test_a_mistyped_row_cannot_carry_the_in_context_kernel_far_past_the_targets(
     assert 1.1 < held[0] < 1.25 and -0.25 < held[1] < -0.1
     found = model.explain(typos)
     np.testing.assert_allclose(found.base + found.contributions.sum(1), held)
-    session = pytest.importorskip("onnxruntime").InferenceSession(model.export_onnx(tmp_path / "m.onnx"))
+    session = pytest.importorskip("onnxruntime").InferenceSession(
+        model.export_onnx(tmp_path / "m.onnx", rows=True)
+    )
     inputs = {each.name: column for each, column in zip(session.get_inputs(), typos.T, strict=True)}
     np.testing.assert_allclose(session.run(["prediction"], inputs)[0].ravel(), held)
     assert model.with_rows(typos, [16.0, -16.0]).predict(typos[:1]) > 5

@@ -53,7 +53,9 @@ def test_saving_editing_and_exporting_keep_the_columns(lender, tmp_path):
     lender.save(tmp_path / "m.kw")
     np.testing.assert_array_equal(kw.load(tmp_path / "m.kw").predict_proba(X), expected)
     assert lender.with_rows(X[2:], y[2:]).without(rows=[7]).score(*loans(500, 3)) > 0.94
-    session = pytest.importorskip("onnxruntime").InferenceSession(lender.export_onnx(tmp_path / "m.onnx"))
+    session = pytest.importorskip("onnxruntime").InferenceSession(
+        lender.export_onnx(tmp_path / "m.onnx", rows=True)
+    )
     [found] = session.run(["probabilities"], {it.name: X[it.name].to_numpy() for it in session.get_inputs()})
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

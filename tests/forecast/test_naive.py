@@ -46,7 +46,7 @@ def test_is_saved_exported_explained_and_edited(tmp_path, loss):
     np.testing.assert_allclose(model.predict(later), [*y[-3:-1], y.mean()])
     model.save(tmp_path / "m.kw")
     np.testing.assert_array_equal(kw.load(tmp_path / "m.kw").predict(later), model.predict(later))
-    assert model.export_onnx(tmp_path / "m.onnx").exists()  # The export checks its own answers.
+    assert model.export_onnx(tmp_path / "m.onnx", rows=True).exists()  # The export checks its own answers.
     assert model.explain(later[:1], top=1).witnesses["witness"].tolist() == [len(X) - 3]
     assert model.without(rows=[len(X) - 3]).predict(later[:1]) == pytest.approx(y[-10])
 

@@ -64,6 +64,10 @@ def encode(graph: Graph, model: Model) -> Value:
     """`Model.encode` of the inputs, (n, d)."""
     features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
     means = model.level_means
+    if means.text is not None:
+        raise InputError(
+            "A model that reads free text cannot be exported to ONNX. Fit again with it in ignore."
+        )
     added = [
         graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
         for j, table in zip(means.features, means.tables, strict=True)

@@ -12,6 +12,7 @@ from kernwright.data.rows.data import Data
 from kernwright.fit.derive import with_chosen_columns
 from kernwright.fit.plan import Plan
 from kernwright.fit.stacking import scorer_for, stack
+from kernwright.fit.text_score import with_text_score
 from kernwright.fit.trials import FoldRows, Trial, run_trials
 from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
@@ -55,8 +56,9 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     covered = torch.cat([folds[0].support, folds[0].query])
     single = len(folds) == 1 and len(covered) == len(data)
     divided = [FoldRows.of(data, fold, _SUPPORT_SAMPLE // len(folds)) for fold in folds]
-    if plan.searched and not data.task.guesses:
-        divided = with_chosen_columns(divided)
+    adds_columns = plan.searched and not data.task.guesses
+    if adds_columns:
+        divided = with_chosen_columns([with_text_score(rows) for rows in divided])
     trials = run_trials(plan.members, divided, plan.width, nest=single and plan.refit, keep=not plan.refit)
 
     log.info("Choosing weights on the query rows")
@@ -67,7 +69,10 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
         level_means = first.level_means if plan.refit else first.level_means.refitted(first.support)
     else:
         order = torch.arange(len(data))
-        every = FoldRows.of(data, Fold(order, order[:0])).with_derived(divided[-1].level_means.derived)
+        every = FoldRows.of(data, Fold(order, order[:0]))
+        every = (with_text_score(every) if adds_columns else every).with_derived(
+            divided[-1].level_means.derived
+        )
         whole, level_means = every.data, every.level_means
     solved = whole if plan.refit else divided[0].support
     ships = [partial(_ship, *earned, solved, anew=not single) for earned in credit.earned]

@@ -1,4 +1,4 @@
-"""Columns derived from two others: their sum, difference, ratio or product, a cross, or a centred number."""
+"""Columns derived from others: arithmetic on two, a cross, a centred number, or what a text predicts."""
 
 import operator
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
+from kernwright.expansions.terms import TermExpansion
 from kernwright.runtime.records import record
 
 ARITHMETIC = {"-": operator.sub, "+": operator.add, "/": operator.truediv, "*": operator.mul}
@@ -49,6 +50,19 @@ class Derived:
         return Feature(name, left.column, levels, role="derived")
 
 
+@record("text_score")
+@dataclass(frozen=True, eq=False)
+class TextScore:
+    """What the free texts alone predict, by ridge regression on their words: a column for each output."""
+
+    features: tuple[int, ...]  # That carry the texts.
+    regression: TermExpansion
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Its values for encoded rows, (n, outputs)."""
+        return self.regression(x[:, self.features])
+
+
 def slots(codes: Tensor, size: int) -> Tensor:
     """Each level's place in a table of that `size`."""
     return torch.where((codes >= 0) & (codes < size - 1), codes, size - 1).long()
@@ -58,7 +72,12 @@ def with_derived(data: Data, derived: tuple[Derived, ...]) -> Data:
     """The rows, with these columns after their own."""
     if not derived:
         return data
-    x = torch.cat([data.x, torch.stack([each(data.x) for each in derived], 1)], 1)
-    features = (*data.features, *(each.feature(data.features) for each in derived))
-    monotone = data.task.monotone and data.task.monotone + (0,) * len(derived)
-    return replace(data, x=x, features=features).with_task(monotone=monotone)
+    values = torch.stack([each(data.x) for each in derived], 1)
+    return appended(data, values, [each.feature(data.features) for each in derived])
+
+
+def appended(data: Data, values: Tensor, features: list[Feature]) -> Data:
+    """The rows with more columns, none of them monotone."""
+    monotone = data.task.monotone and data.task.monotone + (0,) * len(features)
+    wider = replace(data, x=torch.cat([data.x, values], 1), features=(*data.features, *features))
+    return wider.with_task(monotone=monotone)

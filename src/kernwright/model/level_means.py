@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
-from kernwright.data.rows.data import Data
-from kernwright.model.derived import Derived
+from kernwright.data.rows.data import ADDED_ROLES, Data
+from kernwright.model.derived import Derived, TextScore
 from kernwright.runtime.records import record
 
 _MANY_LEVELS = 32
@@ -19,12 +19,13 @@ _PARTS = 10
 @dataclass(frozen=True, eq=False)
 class LevelMeans:
     """Appends to each row, for each category of many levels, its level's shrunken mean target; and then any
-    derived columns.
+    text score and derived columns.
     """
 
     features: tuple[int, ...]
     tables: tuple[Tensor, ...]  # (levels + 2, k) each; rows 0 and 1 are for gaps and for unseen levels
     targets: Tensor | None = None  # (k,) the targets whose means these are
+    text: TextScore | None = None
     derived: tuple[Derived, ...] = ()
 
     @classmethod
@@ -44,7 +45,7 @@ class LevelMeans:
         """Means of the same targets, over other rows."""
         if self.targets is None:
             return self
-        return replace(self.fit(data, self.targets, self.features), derived=self.derived)
+        return replace(self.fit(data, self.targets, self.features), text=self.text, derived=self.derived)
 
     def widened(self, features: tuple[Feature, ...]) -> "LevelMeans":
         """For `features` that have gained levels, each of which counts as unseen."""
@@ -58,17 +59,15 @@ class LevelMeans:
         """`data` with cross-fitted means for the rows after the first `n_old`, and the means of all."""
         if not self.features:
             return data, self
-        x, own = (
-            data.x.clone(),
-            data.x.shape[1] - sum(table.shape[1] for table in self.tables) - len(self.derived),
-        )
-        part = torch.cat([torch.full((n_old,), -1), _parts(data.take(slice(n_old, None)))])
+        x, own = (data.x.clone(), sum(it.role not in ADDED_ROLES for it in data.features))
+        part = torch.cat([torch.full((n_old,), -1), cross_fitting_parts(data.take(slice(n_old, None)))])
         for k in part[n_old:].unique():
             x[part == k] = self.refitted(data.take(part != k))(x[part == k, :own])
         return replace(data, x=x), self.refitted(data)
 
     def __call__(self, x: Tensor) -> Tensor:
         added = [table[_slots(x[:, j])] for j, table in zip(self.features, self.tables, strict=True)]
+        added += [self.text(x)] if self.text else []
         added += [each(x)[:, None] for each in self.derived]
         return torch.cat([x, *added], 1) if added else x
 
@@ -88,7 +87,7 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     if not whole.features:
         return data, whole
     x = LevelMeans.fit(support, targets)(data.x)
-    part = _parts(support)
+    part = cross_fitting_parts(support)
     for k in part.unique():
         own, rest = part == k, support.take(part != k)
         if len(rest):
@@ -103,7 +102,7 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
     return replace(data, x=x, features=data.features + features).with_task(monotone=monotone), whole
 
 
-def _parts(data: Data) -> Tensor:
+def cross_fitting_parts(data: Data) -> Tensor:
     """Parts balanced on the target would tie a row's label to the other parts' means, so these are not."""
     return replace(data, y=torch.zeros_like(data.y), labels=None).parts(_PARTS)
 

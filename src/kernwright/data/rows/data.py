@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from kernwright.losses import Loss
 
 
+#: The roles of the features that a fit adds to the table's own: target encodings, and derived columns.
+ADDED_ROLES = ("mean", "derived")
+
+
 @record("task")
 @dataclass(frozen=True)
 class Task:

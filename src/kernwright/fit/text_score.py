@@ -1,0 +1,58 @@
+"""A column for what free text predicts, so that every member can combine it with the other columns."""
+
+from dataclasses import replace
+
+import torch
+
+from kernwright.data.columns.kinds import Feature
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.data import Data
+from kernwright.expansions.centers import KernelExpansion
+from kernwright.expansions.terms import TermExpansion
+from kernwright.fit import tuning
+from kernwright.fit.trials import FoldRows
+from kernwright.kernels import Words
+from kernwright.kernels.descent import Schedule
+from kernwright.kernels.labels import narrowed
+from kernwright.losses.choice import loss_for
+from kernwright.model.derived import TextScore, appended
+from kernwright.model.level_means import cross_fitting_parts
+from kernwright.solvers.conjugate_gradient import ConjugateGradient
+
+_MOST_OUTPUTS = 8
+_PARTS = 5
+
+
+def with_text_score(rows: FoldRows) -> FoldRows:
+    """The fold with its texts' score. No row's own label enters its score.
+
+    As in target encoding, a support row is scored from other parts of the support rows, and a query row from
+    them all. The score for new rows comes from every row of the fold.
+    """
+    features = rows.data.features
+    prose = {feature.column for feature in features if feature.role == "text"}
+    carriers = [j for j, feature in enumerate(features) if feature.payload and feature.column in prose]
+    if not carriers or rows.n_support < tuning.DERIVED_FROM:
+        return rows
+    texts = loss_for(rows.data).working(narrowed(rows.data, carriers))
+    outputs = torch.arange(texts.y.shape[1])[texts.labels is not None and texts.y.shape[1] == 2 :][
+        :_MOST_OUTPUTS
+    ]
+    support, kernel = texts.take(slice(rows.n_support)), Words(min_rows=COMMON, products=False).double()
+    kernel.prepare(support)
+    ridge = kernel.fit(support, Schedule())
+
+    def regression(known: Data) -> TermExpansion:
+        known = replace(known, y=known.y[:, outputs], labels=None)
+        solved = ConjugateGradient(tol=1e-3, max_iter=2_000, rank=0).solve(kernel, known, ridge).expansion
+        assert isinstance(solved, KernelExpansion)
+        # Without the intercept, a part's score says nothing of the labels that the part lacks.
+        return TermExpansion(0 * solved.intercept, kernel, kernel.slopes(solved.embedded, solved.dual_coef))
+
+    scores, part = regression(support)(texts.x), cross_fitting_parts(support) % _PARTS
+    for k in part.unique():
+        own = (part == k).nonzero()[:, 0]
+        scores[own] = regression(support.take(part != k))(support.x[own]) if len(own) < len(support) else 0
+    named = [Feature(f"text score {int(t)}", features[carriers[0]].column, role="mean") for t in outputs]
+    added = replace(rows.level_means, text=TextScore(tuple(carriers), regression(texts)))
+    return replace(rows, data=appended(rows.data, scores, named), level_means=added)
