@@ -19,7 +19,25 @@ def written(frame):
     return list(csv.reader(io.StringIO(stream.getvalue(), newline="")))
 
 
-@pytest.mark.parametrize("cell", ["=1+1", "+A1", "-A1", "@SUM(A1)", "-1+2", " =1", "\t=1", "\r=1", "＝1"])
+FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", "-1+2", " =1", "\t=1", "\r=1", "＝1", "=total", "-(1+2)*3"]
+FORMULAS += [
+    "=cmd|' /C calc'!A0",
+    "+cmd|' /C calc'!A0",
+    "-2+3+cmd|' /C calc'!A0",
+    "-SUM (1)",
+    "＋ＳＵＭ（１）",
+]
+FORMULAS += ['+HYPERLINK("x")', "-$B$2", "+44 20 7946 0000+cmd|x", "-\nSUM(1)", "--1+1", "-1+-1", "-total"]
+LABELS = ["+", "-", "--", "+/-", "=", "@", "+44 20 7946 0000", "+1 (202) 555-0100", "+1-202-555-0100"]
+LABELS += ["-5 to 3", "-5 to -3", "- none -", "@ 5 each", "-5°C", "-$1,234.50", "-1.5E-3", "+12%", "A+"]
+
+
+@pytest.mark.parametrize("cell", LABELS)
+def test_a_label_that_no_spreadsheet_runs_is_written_as_it_is(cell):
+    assert written(pd.DataFrame({cell: [cell]})) == [[cell], [cell]]
+
+
+@pytest.mark.parametrize("cell", FORMULAS)
 @pytest.mark.parametrize("dtype", [object, "str", "category"])
 def test_a_formula_stays_text(cell, dtype):
     assert written(pd.DataFrame({cell: [cell]}, dtype=dtype)) == [[f"'{cell}"], [f"'{cell}"]]

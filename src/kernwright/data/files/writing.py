@@ -2,20 +2,30 @@
 
 import csv
 import re
+import unicodedata
 from typing import IO
 
 import pandas as pd
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
-_SIGNED_NUMBER = re.compile(r"\s*[-+][$€£]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s?[%€]?\s*")
+_PHONE = re.compile(r"\+(?:[ ()./-]*\d){7,15}")
+# The formulas that a sign can start.
+_RUNNABLE = re.compile(
+    r"[|!\[]"  # A link to a program, a sheet or a file.
+    r"|^(?=.*\()(?=.*[^\W\d])"  # A function call.
+    r"|(?<![\w.])\$?[a-z]{1,3}\$?\d+\b|^[-+@\s]+[^\W\d]\S*$"  # A reference to a cell, or a name.
+    r"|[\d)%\"]\s*[-+*/^&=<>]+\s*[\d(.\"]",  # Arithmetic.
+    re.IGNORECASE | re.DOTALL,
+)
 _BATCH_ROWS = 50_000
 
 
 def as_inert_text(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run. Negative numbers stay numbers."""
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell):
-        return f"'{cell}"
-    return cell
+    """Put an apostrophe before text that a spreadsheet would run. Other text is left as it is."""
+    if not isinstance(cell, str) or cell.lstrip()[:1] not in ("=", "+", "-", "@", "＝", "＋", "－", "＠"):
+        return cell
+    text = unicodedata.normalize("NFKC", cell).strip()
+    runs = text.strip("=<>") if text[0] == "=" else _RUNNABLE.search(text) and not _PHONE.fullmatch(text)
+    return f"'{cell}" if runs else cell
 
 
 class _UnixLines:
