@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
+from kernwright.data.parsing.words import without_word, words_in
 
 
 def test_the_default_reads_free_text(reviews, one_fold):
@@ -78,6 +79,22 @@ def test_any_script_is_read(letters, space, one_fold):
     texts = pd.Series([space.join(rng.choice(list(letters), 6)) for _ in range(240)])
     X, y = texts.to_frame("text"), texts.str.count(letters[1])
     assert kw.KernelRegressor(kernel="words", cv=one_fold).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.8
+
+
+@pytest.mark.parametrize("signs", [(":)", ":("), ("⭐", "⬇"), ("🇫🇷", "🇷🇪"), ("<3", "-_-"), ("→", "€")])
+def test_emoticons_symbols_and_flags_are_words(signs, one_fold):
+    rng = np.random.default_rng(0)
+    words, y = np.array(["the", "parcel", "came", "today", "late", "again", "here"]), rng.integers(0, 2, 240)
+    X = pd.DataFrame({"text": [f"{' '.join(rng.choice(words, 5))} {signs[label]}" for label in y]})
+    assert kw.KernelClassifier(kernel="words", cv=one_fold).fit(X[:200], y[:200]).score(X[200:], y[200:]) == 1
+
+
+def test_a_sign_parts_no_pair_of_words_and_a_link_is_no_emoticon():
+    assert words_in("Good :-) film, see http://a.b (10:30)") == [
+        *["good", "film", "see", "http", "a", "b", "10", "30"],
+        ":-)",
+    ]
+    assert without_word("good :) film :(", ":)") == "good  film :("
 
 
 def test_past_the_exact_solve_the_sum_alone_gives_the_same_as_an_exact_solve_of_it(reviews, one_fold):
