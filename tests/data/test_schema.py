@@ -158,7 +158,7 @@ def test_a_column_that_gives_the_target_away_is_named():
     assert leaks(X.assign(day=pd.date_range("2020", periods=600)), y, "regression") == []
     assert leaks(X.assign(logged=np.exp(y)), y, "regression") == ["logged"]
     assert leaks(X.assign(part=np.where(rng.random(600) < 0.3, y, 0)), y, "regression") == ["part"]
-    assert leaks(X.assign(outcome=np.where(y > 0, "won", "lost")), y > 0, "classification") == ["outcome"]
+    assert leaks(X.assign(grade=np.sign(y) * rng.integers(1, 4, 600)), y > 0, "classification") == ["grade"]
     assert leaks(X.assign(refund=np.where(y > 0, rng.random(600), np.nan)), y > 0, "classification") == [
         "refund"
     ]
@@ -169,7 +169,9 @@ def test_a_column_that_gives_the_target_away_is_named():
     [
         (["a", "b", "a"], "classification"),
         ([True, False], "classification"),
-        ([0, 1, 1, 0, 2, 2], "classification"),
+        (["1", "2", "3"] * 9, "classification"),
+        ([f"${n}.5M" for n in range(40)], "regression"),
+        (list(range(1000, 200_000, 500)) * 6, "regression"),
         ([0.0, 1.0, np.nan, 1.0, 0.0], "classification"),
         ([0.5, 1.5, 0.5, 1.5], "regression"),
         (list(range(30)) * 3, "regression"),

@@ -40,6 +40,14 @@ def column(*cells, **options):
         (["1,5e3", "2,25"], [1500, 2.25]),
         (["１２", "3"], [12, 3]),
         (["3 kg", "4.5kg"], [3, 4.5]),
+        (["$56.7M", "$537K", "$1.1bn", "-$2m", "($3.5 million)", "$9"], [567e5, 537e3, 11e8, -2e6, -35e5, 9]),
+        (["1,2 Mio. €", "350 Tsd. €", "2 Mrd. €"], [12e5, 35e4, 2e9]),
+        (["950", "1.2k", "3m", "2B", "4 lakh", "1.5万"], [950, 1200, 3e6, 2e9, 4e5, 15e3]),
+        (["$5k", "$1,250K"], [5e3, 125e4]),
+        (["5m", "1.5 m"], [5, 1.5]),
+        (["3 MB", "1.5MB"], [3, 1.5]),
+        ([f"{n} sq ft" for n in range(900, 920)], list(range(900, 920))),
+        ([f"{n}.5 K" for n in range(270, 290)], [n + 0.5 for n in range(270, 290)]),
         (["9007199254740993", "1"], [9007199254740993, 1]),
         (["0.30000000000000004", "1e-320"], [0.30000000000000004, 1e-320]),
     ],
@@ -60,6 +68,9 @@ def test_numbers(cells, expected):
         ["None", "Some", "Many"],
         ["1:٣0", "2:٣0"],
         ["0x1F", "0x20", "0xAB"],
+        ["4K", "8K", "4K", "8K"],
+        ["12", "12B", "14", "14B", "15"],
+        ["1st", "2nd", "3rd"],
     ],
 )
 def test_codes_and_labels_stay_as_written(cells):
@@ -84,10 +95,43 @@ def test_codes_and_labels_stay_as_written(cells):
         ("1/31/2024 12:05 pm", "2024-01-31 12:05"),
         ("2024-01-31 01:00+02:00", "2024-01-30 23:00Z"),
         ("9999-12-31", "9999-12-31"),
+        ("12/31/9999 23:59:59", "9999-12-31 23:59:59"),
+        ("31.01.2024 13:05:09,5", "2024-01-31 13:05:09.5"),
+        ("Sept 5,2024 24:00", "2024-09-06"),
     ],
 )
 def test_dates(cell, expected):
     assert column(cell) == [pd.Timestamp(expected)]
+
+
+@pytest.mark.parametrize(
+    "years", [(1946,), (1946, 1985, 2005), range(1928, 1999), range(1990, 2034), range(1995, 2060), (2028,)]
+)
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y", "%d.%m.%y"])
+def test_two_digit_years_stay_together_and_out_of_the_far_future(years, form):
+    dates = [pd.Timestamp(year, 9, 24) for year in years]
+    cells = [date.strftime(form) for date in dates]
+    assert column(*cells) == dates
+    for training in (table(*cells), pd.DataFrame({"x": cells}), pd.DataFrame({"x": dates})):
+        if len(years) > 1:
+            schema = Schema.from_json(Schema.infer(training).to_json())
+            assert [column(cell, like=schema)[0] for cell in (cells[0], cells[-1])] == [dates[0], dates[-1]]
+
+
+def test_a_multiplier_is_read_in_one_row_as_it_was_in_training():
+    assert column("5m", like=Schema.infer(table("300k", "1.2m"))) == [5e6]
+    assert column("5m", like=Schema.infer(table("1.5m", "3m"))) == [5]
+    assert column("7 bar", like=Schema.infer(table(*(f"{n} bar" for n in range(20))))) == [7]
+    np.testing.assert_array_equal(column("$1.5M", "-", "$2K"), [15e5, np.nan, 2e3])
+
+
+def test_numbers_in_several_units_are_never_silently_a_category():
+    sizes = pd.DataFrame({"size": [f"{n} {unit}" for n in range(1, 30) for unit in ("MB", "GB")]})
+    with pytest.raises(InputError, match=r"'size' holds numbers with the suffixes .*--categorical"):
+        Schema.infer(sizes)
+    assert Schema.infer(sizes, categorical="size").features[0].levels == 58
+    with pytest.warns(KernwrightWarning, match="'seat' holds numbers with the suffixes"):
+        Schema.infer(pd.DataFrame({"seat": [f"{n}{letter}" for n in range(1, 9) for letter in "ACDF"]}))
 
 
 def test_day_or_month_first_is_asked_unless_the_file_shows_it():

@@ -28,7 +28,7 @@ def name_key(name: str) -> str:
     return re.sub(r"[ _-]+", " ", fold(name))
 
 
-def _squeezed(name: str) -> str:
+def _without_separators(name: str) -> str:
     """What SeniorCitizen, senior_citizen and Senior Citizen share."""
     return name_key(name).replace(" ", "")
 
@@ -53,9 +53,9 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]
     spare: dict[str, list[int]] = {}
     for position, name in enumerate(present):
         if name not in found:
-            spare.setdefault(_squeezed(name), []).append(position)
+            spare.setdefault(_without_separators(name), []).append(position)
     for name in wanted:
-        if name not in found and (positions := spare.pop(_squeezed(name), None)):
+        if name not in found and (positions := spare.pop(_without_separators(name), None)):
             if len(positions) > 1:
                 rivals = " or ".join(quote(present[position]) for position in positions[:3])
                 raise InputError(f"The column {quote(name)} could be {rivals}. Give its exact name.")

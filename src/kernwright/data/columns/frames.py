@@ -16,16 +16,18 @@ from scipy import sparse
 
 from kernwright.data.limits import MAX_COLUMNS
 from kernwright.data.names import quote
-from kernwright.data.parsing.cells import Parsed, tidy_values
-from kernwright.data.parsing.durations import parse_durations
-from kernwright.data.parsing.forms import Context, Style, check_unit, parse_columns
+from kernwright.data.parsing.cells import Parsed, Style
+from kernwright.data.parsing.dates import from_local
+from kernwright.data.parsing.forms import Context, check_unit, parse_columns
 from kernwright.errors import InputError
 
 Values = Any  # One column: a NumPy array or a pandas extension array.
-STYLES_ATTRIBUTE = "kernwright"  # Each column's unit and convention, as its file wrote them.
-WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that the reader has warned of, for a fitted model.
+# What `read_table` notes in a frame's `attrs`, as JSON, since pandas deep-copies them for every column taken.
+STYLES_ATTRIBUTE = "kernwright"  # The fields of each column's `Style` in its file.
+WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that it has warned of, for a fitted model.
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 _SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
+_NUMBER, _BOOLEAN = Style("number"), Style("boolean")
 
 
 class CellTypeError(InputError, TypeError):
@@ -169,18 +171,21 @@ def _native(name: str, values: Values) -> Parsed | None:
         # A float32 keeps its type, or a special code such as -99.9 would no longer equal it.
         wide = np.float32 if dtype == "Float32" else np.float64
         plain = values if isinstance(values, np.ndarray) else values.to_numpy(wide, na_value=np.nan)
-        return Parsed("boolean" if dtype.kind == "b" else "number", plain)
+        return Parsed(_BOOLEAN if dtype.kind == "b" else _NUMBER, plain)
     if dtype.kind == "M":
         index = pd.DatetimeIndex(values)
-        naive = index if index.tz is None else index.tz_convert(None)
-        return Parsed("date", naive.to_numpy().astype("M8[us]"), unit="" if index.tz is None else "UTC")
+        if index.tz is None:
+            return Parsed(Style("date", last_year=None), index.to_numpy().astype("M8[us]"))
+        zone = pa.timestamp("us", index.tz).tz  # Arrow can name the zones of every library.
+        style = Style("date", "UTC", zone="" if zone == "UTC" else zone, last_year=None)
+        return Parsed(style, index.tz_convert(None).to_numpy().astype("M8[us]"))
     if dtype.kind == "m":
-        return Parsed("duration", pd.TimedeltaIndex(values).total_seconds().to_numpy())
+        return Parsed(Style("duration"), pd.TimedeltaIndex(values).total_seconds().to_numpy())
     held = pd.api.types.infer_dtype(values)
     if held in (*_NUMERIC_OBJECTS, "boolean"):
         objects = np.asarray(values, dtype=object)
         plain = np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
-        return Parsed("boolean" if held == "boolean" else "number", plain)
+        return Parsed(_BOOLEAN if held == "boolean" else _NUMBER, plain)
     return _native(name, pd.to_timedelta(values).array) if held == "timedelta" else None
 
 
@@ -194,34 +199,17 @@ def read_values(
     found, texts = {}, {}
     for name, values in columns.items():
         parsed, style = _native(name, values), styles.get(name)
-        if parsed is not None and (style is None or _agrees(parsed.kind, style.kind)):
-            if style is not None:
+        kinds = (parsed and parsed.style.kind, style and style.kind)
+        if parsed and (not style or kinds[0] == kinds[1] or set(kinds) == {"number", "boolean"}):
+            if style:
                 check_unit(name, parsed, style)
             found[name] = parsed
-        elif parsed is not None and parsed.kind == "duration" and style and style.kind == "clock":
-            found[name] = Parsed("clock", parsed.values / 3600)
-        elif style is not None and style.kind == "duration":
-            found[name] = _durations(name, values)
+        elif parsed and kinds == ("duration", "clock"):
+            found[name] = Parsed(Style("clock"), parsed.values / 3600)
         else:
             texts[name] = as_text(name, values)
-    return found | parse_columns(texts, styles, context) if texts else found
-
-
-def _agrees(kind: str, expected: str) -> bool:
-    return kind == expected or {kind, expected} == {"number", "boolean"}
-
-
-def _durations(name: str, values: Values) -> Parsed:
-    texts = tidy_values(as_text(name, values))
-    if not len((parsed := parse_durations(texts)).strays):
-        return parsed
-    cells = texts.to_pandas()
-    spans = pd.to_timedelta(cells, errors="coerce")
-    # pandas would take a bare number as nanoseconds.
-    wrong = cells.notna() & (spans.isna() | pd.to_numeric(cells, errors="coerce").notna())
-    if wrong.any():
-        raise InputError(
-            f"Column {quote(name)} should hold a duration such as '2 days 03:00:00', "
-            f"but has {quote(cells[wrong].iloc[0])}."
-        )
-    return Parsed("duration", spans.dt.total_seconds().to_numpy())
+    found |= parse_columns(texts, styles, context) if texts else {}
+    for name, style in styles.items():
+        if style.zone and name in found and not found[name].style.unit:  # The times have lost their zone.
+            found[name] = Parsed(style, from_local(found[name].values, style.zone))
+    return found

@@ -10,7 +10,8 @@ import pandas as pd
 
 from kernwright.data.columns.frames import Values
 from kernwright.data.columns.levels import UNSEEN, Label, LevelIndex, count_levels
-from kernwright.data.parsing.forms import Style
+from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.dates import to_local
 
 _DAY = 86_400_000_000  # In microseconds.
 _YEAR = 365.2425  # In days.
@@ -28,8 +29,8 @@ class Feature:
         0 for a number, else the count of categories.
     role
         "value", "trend" (a date's or the time column's), "cycle" (a date's), "text", or "special"
-        (1 where a number column holds one of its special codes, and else 0). "words", "vector" and
-        "sparse" are the key of a payload: see `payloads.py`.
+        (1 where a column holds one of its special codes or placeholder dates, and else 0). "words",
+        "vector" and "sparse" are the key of a payload: see `payloads.py`.
     unit
         "days" for a date's trend.
     """
@@ -59,6 +60,7 @@ class Column:
     kind: str
     note: str = ""
     style: Style | None = None
+    often_missing: bool = False  # Whether most training rows had no value, so that a new table may have none.
 
     def features(self) -> list[Feature]:
         return []
@@ -142,22 +144,43 @@ def cycle(part: str, stamps: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class DateColumn(Column):
-    """A date, as a trend and the cycles that the training rows could show."""
+    """A date, as a trend (days since 1970 in UTC) and the `cycles` of its local clock and calendar.
+
+    A row that holds one of the `placeholders`, such as 9999-12-31, has no date, and a 1 in its indicator.
+    """
 
     tag: ClassVar[str] = "date"
     cycles: tuple[str, ...] = ()
+    placeholders: tuple[int, ...] = ()  # In days since 1970.
+
+    @property
+    def zone(self) -> str:
+        """The time zone of the cycles' clock. It is "" for UTC, and for dates without a zone."""
+        return self.style.zone if self.style else ""
 
     def features(self) -> list[Feature]:
         cycles = [Feature(f"{self.name} ({part})", self.name, role="cycle") for part in self.cycles]
-        return [Feature(self.name, self.name, role="trend", unit="days"), *cycles]
+        days = np.array(self.placeholders, "M8[D]")
+        flags = [Feature(f"{self.name} (is {day})", self.name, role="special") for day in days]
+        return [Feature(self.name, self.name, role="trend", unit="days"), *cycles, *flags]
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return [days_since_1970(values), *(cycle(part, values) for part in self.cycles)]
+        if flags := [values.view(np.int64) // _DAY == day for day in self.placeholders]:
+            values = np.where(np.any(flags, axis=0), np.datetime64("NaT"), values)
+        local = to_local(values, self.zone)
+        return [days_since_1970(values), *(cycle(part, local) for part in self.cycles), *flags]
 
     def decode(self, block: np.ndarray) -> Values:
+        days = block[:, 0]
+        for position, day in enumerate(self.placeholders, 1 + len(self.cycles)):
+            days = np.where(block[:, position] >= 0.5, day, days)
         # A float of days is good to about a microsecond, so milliseconds come back exactly.
-        dates = pd.DatetimeIndex(np.round(block[:, 0] * (_DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
-        return dates.tz_localize("UTC") if self.style and self.style.unit else dates
+        dates = pd.DatetimeIndex(np.round(days * (_DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
+        return (
+            dates.tz_localize("UTC").tz_convert(self.zone or "UTC")
+            if self.style and self.style.unit
+            else dates
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +190,7 @@ class CategoryColumn(Column):
     tag: ClassVar[str] = "category"
     labels: tuple[Label, ...]
     ordered: bool = False
+    usual_new: float = 0.0  # The share of a new table's rows that may hold unseen levels without a warning.
 
     @cached_property
     def _index(self) -> LevelIndex:

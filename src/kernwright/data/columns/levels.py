@@ -1,4 +1,8 @@
-"""The levels of a category: learning them, and finding them again however they are spelled."""
+"""The levels of a category: learning them, and finding them again however they are spelled.
+
+Spacing, Unicode form and a closing full stop never make a new level. Letter case does not in a word, as in
+Yes and yes, but it may in a short code, as in the genotypes AA, Aa and aa.
+"""
 
 import re
 from collections import Counter
@@ -8,15 +12,55 @@ import numpy as np
 import pandas as pd
 
 from kernwright.data.columns.frames import CellTypeError, Values, cell_text, column_values
-from kernwright.data.names import quote
+from kernwright.data.names import plain_form, quote
 from kernwright.data.parsing.cells import MISSING_WORDS
-from kernwright.data.parsing.spellings import shared_keys, spelling
 
 Label = str | int | float | bool
 UNSEEN = -1.0
 _NUMERAL = re.compile(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?")
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[t ]00:00:00")
 _FEW_ROWS = 32
+_THREE_LETTERS = re.compile(r"[^\W\d_]{3}")
+_REPEATED_LETTERS = re.compile(r"(?:(.)\1+)+")
+_INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"}, {"no", "ok"})
+_USUAL_SHARE = 0.85  # Of the rows, in one letter case, from which the other cases are slips.
+
+
+def _spelling(text: str) -> str:
+    """What the spellings of a label share when letter case tells labels apart."""
+    text = plain_form(text)
+    return text[:-1] if text.endswith(".") and text[-2:-1].isalnum() else text
+
+
+def _shared_keys(texts: Sequence[str], counts: Sequence[int]) -> list[str]:
+    """For each distinct text of a column, a key that it shares with its other spellings alone."""
+    cased = [_spelling(text) for text in texts]
+    rows: Counter[str] = Counter()
+    for text, count in zip(cased, counts, strict=True):
+        if text.casefold() not in MISSING_WORDS:
+            rows[text] += count
+    forms = Counter(text.casefold() for text in rows)
+    if len(forms) == len(rows) or _case_is_careless(rows, forms):
+        return [text.casefold() for text in cased]
+    return [text.casefold() if _is_word(text.casefold()) else text for text in cased]
+
+
+def _is_word(key: str) -> bool:
+    return bool(_THREE_LETTERS.search(key)) and not _REPEATED_LETTERS.fullmatch(key)
+
+
+def _case_is_careless(rows: Counter[str], forms: Counter[str]) -> bool:
+    """Whether the column shows that the case of its codes means nothing."""
+    if any(count > 1 and _is_word(key) for key, count in forms.items()):
+        return True
+    codes = Counter({text: count for text, count in rows.items() if not _is_word(text.casefold())})
+    if "yes" in forms or any(forms.keys() == initials for initials in _INITIALS):
+        return True
+    usual = max(
+        sum(count for text, count in codes.items() if text == case(text))
+        for case in (str.upper, str.lower, str.capitalize)
+    )
+    return len(forms) > 1 and usual >= _USUAL_SHARE * codes.total()
 
 
 def distinct(name: str, values: Values) -> tuple[np.ndarray, list[Label]]:
@@ -45,7 +89,7 @@ def _text(label: Label) -> str:
 
 def label_key(label: Label) -> str:
     """What two spellings of one label share, whatever their letter case."""
-    return spelling(_text(label)).casefold()
+    return _spelling(_text(label)).casefold()
 
 
 def missing_words(keys: Iterable[str]) -> frozenset[str]:
@@ -57,7 +101,7 @@ def missing_words(keys: Iterable[str]) -> frozenset[str]:
 
 def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | None]:
     """Replace each distinct cell by the commonest spelling of its label, or by None if it is a gap."""
-    keys = shared_keys([*map(_text, cells)], counts.tolist())
+    keys = _shared_keys([*map(_text, cells)], counts.tolist())
     gaps = missing_words(map(str.casefold, keys))
     best: dict[str, Label] = {}
     for position in np.argsort(-counts, kind="stable").tolist():
@@ -104,7 +148,7 @@ class LevelIndex:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self._exact = {label: float(code) for code, label in enumerate(labels)}
-        self._cased = {spelling(_text(label)): code for label, code in reversed(self._exact.items())}
+        self._cased = {_spelling(_text(label)): code for label, code in reversed(self._exact.items())}
         # Where letter case tells two levels apart, a third way to write them is neither.
         forms = Counter(map(str.casefold, self._cased))
         keys = [(text.casefold(), code) for text, code in self._cased.items() if forms[text.casefold()] == 1]
@@ -115,7 +159,7 @@ class LevelIndex:
         """The level's position, NaN for a gap, or UNSEEN."""
         if label in self._exact:
             return self._exact[label]
-        if (text := spelling(_text(label))) in self._cased:
+        if (text := _spelling(_text(label))) in self._cased:
             return self._cased[text]
         if (key := text.casefold()) in self._folded:
             return self._folded[key]

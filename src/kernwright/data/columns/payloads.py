@@ -39,8 +39,8 @@ class Payload:
 
 
 _EMPTY = Payload(np.nan, b"")
-_held: weakref.WeakValueDictionary[float, Payload] = weakref.WeakValueDictionary()
-_entering = threading.Lock()
+_by_key: weakref.WeakValueDictionary[float, Payload] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
 
 
 def payload_of(content: bytes) -> Payload:
@@ -49,27 +49,27 @@ def payload_of(content: bytes) -> Payload:
         return _EMPTY
     digest = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
     key = -2.0 - (digest >> 12)  # A float64 holds 52 bits exactly.
-    with _entering:
-        return _held.setdefault(key, Payload(key, content))
+    with _lock:
+        return _by_key.setdefault(key, Payload(key, content))
 
 
 def keys_of(contents: Iterable[bytes], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """The key of each content, or of those that `rows` picks. The array holds their payloads."""
     payloads = [payload_of(content) for content in contents]
-    return _tied(np.array([payload.key for payload in payloads], np.float64)[rows], payloads)
+    return _keep_alive(np.array([payload.key for payload in payloads], np.float64)[rows], payloads)
 
 
 def look_up(keys: np.ndarray) -> list[Payload]:
     """The payload of each key."""
     try:
-        return [_held[key] if key < NOTHING else _EMPTY for key in keys.tolist()]
+        return [_by_key[key] if key < NOTHING else _EMPTY for key in keys.tolist()]
     except KeyError:
         raise LookupError("These encoded rows name a text or a vector that nothing holds any more.") from None
 
 
 def holding(x: T, features: Sequence[Any]) -> T:
-    """Encoded rows, an array or a tensor, which from now on hold the payloads that they name."""
-    return _tied(x, payloads) if (payloads := named_in(x, features)) else x
+    """Keep the payloads of encoded rows, an array or a tensor, alive for as long as the rows are."""
+    return _keep_alive(x, payloads) if (payloads := named_in(x, features)) else x
 
 
 def named_in(x: Any, features: Sequence[Any]) -> list[Payload]:
@@ -86,7 +86,7 @@ def carriers(features: Sequence[Any]) -> list[int]:
 
 
 def withheld(x: Any, features: Sequence[Any]) -> Any:
-    """Encoded rows without their keys, each of which would confirm a guess at its payload."""
+    """Encoded rows with their keys blanked. A key is a hash, so it would confirm a guess at a text."""
     if not (carried := carriers(features)):
         return x
     x = x * 1
@@ -94,7 +94,7 @@ def withheld(x: Any, features: Sequence[Any]) -> Any:
     return x
 
 
-def _tied(owner: T, payloads: list[Payload]) -> T:
+def _keep_alive(owner: T, payloads: list[Payload]) -> T:
     weakref.finalize(owner, payloads.clear)
     return owner
 
@@ -102,13 +102,13 @@ def _tied(owner: T, payloads: list[Payload]) -> T:
 @record("shelf")
 @dataclass(frozen=True, eq=False)
 class Shelf:
-    """Payloads as plain data, end to end. It holds them, and so does a copy of it in another process."""
+    """A store of payloads that can be saved. It keeps them alive, as does a copy in another process."""
 
     content: np.ndarray  # uint8
     bounds: np.ndarray  # (k + 1,) where each starts
 
     def __post_init__(self) -> None:
-        _tied(self, [payload_of(content) for content in cut(self.content.tobytes(), self.bounds)])
+        _keep_alive(self, [payload_of(content) for content in cut(self.content.tobytes(), self.bounds)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, (self.content, self.bounds)

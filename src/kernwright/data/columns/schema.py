@@ -34,20 +34,13 @@ from kernwright.data.columns.surprises import warn_of_surprise
 from kernwright.data.columns.texts import SpelledColumn, TextColumn
 from kernwright.data.columns.vectors import SparseColumn, VectorColumn
 from kernwright.data.names import listing, match_names, name_order, nearest, quote
-from kernwright.data.parsing.forms import Context, Style, row_of_frame
+from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.forms import Context, row_of_frame
 from kernwright.data.parsing.words import COMMON
-from kernwright.errors import InputError
+from kernwright.errors import InputError, one_warning
 
-_KINDS = (
-    Column,
-    NumberColumn,
-    DateColumn,
-    CategoryColumn,
-    TextColumn,
-    SpelledColumn,
-    VectorColumn,
-    SparseColumn,
-)
+_PLAIN_KINDS = (Column, NumberColumn, DateColumn, CategoryColumn)
+_KINDS = {kind.tag: kind for kind in (*_PLAIN_KINDS, TextColumn, SpelledColumn, VectorColumn, SparseColumn)}
 _BLOCK_CELLS = 2**17  # Rows are filled a megabyte at a time, so that the strided writes stay in cache.
 
 
@@ -112,10 +105,12 @@ class Schema:
         written = frame.noted(STYLES_ATTRIBUTE)
         columns = []
         for name, values in cells.items():
-            style = None
-            if found := parsed.get(name):
-                unit, convention = written.get(name, (found.unit, found.convention))
-                style = Style(found.kind, found.unit or unit, convention)
+            found = parsed.get(name)
+            style = found.style if found else None
+            if style and written.get(name, {}).get("kind") == style.kind:  # `read_table` typed it.
+                style = replace(
+                    Style(**written[name]), zone=style.zone, unit=style.unit or written[name]["unit"]
+                )
             if name == exposure_name:
                 column = Column(name=name, kind="exposure", note="multiplies the prediction", style=style)
             elif name in ignored:
@@ -123,10 +118,10 @@ class Schema:
             elif name in vectors:
                 column = vectors[name]
             elif found and style and name in special:
-                column = infer_special(name, found, style, special[name])
+                column = infer_special(name, found.values, style, special[name])
             elif found and style:
                 _refuse_infinity(name, found.values)
-                column = infer_values(name, values, found, style, is_time=name == time_name)
+                column = infer_values(name, values, found.values, style, is_time=name == time_name)
             else:
                 column = infer_words(name, values, categorical=name in categories)
             columns.append(column)
@@ -221,10 +216,11 @@ class Schema:
 
         Numbers are unscaled. A category is its code, 0 for the commonest in training and -1 if unseen.
         A missing value is NaN. A text, a vector or a sparse row is the key of its payload, which the result
-        holds. A `new` table is warned of where it is unlike the training table.
+        holds. A `new` table gets one warning, of all the ways in which it is unlike the training table.
         """
         frame = self.frame(X)
-        cells = self._read(frame, self.used, new=new and not self._sparse)
+        with one_warning():
+            cells = self._read(frame, self.used, new=new and not self._sparse)
         parts = [part for column in self.used for part in column.encode(cells[column.name])]
         encoded = np.empty((len(frame), len(parts)))
         step = _BLOCK_CELLS // (len(parts) + 1) + 256
@@ -353,7 +349,7 @@ class Schema:
             written, warned = frame.noted(STYLES_ATTRIBUTE), frame.noted(WARNED_ATTRIBUTE)
             for column in (column for column in wanted if column.name not in warned):
                 name, found = frame.names[positions[column.name]], parsed.get(column.name)
-                unit = (found and found.unit) or written.get(name, [""])[0]
+                unit = (found and found.style.unit) or written.get(name, {}).get("unit", "")
                 warn_of_surprise(name, cells[column.name], column, unit, row_of_frame)
         return cells
 
@@ -363,7 +359,7 @@ def _column_from_json(record: dict[str, Any]) -> Column:
     fields: dict[str, Any] = {
         key: tuple(item) if isinstance(item, list) else item for key, item in record.items()
     }
-    kind, style = {kind.tag: kind for kind in _KINDS}[fields.pop("tag")], fields.pop("style")
+    kind, style = _KINDS[fields.pop("tag")], fields.pop("style")
     return kind(**fields, style=style and Style(**style))
 
 
@@ -376,8 +372,8 @@ def _check_roles(**roles: Collection[str | None]) -> None:
 
 
 def _refuse_infinity(name: str, values: np.ndarray) -> None:
-    if values.dtype.kind == "f" and len(rows := np.flatnonzero(np.isinf(values))):
+    if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
         raise InputError(
-            f"Column {quote(name)} holds infinity, first in row {rows[0] + 1:,}. "
+            f"Column {quote(name)} holds infinity, first in row {infinite.argmax() + 1:,}. "
             "Replace it with a finite number, or leave it missing."
         )

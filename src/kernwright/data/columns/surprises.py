@@ -1,6 +1,5 @@
 """Warning of a new table that reads without fault, but not as the training table did."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -8,27 +7,30 @@ import pandas as pd
 
 from kernwright.data.columns.frames import Values
 from kernwright.data.columns.kinds import CategoryColumn, Column
-from kernwright.data.columns.texts import SpelledColumn
 from kernwright.data.names import quote
-from kernwright.errors import KernwrightWarning
+from kernwright.errors import warn
 
 _ENOUGH_ROWS = 20  # With fewer, a column can be empty by chance.
+_MANY_LEVELS = 20  # With more, as of towns or customers, new ones are ordinary.
 
 
 def warn_of_surprise(
     name: str, cells: Values, column: Column, unit: str, place: Callable[[int], str]
 ) -> bool:
-    """Warn if a used column is empty, holds new categories, or may be a hundredfold off. Say if it is so."""
+    """Warn if a used column is empty, holds new categories, or may be a hundredfold off. Say if it did."""
     if message := _surprise(cells, column, unit, place):
-        warnings.warn(f"Column {quote(name)} {message}", KernwrightWarning, stacklevel=2)
+        warn(f"Column {quote(name)} {message}")
     return bool(message)
 
 
 def _surprise(cells: Values, column: Column, unit: str, place: Callable[[int], str]) -> str:
     if len(cells) >= _ENOUGH_ROWS and pd.isna(cells[:_ENOUGH_ROWS]).all() and pd.isna(cells).all():
-        return "has no value in any row, so the predictions do without it."
-    usual = len(cells) // 2 if isinstance(column, SpelledColumn) else 0  # Its new levels are read as words.
-    if isinstance(column, CategoryColumn) and len(rows := column.unseen(cells)) > usual:
+        return "" if column.often_missing else "has no value in any row, so the predictions do without it."
+    if (
+        isinstance(column, CategoryColumn)
+        and len(column.labels) <= _MANY_LEVELS
+        and len(rows := column.unseen(cells)) > column.usual_new * len(cells)
+    ):
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} of the {len(cells):,} rows"
         first = f"{quote(cells[rows[0]], 30)} on {place(int(rows[0]))}"
         return f"has a category that the model never saw in {count}, first {first}."

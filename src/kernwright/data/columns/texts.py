@@ -28,10 +28,10 @@ def _content(text: Label) -> bytes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Worded(Column):
+class _ColumnWithText(Column):
     """A column whose last feature carries its text."""
 
-    def _carrier(self) -> Feature:
+    def _text_feature(self) -> Feature:
         return Feature(f"{self.name} (text)", self.name, levels=1, role="words")
 
     def _with_texts(self, cells: list[Label | None], keys: np.ndarray) -> list[Label | None]:
@@ -43,7 +43,7 @@ class _Worded(Column):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextColumn(_Worded):
+class TextColumn(_ColumnWithText):
     """Free text: its count of words, whether it has each of its commonest words, and the text if `whole`."""
 
     tag: ClassVar[str] = "text"
@@ -53,7 +53,7 @@ class TextColumn(_Worded):
     def features(self) -> list[Feature]:
         parts = ["words", *(f'has "{word}"' for word in self.words)]
         counted = [Feature(f"{self.name} ({part})", self.name, role="text") for part in parts]
-        return [*counted, self._carrier()] if self.whole else counted
+        return [*counted, self._text_feature()] if self.whole else counted
 
     def without_payload(self) -> Column:
         return replace(self, whole=False, note="its count of words, and its commonest words")
@@ -85,13 +85,13 @@ class TextColumn(_Worded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpelledColumn(_Worded, CategoryColumn):
+class SpelledColumn(_ColumnWithText, CategoryColumn):
     """A category whose levels are words, such as job titles: its code, and its text, seen before or not."""
 
     tag: ClassVar[str] = "spelled"
 
     def features(self) -> list[Feature]:
-        return [Feature(self.name, self.name, levels=max(1, len(self.labels))), self._carrier()]
+        return [Feature(self.name, self.name, levels=max(1, len(self.labels))), self._text_feature()]
 
     def without_payload(self) -> Column:
         return CategoryColumn(

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +13,7 @@ from kernwright.data.limits import MAX_COLUMNS
 from kernwright.data.names import fold, quote
 from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.data.parsing.numbers import UNIT
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, warn
 
 HEAD_ROWS = 100
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?", re.IGNORECASE)
@@ -32,7 +31,7 @@ class Page:
     frame: pd.DataFrame
     place: Callable[[int], str]
     separator: str = ""
-    decimal: str | None = None  # The user's word on cells that read two ways, as is `dayfirst`.
+    decimal: str | None = None  # With `dayfirst`, the user's options for cells that read two ways.
     dayfirst: bool | None = None
 
 
@@ -97,14 +96,13 @@ def _is_short_data(row: Sequence[str]) -> bool:
 
 
 def make_page(
-    header: Sequence[str], columns: Sequence[pd.Series], place: Callable[[int], str], separator: str = ""
+    header: Sequence[str], frame: pd.DataFrame, place: Callable[[int], str], separator: str = ""
 ) -> Page:
     """Name the columns, and drop empty rows, repeated headers, units, totals and unnamed empty columns."""
-    header = [*header, *[""] * (len(columns) - len(header))]
     titles = [" ".join(title.split()) for title in header]
-    kept = [at for at, column in enumerate(columns) if titles[at] or not _blank(column).all()]
-    names = unique_names([titles[at] or f"Unnamed: {at}" for at in kept])
-    frame = pd.DataFrame({name: columns[at] for name, at in zip(names, kept, strict=True)}, copy=False)
+    kept = [at for at, title in enumerate(titles) if title or not _blank(frame.iloc[:, at]).all()]
+    frame = frame if len(kept) == len(titles) else frame.iloc[:, kept]
+    frame.columns = pd.Index(unique_names([titles[at] or f"Unnamed: {at}" for at in kept]))
     dropped = np.zeros(len(frame), dtype=bool)
     dropped[_rows_where(frame, lambda at, column: _blank(column))] = True
     if len(kept) > 1:
@@ -115,12 +113,10 @@ def make_page(
             "Skipped empty or repeated header rows: %d, first on %s.", inside, place(int(dropped.argmax()))
         )
     if len(rows) > 1 and _is_total(frame, rows[-1]):
-        message = f"Skipped {place(int(rows[-1]))}, which holds totals."
-        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        warn(f"Skipped {place(int(rows[-1]))}, which holds totals.")
         rows = rows[:-1]
-    if len(rows) > 1 and _is_units(frame.take(rows[:20])):
-        message = f"Skipped {place(int(rows[0]))}, which holds units or dashes."
-        warnings.warn(message, KernwrightWarning, stacklevel=2)
+    if len(rows) > 1 and _is_units(frame, rows[:20]):
+        warn(f"Skipped {place(int(rows[0]))}, which holds units or dashes.")
         rows = rows[1:]
     if len(rows) < len(frame):
         frame = frame.take(rows).reset_index(drop=True)
@@ -139,8 +135,7 @@ def unique_names(titles: Sequence[str]) -> list[str]:
             name = f"{title} ({counts[title]})"
         names[name] = None
     for title in counts:
-        message = f"Several columns are named {quote(title)}. The later ones were numbered (2) and up."
-        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        warn(f"Several columns are named {quote(title)}. The later ones were numbered (2) and up.")
     return list(names)
 
 
@@ -159,10 +154,12 @@ def _rows_where(frame: pd.DataFrame, test: Callable[[int, pd.Series], np.ndarray
     return rows
 
 
-def _is_units(head: pd.DataFrame) -> bool:
+def _is_units(frame: pd.DataFrame, rows: np.ndarray) -> bool:
     """Whether the first row holds nothing but dashes, or words that stand above columns of values."""
-    words = []
-    for first, *below in head.to_numpy(object).T:
+    words, has_dashes = [], False
+    for _, column in frame.items():
+        first, *below = column.array[rows]
+        has_dashes |= bool(_text(first))
         if (word := _text(first)).strip("-–()[]") == "":
             continue
         values = [_VALUE.fullmatch(text) for text in map(_text, below) if text]
@@ -170,7 +167,7 @@ def _is_units(head: pd.DataFrame) -> bool:
             return False
         words.append(word)
     if not words:
-        return any(map(_text, head.iloc[0]))  # Dashes: no unit, or a rule under the header.
+        return has_dashes  # They mean no unit, or a rule under the header.
     # One strange word in an otherwise empty row is more likely a slip.
     return len(words) > 1 or any(UNIT.fullmatch(word.strip("()[]")) for word in words)
 
@@ -181,7 +178,7 @@ def _text(cell: object) -> str:
 
 
 def _is_total(frame: pd.DataFrame, row: int) -> bool:
-    cells = frame.iloc[row].dropna()
-    if cells.empty or not _TOTAL.fullmatch(fold(str(cells.iloc[0]))):
-        return False
-    return bool((frame[cells.index[0]] == cells.iloc[0]).sum() == 1)
+    for _, column in frame.items():
+        if pd.notna(first := column.iloc[row]):
+            return bool(_TOTAL.fullmatch(fold(str(first))) and (column == first).sum() == 1)
+    return False

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from kernwright.data.columns.frames import (
     STYLES_ATTRIBUTE,
     WARNED_ATTRIBUTE,
+    Frame,
+    Values,
     as_text,
     column_values,
     read_values,
@@ -23,15 +25,16 @@ from kernwright.data.columns.surprises import warn_of_surprise
 from kernwright.data.files.delimited import read_delimited
 from kernwright.data.files.layout import Page
 from kernwright.data.files.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
-from kernwright.data.files.sources import Source, as_utf8, read_bytes, source_name
+from kernwright.data.files.sources import Source, as_utf8, open_source, source_name
 from kernwright.data.files.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
 from kernwright.data.limits import MAX_CELL_BYTES
 from kernwright.data.names import find_column, quote
-from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, buffers, map_columns
-from kernwright.data.parsing.forms import Context, Style
-from kernwright.errors import InputError
+from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, Style, buffers, map_columns
+from kernwright.data.parsing.forms import Context
+from kernwright.errors import InputError, one_warning
 
 
+@one_warning()
 def read_table(
     source: Source,
     *,
@@ -91,7 +94,8 @@ def read_page(
             f"The separator must be one character, and no quote or line end: got {quote(separator)}."
         )
     try:
-        page = _read_format(read_bytes(source), sheet, separator)
+        with open_source(source) as stream:
+            page = _read_format(stream, sheet, separator)
         if page.frame.empty:
             raise InputError("It has no data rows.")
         _check_cell_lengths(page)
@@ -100,21 +104,23 @@ def read_page(
     return replace(page, decimal=decimal, dayfirst=dayfirst)
 
 
-def _read_format(data: bytes, sheet: str | int | None, separator: str | None) -> Page:
-    if data.startswith((ZIP_MAGIC, OLE_MAGIC)):
-        return read_workbook(data, sheet)
+def _read_format(stream: IO[bytes], sheet: str | int | None, separator: str | None) -> Page:
+    start = stream.read(200)
+    stream.seek(0)
+    if start.startswith((ZIP_MAGIC, OLE_MAGIC)):
+        return read_workbook(stream.read(), sheet)
     if sheet is not None:
         raise InputError("It is not a workbook, so it has no sheets to choose from.")
-    if data.startswith(PARQUET_MAGIC) and b"\0" in data[:200]:
-        return read_parquet(data)
-    utf8 = as_utf8(data)
+    if start.startswith(PARQUET_MAGIC) and b"\0" in start:
+        return read_parquet(stream)
+    utf8 = as_utf8(stream.read())
     return read_json(utf8.decode()) if JSON_START.match(utf8) else read_delimited(utf8, separator)
 
 
 def _check_cell_lengths(page: Page) -> None:
-    for name, column in page.frame.items():
-        if pd.api.types.infer_dtype(column) == "string":
-            offsets = buffers(as_text(name, column_values(column)))[0]
+    for name, cells in _columns(page).items():
+        if pd.api.types.infer_dtype(cells) == "string":
+            offsets = buffers(as_text(name, cells))[0]
             # No cell is too long if no run of 256 cells is, which is far quicker to see.
             runs = np.diff(offsets[::256], append=offsets[-1])
             if runs.max() > MAX_CELL_BYTES and (lengths := np.diff(offsets)).max() > MAX_CELL_BYTES:
@@ -124,6 +130,11 @@ def _check_cell_lengths(page: Page) -> None:
                 )
 
 
+def _columns(page: Page) -> dict[str, Values]:
+    return dict(zip(page.frame.columns, Frame((), page.frame).columns(), strict=True))
+
+
+@one_warning()
 def type_page_like(
     page: Page, schema: Schema, *, text: Collection[str] = (), numbers: Collection[str] = ()
 ) -> pd.DataFrame:
@@ -135,11 +146,11 @@ def type_page_like(
     as_written = {*text, *(name for name in used if name not in styles)}
     optional = set(names) - set(styles)
     frame = type_page(page, text=as_written, styles=styles, optional=optional)
-    written = json.loads(frame.attrs.get(STYLES_ATTRIBUTE, "{}"))
+    units = {name: style["unit"] for name, style in Frame((), frame).noted(STYLES_ATTRIBUTE).items()}
     warned = [
         column.name
         for name, column in used.items()
-        if warn_of_surprise(name, column_values(frame[name]), column, written.get(name, [""])[0], page.place)
+        if warn_of_surprise(name, column_values(frame[name]), column, units.get(name, ""), page.place)
     ]
     if warned:  # So that the model does not say it again.
         frame.attrs[WARNED_ATTRIBUTE] = json.dumps(warned)
@@ -156,11 +167,11 @@ def type_page(
     """Type a page's columns. Those in `text` are left alone, as are those in `optional` that are unclear."""
     if page.decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {quote(page.decimal)}.")
-    columns, styles = dict(page.frame.items()), styles or {}
+    columns, styles = _columns(page), styles or {}
     untyped = {
-        name: column_values(column)
-        for name, column in columns.items()
-        if name not in text and (name in styles or _holds_text(column))
+        name: cells
+        for name, cells in columns.items()
+        if name not in text and (name in styles or _holds_text(cells))
     }
     context = Context(page.place, page.separator, page.decimal, page.dayfirst, frozenset(optional))
     found = read_values(untyped, styles, context)
@@ -170,29 +181,29 @@ def type_page(
 
     columns.update(zip(untyped, map_columns(finish, untyped, rows=len(page.frame)), strict=True))
     frame = pd.DataFrame(columns, copy=False)
-    written = {name: (it.unit, it.convention) for name, it in found.items() if it.unit or it.convention}
-    if written:
-        # As one string, because pandas deep-copies attributes whenever a column is taken.
+    if written := {name: vars(it.style) for name, it in found.items() if it.style != Style(it.style.kind)}:
         frame.attrs[STYLES_ATTRIBUTE] = json.dumps(written)
     return frame
 
 
-def _holds_text(column: pd.Series) -> bool:
-    if column.dtype == object:
-        return not any(isinstance(cell, np.ndarray | dict | list) for cell in column.dropna()[:1])
-    return isinstance(column.dtype, pd.StringDtype)
+def _holds_text(cells: Values) -> bool:
+    if cells.dtype == object:
+        return not any(isinstance(cell, np.ndarray | dict | list) for cell in cells[pd.notna(cells)][:1])
+    return isinstance(cells.dtype, pd.StringDtype)
 
 
 def _typed(parsed: Parsed) -> Any:
-    values = parsed.values
+    """The values as a column of the pandas type for their kind."""
+    values, style = parsed.values, parsed.style
     complete = not np.isnan(values).any()
-    if parsed.kind == "date":
-        return pd.DatetimeIndex(values, tz="UTC" if parsed.unit else None).array
-    if parsed.kind == "boolean":
+    if style.kind == "date":
+        dates = pd.DatetimeIndex(values)
+        return (dates.tz_localize("UTC").tz_convert(style.zone or "UTC") if style.unit else dates).array
+    if style.kind == "boolean":
         return values == 1 if complete else pd.arrays.BooleanArray(values == 1, np.isnan(values))
-    if parsed.kind == "clock":
+    if style.kind == "clock":
         return pd.to_timedelta(np.round(values * 3_600_000), unit="ms").array
-    if parsed.kind == "duration":
+    if style.kind == "duration":
         return pd.to_timedelta(values, unit="s").array
     if (
         values.dtype.kind == "f"

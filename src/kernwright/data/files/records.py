@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -16,26 +16,25 @@ from kernwright.errors import InputError
 
 PARQUET_MAGIC = b"PAR1"
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}  # Of one value. Others take 8.
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
 _BLANKS = re.compile(r"(?:\s++|(?://|#|```)[^\r\n]*+)*+")  # With comments and code fences between records.
 JSON_START = re.compile(_BLANKS.pattern.encode() + rb'(\[\s*)?\{\s*["}]')
 
 
-def read_parquet(data: bytes) -> Page:
-    """Read a Parquet file. A named pandas index becomes a column."""
+def read_parquet(stream: IO[bytes]) -> Page:
+    """Read a Parquet file, if its footer shows that it will fit. A named pandas index becomes a column."""
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-        about = file.metadata
-        check_width(about.num_columns)
-        stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        _check_size(max(stored, about.num_rows * about.num_columns * 4))
+        file = pyarrow.parquet.ParquetFile(stream)
+        check_width(file.metadata.num_columns)
+        size = _check_size(_stated_bytes(file.metadata))
         # A repeated text is stored once, so count what the repeats come to before spelling them out.
         texts = [field.name for field in file.schema_arrow if field.type in _TEXT_TYPES]
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=texts).read()
+        table = pyarrow.parquet.ParquetFile(stream, read_dictionary=texts).read()
         table.validate(full=True)
-        _check_size(sum(_text_bytes(chunk) for column in table.columns for chunk in column.chunks))
+        _check_size(size + sum(_repeated_bytes(chunk) for column in table.columns for chunk in column.chunks))
         frame = table.cast(file.schema_arrow).to_pandas()
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except (pa.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The Parquet file is damaged or cut short ({error}).") from error
@@ -45,15 +44,30 @@ def read_parquet(data: bytes) -> Page:
     return Page(frame, lambda row: f"row {row + 1}")
 
 
-def _check_size(unpacked: int) -> None:
+def _stated_bytes(about: pyarrow.parquet.FileMetaData) -> int:
+    """The size in memory. A run of equal numbers is stored in a few bytes, so the values are counted too."""
+    total = 0
+    for group in map(about.row_group, range(about.num_row_groups)):
+        for at, chunk in enumerate(map(group.column, range(group.num_columns))):
+            width = about.schema.column(at).length or _BYTES.get(chunk.physical_type, 8)
+            total += max(chunk.total_uncompressed_size, chunk.num_values * width)
+    return total
+
+
+def _check_size(unpacked: int) -> int:
     if unpacked > MAX_UNPACKED_BYTES:
-        raise InputError(f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB.")
+        raise InputError(
+            f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB: about "
+            f"{unpacked // 10**6:,} MB. Save fewer rows or columns, or fit it on a cluster."
+        )
+    return unpacked
 
 
-def _text_bytes(cells: pa.Array) -> int:
+def _repeated_bytes(cells: pa.Array) -> int:
     if not pa.types.is_dictionary(cells.type) or cells.type.value_type not in _TEXT_TYPES:
         return 0
-    return pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
+    lengths = pc.binary_length(cells.dictionary)
+    return (pc.sum(lengths.take(cells.indices)).as_py() or 0) - (pc.sum(lengths).as_py() or 0)
 
 
 def read_json(text: str) -> Page:

@@ -1,6 +1,5 @@
 """From a path or a stream to bytes, and from bytes to text."""
 
-import codecs
 import gzip
 import io
 import os
@@ -26,19 +25,21 @@ def source_name(source: Source) -> str:
     return str(getattr(source, "name", "the stream"))
 
 
-def read_bytes(source: Source) -> bytes:
-    """Read a whole file, stream or "-" for standard input, unpacking it if it is gzipped."""
-    if not isinstance(source, str | os.PathLike):
-        content = source.read()
-        data = content.encode() if isinstance(content, str) else content
-    elif os.fspath(source) == "-":
-        data = sys.stdin.buffer.read()
+def open_source(source: Source) -> IO[bytes]:
+    """A seekable stream of a file, an open file or "-" for standard input, unpacked if it is gzipped."""
+    stream: IO[bytes]
+    if not isinstance(source, str | os.PathLike) or os.fspath(source) == "-":
+        content = (sys.stdin.buffer if isinstance(source, str | os.PathLike) else source).read()
+        stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
     else:
         try:
-            data = Path(source).expanduser().read_bytes()
+            path = Path(source).expanduser()
+            stream = path.open("rb", buffering=0) if path.is_file() else io.BytesIO(path.read_bytes())
         except OSError as error:
             raise InputError(f"{error.strerror}.") from error
-    return _gunzip(data) if data.startswith(b"\x1f\x8b") else data
+    gzipped, size = stream.read(2) == b"\x1f\x8b", stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    return _gunzip(stream, size) if gzipped else stream
 
 
 def check_unpacked_size(unpacked: int, packed: int) -> None:
@@ -50,34 +51,29 @@ def check_unpacked_size(unpacked: int, packed: int) -> None:
         )
 
 
-def _gunzip(data: bytes) -> bytes:
+def _gunzip(packed: IO[bytes], size: int) -> IO[bytes]:
     unpacked = io.BytesIO()
     try:
-        with gzip.open(io.BytesIO(data)) as stream:
+        with packed, gzip.open(packed) as stream:
             while chunk := stream.read(_CHUNK):
-                check_unpacked_size(unpacked.tell() + len(chunk), len(data))
+                check_unpacked_size(unpacked.tell() + len(chunk), size)
                 unpacked.write(chunk)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"The gzip file is damaged or cut short ({error}).") from error
-    return unpacked.getvalue()
+    unpacked.seek(0)
+    return unpacked
 
 
 def as_utf8(data: bytes) -> bytes:
     """Recode text from one of the encodings that spreadsheets write."""
-    # ASCII is its own UTF-8, so only its start is decoded, to see that it is text.
-    sample = data[:4096] if data.isascii() else data
     # These encodings are told apart by which of them decodes. Judging how natural the text looks
     # would only reject tables full of symbols, so that judgement is given a single character.
     match = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        data, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    text = None
-    if match is not None:
-        as_given = sample is not data or match.encoding == "utf_8"
-        text = data.removeprefix(codecs.BOM_UTF8) if as_given else str(match).encode()
-    if text is None or sum(map(text[:4096].count, range(8))) > 2 + min(len(text), 4096) / 100:
+    if match is None or str(match).count("\0", 0, 4096) > 2 + min(len(data), 4096) / 100:
         raise InputError(
             "It is not Parquet, a workbook, or text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
             "Save it as CSV in UTF-8."
         )
-    return text
+    return str(match).encode()

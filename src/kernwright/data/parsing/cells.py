@@ -1,12 +1,7 @@
-"""Columns of text cells: what counts as missing, and grouping cells by their shape.
+"""Columns of text cells: how one is written, what reading it gives, and what counts as missing."""
 
-A column of a million numbers or dates has only a few shapes, such as ``$9,999.99``. So the parsers
-study each shape once in Python and convert all its cells together in NumPy.
-"""
-
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,51 +13,30 @@ import pyarrow.compute as pc
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
 # Among words these can be real labels; among numbers or dates they can only be gaps.
 _MISSING_AMONG_VALUES = MISSING_WORDS | {"none", "missing", "n.a.", ".", "-", "--", "–", "—"}
-_ZERO, _NINE = ord("0"), ord("9")
-_LONGEST_VALUE = 400
 _ROWS_FOR_THREADS = 50_000
 
 
-@dataclass
-class Parsed:
-    """A text column read as values of one kind.
+@dataclass(frozen=True)
+class Style:
+    """How a column of values is written. A model keeps it, to read new rows as it read its training rows."""
 
-    `strays` are the rows that hold something else. `shown` holds each convention that some cell
-    proves: a decimal mark, or "day" or "month" for what a date starts with. `doubt` is the first row
-    that reads two ways, when the column does not settle it, and `convention` is the one that was
-    used, when it is worth remembering.
-    """
-
-    kind: str
-    values: np.ndarray
-    strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
-    unit: str = ""
-    shown: frozenset[str] = frozenset()
-    doubt: int | None = None
-    convention: str = ""
+    kind: str  # "number", "date", "clock" (a time of day), "duration" or "boolean"
+    unit: str = ""  # A currency or a unit; "UTC" for dates that have a time zone.
+    convention: str = ""  # The decimal mark, or whether dates start with the "day" or the "month".
+    scaled: bool = False  # Whether amounts have multipliers, so that 5m is five million.
+    zone: str = ""  # The time zone of the dates' local clock: "Europe/Berlin", "+05:30", or "" for UTC.
+    last_year: int | None = 2068  # The latest year that two digits stand for; None lets the cells decide.
 
 
 @dataclass(frozen=True)
-class Lookalikes:
-    """The cells that look alike: their pattern, their rows and their bytes, (rows, width)."""
+class Parsed:
+    """A column read as values of one kind. Dates that have a time zone are in UTC."""
 
-    text: str
-    rows: np.ndarray
-    raw: np.ndarray
-
-    def part(self, match: re.Match[str], group: str) -> np.ndarray:
-        """The bytes of every cell under one group of a match against the pattern."""
-        start, end = (len(self.text[:edge].encode()) for edge in match.span(group))
-        return self.raw[:, start:end]
-
-    def integer(self, match: re.Match[str], group: str) -> np.ndarray:
-        """The whole number that every cell has under one group of a match, or 0 if it matched nothing."""
-        total = np.zeros(len(self.rows), np.int64)
-        if match[group] is None:
-            return total
-        for digits in self.part(match, group).T:
-            total = total * 10 + (digits - _ZERO)
-        return total
+    style: Style
+    values: np.ndarray
+    strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Rows that hold something else.
+    proven: frozenset[str] = frozenset()  # Each convention that some cell proves.
+    ambiguous: int | None = None  # The first row that reads two ways, if the column does not settle it.
 
 
 def map_columns(work: Callable[[Any], Any], columns: Iterable[Any], *, rows: int) -> list[Any]:
@@ -85,9 +59,9 @@ def from_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
-def present(cells: pa.Array) -> np.ndarray:
-    """Mark the cells that are not null."""
-    return cells.is_valid().to_numpy(zero_copy_only=False)
+def unread(cells: pa.Array, values: np.ndarray) -> np.ndarray:
+    """The rows that have a cell, but got no value from it."""
+    return np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False) & np.isnan(values))
 
 
 def try_cast(cells: pa.Array, kind: pa.DataType) -> np.ndarray | None:
@@ -106,28 +80,5 @@ def tidy_values(cells: pa.Array) -> pa.Array:
         narrow = [unicodedata.normalize("NFKC", cell) for cell in cells.filter(wide).to_pylist()]
         cells = pc.replace_with_mask(cells, wide, pa.array(narrow, pa.large_string()))
     cells = pc.utf8_trim_whitespace(cells)
-    if np.diff(buffers(cells)[0]).min(initial=_LONGEST_VALUE) > max(map(len, _MISSING_AMONG_VALUES)):
-        return cells
     gaps = pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_AMONG_VALUES, pa.large_string()))
     return pc.if_else(gaps, None, cells) if gaps.true_count else cells
-
-
-def shapes(cells: pa.Array) -> Iterator[Lookalikes]:
-    """Group cells by pattern: a zero that starts a run of digits stays 0, any other digit becomes 9."""
-    offsets, data = buffers(cells)
-    digit = data - _ZERO < 10  # Bytes below zero wrap around.
-    follows_digit = np.concatenate([[False], digit])
-    follows_digit[offsets] = False
-    digit &= follows_digit[:-1] | (data != _ZERO)
-    masked = np.maximum(data, digit.view(np.uint8) * _NINE)
-    rows = np.flatnonzero(present(cells))
-    patterns = from_buffers(offsets, masked).dictionary_encode()
-    codes = patterns.indices.to_numpy()[rows]
-    if len(patterns.dictionary) < 2**16:
-        codes = codes.astype(np.uint16)  # NumPy sorts these by radix, in linear time.
-    groups = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
-    for text, members in zip(patterns.dictionary.to_pylist(), groups, strict=False):
-        width = len(text.encode())
-        if len(members) and 0 < width <= _LONGEST_VALUE:
-            windows = np.lib.stride_tricks.sliding_window_view(data, width)
-            yield Lookalikes(text, members, windows[offsets[members]])

@@ -1,147 +1,211 @@
-"""Reading dates and times of day as people write them."""
+"""Reading dates, times of day and durations as people write them.
 
+pandas does the arithmetic. It would also read ``1.2.10`` as a date and ``12`` as a duration, so the patterns
+here first say which cells count.
+"""
+
+import datetime
 import re
+import zoneinfo
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from kernwright.data.parsing.cells import Lookalikes, Parsed, present, shapes, tidy_values, try_cast
+from kernwright.data.parsing.cells import Parsed, Style, tidy_values, try_cast, unread
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)
-}
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
-    r"\s?(?P<half>[ap]\.?m\.?)?"
-)
-_ZONE = r"\s?(?P<utc>z|utc|gmt)?(?:(?P<east>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s)?"
+_MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_DAYS = (
-    r"(?P<year>9\d{3})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
-    r"(?P<year>9\d{3})-(?P<month>\d\d)",
-    r"(?P<year>9\d{3})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
-    rf"(?P<first>\d\d?)(?P<mark>[-/])(?P<next>\d\d?)(?P=mark){_YEAR}",
-    # A short year needs a padded day and month here, or version 1.2.10 would be a date.
-    rf"(?=\d\d\.\d\d|.*\.\d{{4}})(?P<first>\d\d?)(?P<mark>\.)(?P<next>\d\d?)\.{_YEAR}",
-    rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-\s/]?(?P<name>[a-z]{{3,9}})[.,]?[-\s/]?{_YEAR}",
-    rf"(?P<name>[a-z]{{3,9}})\.?[-\s](?P<day>\d\d?)(?:st|nd|rd|th)?(?:,\s?|[-\s]){_YEAR}",
-    r"(?P<name>[a-z]{3,9})\.?[-\s](?P<year>9\d{3})",
+_DAYS = [
+    re.compile(r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?" + day, re.ASCII)
+    for day in (
+        r"(?P<year>(?:[1-9]\d{3}|0001))(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
+        r"(?P<year>[1-9]\d{3})(?:-(?=\d\d$)|年(?=.*日))(?P<month>\d\d?)(?:月(?P<day>\d\d?)日)?",
+        # The day and the month may swap. A short year needs them padded, or version 1.2.10 would be a date.
+        rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(?P<month>\d\d?)(?P<swap>[-/.])(?P<day>\d\d?)(?P=swap){_YEAR}",
+        rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{{3,9}})[.,]?[- /]?{_YEAR}",
+        rf"(?P<month>[a-z]{{3,9}})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
+        r"(?P<month>[a-z]{3,9})\.?[- ](?P<year>[1-9]\d{3})",
+    )
+]
+_MINUTES = r":[0-5]\d(?::(?:[0-5]\d|60)(?:\.\d+)?)?"
+_CLOCK = rf"(?P<clock>(?:[01]?\d|2[0-4]){_MINUTES}) ?(?:(?P<half>[ap])\.?m\.?)?"
+_ZONE = r" ?(?P<zone>(?:z|utc|gmt)?(?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)?)"
+_AMOUNT = r"\d[\d.]* ?(?:{}),? ?"
+_DURATION = (
+    rf"^-?(?:(?:{_AMOUNT.format('w|d|days?')})*(?:\+?\d+{_MINUTES}|"
+    rf"(?:{_AMOUNT.format('h|hr|hours?|m|min|[mun]?s|sec')})*)|p(?:\d+d)?(?:t(?:\d[\d.]*[hms])+)?)$"
 )
-_MICROSECONDS = 1_000_000
+# Many zones share their offsets and clock changes. These are tried before the rest.
+_USUAL_ZONES = "Europe/London Europe/Berlin Europe/Athens Australia/Sydney Pacific/Auckland America/New_York"
+_USUAL_ZONES += " America/Chicago America/Denver America/Los_Angeles"
+_YEARS_AHEAD = 10
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
-    """Any script's spaces may stand in a date, such as the narrow one before PM, but only ASCII digits."""
-    return re.compile(pattern.replace(r"\d", "[0-9]"), re.IGNORECASE)
-
-
-_DATES = [_compile(rf"{_WEEKDAY}{day}(?:(?:t|,?\s+){_CLOCK}{_ZONE})?") for day in _DAYS]
-_TIME_OF_DAY = _compile(_CLOCK)
-
-
-def parse_dates(cells: pa.Array, convention: str = "") -> Parsed:
-    """Read a column as dates. `convention`, "day" or "month", says how ``01/02/2024`` starts.
-
-    Times that carry an offset are moved to UTC, and the column's unit is then "UTC".
-    """
+def parse_dates(cells: pa.Array, style: Style) -> Parsed:
+    """Read a column as dates. The `style` settles how ``01/02/24`` starts, and its century."""
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
-        return Parsed("date", stamps)  # ISO 8601 without a zone, which Arrow reads ten times faster.
-    # Many rows share a day, so each different cell is parsed once.
-    coded = cells.dictionary_encode()
-    found, codes = _parse_written(coded.dictionary, convention), coded.indices.fill_null(-1).to_numpy()
-    return replace(
-        found,
-        values=np.append(found.values, np.datetime64("NaT", "us"))[codes],
-        strays=np.flatnonzero(np.isin(codes, found.strays)),
-        doubt=None if found.doubt is None else int((codes == found.doubt).argmax()),
-    )
+        return Parsed(replace(style, unit=""), stamps)  # ISO 8601 without a zone, which Arrow reads fastest.
+    texts, codes = _distinct(cells)
+    parts = _extract(texts, rf"(?P<day>.*?)(?:(?:t|,? +){_CLOCK}{_ZONE})?")
+    days = _parse_days(parts["day"], style)
+    clock = np.where(_filled(parts["clock"]), _time_of_day(parts), np.timedelta64(0, "us"))
+    hours, minutes = (pc.utf8_rpad(parts[name], 2, "0") for name in ("hours", "minutes"))
+    offset = _spans(pc.binary_join_element_wise(hours, minutes, pa.scalar(":", hours.type)))
+    values, found = days.values + clock - offset, replace(days.style, unit="")
+    if (zoned := _filled(parts["zone"]) & ~np.isnat(values)).any():
+        found = replace(found, unit="UTC", zone=style.zone or _zone_with(values[zoned], offset[zoned]))
+        values = np.where(zoned, values, from_local(values, found.zone))
+    values = np.append(values, np.datetime64("NaT"))[codes]
+    ambiguous = None if days.ambiguous is None else int((codes == days.ambiguous).argmax())
+    strays = np.flatnonzero(np.append(_filled(texts), False)[codes] & np.isnat(values))
+    return Parsed(found, values, strays, days.proven, ambiguous)
 
 
-def _parse_written(cells: pa.Array, convention: str) -> Parsed:
-    cells = tidy_values(cells)
-    forms = [(shape, match) for shape in shapes(cells) if (match := _match(shape.text))]
-    shown, two_way = _order_evidence(forms)
-    settled = next(iter(shown)) if len(shown) == 1 else convention
-    values = np.full(len(cells), np.datetime64("NaT", "us"))
-    for shape, match in forms:
-        values[shape.rows] = _days(shape, match, settled) + _time_of_day(shape, match) - _offset(shape, match)
-    return Parsed(
-        "date",
-        values,
-        strays=np.flatnonzero(present(cells) & np.isnat(values)),
-        unit="UTC" if any(match["utc"] or match["east"] for _, match in forms) else "",
-        shown=frozenset(shown),
-        doubt=min(two_way) if two_way and not settled else None,
-        convention=settled if shown or two_way else "",
-    )
-
-
-def parse_clock(cells: pa.Array, convention: str = "") -> Parsed:
+def parse_clock(cells: pa.Array, style: Style) -> Parsed:
     """Read a column of times of day, such as ``13:30`` or ``1:30 PM``, as hours."""
-    cells = tidy_values(cells)
-    values = np.full(len(cells), np.nan)
-    for shape in shapes(cells):
-        if match := _TIME_OF_DAY.fullmatch(shape.text):
-            values[shape.rows] = _time_of_day(shape, match) / np.timedelta64(1, "h")
-    return Parsed("clock", values, strays=np.flatnonzero(present(cells) & np.isnan(values)))
+    texts, codes = _distinct(cells)
+    hours = np.append(_time_of_day(_extract(texts, _CLOCK)) / np.timedelta64(1, "h"), np.nan)[codes]
+    return Parsed(style, hours, unread(tidy_values(cells), hours))
 
 
-def _match(text: str) -> re.Match[str] | None:
-    for pattern in _DATES:
-        match = pattern.fullmatch(text)
-        if match and match.groupdict().get("name", "jan").lower() in _MONTHS:
-            return match
-    return None
+def parse_durations(cells: pa.Array, style: Style) -> Parsed:
+    """Read cells such as ``1 days 04:48:19``, ``37:05``, ``1h 30min`` or ``PT90M`` as seconds.
+
+    `read_table` gives times of day as durations, so ``1:30 PM`` reads as one too.
+    """
+    texts, codes = _distinct(cells)
+    short = pc.replace_substring_regex(texts, r"(hr|min|sec)(?:ute|ond)?s?", r"\1")
+    short = pc.if_else(pc.match_substring_regex(short, _DURATION), short, None)
+    # pandas wants days, weeks and ISO 8601 in capitals.
+    lettered = pc.replace_substring(pc.replace_substring_regex(short, r"d(ays?)?", "D"), "w", "W")
+    spans = _spans(pc.if_else(pc.match_substring(short, "p"), pc.ascii_upper(short), lettered))
+    spans = np.where(np.isnat(spans), _time_of_day(_extract(texts, _CLOCK)), spans)
+    seconds = np.append(spans / np.timedelta64(1, "s"), np.nan)[codes]
+    return Parsed(style, seconds, unread(tidy_values(cells), seconds))
 
 
-def _order_evidence(forms: list[tuple[Lookalikes, re.Match[str]]]) -> tuple[set[str], list[int]]:
-    """Find what the dates prove about day or month first, and a row per shape that reads both ways."""
-    shown, two_way, dotted = set(), [], False
-    for shape, match in forms:
-        if "first" in match.re.groupindex:
-            first, second = shape.integer(match, "first"), shape.integer(match, "next")
-            low, high = np.minimum(first, second), np.maximum(first, second)
-            proof = (low >= 1) & (low <= 12) & (high > 12) & (high <= 31)
-            shown |= {"day" if leads else "month" for leads in np.unique((first > second)[proof])}
-            two_way += shape.rows[(low >= 1) & (high <= 12) & (low != high)][:1].tolist()
-            dotted |= match["mark"] == "."
+def to_local(stamps: np.ndarray, zone: str) -> np.ndarray:
+    """What the clock of a time zone shows at some times in UTC."""
+    if not zone:
+        return stamps
+    near = pd.DatetimeIndex(_in_range(stamps))
+    return stamps + (near.tz_localize("UTC").tz_convert(zone).tz_localize(None) - near).to_numpy("m8[us]")
+
+
+def from_local(stamps: np.ndarray, zone: str) -> np.ndarray:
+    """The inverse of `to_local`. An hour that a clock change repeats is taken as its first occurrence."""
+    if not zone:
+        return stamps
+    near = pd.DatetimeIndex(_in_range(stamps))
+    zoned = near.tz_localize(zone, ambiguous=np.ones(len(near), bool), nonexistent="shift_forward")
+    return stamps + (zoned.tz_convert(None) - near).to_numpy("m8[us]")
+
+
+def _in_range(stamps: np.ndarray) -> np.ndarray:
+    """A placeholder such as 9999-12-31 would overflow when pandas moves it to another zone."""
+    return stamps.clip(np.datetime64("1700-01-01"), np.datetime64("2200-01-01"))
+
+
+def _zone_with(stamps: np.ndarray, offsets: np.ndarray) -> str:
+    """A time zone that has these offsets at these times in UTC, or "" if they are UTC's or of many places."""
+    if len(seen := pd.unique(offsets)) == 1:
+        minutes = int(seen[0] / np.timedelta64(1, "m"))
+        return "{}{:02}:{:02}".format("+-"[minutes < 0], *divmod(abs(minutes), 60)) if minutes else ""
+    if np.ptp(seen) <= np.timedelta64(2, "h"):
+        for zone in (
+            *_USUAL_ZONES.split(),
+            *sorted(it for it in zoneinfo.available_timezones() if "/" in it),
+        ):
+            if all((to_local(stamps[:n], zone) - stamps[:n] == offsets[:n]).all() for n in (64, None)):
+                return zone
+    return ""
+
+
+def _distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, in lower case with plain spaces and decimal points, and each row's index or -1."""
+    coded = cells.dictionary_encode()
+    texts = pc.replace_substring_regex(pc.ascii_lower(tidy_values(coded.dictionary)), r"[\t\p{Z}]", " ")
+    texts = pc.replace_substring_regex(texts, r"(:\d\d:\d\d),(\d)|(\d),(\d+ ?s)", r"\1\3.\2\4")
+    return texts, coded.indices.fill_null(-1).to_numpy()
+
+
+def _extract(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """Each named group of a pattern that matches whole cells; empty where it does not."""
+    groups = pc.extract_regex(texts, f"^{pattern}$")
+    return {field.name: part.fill_null("") for field, part in zip(groups.type, groups.flatten(), strict=True)}
+
+
+def _filled(texts: pa.Array) -> np.ndarray:
+    return pc.binary_length(texts).fill_null(0).to_numpy() > 0
+
+
+def _spans(texts: pa.Array) -> np.ndarray:
+    """Durations, by pandas, which needs the seconds after hours and minutes."""
+    coded = texts.dictionary_encode()
+    whole = pc.replace_substring_regex(coded.dictionary, r"^[^:]*:\d\d$", r"\0:00").to_numpy(False)
+    spans = pd.to_timedelta(whole, errors="coerce").to_numpy().astype("m8[us]")
+    return np.append(spans, np.timedelta64("NaT"))[coded.indices.fill_null(-1).to_numpy()]
+
+
+def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
+    spans, hour = _spans(parts["clock"]), np.timedelta64(1, "h")
+    late = pc.equal(parts["half"], "p").to_numpy(False)
+    halved = np.where(spans < 13 * hour, spans - 12 * hour * (spans >= 12 * hour), np.timedelta64("NaT"))
+    return np.where(_filled(parts["half"]), halved + 12 * hour * late, spans)
+
+
+def _day_fields(text: str) -> tuple[int, int, int, bool, str]:
+    """A date's year, month and day, whether the year is short, and its mark if the other two may swap."""
+    for pattern in _DAYS:
+        if (match := pattern.fullmatch(text)) and (match["month"].isdigit() or match["month"] in _MONTHS):
+            year, month, day, swap = (
+                match.groupdict().get(it) or "" for it in ("year", "month", "day", "swap")
+            )
+            return int(year), _MONTHS.get(month) or int(month), int(day or 1), len(year) == 2, swap
+    return 0, 0, 0, False, ""
+
+
+def _parse_days(texts: pa.Array, style: Style) -> Parsed:
+    coded = texts.dictionary_encode()
+    fields = [*map(_day_fields, coded.dictionary.to_pylist()), _day_fields("")]
+    year, month, day, short, swap = map(np.array, zip(*fields, strict=True))
+    last_year = style.last_year or (_last_year(np.unique(year[short])) if short.any() else None)
+    year = np.where(short, (last_year or 0) - ((last_year or 0) - year) % 100, year)
+
+    def dates(month: np.ndarray, day: np.ndarray) -> np.ndarray:
+        iso = [f"{y:04}-{m}-{d}" for y, m, d in zip(year.tolist(), month.tolist(), day.tolist(), strict=True)]
+        return pd.to_datetime(iso, format="%Y-%m-%d", errors="coerce").to_numpy().astype("M8[us]")
+
+    written, swapped = dates(month, day), dates(day * (swap != ""), month)
+    no_month, no_day = np.isnat(written), np.isnat(swapped)
+    only = {"day": no_month & ~no_day, "month": no_day & ~no_month & (swap != "")}
     # The countries that write dates with dots put the day first.
-    return shown or ({"day"} if dotted else set()), two_way
+    proven = {order for order, rows in only.items() if rows.any()} or ({"day"} if "." in swap else set())
+    order = next(iter(proven)) if len(proven) == 1 else style.convention
+    codes = coded.indices.to_numpy()
+    two_way = np.flatnonzero((~no_month & ~no_day & (month != day))[codes])
+    return Parsed(
+        replace(style, convention=order if proven or len(two_way) else "", last_year=last_year),
+        np.where(no_month | (~no_day & (order == "day")), swapped, written)[codes],
+        proven=frozenset(proven),
+        ambiguous=int(two_way[0]) if len(two_way) and not order else None,
+    )
 
 
-def _days(shape: Lookalikes, match: re.Match[str], order: str) -> np.ndarray:
-    groups = match.re.groupindex
-    year = shape.integer(match, "year")
-    if len(match["year"]) == 2:
-        year += np.where(year < 69, 2000, 1900)  # The POSIX rule.
-    if "first" in groups:
-        first, second = shape.integer(match, "first"), shape.integer(match, "next")
-        day_first = (first > 12) | ((second <= 12) & (order == "day"))
-        day, month = np.where(day_first, first, second), np.where(day_first, second, first)
-    else:
-        day = shape.integer(match, "day") if "day" in groups else np.ones_like(year)
-        named = "name" in groups
-        month = np.full_like(year, _MONTHS[match["name"].lower()]) if named else shape.integer(match, "month")
-    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1)
-    days[(month < 1) | (month > 12) | (day < 1) | (days >= (months + 1).astype("M8[D]"))] = "NaT"
-    return days
+def _last_year(short: np.ndarray) -> int:
+    """The latest year that two digits stand for in a column that holds these distinct `short` years.
 
-
-def _time_of_day(shape: Lookalikes, match: re.Match[str]) -> np.ndarray:
-    hour, minute, second = (shape.integer(match, part) for part in ("hour", "minute", "second"))
-    impossible = (hour > (12 if match["half"] else 24)) | (minute > 59) | (second > 60)
-    if match["half"]:
-        hour = hour % 12 + (12 if match["half"][0] in "pP" else 0)
-    fraction = shape.integer(match, "fraction") * 10 ** (6 - len(match["fraction"] or ""))
-    times = (((hour * 60 + minute) * 60 + second) * _MICROSECONDS + fraction).astype("m8[us]")
-    times[impossible] = "NaT"
-    return times
-
-
-def _offset(shape: Lookalikes, match: re.Match[str]) -> np.ndarray:
-    minutes = shape.integer(match, "zone_hour") * 60 + shape.integer(match, "zone_minute")
-    return (-minutes if match["east"] == "-" else minutes).astype("m8[m]")
+    The century breaks in a run of years that no date falls in, so that neighbours stay together. A run that
+    leaves no date over ten years ahead is preferred. If there is no run, the century breaks at this year.
+    """
+    now = datetime.date.today().year
+    for ends, least in ((np.arange(now + _YEARS_AHEAD, 1998, -1), 3), (np.arange(now, 2099), 15)):
+        before, after = ((ends - short[:, None]) % 100).min(0), ((short[:, None] - ends - 1) % 100).min(0)
+        if (run := (before + after).clip(max=15)).max() >= least:
+            best = run.argmax()
+            return int(ends[best] + (after[best] - before[best]) // 2)  # Its middle leaves room for new rows.
+    return now

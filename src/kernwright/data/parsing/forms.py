@@ -1,35 +1,23 @@
-"""Deciding what each text column holds, and settling the forms that read two ways."""
+"""Deciding what each text column holds, and settling the cells that read two ways."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernwright.data.names import quote
-from kernwright.data.parsing.cells import Parsed, map_columns, present, tidy_values
-from kernwright.data.parsing.dates import parse_clock, parse_dates
-from kernwright.data.parsing.durations import parse_durations
-from kernwright.data.parsing.numbers import has_codes, parse_numbers
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.data.parsing.cells import Parsed, Style, map_columns, tidy_values, unread
+from kernwright.data.parsing.dates import parse_clock, parse_dates, parse_durations
+from kernwright.data.parsing.numbers import FEW_VALUES, has_codes, parse_numbers, parse_plain_numbers
+from kernwright.errors import InputError, warn
 
 _SAMPLE = 200
 _CONVENTIONS = {"number": {".", ","}, "date": {"day", "month"}}
-_NOUNS = {"number": "a number", "date": "a date", "clock": "a time of day", "boolean": "true or false"}
-_NOUNS["duration"] = "a duration"
+_NOUNS = {"clock": "a time of day", "boolean": "true or false"}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 _TRUTH |= {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-
-
-@dataclass(frozen=True)
-class Style:
-    """How a column was written in training: its kind, its unit, and its decimal mark or date order."""
-
-    kind: str
-    unit: str = ""
-    convention: str = ""
 
 
 def row_of_frame(row: int) -> str:
@@ -47,11 +35,11 @@ class Context:
     dayfirst: bool | None = None
     optional: frozenset[str] = frozenset()  # Columns that stay text rather than raise or warn.
 
-    def convention(self, kind: str, shown: set[str]) -> str:
-        """The one that the user asked for, or else the only one that the table has `shown`, if any."""
+    def convention(self, kind: str, proven: set[str]) -> str:
+        """The one that the user asked for, or else the only one that the table has `proven`, if any."""
         chosen = {True: "day", False: "month", None: ""}[self.dayfirst] if kind == "date" else self.decimal
-        proven = shown & _CONVENTIONS[kind]
-        return chosen or (proven.pop() if len(proven) == 1 else "")
+        possible = proven & _CONVENTIONS[kind]
+        return chosen or (possible.pop() if len(possible) == 1 else "")
 
 
 def parse_columns(
@@ -65,22 +53,21 @@ def parse_columns(
     """
 
     def read(name: str) -> Parsed | None:
-        return _PARSERS[styles[name].kind](texts[name], "") if name in styles else _guess(texts[name])
+        style = styles.get(name)
+        return _parse(texts[name], replace(style, convention="")) if style else _guess(texts[name])
 
     results = map_columns(read, texts, rows=max(map(len, texts.values()), default=0))
     found = {name: parsed for name, parsed in zip(texts, results, strict=True) if parsed is not None}
-    shown = {convention for parsed in found.values() for convention in parsed.shown}
+    proven = {convention for parsed in found.values() for convention in parsed.proven}
     for name, parsed in list(found.items()):
         cells, style = texts[name], styles.get(name)
-        unsettled = parsed.doubt is not None and not context.convention(parsed.kind, shown)
-        if name in context.optional and (len(parsed.strays) or unsettled):
+        settled = parsed.ambiguous is None or context.convention(parsed.style.kind, proven)
+        if name in context.optional and (len(parsed.strays) or not settled):
             del found[name]
             continue
-        if parsed.doubt is not None:
-            convention = context.convention(parsed.kind, shown) or _presume(
-                name, cells, parsed, style, context
-            )
-            found[name] = parsed = _PARSERS[parsed.kind](cells, convention)
+        if parsed.ambiguous is not None:
+            convention = str(settled or _fallback_convention(name, cells, parsed, style, context))
+            found[name] = parsed = _parse(cells, replace(parsed.style, convention=convention))
         if style is not None:
             check_unit(name, parsed, style)
         if len(parsed.strays):
@@ -90,34 +77,40 @@ def parse_columns(
 
 def check_unit(name: str, parsed: Parsed, style: Style) -> None:
     """Refuse numbers in another unit than in training; warn of times that gained or lost a zone."""
-    if parsed.unit == style.unit:
+    if (unit := parsed.style.unit) == style.unit:
         return
     if style.kind == "date" and not np.isnat(parsed.values).all():
-        has, had = ("has", "had none") if parsed.unit else ("has no", "had them")
-        message = f"Column {quote(name)} {has} time zones, but in training it {had}. "
-        warnings.warn(message + "Times without a zone are taken as UTC.", KernwrightWarning, stacklevel=2)
-    elif parsed.unit and style.unit:
+        has, had = ("has", "had none") if unit else ("has no", "had them")
+        warn(
+            f"Column {quote(name)} {has} time zones, but in training it {had}. "
+            f"Times without a zone are taken as {style.zone or 'UTC'}."
+        )
+    elif unit and style.unit:
         raise InputError(
-            f"Column {quote(name)} is in {quote(parsed.unit)}, but the model learned it in "
+            f"Column {quote(name)} is in {quote(unit)}, but the model learned it in "
             f"{quote(style.unit)}. Convert it first."
         )
 
 
-def parse_booleans(cells: pa.Array, convention: str = "") -> Parsed:
+def parse_booleans(cells: pa.Array, style: Style | None = None) -> Parsed:
     """Read a column of true and false, yes and no, or 1 and 0."""
     cells = pc.ascii_lower(tidy_values(cells))
     which = pc.index_in(cells, pa.array(list(_TRUTH), pa.large_string())).fill_null(-1).to_numpy()
     values = np.array([*_TRUTH.values(), np.nan])[which]
-    return Parsed("boolean", values, strays=np.flatnonzero(present(cells) & (which < 0)))
+    return Parsed(Style("boolean"), values, unread(cells, values))
 
 
-_PARSERS: dict[str, Callable[[pa.Array, str], Parsed]] = {
+_PARSERS: dict[str, Callable[[pa.Array, Style], Parsed]] = {
     "number": parse_numbers,
     "date": parse_dates,
     "clock": parse_clock,
     "duration": parse_durations,
     "boolean": parse_booleans,
 }
+
+
+def _parse(cells: pa.Array, style: Style) -> Parsed:
+    return _PARSERS[style.kind](cells, style)
 
 
 def _sample(cells: pa.Array) -> pa.Array:
@@ -130,32 +123,31 @@ def _sample(cells: pa.Array) -> pa.Array:
 
 
 def _guess(cells: pa.Array) -> Parsed | None:
-    sample = _sample(cells)
-    if not len(sample):
+    """Read a column as the first kind that most of a sample of it is. None means that it holds words."""
+    if (plain := parse_plain_numbers(cells, Style("number"))) and np.isfinite(plain.values).any():
+        return None if has_codes(cells, plain) else plain
+    if not len(sample := _sample(cells)):
         return None
     if not pc.match_substring_regex(sample, "[0-9]").true_count:
         if set(pc.ascii_lower(sample).unique().to_pylist()) <= {"true", "false"}:
             parsed = parse_booleans(cells)
             return None if len(parsed.strays) else parsed
         return None
-    for kind in ("number", "date", "clock", "duration"):
-        if len(_PARSERS[kind](sample, "").strays) <= 0.6 * len(sample):
-            if kind == "number" and has_codes(cells):
+    duration = Style("duration")
+    for style in (Style("number"), Style("date", last_year=None), Style("clock"), duration):
+        if len(_parse(sample, style).strays) <= 0.6 * len(sample):
+            parsed = _parse(cells, style)
+            if style.kind == "number" and has_codes(cells, parsed):
                 return None
-            parsed = _PARSERS[kind](cells, "")
-            if (
-                len(parsed.strays)
-                and kind != "date"
-                and len(parse_durations(sample).strays) < len(sample) / 2
-            ):
+            if len(parsed.strays) and len(_parse(sample, duration).strays) < len(sample) / 2:
                 # Beside 37:05, 13:05 is no time of day; beside 1h 30min, 2h is no plain number.
-                parsed = min(parsed, parse_durations(cells), key=lambda found: len(found.strays))
-            if _strays_are_slips(cells, parsed):
+                parsed = min(parsed, _parse(cells, duration), key=lambda found: len(found.strays))
+            if _strays_are_typos(cells, parsed):
                 return parsed
     return None
 
 
-def _strays_are_slips(cells: pa.Array, parsed: Parsed) -> bool:
+def _strays_are_typos(cells: pa.Array, parsed: Parsed) -> bool:
     """Tell values with a few stray words from labels, some of which look like values (1, 2, 3+)."""
     strays = len(parsed.strays)
     if not strays:
@@ -163,18 +155,20 @@ def _strays_are_slips(cells: pa.Array, parsed: Parsed) -> bool:
     good = parsed.values[~np.isnan(parsed.values)]
     if strays <= max(1, 0.01 * len(good)):
         return len(good) > strays
-    varied = len(np.unique(good[:10_000])) > min(12, len(good) / 2)
+    varied = len(np.unique(good[:10_000])) > min(FEW_VALUES, len(good) / 2)
     few_words = len(cells.take(parsed.strays).unique()) <= 3
-    return varied and strays <= len(good) * (1 if few_words and len(good) > 12 else 0.1)
+    return varied and strays <= len(good) * (1 if few_words and len(good) > FEW_VALUES else 0.1)
 
 
-def _presume(name: str, cells: pa.Array, parsed: Parsed, style: Style | None, context: Context) -> str:
+def _fallback_convention(
+    name: str, cells: pa.Array, parsed: Parsed, style: Style | None, context: Context
+) -> str:
     """The convention where neither the user nor the table tells: as in training, or else a refusal."""
-    assert parsed.doubt is not None
-    cell = cells[parsed.doubt].as_py().strip()
-    remembered = style.convention if style and not parsed.shown else ""
-    where = f"Column {quote(name)}, {context.place(parsed.doubt)}: {quote(cell)}"
-    if parsed.kind == "date":
+    assert parsed.ambiguous is not None
+    cell = cells[parsed.ambiguous].as_py().strip()
+    remembered = style.convention if style and not parsed.proven else ""
+    where = f"Column {quote(name)}, {context.place(parsed.ambiguous)}: {quote(cell)}"
+    if parsed.style.kind == "date":
         if remembered:
             return remembered
         raise InputError(
@@ -185,7 +179,7 @@ def _presume(name: str, cells: pa.Array, parsed: Parsed, style: Style | None, co
     usual = {";": ",", ",": "."}.get(context.separator, "")
     if remembered and usual in ("", remembered):
         return remembered
-    if "," not in cell and usual != "," and not parsed.shown:
+    if "," not in cell and usual != "," and not parsed.proven:
         return "."
     raise InputError(
         f"{where} could have a decimal mark or a thousands mark. "
@@ -199,8 +193,9 @@ def _report_strays(name: str, cells: pa.Array, parsed: Parsed, context: Context)
         f"{quote(cells[row].as_py(), 30)} on {context.place(row)}" for row in rows[:3].tolist()
     )
     rest = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
-    noun = _NOUNS[parsed.kind] + (f" in {parsed.unit}" if parsed.unit and parsed.kind == "number" else "")
+    kind, unit = parsed.style.kind, parsed.style.unit
+    noun = _NOUNS.get(kind, f"a {kind}") + (f" in {unit}" if unit and kind == "number" else "")
     message = f"Column {quote(name)} should hold {noun}, but has {examples}{rest}."
     if np.isnan(parsed.values).all():
         raise InputError(f"{message} Correct it, or leave the cell empty.")
-    warnings.warn(f"{message} Taken as missing.", KernwrightWarning, stacklevel=2)
+    warn(f"{message} Taken as missing.")

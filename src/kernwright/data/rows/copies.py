@@ -19,19 +19,19 @@ def copies_in(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     whole = np.zeros(n, dtype=np.uint64)
     for j, column in enumerate(columns):
         whole += _hashes(column, j)
-        if j.bit_count() == 1 and (_alike(whole) > 1).mean() < _FEWEST_SHARE:
+        if j.bit_count() == 1 and (_group_sizes(whole) > 1).mean() < _FEWEST_SHARE:
             return None  # Most tables are cleared by their first few columns.
-    repeated = (_alike(whole) > 1).sum()
+    repeated = (_group_sizes(whole) > 1).sum()
     features = sum(_hashes(column, j) for j, column in enumerate(x.T, y.shape[1]))
-    if (_alike(whole) - 1).sum() > _DETERMINED * (_alike(features) - 1).sum():
+    if (_group_sizes(whole) - 1).sum() > _DETERMINED * (_group_sizes(features) - 1).sum():
         columns = list(x.T)  # Where the features fix the target, its agreeing is no further sign.
-    expected = _chance_of_a_twin(columns).sum()
+    expected = _chance_of_duplicate(columns).sum()
     too_many = repeated > _BEYOND_CHANCE * expected + 4 * np.sqrt(expected) + max(4, _FEWEST_SHARE * n)
     too_few_alone = n - expected > 4 * (n - repeated) + 20
     return pd.factorize(whole)[0] if too_many or too_few_alone else None
 
 
-def _chance_of_a_twin(columns: list[np.ndarray]) -> np.ndarray:
+def _chance_of_duplicate(columns: list[np.ndarray]) -> np.ndarray:
     """How likely each row is to meet its like by chance, (n,).
 
     Divide the columns in two. If a rows match this one on the first side alone, b on the second alone and
@@ -39,14 +39,14 @@ def _chance_of_a_twin(columns: list[np.ndarray]) -> np.ndarray:
     run of leading columns, which keeps a category's indicators together. The highest rate counts.
     """
     whole = sum(_hashes(column, j) for j, column in enumerate(columns))
-    same, n = _alike(whole), len(columns[0])
+    same, n = _group_sizes(whole), len(columns[0])
     rate, leading, unrelated = np.zeros(n), np.zeros(n, dtype=np.uint64), np.full(n, n - 1.0)
     for j, column in enumerate(columns):
         own = _hashes(column, j)
         leading += own
-        unrelated *= (_alike(own) - 1) / (n - 1)
+        unrelated *= (_group_sizes(own) - 1) / (n - 1)
         for side in (own, leading):
-            a, b = _alike(side) - same, _alike(whole - side) - same
+            a, b = _group_sizes(side) - same, _group_sizes(whole - side) - same
             rate = np.maximum(rate, a * b / np.maximum(1, n - a - b - same))
     return -np.expm1(-np.maximum(rate, unrelated))
 
@@ -56,7 +56,7 @@ def _hashes(column: np.ndarray, position: int) -> np.ndarray:
     return pd.util.hash_array(pd.util.hash_array(plain) + np.uint64(position))
 
 
-def _alike(hashes: Any) -> np.ndarray:
+def _group_sizes(hashes: Any) -> np.ndarray:
     """For each row, how many rows have its hash, itself among them."""
     codes = pd.factorize(hashes)[0]
     return np.bincount(codes)[codes]

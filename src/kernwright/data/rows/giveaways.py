@@ -1,18 +1,25 @@
-"""Finding columns that give the target away."""
+"""Target leakage: finding the columns that give the target away."""
 
 import numpy as np
 import pandas as pd
 
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import quote
+from kernwright.errors import InputError
 
 _MOST_ROWS = 2_000
 _LEAST_ROWS = 30
 _SUSPICIOUS = {"regression": 0.995, "classification": 0.99}
+_NEAR_COPY = 0.9  # The agreement with the target from which a column is suspect.
+_FEW_AMOUNTS = 12  # Whole numbers with no more values than this, such as stars, may be recoded as words.
+_LEAVE_OUT = "leave it out with --ignore (ignore= in Python)."
 
 
 def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: str) -> list[str]:
-    """Warn of each column that alone all but determines the target, or often equals it.
+    """Refuse a named column that only recodes the target, and warn of each that all but determines it.
+
+    A recoding is a copy of the target, or has one value for each of its classes. A number that is some
+    other function of a numeric target may be a real law, such as y = 3x, so it only gets the warning.
 
     With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) /
     (how much any two rows' do). It estimates the share of the target that the best function of that
@@ -31,42 +38,91 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
     rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_ROWS), replace=False)
     sample = np.ascontiguousarray(values[rows].T)
     order = np.argsort(sample, axis=1, kind="stable")
+    ordered = np.take_along_axis(sample, order, axis=1)
+    tied = (ordered[:, 1:] == ordered[:, :-1]) | np.isnan(ordered[:, :-1])
+    is_category = np.array([feature.levels > 0 for feature in schema.features], dtype=bool)
     findings: dict[str, str] = {}
-    for target in np.asarray(y)[rows].reshape(len(rows), -1).T:
-        scores = _explained(schema, sample, order, target, task)
-        for feature, column, score in zip(schema.features, sample, scores, strict=True):
+    for whole in np.asarray(y).reshape(len(values), -1).T:
+        target = whole[rows]
+        perfect = _explained_share(order, tied, is_category, target, task) >= _SUSPICIOUS[task]
+        agreement = _agreement(sample, tied, is_category, target, task)
+        copied = _copied_share(sample, target) * ~is_category if task == "regression" else 0 * agreement
+        for j in np.flatnonzero(perfect | (agreement >= _NEAR_COPY) | (copied > 0)):
+            feature, column = schema.features[j], values[:, j]
             if feature.role in ("trend", "cycle") and not np.isnan(column).any():
                 continue  # A smooth series follows its own date. Only a date with gaps can tell.
-            if score >= _SUSPICIOUS[task]:
+            named = schema.named and not feature.column.isdigit() and feature.role == "value"
+            if named and agreement[j] == 1 and _one_to_one(column, whole):
+                raise InputError(
+                    f"Column {quote(feature.column)} only recodes the target, so a model would score "
+                    f"perfectly now and fail wherever the target is unknown. Remove it, or {_LEAVE_OUT}"
+                )
+            if perfect[j]:
                 findings[feature.column] = "alone predicts the target almost perfectly"
-            elif task == "regression" and not feature.levels and (share := _copied_share(column, target)):
-                findings.setdefault(feature.column, f"equals the target in {share:.0%} of rows")
+            elif copied[j]:
+                findings.setdefault(feature.column, f"equals the target in {copied[j]:.0%} of rows")
+            else:
+                findings.setdefault(feature.column, "alone predicts the target in all but a few rows")
     return [
         f"Column {quote(name)} {finding}. If it is not known at the time of prediction, the scores are "
-        "too good: leave it out with --ignore (ignore= in Python)."
+        f"too good: {_LEAVE_OUT}"
         for name, finding in findings.items()
     ]
 
 
-def _copied_share(column: np.ndarray, y: np.ndarray) -> float:
-    """The share of rows where a column equals the target, as a part of a sum does; 0 if it may be chance."""
-    same = column == y
-    return float(same.mean()) if same.mean() >= 0.1 and len(np.unique(column[same])) >= 50 else 0.0
+def _one_to_one(column: np.ndarray, y: np.ndarray) -> bool:
+    pairs = pd.DataFrame({"column": column, "y": y}).drop_duplicates()
+    return pairs["column"].is_unique and pairs["y"].is_unique
 
 
-def _explained(schema: Schema, sample: np.ndarray, order: np.ndarray, y: np.ndarray, task: str) -> np.ndarray:
+def _copied_share(sample: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The share of rows where each feature equals the target, as a part of a sum does; 0 if by chance."""
+    same = sample == y
+    shares = same.mean(axis=1)
+    for j in np.flatnonzero(shares):
+        shares[j] *= shares[j] >= 0.1 and len(np.unique(y[same[j]])) >= 50
+    return shares
+
+
+def _agreement(
+    sample: np.ndarray, tied: np.ndarray, is_category: np.ndarray, y: np.ndarray, task: str
+) -> np.ndarray:
+    """How nearly each feature recodes the target, (d,), from 0 to 1."""
+    codes, classes = pd.factorize(y)
+    counts, agreement = np.bincount(codes), np.zeros(len(sample))
+    if len(y) - counts.max() < 5:
+        return agreement
+    by_class = tied.mean(axis=1) > 0.5
+    if task == "regression":
+        same = np.isclose(sample, y, rtol=1e-6, atol=0) & ~is_category[:, None]
+        agreement = np.minimum(same.mean(axis=1), same[:, codes != counts.argmax()].mean(axis=1))
+        by_class &= is_category & (len(classes) <= _FEW_AMOUNTS) & (classes % 1 == 0).all()
+    for j in np.flatnonzero(by_class):
+        # Each class must have a commonest value of its own, which nearly all of its rows hold.
+        cells, levels = pd.factorize(sample[j], use_na_sentinel=False)
+        table = np.bincount(codes * len(levels) + cells, minlength=len(counts) * len(levels))
+        table = table.reshape(len(counts), -1)
+        if len(set(table.argmax(axis=1))) == len(counts):
+            usual = table.max(axis=1)
+            agreement[j] = min(usual.sum() / len(y), (usual / counts).mean())
+    return agreement
+
+
+def _explained_share(
+    order: np.ndarray, tied: np.ndarray, is_category: np.ndarray, y: np.ndarray, task: str
+) -> np.ndarray:
     codes = pd.factorize(y)[0]
     counts = np.bincount(codes + 1)
     # A handful of odd rows can sit at one end of some column by chance.
     if len(y) - counts.max() < 10:
-        return np.zeros(len(sample))
-    ordered = np.take_along_axis(sample, order, axis=1)
-    is_category = np.array([feature.levels > 0 for feature in schema.features], dtype=bool)
-    tied = (ordered[:, 1:] == ordered[:, :-1]) | np.isnan(ordered[:, :-1])
+        return np.zeros(len(order))
     pairs = tied | ~is_category[:, None]
     if task == "regression":
         ranks = pd.Series(y, dtype=np.float64).rank().to_numpy()
         differences, typical, expected = np.diff(ranks[order], axis=1) ** 2, 2 * ranks.var(), 0.0
+        # Where nearly all neighbours are neighbours in the target too, the rest are slips in a recoding.
+        in_step = ((differences > 0) & (differences <= 4) & ~tied).mean(axis=1) >= 0.8
+        differences[in_step & (len(y) >= 100)] = 0
     else:
         differences = np.diff(codes[order], axis=1) != 0
         typical = 1 - ((counts / len(y)) ** 2).sum()

@@ -1,8 +1,7 @@
 """A user's `y`, checked as the targets of a regression, a classification or a survival model."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,12 @@ import torch
 from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
-from kernwright.data.columns.frames import as_pandas
+from kernwright.data.columns.frames import as_pandas, column_values, read_values
+from kernwright.data.columns.options import special_codes
 from kernwright.data.limits import MAX_CLASSES
-from kernwright.errors import InputError
+from kernwright.data.names import match_names
+from kernwright.data.parsing.forms import Context, Style
+from kernwright.errors import InputError, warn
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,20 @@ class Targets:
     flat: bool = True
     classes: np.ndarray | None = None
     timed: bool = False  # Whether the two columns are a time and an event.
+
+    def declared_in(self, special_values: Any) -> dict[Any, int]:
+        """The keys of `special_values` that name a target of amounts, each with that target's position."""
+        if self.classes is not None or not isinstance(special_values, Mapping):
+            return {}
+        return match_names([key for key in special_values if isinstance(key, str)], self.names)
+
+    def without_codes(self, special_values: Any) -> "Targets":
+        """These targets, with a gap wherever one holds a code that `special_values` declares for it."""
+        values = self.values.copy()
+        for key, at in self.declared_in(special_values).items():
+            for code in special_codes([key], {key: special_values[key]}).get(key, ()):
+                values[np.isin(values[:, at], [code, float(np.float32(code))]), at] = np.nan
+        return replace(self, values=values)
 
     @property
     def known(self) -> np.ndarray:
@@ -90,7 +106,11 @@ def _finite_numbers(column: pd.Series) -> np.ndarray:
         )
         raise InputError(f"{what} in the target {column.name!r}. Convert it to plain numbers.")
     plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
-    values = plain.to_numpy(np.float64, na_value=np.nan)
+    values, name = plain.to_numpy(np.float64, na_value=np.nan), str(column.name)
+    if (np.isnan(values) & column.notna()).any():  # Amounts as people write them, such as $1.2M.
+        context = Context(optional=frozenset([name]))
+        if parsed := read_values({name: column_values(column)}, {name: Style("number")}, context).get(name):
+            return _finite_numbers(pd.Series(parsed.values, name=name))
     if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):
         cell = column.iloc[bad[0]]
         found = "infinity" if np.isinf(values[bad[0]]) else f"{cell!r} (to predict labels, use a classifier)"
@@ -108,7 +128,7 @@ def _labels(y: Any, classes: np.ndarray | None) -> Targets:
         )
     if not flat:
         message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n,)."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn(message, DataConversionWarning)
     column = frame.iloc[:, 0]
     classes = _classes_in(column) if classes is None else classes
     codes = class_codes(column, classes)

@@ -11,11 +11,12 @@ import torch
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.columns.payloads import holding
 from kernwright.data.columns.schema import Schema
+from kernwright.data.names import match_names
 from kernwright.data.rows.data import Data, Task
 from kernwright.data.rows.giveaways import giveaway_columns
 from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
-from kernwright.data.rows.targets import absurd_targets, infer_task
-from kernwright.errors import InputError
+from kernwright.data.rows.targets import infer_task, outlier_warnings, refuse_sentinels
+from kernwright.errors import InputError, one_warning
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -107,6 +108,7 @@ def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: n
     return Data(y[:, :0], y / exposed[:, None], (), labels, weights * exposed, exposure=exposed)
 
 
+@one_warning()
 def read_rows(
     X: Any,
     targets: Targets,
@@ -118,17 +120,19 @@ def read_rows(
     payloads: bool = True,
     robust: bool = False,
 ) -> TrainingTable:
-    """Type the columns, drop the rows that cannot teach anything, and encode the rest.
+    """Type the columns, drop the rows without a target or a weight, and encode the rest.
 
-    Without `payloads`, texts and vectors are left out. A `robust` loss needs no warning of wild targets.
+    Without `payloads`, texts and vectors are left out. A `robust` loss can bear wild targets.
     """
     X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
+    declared = targets.declared_in(options.special_values)
+    targets = targets.without_codes(options.special_values)
     schema = Schema.infer(
         X,
         categorical=options.categorical,
         ignore=options.ignore,
         time=options.time,
-        special_values=options.special_values,
+        special_values=column_codes(options.special_values, X, targets),
         exposure=exposure,
     )
     schema = schema if payloads else schema.without_payloads()
@@ -139,8 +143,8 @@ def read_rows(
     rows = np.flatnonzero(targets.known & (weight > 0))
     if len(rows) < 2:
         raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
-    if not options.keep_rows and (discreet := schema.without_rare_levels(x[rows])) != schema:
-        schema, x = discreet, discreet.encode(X)
+    if not options.keep_rows and (pruned := schema.without_rare_levels(x[rows])) != schema:
+        schema, x = pruned, pruned.encode(X)
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
     answers = labelled(targets, rows, weight, schema.exposure(X))
@@ -169,10 +173,23 @@ def read_rows(
     task = "regression" if labels is None else "classification"
     warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
     if labels is None and not targets.timed:
-        absurd = absurd_targets(targets.values, targets.names)
-        warnings += absurd if not robust else []
+        outliers = outlier_warnings(targets.values, targets.names)
+        warnings += [] if robust else outliers
+        real = {at for key, at in declared.items() if not np.size(options.special_values[key])}
+        for at, name in enumerate(targets.names):
+            if not robust and at not in real:
+                refuse_sentinels(targets.values[rows, at], name)
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
     return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings, _ignored(X, schema, rows))
+
+
+def column_codes(special_values: Any, X: Any, targets: Targets) -> Any:
+    """`special_values` without the entries that name only a target."""
+    if not (declared := targets.declared_in(special_values)):
+        return special_values
+    columns = [*map(str, X.columns)] if isinstance(X, pd.DataFrame) else []
+    only_targets = declared.keys() - match_names(list(declared), columns).keys()
+    return {key: codes for key, codes in special_values.items() if key not in only_targets}
 
 
 def _ignored(X: Any, schema: Schema, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from kernwright.runtime.records import record
 
 MAX_LEVELS = 64  # Rarer levels reach a kernel through their cross-fitted target means.
 _SAMPLE_CELLS = 20_000_000
-ABSURD = 1e3
+ABSURD = 1e3  # Standardized values are clipped to this many standard deviations.
 
 
 def summary_rows(data: Data) -> Tensor:
