@@ -102,8 +102,9 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
     spelled = not categorical and _is_spelled_out(levels)
     size += ", also read by their words" if spelled else ""
     note = _join(size, f"{merged:,} merged as slips of {_SLIPS}" if merged else "")
-    # New ids are the rule. And where some level is rare, others were too rare to be seen at all.
-    usual_new = 1.0 if _names_things(name) else 0.1 if min(levels.values()) < COMMON else 0.01
+    # New ids are the rule. Otherwise a few rows may hold levels that were too rare to be seen in training.
+    by_chance = 0.15 if min(levels.values()) < COMMON else min(0.15, max(0.015, 10 / len(values)))
+    usual_new = 1.0 if _names_things(name) else by_chance
     kind = SpelledColumn if spelled else CategoryColumn
     return with_gaps(kind(name=name, kind="category", note=note, labels=labels, usual_new=usual_new))
 

@@ -66,14 +66,17 @@ def _gunzip(packed: IO[bytes], size: int) -> IO[bytes]:
 
 def as_utf8(data: bytes) -> bytes:
     """Recode text from one of the encodings that spreadsheets write."""
+    sample = data[:4096] if data.isascii() else data  # Decoding it all would slow a large file by a third.
     # These encodings are told apart by which of them decodes. Judging how natural the text looks
     # would only reject tables full of symbols, so that judgement is given a single character.
     match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        sample, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None or str(match).count("\0", 0, 4096) > 2 + min(len(data), 4096) / 100:
         raise InputError(
             "It is not Parquet, a workbook, or text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
             "Save it as CSV in UTF-8."
         )
-    return str(match).encode()
+    return (
+        data if sample is not data or (match.encoding == "utf_8" and not match.bom) else str(match).encode()
+    )

@@ -49,6 +49,8 @@ def parse_dates(cells: pa.Array, style: Style) -> Parsed:
     """Read a column as dates. The `style` settles how ``01/02/24`` starts, and its century."""
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
         return Parsed(replace(style, unit=""), stamps)  # ISO 8601 without a zone, which Arrow reads fastest.
+    if style.unit and (stamps := try_cast(cells, pa.timestamp("us", "UTC"))) is not None:
+        return Parsed(style, stamps)
     texts, codes = _distinct(cells)
     parts = _extract(texts, rf"(?P<day>.*?)(?:(?:t|,? +){_CLOCK}{_ZONE})?")
     days = _parse_days(parts["day"], style)
