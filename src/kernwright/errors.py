@@ -40,9 +40,12 @@ def warn(message: str, category: type[Warning] = KernwrightWarning) -> None:
 
 
 @contextmanager
-def one_warning() -> Iterator[None]:
-    """Join all that `warn` is given within a block, or a decorated function, into one warning at its end."""
-    outer = _gathered.get()
+def one_warning(*, silent: bool = False) -> Iterator[None]:
+    """Join all that `warn` is given within a block, or a decorated function, into one warning at its end.
+
+    It has a line for each cause. A `silent` block drops them, since they were given already.
+    """
+    outer = [] if silent else _gathered.get()
     token = _gathered.set(messages := [] if outer is None else outer)
     try:
         yield
@@ -50,4 +53,4 @@ def one_warning() -> Iterator[None]:
         _gathered.reset(token)
     if outer is None and (distinct := list(dict.fromkeys(messages))):
         rest = len(distinct) - _MOST_GATHERED
-        warn(" ".join(distinct[:_MOST_GATHERED]) + (f" And {rest:,} more." if rest > 0 else ""))
+        warn("\n".join(distinct[:_MOST_GATHERED]) + (f"\nAnd {rest:,} more." if rest > 0 else ""))

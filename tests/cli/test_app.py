@@ -42,6 +42,7 @@ FIT = "fit train.csv --ignore tier --target price"
     [
         ("fot", "No such command 'fot'"),
         ("fit train.csv", "--target"),
+        *((f"{name} train.csv --target rooms", "--task") for name in ("fit", "audit", "compare")),
         ("fit nowhere.csv --target price", "Cannot read nowhere.csv"),
         ("fit train.csv --target prize", "Did you mean 'price'?"),
         ("fit train.csv --target ref", "too many for classes"),

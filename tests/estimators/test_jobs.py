@@ -109,7 +109,9 @@ def test_a_setting_that_cannot_work_is_refused_by_name(settings, y, cause):
 
 def test_a_count_is_told_of_the_poisson_loss():
     X, rng = table(60)
-    counts, other = (kw.KernelRegressor(kernel="linear").fit(X, y) for y in (rng.geometric(0.4, 60) - 1, X.a))
+    counts, other = (
+        kw.KernelRegressor(kernel="linear").fit(X, y) for y in (rng.geometric(0.4, 60) - 1, 3 * X.a)
+    )
     assert "poisson" in " ".join(counts.notes_)
     assert "poisson" not in " ".join(other.notes_)
 
@@ -166,8 +168,8 @@ def test_the_eval_set_scores_the_final_model(rare):
 
 def test_the_eval_set_touches_nothing():
     X, _ = table(80)
-    plain = kw.KernelRegressor(kernel="rbf").fit(X, X.a)
-    watched = kw.KernelRegressor(kernel="rbf").fit(X, X.a, eval_set=[(X[:9], -X.b[:9])])
+    plain = kw.KernelRegressor(kernel="rbf").fit(X, 3 * X.a)
+    watched = kw.KernelRegressor(kernel="rbf").fit(X, 3 * X.a, eval_set=[(X[:9], -X.b[:9])])
     np.testing.assert_array_equal(plain.predict(X), watched.predict(X))
 
 
@@ -186,7 +188,7 @@ def test_without_a_refit_the_held_out_predictions_are_the_models_own():
 def test_folds_run_forward_with_a_gap_in_days():
     X, _ = table(200)
     X["day"] = pd.date_range("2020-01-01", periods=200)[np.random.default_rng(0).permutation(200)]
-    training = kw.KernelRegressor(kernel="rbf", time="day", gap=7).fit(X, X.a).model_.training
+    training = kw.KernelRegressor(kernel="rbf", time="day", gap=7).fit(X, 3 * X.a).model_.training
     days = X.day.to_numpy()[training.positions]
     for fold in training.held_out.folds:
         assert days[fold.query].min() - days[fold.support].max() == np.timedelta64(8, "D")

@@ -181,8 +181,17 @@ def test_counts_are_multiplied_by_their_exposure(tmp_path):
     assert_matches(model, NEW.assign(years=np.linspace(0.1, 2, len(NEW))), tmp_path)
 
 
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "+05:30"])
+def test_a_local_clock_and_a_placeholder_are_exported(zone, tmp_path):
+    when = pd.Series(pd.date_range("2023-03-20", periods=150, freq="5h", tz=zone, unit="us"))
+    table = pd.DataFrame({"when": when.mask(when.index % 25 == 0, pd.Timestamp("1900-01-01", tz=zone))})
+    assert_matches(quick().fit(table, np.sin(when.dt.hour / 4)), table, tmp_path)
+
+
 def test_survival_gives_its_risk_score(tmp_path):
-    model = quick(kw.KernelSurvival).fit(X, pd.DataFrame({"time": np.exp(-Y), "event": X["new"]}))
+    model = quick(kw.KernelSurvival).fit(
+        X, pd.DataFrame({"time": np.exp(-Y), "event": np.arange(len(X)) % 3 > 0})
+    )
     assert_matches(model, NEW, tmp_path)
 
 

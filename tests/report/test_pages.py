@@ -128,7 +128,7 @@ def test_the_report_never_replaces_its_model(regressor, tmp_path):
 def test_a_wide_table_with_long_names_stays_small(tmp_path):
     x = np.random.default_rng(0).normal(size=(50, 600))
     X = pd.DataFrame(x, columns=[f"{k} " + "&" * 6000 for k in range(600)])
-    assert quick().fit(X, x[:, 0]).report(tmp_path / "wide.html", True).stat().st_size < 1_000_000
+    assert quick().fit(X, 3 * x[:, 0]).report(tmp_path / "wide.html", True).stat().st_size < 1_000_000
 
 
 def test_the_users_plot_settings_neither_matter_nor_change(tmp_path):
@@ -143,7 +143,7 @@ def test_the_users_plot_settings_neither_matter_nor_change(tmp_path):
 def test_warnings_dates_gaps_and_several_targets_are_shown(table, tmp_path):
     X, y = table
     X = X.assign(
-        day=pd.date_range("2020-01-01", periods=len(X), tz="UTC"), leak=y, noise=X["noise"].where(y > 9)
+        day=pd.date_range("2020-01-01", periods=len(X), tz="UTC"), leak=2 * y, noise=X["noise"].where(y > 9)
     )
     model = quick().fit(X, pd.DataFrame({"price": y, "tax": y / 10}))
     text = text_of(model.report(tmp_path / "page.html"))

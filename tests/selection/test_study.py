@@ -41,7 +41,7 @@ def test_the_ledger_flags_only_the_kernel_that_memorizes(study, built):
 
 def test_query_labels_build_nothing(table, study, built):
     X, y = table
-    spoiled = y.where(y.index.isin(study.rows["support"]), 100.0)
+    spoiled = y.where(y.index.isin(study.rows["support"]), y + 100)
     ledger = Study(X, spoiled, **study.rows).ledger({"ard": "ard", "leaf": GREEDY})
     inside = ["support", "left_out", "alpha", "df"]
     pd.testing.assert_frame_equal(ledger[inside], study.ledger(built).loc[ledger.index, inside])

@@ -15,7 +15,7 @@ from kernwright.data.parsing.words import without_word, words_in
 def test_the_default_reads_free_text(reviews, one_fold):
     X, y = reviews
     model = kw.KernelRegressor(cv=one_fold).fit(X[:200], y[:200])
-    assert model.ledger_.weight["words"] > 0.5
+    assert model.ledger_["query"]["words"] > 0.9
     assert model.score(X[200:], y[200:]) > 0.9
 
 

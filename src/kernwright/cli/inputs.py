@@ -1,6 +1,5 @@
 """Reading a command's table: its columns by name, its target, and its rows for a fitted model."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from kernwright.data.files.layout import Page
 from kernwright.data.files.reading import type_page, type_page_like
 from kernwright.data.names import find_column, match_names, quote
 from kernwright.data.parsing.forms import Style, parse_booleans
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, warn
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class InputTable:
             return frame
         count, first = int(gaps.sum()), self.page.place(int(gaps.argmax()))
         message = f"Skipped {count:,} {'row' if count == 1 else 'rows'} without a target, first on {first}."
-        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        warn(message)
         return frame[~gaps]
 
     def require(self, column: pd.Series, good: pd.Series, what: str) -> pd.Series:

@@ -19,7 +19,7 @@ from kernwright.data.columns.schema import Schema
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.names import listing, quote
 from kernwright.data.rows.targets import infer_task
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, warn
 
 _ESTIMATORS = {
     "regression": "KernelRegressor",
@@ -72,8 +72,8 @@ class FitInputs:
 
     def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
-        roles = {name: settings.get(name) for name in ("special_values", "exposure")}
-        schema = Schema.infer(self.X, **self.columns, **roles)
+        codes = {name: it for name, it in settings.get("special_values", {}).items() if name in self.X}
+        schema = Schema.infer(self.X, **self.columns, special_values=codes, exposure=settings.get("exposure"))
         targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
         event = targets.pop() if self.task == "survival" else None
         classes = np.asarray(self.y.unique()) if self.task == "classification" else None
@@ -231,7 +231,7 @@ def _one_spelling(column: pd.Series) -> pd.Series:
         message = (
             f"Column {quote(column.name)} spells a label in several ways. Took {', '.join(slips[:3])}{rest}."
         )
-        warnings.warn(f"{message} --exact keeps them apart.", KernwrightWarning, stacklevel=2)
+        warn(f"{message} --exact keeps them apart.")
     return tidy
 
 

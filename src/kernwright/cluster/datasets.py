@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -13,7 +14,7 @@ from kernwright.cluster import fitting
 from kernwright.cluster.prediction import predict
 from kernwright.cluster.rows import Roles, Sample, draw, spread
 from kernwright.cluster.table import Table
-from kernwright.data.names import find_column, quote
+from kernwright.data.names import find_column, match_names, quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import seed_of
 from kernwright.errors import InputError
@@ -96,6 +97,11 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
         replace(settings, random_state=seed, kernel=kernels, solver=solver),
         memory.budget(settings.max_memory),
     )
+    codes = settings.special_values
+    if isinstance(codes, dict) and any(
+        np.size(codes[it]) for it in match_names([*map(str, codes)], roles.targets)
+    ):
+        raise InputError("A cluster cannot skip a target's special values. Make those cells missing first.")
     sample = draw(table, roles, seed)
     frame = sample.frame
     if settings.task == "classification":

@@ -1,6 +1,5 @@
 """Adding labelled rows to a fitted model, without learning its kernels again."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,7 @@ from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
 from kernwright.data.series.panel import Panel
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, one_warning
 from kernwright.fit.assembly import provenance_of
 from kernwright.model import Fold, Model, Training
 from kernwright.model.new_rows import mostly_seen, read_new_rows
@@ -34,7 +33,7 @@ _WINDOWS = tuple(10 * 2**k for k in range(9))  # How many of the latest rows are
 def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None) -> Model:
     """The model solved again with these rows, and in its summaries their score from before they joined."""
     added = _with_rows(model, X, targets, sample_weight)
-    with warnings.catch_warnings(action="ignore", category=KernwrightWarning):  # They were just given.
+    with one_warning(silent=True):  # They were just given.
         return each_variant(added, lambda variant: _with_rows(variant, X, targets, sample_weight))
 
 

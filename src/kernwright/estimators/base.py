@@ -3,7 +3,6 @@
 import copy
 import math
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,8 +27,8 @@ from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
 from kernwright.data.rows.table import require_rows
 from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
-from kernwright.errors import InputError, KernwrightWarning
-from kernwright.estimators.calls import count_of, new_axes, one_warning, pair_of
+from kernwright.errors import InputError, one_warning, warn
+from kernwright.estimators.calls import count_of, new_axes, pair_of
 from kernwright.evaluation import comparison
 from kernwright.evaluation.headline import held_out_answers
 from kernwright.evaluation.measures import by_segment, measures, segments_of
@@ -144,7 +143,8 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
     def _targets(self, y: Any) -> Targets:
         """Check `y` as the true values of the fitted model's targets."""
-        return read_targets(self._task, y, self._model.target_names, self._model.classes)
+        targets = read_targets(self._task, y, self._model.target_names, self._model.classes)
+        return replace(targets, names=tuple(self._model.target_names)).without_codes(self.special_values)
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
@@ -165,10 +165,11 @@ class KernelEstimator(FitOptions, BaseEstimator):
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
         settings, targets, unseen = self._settings(), read_targets(self._task, y), pair_of(eval_set)
-        with one_warning() as messages:
+        with one_warning():
             resolve(self.device)
             self.model_ = self._fitted(settings, X, targets, sample_weight, groups, unseen)
-            messages += self.model_.warnings
+            for message in self.model_.warnings:
+                warn(message)
             if unseen is not None:
                 self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
         return self
@@ -195,9 +196,10 @@ class KernelEstimator(FitOptions, BaseEstimator):
         from kernwright.cluster import datasets
 
         datasets.check_for_cluster(self._settings())
-        with one_warning() as messages:
+        with one_warning():
             self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
-            messages += self.model_.warnings
+            for message in self.model_.warnings:
+                warn(message)
         return self
 
     def predict_dataset(self, dataset: Any, *, keep: str | list[str] | None = None) -> Any:
@@ -211,6 +213,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
         return datasets.predict_dataset(self._model, dataset, keep)
 
+    @one_warning()
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
     ) -> dict[str, Any]:
@@ -251,7 +254,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """The labelled rows, their positions, and their raw predictions."""
         rows, known = read_new_rows(self._model, X, targets, weight)
         if mostly_seen(self._model, rows):
-            warnings.warn(_SEEN.format(whose), KernwrightWarning, stacklevel=3)
+            warn(_SEEN.format(whose))
         return rows, known, routed_raw(self._model, rows.x, thread_count(self.n_jobs), self.device)
 
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
@@ -303,7 +306,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
             return self._run(lambda: effects.effect(self._model, column, points))
         with one_warning():
             table, values = effects.what_if(self._model, column, points, row)
-            with warnings.catch_warnings(action=None if listed else "ignore"):  # The row has had its own.
+            with one_warning(silent=not listed):  # The row has had its own.
                 return pd.DataFrame(self._answers(table, coverage), values)
 
     def warp(self, column: str | int, points: int = 21) -> pd.DataFrame:
@@ -351,12 +354,12 @@ class KernelEstimator(FitOptions, BaseEstimator):
         Kernels and trees' splits stay as they were learned; coefficients and leaf values are solved again.
         A model of series forecasts from after the new rows. It warns when a new `fit` is due.
         """
-        with one_warning() as messages:
+        with one_warning():
             other = self._holding(self._run(lambda: self._with_rows(X, y, sample_weight)))
             if other.update_.get("seen"):
-                messages.append(_SEEN.format("the model"))
+                warn(_SEEN.format("the model"))
             if why := other.update_["why"]:
-                messages.append(f"A new fit on all the rows is due. {' '.join(why)}")
+                warn(f"A new fit on all the rows is due. {' '.join(why)}")
         return other
 
     def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:

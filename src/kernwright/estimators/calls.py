@@ -1,38 +1,9 @@
-"""What the estimators' methods share: their simple arguments, and one warning for a call."""
+"""What the estimators' methods share: their simple arguments."""
 
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
-from kernwright.errors import InputError, KernwrightWarning
-
-
-@contextmanager
-def one_warning() -> Iterator[list[str]]:
-    """Raise the block's warnings, and any added to the list, as one that points at the method's caller.
-
-    Python's filters are global, so only the main thread intercepts those that are raised inside.
-    """
-    messages: list[str] = []
-    show = warnings.showwarning
-
-    def intercept(message: Any, category: type[Warning], *where: Any, **rest: Any) -> None:
-        if category is KernwrightWarning:
-            messages.extend(str(message).splitlines())
-        else:
-            show(message, category, *where, **rest)
-
-    if threading.current_thread() is threading.main_thread():
-        with warnings.catch_warnings(action="always", category=KernwrightWarning):
-            warnings.showwarning = intercept
-            yield messages
-    else:
-        yield messages
-    if messages:
-        warnings.warn("\n".join(dict.fromkeys(messages)), KernwrightWarning, stacklevel=4)
+from kernwright.errors import InputError
 
 
 def new_axes() -> Any:

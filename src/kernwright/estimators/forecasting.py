@@ -1,6 +1,5 @@
 """What the regressor does differently when it has `series` or `horizon`."""
 
-import warnings
 from functools import wraps
 from typing import Any
 
@@ -15,7 +14,7 @@ from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.data.series.panel import Prepared
 from kernwright.edit import adding
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators.calls import count_of
 from kernwright.estimators.observed import ObservedEstimator
 from kernwright.evaluation.measures import by_segment, number_measures, segments_of
@@ -88,7 +87,7 @@ class Forecasting(ObservedEstimator):
         targets, X = self._targets(y), as_pandas(X)
         require_rows("y", targets.values, len(X))
         panel = model.panel.with_rows(X, np.where(targets.known, targets.values.reshape(-1), np.nan))
-        with warnings.catch_warnings(action="ignore"):  # New series and corrections are what is expected.
+        with one_warning(silent=True):  # New series and corrections are what is expected.
             _, truth, own, naive = self._scored_forecasts(X, targets, weight)
         return adding.with_history(model, panel, own, naive, truth)
 
@@ -100,10 +99,11 @@ class Forecasting(ObservedEstimator):
         if not len(known := np.flatnonzero(y.known & (weight > 0))):
             raise InputError("No row has a target, so there is nothing to score.")
         if rows.past[known].mean() > 0.5:
-            warnings.warn(_SEEN, KernwrightWarning, stacklevel=3)
+            warn(_SEEN)
         own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.anchors.naive))
         return known, labelled(y, known, weight, None), own, naive
 
+    @one_warning()
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
     ) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Forecasting(ObservedEstimator):
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         found = super().reasons(X := as_pandas(X), top, target=target, reference=reference)
         if (panel := self._model.panel) is not None:
-            with warnings.catch_warnings(action="ignore"):  # They were given a moment ago.
+            with one_warning(silent=True):  # They were given a moment ago.
                 anchors = panel.prepare(X, self._model.schema).anchors
             found.values[:] *= anchors.scale[:, None]
             found.base_values[:] = anchors.guess + anchors.scale * found.base_values

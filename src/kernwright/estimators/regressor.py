@@ -10,6 +10,7 @@ from sklearn.metrics import PredictionErrorDisplay, r2_score
 from sklearn.utils import Tags
 
 from kernwright.data.rows.table import require_rows, weights_of
+from kernwright.errors import one_warning
 from kernwright.estimators.forecasting import Forecasting
 from kernwright.evaluation import headline
 from kernwright.forecast import evidence as forecasts
@@ -80,6 +81,7 @@ class KernelRegressor(RegressorMixin, LossOptions, Forecasting):
         )
         ax.set(xlabel=f"predicted {self.target_names_[0]}", ylabel=f"actual {self.target_names_[0]}")
 
+    @one_warning()
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
         if self._model.panel is not None:
@@ -94,6 +96,7 @@ class KernelRegressor(RegressorMixin, LossOptions, Forecasting):
         weight, known = weights_of(sample_weight, len(given)), targets.known
         return float(r2_score(targets.values[known], given[known], sample_weight=weight[known]))
 
+    @one_warning()
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The lower and upper end for each row, (n, 2) or (n, targets, 2), from the errors of held-out rows.
 

@@ -11,6 +11,7 @@ from kernwright.data.columns.levels import UNSEEN, LevelIndex
 from kernwright.data.columns.payloads import NOTHING
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import MISSING_WORDS
+from kernwright.data.parsing.dates import to_local
 from kernwright.errors import InputError
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
 from kernwright.model import Model
@@ -103,10 +104,11 @@ def _features(column: Column, cells: Value) -> list[Value]:
             graph("Where", known, NOTHING if each.payload else codes, np.nan) for each in column.features()
         ]
     if isinstance(column, DateColumn):
-        return [
-            cells / _DAY,
-            *(graph("Where", cells.gaps(), cells, _cycle(part, cells.filled(0.0))) for part in column.cycles),
-        ]
+        flags = [(cells / _DAY).then("Floor").then("Equal", float(day)).to() for day in column.placeholders]
+        cells = graph("Where", graph("Sum", *flags) > 0.0, np.nan, cells) if flags else cells
+        local = _local(cells.filled(0.0), column.zone)
+        cycles = (graph("Where", cells.gaps(), cells, _cycle(part, local)) for part in column.cycles)
+        return [cells / _DAY, *cycles, *flags]
     assert isinstance(column, NumberColumn)
     flags = [cells.then("Equal", float(code)).to() for code in column.special]
     if not flags:
@@ -131,6 +133,23 @@ def _codes(column: CategoryColumn, cells: Value) -> Value:
     index = LevelIndex(column.labels)
     found = np.nan_to_num([index.code(spelling) for spelling in spellings], nan=_GAP).astype(int).tolist()
     return cells.then("LabelEncoder", domain=ML, keys_strings=spellings, values_int64s=found).to()
+
+
+def _local(seconds: Value, zone: str) -> Value:
+    """`to_local`, by the zone's changes of offset from 1900 to 2100."""
+    if not zone:
+        return seconds
+
+    def offsets(times: np.ndarray) -> np.ndarray:
+        return (to_local(times, zone) - times) / np.timedelta64(1, "s")
+
+    days = np.arange("1900", "2100", dtype="M8[D]").astype("M8[s]")
+    changing = np.r_[0, np.flatnonzero(np.diff(offsets(days)))]
+    times = np.unique(days[changing, None] + np.arange(97) * np.timedelta64(15, "m"))
+    steps = np.diff(offsets(times), prepend=0.0)
+    kept = np.r_[True, steps[1:] != 0]
+    starts = np.r_[-np.inf, times[1:].astype(np.float64) - 1e-3][kept]
+    return seconds + ((seconds.with_axis() > starts).to() * steps[kept]).sum()
 
 
 def _cycle(part: str, seconds: Value) -> Value:

@@ -1,7 +1,6 @@
 """The report on a model of series: how it did against the naive forecast, and a few series with theirs."""
 
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from kernwright.errors import InputError
+from kernwright.errors import InputError, one_warning
 from kernwright.explain.importance import column_importances
 from kernwright.forecast import evidence as forecasts
 from kernwright.model import Model
@@ -39,7 +38,7 @@ def drawn_series(model: Model) -> list[Drawn]:
     history, horizon, (count, length) = panel.history, panel.horizon, panel.history.places.shape
     ranks = np.unique(np.linspace(0, count - 1, _DRAWN).round().astype(int))
     chosen = np.argsort(-np.abs(panel.levels))[ranks]
-    with warnings.catch_warnings(action="ignore"):  # The page says what other columns are taken to be.
+    with one_warning(silent=True):  # The page says what other columns are taken to be.
         table = panel.future().iloc[(chosen[:, None] * horizon + np.arange(horizon)).ravel()]
     rows = panel.prepare(table, model.schema)
     predicted = panel.restored(model.raw(model.level_means(torch.from_numpy(rows.x))).numpy(), rows.anchors)

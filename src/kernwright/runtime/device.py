@@ -7,7 +7,6 @@ wherever they lie, and fetches the answer. On the CPU, sending hands back the ve
 import copy
 import re
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -17,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, warn
 
 T = TypeVar("T")
 
@@ -63,7 +62,7 @@ def resolve(name: Any, *, required: bool = True) -> torch.device:
         if insisted:
             raise InputError(f"{cause}. Use device='cpu'.") from fault
         message = f"{cause}, so the CPU is used. device='cpu' silences this."
-        warnings.warn(message, KernwrightWarning, stacklevel=2)
+        warn(message)
         return HOST
 
 

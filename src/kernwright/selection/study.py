@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.table import read_any_task
-from kernwright.errors import InputError
+from kernwright.errors import InputError, warn
 from kernwright.fit import mixing
 from kernwright.fit.folds import find_copies, grouping
 from kernwright.fit.members import KernelMember
@@ -376,4 +375,4 @@ def _run(work: Callable[[], T]) -> T:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, LeakWarning, stacklevel=3)
+    warn(message, LeakWarning)

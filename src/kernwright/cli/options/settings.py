@@ -102,7 +102,7 @@ def _special_codes(values: Sequence[str], find: Find) -> dict[str, list[float]]:
     for item in values:
         name, _, codes = item.rpartition("=")
         try:
-            numbers = [float(code) for code in codes.split(",")]
+            numbers = [float(code) for code in codes.split(",")] if codes else []
         except ValueError:
             name = ""
         if not name:

@@ -1,6 +1,5 @@
 """The layer between a user's series and the machines: it prepares their rows, and restores their answers."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +14,7 @@ from kernwright.data.parsing.forms import Style
 from kernwright.data.series.history import History
 from kernwright.data.series.past import Anchors, Moments, describe
 from kernwright.data.series.smoothing import mean
-from kernwright.errors import InputError, KernwrightWarning
+from kernwright.errors import InputError, warn
 from kernwright.runtime.records import record
 
 _RECENT = 12  # Periods, or a season if that is longer.
@@ -183,4 +182,4 @@ def _varying(history: History) -> np.ndarray:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, KernwrightWarning, stacklevel=5)
+    warn(message)

@@ -46,6 +46,8 @@ def check_model(model: Any) -> None:
     """Predict one row of gaps, and compare the shapes that a prediction does not touch."""
     if not isinstance(model, Model) or not model.machines or not model.ledger:
         raise ValueError("it holds no model")
+    for column in model.schema.fitted:
+        check_fields(column)
     x = model.level_means(torch.full((1, len(model.schema.features)), torch.nan, dtype=torch.float64))
     if model.baseline.ndim != 1 or not model.raw(x).isfinite().all():
         raise ValueError("it predicts no number")
