@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.parsing.words import COMMON
@@ -21,6 +22,7 @@ from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 _MOST_OUTPUTS = 8
 _PARTS = 5
+_RIDGE_FACTORS = (1, 2.5, 6, 15)  # A batch shares too few words to teach a whole table's ridge.
 
 
 def with_text_score(rows: FoldRows) -> FoldRows:
@@ -42,17 +44,26 @@ def with_text_score(rows: FoldRows) -> FoldRows:
     kernel.prepare(support)
     ridge = kernel.fit(support, Schedule())
 
-    def regression(known: Data) -> TermExpansion:
+    def regression(known: Data, ridge: float) -> TermExpansion:
         known = replace(known, y=known.y[:, outputs], labels=None)
-        solved = ConjugateGradient(tol=1e-3, max_iter=2_000, rank=0).solve(kernel, known, ridge).expansion
+        solved = ConjugateGradient(tol=1e-2, max_iter=2_000, rank=0).solve(kernel, known, ridge).expansion
         assert isinstance(solved, KernelExpansion)
         # Without the intercept, a part's score says nothing of the labels that the part lacks.
         return TermExpansion(0 * solved.intercept, kernel, kernel.slopes(solved.embedded, solved.dual_coef))
 
-    scores, part = regression(support)(texts.x), cross_fitting_parts(support) % _PARTS
-    for k in part.unique():
-        own = (part == k).nonzero()[:, 0]
-        scores[own] = regression(support.take(part != k))(support.x[own]) if len(own) < len(support) else 0
+    part = cross_fitting_parts(support) % _PARTS
+    if len(part.unique()) < 2:
+        return rows
+
+    def predicted(own: Tensor, ridge: float) -> Tensor:
+        return regression(support.take(~own), ridge)(support.x[own])
+
+    first = part == part[0]
+    truth = (support.y - support.mean())[first][:, outputs]
+    ridge *= min(_RIDGE_FACTORS, key=lambda k: float((predicted(first, k * ridge) - truth).square().sum()))
+    scores = regression(support, ridge)(texts.x)
+    for own in (part == k for k in part.unique()):
+        scores[: len(support)][own] = predicted(own, ridge)
     named = [Feature(f"text score {int(t)}", features[carriers[0]].column, role="mean") for t in outputs]
-    added = replace(rows.level_means, text=TextScore(tuple(carriers), regression(texts)))
+    added = replace(rows.level_means, text=TextScore(tuple(carriers), regression(texts, ridge)))
     return replace(rows, data=appended(rows.data, scores, named), level_means=added)
