@@ -30,7 +30,7 @@ def missed(predicted: np.ndarray, later: pd.DataFrame) -> float:
 
 
 def ours(known: pd.DataFrame, later: pd.DataFrame, entry: dict[str, Any]) -> dict[str, float]:
-    model = kw.KernelRegressor(time="date", series="series", horizon=entry["horizon"])
+    model = kw.KernelForecaster(time="date", series="series", horizon=entry["horizon"])
     with protocol.measured() as cost:
         predicted = model.fit(known[["series", "date"]], known["value"]).predict(later)
     low, high = model.predict_interval(later, 0.9).T

@@ -12,6 +12,7 @@ _SUBMODULES = ("cluster", "kernels", "nn", "selection", "solvers")
 _HOMES = {
     "InputError": "errors",
     "KernelClassifier": "estimators",
+    "KernelForecaster": "estimators",
     "KernelRegressor": "estimators",
     "KernwrightWarning": "errors",
     "KernelSurvival": "estimators",

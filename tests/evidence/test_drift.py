@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import kernwright as kw
 from kernwright.cli import main
@@ -73,6 +74,65 @@ def test_the_size_does_not_grow_with_the_batch(model):
     assert large.columns.loc["age", "size"] == pytest.approx(
         0.5 + X["age"].mean() - customers(400, 0)[0]["age"].mean(), rel=0.15
     )
+
+
+def test_a_few_wild_values_are_found(model):
+    batches = [customers(200, seed)[0] for seed in range(1, 21)]
+    found = [model.drift(X.assign(age=X["age"] * np.where(X.index < 10, 100, 1))) for X in batches]
+    assert sum(each.drifted for each in found) >= 19
+    assert "far outside its training range" in found[0].columns.loc["age", "change"] and found[0].size > 0.1
+
+
+def payloads(kind, n, seed, moved=False):
+    generator = np.random.default_rng(seed)
+    if kind == "vectors":
+        vectors = generator.normal(size=(n, 40)) + 2 * moved * (np.arange(40) < 2)
+        return pd.DataFrame({"photo": list(vectors)}), vectors[:, :2].sum(1)
+    counts = generator.poisson(0.15 + 0.6 * moved * (np.arange(70) < 5), (n, 70))
+    words = np.array(
+        [f"{a}{b}ing" for a in "bcdfghj" for b in ("a", "e", "i", "o", "u", "al", "el", "il", "ol", "ul")]
+    )
+    texts = pd.DataFrame({"advert": [" ".join(words.repeat(row)) for row in counts]})
+    return sparse.csr_array(counts * 1.0) if kind == "sparse" else texts, counts[:, :5].sum(1) * 1.0
+
+
+@pytest.mark.parametrize(("kind", "keep_rows"), [("vectors", True), ("sparse", False), ("words", False)])
+def test_vectors_sparse_rows_and_texts_have_a_size(kind, keep_rows):
+    kernel = "words" if kind == "words" else "vectors"
+    model = kw.KernelRegressor(kernel=kernel, cv=2, keep_rows=keep_rows).fit(*payloads(kind, 250, 0))
+    found = model.drift(payloads(kind, 150, 1, moved=True)[0])
+    assert found.drifted and found.size > 1 and found.columns["size"].iloc[0] > 0.5
+    assert "changed" in found.columns["change"].iloc[0]
+    assert sum(model.drift(payloads(kind, 100, seed)[0]).drifted for seed in range(1, 21)) <= 2
+
+
+@pytest.mark.parametrize("settings", [{"loss": "poisson", "exposure": "years"}, {"cv": "auto"}])
+def test_the_mean_prediction_is_that_of_predict(settings):
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame({"patient_id": np.arange(300) // 5, "dose": generator.normal(size=300)})
+    X["years"] = generator.uniform(1, 5, 300)
+    y = np.exp(generator.normal(size=60).repeat(5) / 2 + X["dose"] / 5)
+    model = kw.KernelRegressor(**QUICK | settings).fit(X, y)
+    assert "exposure" in settings or model.model_.structure.variants
+    assert model.drift(X[:50]).predictions["batch"].item() == pytest.approx(model.predict(X[:50]).mean())
+
+
+def test_a_forecaster_drifts_only_in_the_columns_that_it_is_given():
+    generator, months = np.random.default_rng(0), pd.date_range("2018-01-01", periods=72, freq="MS")
+    X = pd.MultiIndex.from_product([months, list("abcdefgh")], names=["month", "store"]).to_frame(False)
+    X["price"], X["rain"] = generator.normal(5, 1, 576), generator.normal(size=72).repeat(8)
+    y = 200 + X.index / 8 + 30 * np.sin(X["month"].dt.month) - 10 * X["price"] + 5 * X["rain"]
+    model = kw.KernelForecaster(kernel="linear", time="month", series="store", horizon=3, cv=2)
+    model, later = model.fit(X[:-24], y[:-24]), X[-24:]
+    assert model.drift(later).predictions["batch"].item() == pytest.approx(model.predict(later).mean())
+    assert model.drift(later).predictions["training"].item() == pytest.approx(y[:-24].mean(), rel=0.05)
+    same = (
+        later.assign(price=generator.normal(5, 1, 24), rain=generator.normal(size=3).repeat(8))
+        for _ in range(20)
+    )
+    assert sum(model.drift(batch).drifted for batch in same) <= 1
+    found = model.drift(later.assign(price=later["price"] + 2))
+    assert found.drifted and found.columns.index[0] == "price" and found.size > 0.3
 
 
 def test_time_running_on_is_no_drift():

@@ -32,7 +32,7 @@ def later(sales):
 @pytest.fixture(scope="session")
 def fit():
     def fit(frame, **settings):
-        return kw.KernelRegressor(**QUICK | settings).fit(frame.drop(columns="sold"), frame["sold"])
+        return kw.KernelForecaster(**QUICK | settings).fit(frame.drop(columns="sold"), frame["sold"])
 
     return fit
 

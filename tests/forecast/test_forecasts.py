@@ -1,13 +1,15 @@
-"""`series=` and `horizon=`, as a user meets them."""
+"""`KernelForecaster`, as a user meets them."""
 
 import io
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import kernwright as kw
 from kernwright.cli import main
+from kernwright.report.forecasts import Outlook, series_chart
 
 pytestmark = pytest.mark.filterwarnings("ignore:The future of")
 
@@ -31,10 +33,10 @@ def test_a_column_known_in_advance_counts(model, later):
 
 
 def test_no_fold_learns_a_value_from_after_its_origins(model):
-    moments, folds = model.model_.panel.lessons.moments, model.model_.training.held_out.folds
+    index, folds = model.model_.panel.examples.index, model.model_.training.held_out.folds
     assert len(folds) == 2
     for fold in folds:
-        assert moments.period[fold.support].max() <= moments.origin[fold.query].min()
+        assert index.period[fold.support].max() <= index.origin[fold.query].min()
 
 
 def test_intervals_follow_the_scale_and_widen(model, later):
@@ -45,7 +47,7 @@ def test_intervals_follow_the_scale_and_widen(model, later):
     assert (np.diff(np.median(shares, 0)[[0, 2, 5]]) > 0).all()
 
 
-def test_witnesses_are_moments_and_the_terms_add_up(model, known, later):
+def test_witnesses_are_past_forecasts_and_the_terms_add_up(model, known, later):
     found, predicted = model.explain(later[:3], top=4), model.predict(later[:3])
     np.testing.assert_allclose(found.base + found.contributions.sum(axis=1), predicted)
     seen = found.witnesses
@@ -75,8 +77,17 @@ def test_is_saved_whole(model, later, tmp_path):
     pd.testing.assert_frame_equal(loaded.forecast(), model.forecast())
     assert loaded.expected_error() == model.expected_error()
     assert list(loaded.feature_names_in_) == ["store", "month", "promotion"]
-    with pytest.raises(kw.InputError, match="export_onnx cannot serve a model with series"):
-        loaded.export_onnx(tmp_path / "m.onnx")
+    assert isinstance(loaded, kw.KernelForecaster) and clone(loaded).horizon == 6
+
+
+def test_no_estimator_has_a_method_that_it_only_refuses(model, tmp_path, capsys):
+    lacking = "compress without recalibrate suspect_labels export_onnx fit_dataset predict_dataset"
+    assert not any(hasattr(model, name) for name in lacking.split())
+    assert not hasattr(kw.KernelRegressor, "forecast") and "series" not in kw.KernelRegressor().get_params()
+    model.save(saved := str(tmp_path / "m.kw"))
+    for command in ("compress", "export"):
+        assert main([command, saved, "--out", str(tmp_path / "other")]) == 2
+        assert f"{command} cannot serve a model with --series" in capsys.readouterr().err
 
 
 def test_a_new_series_gets_a_warning_and_a_wide_interval(model, known, later):
@@ -100,7 +111,7 @@ def test_gaps_zeros_negative_and_short_series(fit, known):
 
 def test_one_series_in_numbered_periods():
     y = 10 + np.tile([3.0, -1, 0, 5, -4], 12) + np.random.default_rng(0).normal(0, 0.1, 60)
-    model = kw.KernelRegressor(kernel="linear", time=0, horizon=5, cv=2).fit(np.arange(100, 160)[:, None], y)
+    model = kw.KernelForecaster(kernel="linear", time=0, horizon=5, cv=2).fit(np.arange(100, 160)[:, None], y)
     found = model.forecast()
     assert found["x0"].tolist() == list(range(160, 165))
     np.testing.assert_allclose(found["prediction"], [13, 9, 10, 15, 6], atol=0.3)
@@ -117,7 +128,7 @@ def test_one_series_in_numbered_periods():
         (lambda it: it, {"series": None}, "two values .* series="),
         (lambda it: it[it["month"] < "2018-03"], {}, "at least 4 periods"),
         (lambda it: it.assign(month=np.random.default_rng(0).random(len(it))), {}, "evenly spaced"),
-        (lambda it: it, {"time": None}, "need a time column"),
+        (lambda it: it, {"time": None}, "needs a time column"),
         (lambda it: it, {"series": "shop"}, "shop"),
         (lambda it: it, {"horizon": 0}, "whole number of periods"),
         (lambda it: it, {"keep_rows": False}, "cannot take keep_rows=False"),
@@ -132,6 +143,21 @@ def test_the_report_draws_series_unless_rows_are_withheld(model, tmp_path):
     shown, veiled = (model.report(tmp_path / "r.html", rows).read_text("utf-8") for rows in (True, False))
     assert shown.count('data-test="series"') == 6 and ">s11<" in shown and "seasonal naive forecast" in shown
     assert 'data-test="series"' not in veiled and "s11" not in veiled
+    future = model.forecast()
+    largest, total = (
+        future.query("store == 's11'").iloc[0],
+        future.groupby("month")["prediction"].sum().iloc[0],
+    )
+    for page in (shown, veiled):
+        assert all(f"{it:,.0f}" in page for it in (total, *largest[["prediction", "lower", "upper"]]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("days", [2.5, 80, 900])
+def test_no_span_of_dates_makes_matplotlib_warn(days):
+    times = pd.date_range("2020-01-01", pd.Timestamp("2020-01-01") + pd.Timedelta(days=days), 9)
+    future = pd.DataFrame(1.0, times[6:], ["prediction", "naive", "lower", "upper"])
+    assert series_chart("", Outlook("", pd.Series(1.0, times[:6]), future)).startswith("<svg")
 
 
 def test_the_command_line_fits_and_forecasts(known, tmp_path, capsys):

@@ -61,3 +61,17 @@ def test_an_old_threshold_stays_on_the_second_class_until_another_is_named():
     assert (model.pos_label_, model.threshold_) == ("legit", 0.25)
     assert model.with_threshold(costs=(1, 3), pos_label="fraud").pos_label_ == "fraud"
     assert kw.load(FIXTURES / "v2_records" / "tuned.kw").model_.tuned_for == "f1"
+
+
+def test_an_old_model_of_series_opens_as_a_forecaster():
+    model = kw.load(FIXTURES / "v2_records" / "series.kw")
+    assert type(model) is kw.KernelForecaster and (model.series, model.horizon) == ("store", 3)
+    assert model.forecast()["month"][:3].astype(str).tolist() == ["2021-05-01", "2021-06-01", "2021-07-01"]
+    assert type(kw.load(FIXTURES / "v2_records" / "dated.kw")) is kw.KernelRegressor
+
+
+@pytest.mark.parametrize("name", ["no_rows", "text_no_rows", "sparse"])
+def test_an_old_model_without_rows_still_tests_for_drift(name):
+    model = kw.load(FIXTURES / "v2_records" / f"{name}.kw")
+    found = model.drift(X := SECOND["asked"](name, model))
+    assert not found.drifted and found.predictions["batch"].item() == pytest.approx(model.predict(X).mean())

@@ -13,6 +13,7 @@ from kernwright.data.files.layout import Page
 from kernwright.data.files.reading import type_page, type_page_like
 from kernwright.data.names import find_column, match_names, quote
 from kernwright.data.parsing.forms import Style, parse_booleans
+from kernwright.data.series.history import time_pattern
 from kernwright.errors import InputError, warn
 
 
@@ -52,6 +53,14 @@ class InputTable:
         parsed = parse_booleans(as_text(name, column_values(column)))
         self.require(column, ~column.index.to_series().isin(parsed.strays), "0 or 1, or yes or no,")
         return pd.Series(parsed.values, name=name)
+
+    def holds_periods(self, name: str) -> bool:
+        """Whether a column's cells name periods by more than digits, as 2020-01 and Q1 2020 do."""
+        cells = self.page.frame[name]
+        return (
+            bool(time_pattern(name, column_values(cells)))
+            and not cells.dropna().astype(str).str.fullmatch(r"[1-9]\d*").all()
+        )
 
     def weights(self, column: pd.Series) -> np.ndarray:
         """A typed column as row weights."""

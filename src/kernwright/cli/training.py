@@ -26,6 +26,7 @@ _ESTIMATORS = {
     "classification": "KernelClassifier",
     "survival": "KernelSurvival",
 }
+_FORECASTING = {"series", "horizon"}  # Either asks for a forecaster.
 _ROW_NUMBER = re.compile(r"(?<=\brow )[1-9]\d*(?:,\d{3})*")
 
 
@@ -60,7 +61,8 @@ class FitInputs:
 
     def fit(self, eval_set: Any = None, **settings: Any) -> Any:
         """Fit the task's estimator."""
-        model = getattr(kw, _ESTIMATORS[self.task])(**self.columns, **settings)
+        kind = "KernelForecaster" if _FORECASTING & settings.keys() else _ESTIMATORS[self.task]
+        model = getattr(kw, kind)(**self.columns, **settings)
         with self._counting_skipped_rows(), working(self._describe()):
             return model.fit(self.X, self.y, self.weights, self.groups, eval_set=eval_set)
 
@@ -73,7 +75,11 @@ class FitInputs:
     def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
         codes = {name: it for name, it in settings.get("special_values", {}).items() if name in self.X}
-        schema = Schema.infer(self.X, **self.columns, special_values=codes, exposure=settings.get("exposure"))
+        coded = self.time is not None and self.X[self.time].dtype.kind == "O"  # See `holds_periods`.
+        columns = self.columns | (
+            {"time": None, "categorical": [*(self.categorical or ()), self.time]} if coded else {}
+        )
+        schema = Schema.infer(self.X, **columns, special_values=codes, exposure=settings.get("exposure"))
         targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
         event = targets.pop() if self.task == "survival" else None
         classes = np.asarray(self.y.unique()) if self.task == "classification" else None
@@ -135,8 +141,10 @@ def assign_roles(
     if len(aside) == len(table.names):
         raise InputError(f"The table has no column to learn from, only {listing(table.names)}.")
     labels = targets if task == "classification" else []
+    # A forecaster answers in the table's own codes, such as 2020-W05, so it must see them.
+    coded = {time} if time and _FORECASTING & settings.keys() and table.holds_periods(time) else set()
     frame = table.typed(
-        text=set(categories) - {*targets, *weights},
+        text={*categories, *coded} - {*targets, *weights},
         optional={*ignored, *labels, *(aside - {*targets, *weights})} - {time, *weights},
         numbers=[
             *weights,

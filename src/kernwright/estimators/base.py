@@ -1,16 +1,12 @@
-"""What the estimators share. Each method checks its arguments, and hands the work to a layer below."""
+"""What every estimator shares. Each method checks its arguments, and hands the work to a layer below."""
 
 import copy
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -18,34 +14,21 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
-from kernwright.cluster.session import require_ray
 from kernwright.data.columns.frames import as_pandas
-from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
-from kernwright.data.rows.table import require_rows
-from kernwright.edit import adding, removing
-from kernwright.edit.compression import centers_of, compressed, dropping_rows
+from kernwright.data.rows.outcomes import Targets, read_targets
+from kernwright.edit import adding
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators.calls import count_of, new_axes, pair_of
-from kernwright.evaluation import comparison
-from kernwright.evaluation.headline import held_out_answers
-from kernwright.evaluation.measures import by_segment, measures, segments_of
-from kernwright.explain import effects, explanation, reasons
+from kernwright.evaluation import headline
+from kernwright.explain import effects, reasons
 from kernwright.explain.importance import column_importances
-from kernwright.explain.merging import merged
 from kernwright.explain.texts import reason_texts
-from kernwright.explain.witnesses import arranged
-from kernwright.fit.assembly import finished, fit_model
-from kernwright.fit.search import TimeLimit
 from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
-from kernwright.model.new_rows import mostly_seen, read_new_rows
-from kernwright.model.outputs import output_names
-from kernwright.model.variants import each_variant, full_ledger, kinds_sentence, routed_raw, routes
-from kernwright.monitor import drift
+from kernwright.model.variants import full_ledger, kinds_sentence
+from kernwright.monitor.drift import Drift
 from kernwright.report.privacy import without_cells
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve
@@ -54,12 +37,10 @@ from kernwright.uncertainty import familiarity
 
 T = TypeVar("T")
 
-_SEEN = (
+SEEN = (
     "Most of these rows, with their targets, are among those that {} was fitted on, so this score "
     "flatters it. The ledger's query score comes from rows that it never saw."
 )
-# Beside the model and not in it, so that no saved file names the rows that were removed.
-_moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -138,23 +119,21 @@ class KernelEstimator(FitOptions, BaseEstimator):
         threads = thread_count(self.n_jobs)
         return work() if threads == torch.get_num_threads() else run_tasks([work], threads=threads)[0]
 
-    def _raw(self, X: Any) -> Tensor:
-        return routed_raw(self._model, self._model.encode(X), thread_count(self.n_jobs), self.device)
-
     def _targets(self, y: Any) -> Targets:
         """Check `y` as the true values of the fitted model's targets."""
         targets = read_targets(self._task, y, self._model.target_names, self._model.classes)
         return replace(targets, names=tuple(self._model.target_names)).without_codes(self.special_values)
 
-    def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
-        """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
-        return self._model.loss.link(raw), rows.y, self.target_names_
-
     def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
         """The columns of `effect` for these rows."""
-        return dict(
-            zip(output_names(self._model), self._model.loss.answer(self._raw(X)).T.numpy(), strict=True)
-        )
+        raise NotImplementedError
+
+    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The held-out predictions as users get predictions, and the true values or one-hot classes."""
+        return headline.held_out_answers(self._model)
+
+    def _held_out_scores(self) -> dict[str, Any] | None:
+        return headline.held_out_scores(self._model)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None
@@ -175,99 +154,11 @@ class KernelEstimator(FitOptions, BaseEstimator):
         return self
 
     def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
-        limit, table = TimeLimit(self.time_limit or math.inf), settings.read(X, y, weight, groups)
-        if unseen is not None:  # A mistake in these should not wait for the end of the fit.
-            require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
-        model = fit_model(table, settings, limit)
-        return model if self.keep_rows else dropping_rows(model)
+        raise NotImplementedError
 
-    def fit_dataset(self, dataset: Any, target: str | list[str], *, weight: str | None = None) -> Self:
-        """Fit on a Ray cluster. Kernels are learned on a sample, and solved on every row by its workers.
-
-        `dataset` is a Ray Dataset, or Parquet files as a path, a folder or a pattern. `target` and `weight`
-        name its columns. `kernel="auto"` is the metric kernel here, and `solver="auto"` is cells.
-
-        Examples
-        --------
-        >>> with kernwright.cluster.connect("local"):  # doctest: +SKIP
-        ...     model = KernelRegressor().fit_dataset("parts/*.parquet", "price")
-        """
-        require_ray()
-        from kernwright.cluster import datasets
-
-        datasets.check_for_cluster(self._settings())
-        with one_warning():
-            self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
-            for message in self.model_.warnings:
-                warn(message)
-        return self
-
-    def predict_dataset(self, dataset: Any, *, keep: str | list[str] | None = None) -> Any:
-        """Predict on a Ray cluster: a Ray Dataset with a row for each of `dataset`'s, in their order.
-
-        It has the columns named in `keep`, then "prediction" (or "prediction_NAME" for each of several
-        targets) and a "probability_CLASS" for each class. It lasts as long as the connection does.
-        """
-        require_ray()
-        from kernwright.cluster import datasets
-
-        return datasets.predict_dataset(self._model, dataset, keep)
-
-    @one_warning()
-    def evaluate(
-        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
-    ) -> dict[str, Any]:
-        """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
-
-        `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
-        against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
-
-        `against` is another fitted model. The result's "against" then has the `difference` of the two
-        errors (below 0 if this model is better), its `difference_se`, and `where` the predictions part.
-        """
-        model, X, targets = self._model, as_pandas(X), self._targets(y)
-        if against is not None:
-            if not isinstance(against, KernelEstimator):
-                raise InputError(
-                    f"against must be a fitted kernwright model, not a {type(against).__name__}."
-                )
-            comparison.require_same_question(model, against._model)
-        rows, known, raw = self._scored(X, targets, sample_weight, "the model")
-        model.loss.check(rows.y, known)
-        score, se = model.loss.score(raw, model.baseline, rows)
-        figures: dict[str, Any] = {
-            "rows": len(known),
-            "skipped": len(targets.values) - len(known),
-            "score": score,
-            "score_se": se,
-        }
-        figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
-        if by is not None:
-            column = segments_of(by, X, len(targets.values)).iloc[known]
-            figures["by"] = by_segment(column, rows, *self._means_to_match(raw, rows))
-        if against is not None:
-            theirs, _, other = against._scored(X, targets, sample_weight, "the other model")
-            figures["against"] = comparison.compared(model, against._model, (rows, theirs), (raw, other))
-        return figures
-
-    def _scored(self, X: Any, targets: Targets, weight: Any, whose: str) -> tuple[Data, np.ndarray, Tensor]:
-        """The labelled rows, their positions, and their raw predictions."""
-        rows, known = read_new_rows(self._model, X, targets, weight)
-        if mostly_seen(self._model, rows):
-            warn(_SEEN.format(whose))
-        return rows, known, routed_raw(self._model, rows.x, thread_count(self.n_jobs), self.device)
-
-    def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
-        """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
-
-        `target` picks the class, or the name of the target, to explain: by default `pos_label_`, the
-        predicted one of more classes, or the first target. See `Explanation` for what is returned.
-        """
-        model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
-        x = model.encode(X)
-        explain = partial(explanation.explain, top=count, target=target, budget=budget)
-        found = self._run(lambda: merged([(at, explain(each, own)) for each, at, own in routes(model, x)]))
-        return replace(found, witnesses=self._run(lambda: arranged(model, found.witnesses)))
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
+        """Score the model on labelled rows."""
+        raise NotImplementedError
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
@@ -327,50 +218,32 @@ class KernelEstimator(FitOptions, BaseEstimator):
             raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
         return self.familiarity(X) <= rate
 
-    def drift(self, X: Any, level: float = 0.05) -> drift.Drift:
+    def drift(self, X: Any, level: float = 0.05) -> Drift:
         """Whether a batch without labels differs from the training rows, how much, and in which columns.
 
         A batch that does not differ is called drifted with a chance of at most about `level`.
         """
-        x = self._model.encode(X)
-        return self._run(lambda: drift.drift(self._model, x, level))
+        return self._run(lambda: self._drift(as_pandas(X), level))
 
-    def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
-        """A new model without some training rows or centers. Its `moved_` says whose predictions changed.
-
-        `rows` are labels of the training table's index, `mask` has a boolean for each of that table's rows,
-        and `centers` are labels from `explain(X).centers`. Kernels and trees' splits stay as they were
-        learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
-        """
-        model, moved = self._run(lambda: removing.without(self._model, rows, mask, centers))
-        model = self._finished(model)
-        if moved is not None:
-            _moves[model] = moved
-        return self._holding(model)
+    def _drift(self, X: Any, level: float) -> Drift:
+        raise NotImplementedError
 
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new model that has these rows too. Its `update_` holds their score from before they joined.
 
         Kernels and trees' splits stay as they were learned; coefficients and leaf values are solved again.
-        A model of series forecasts from after the new rows. It warns when a new `fit` is due.
+        A forecaster only adds to its history, and forecasts from after it. Each warns when a new fit is due.
         """
         with one_warning():
             other = self._holding(self._run(lambda: self._with_rows(X, y, sample_weight)))
             if other.update_.get("seen"):
-                warn(_SEEN.format("the model"))
+                warn(SEEN.format("the model"))
             if why := other.update_["why"]:
                 warn(f"A new fit on all the rows is due. {' '.join(why)}")
         return other
 
     def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:
-        model = adding.with_rows(self._model, X, self._targets(y), weight)
-        return model if model.classes is not None else self._finished(model)
-
-    def _finished(self, model: Model) -> Model:
-        """An edited model, with its trends, its hazard or its threshold made anew where its rows allow."""
-        if model.training and (model.has_held_out or model.classes is None):
-            return finished(each_variant(model, finished), self._settings().threshold)
-        return model
+        raise NotImplementedError
 
     @property
     def update_(self) -> dict[str, Any]:
@@ -379,45 +252,23 @@ class KernelEstimator(FitOptions, BaseEstimator):
             raise AttributeError("update_ is set by with_rows.")
         return dict(self._model.summaries[adding.UPDATE])
 
-    @property
-    def moved_(self) -> pd.DataFrame:
-        """After `without`: each training row's prediction `before` and `after`, largest `change` first."""
-        if self._model not in _moves:
-            raise AttributeError(
-                "moved_ is set by without, on a model that has training rows. It is not saved."
-            )
-        return _moves[self._model].copy()
-
-    def compress(self, n_centers: int = 256) -> Self:
-        """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
-
-        Its ledger and intervals are its own. For them the model is fitted again without the query rows and
-        distilled again, so this takes longer than the fit did.
-        """
-        return self._holding(compressed(self._model, n_centers, self._settings()))
-
-    @property
-    def centers_(self) -> pd.DataFrame:
-        """The learned centers in the table's own columns and units, numbered as `explain` numbers them.
-
-        A center lies in the kernel's embedding, and this gives the row that is most like it.
-        """
-        return centers_of(self._model)
-
     def report(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
         """Write one HTML file, which works offline, for someone who must decide whether to trust the model.
 
         It holds no row of the data. With `rows=True` it shows some, and only its owner may read the file.
         """
+        return self._run(lambda: self._report(path, bool(rows)))
+
+    def _report(self, path: str | os.PathLike[str], rows: bool) -> Path:
         from kernwright.report.summary import write_report  # Matplotlib is slow to import.
 
-        model, budget = self._model, memory.budget(self.max_memory)
-        return self._run(lambda: write_report(model, path, rows=bool(rows), budget=budget))
+        return write_report(self._model, path, rows=rows, budget=memory.budget(self.max_memory))
 
     def _repr_html_inner(self) -> str:
         """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
-        if not hasattr(self, "model_"):
-            return estimator_html_repr(self)
+        return self._notebook_view() if hasattr(self, "model_") else estimator_html_repr(self)
+
+    def _notebook_view(self) -> str:
         from kernwright.report.verdict import notebook_view
 
         return notebook_view(self._model, type(self).__name__)
@@ -433,19 +284,6 @@ class KernelEstimator(FitOptions, BaseEstimator):
         for label in ax.get_yticklabels():
             label.set_parse_math(False)
         return ax
-
-    def export_onnx(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
-        """Write the model as ONNX, with an input named after each column that it uses.
-
-        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. A model that holds its
-        training rows is refused: `compress` it, or pass `rows=True` for a file that only its owner may read.
-        """
-        model = self._model
-        if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
-            raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
-        from kernwright.export import write_onnx
-
-        return self._run(lambda: write_onnx(model, path, rows=bool(rows)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `kernwright.load`.
@@ -485,7 +323,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """
         if (training := self._model.training) is None:
             raise AttributeError("The model keeps no rows, and so no predictions for them.")
-        answers = held_out_answers(self._model)[0]
+        answers = self._held_out()[0]
         means = pd.DataFrame(answers).groupby(training.positions[training.held_out.rows].numpy()).mean()
         return means.reindex(range(training.table_rows)).to_numpy().reshape(-1, *answers.shape[1:])
 

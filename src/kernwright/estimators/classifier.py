@@ -12,7 +12,7 @@ from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import class_codes, target_frame
 from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
-from kernwright.estimators.observed import ObservedEstimator
+from kernwright.estimators.observed import CalibratedEstimator
 from kernwright.evaluation import decisions, headline
 from kernwright.fit.threshold import with_decision
 from kernwright.model.outputs import decided, positive_class
@@ -21,7 +21,7 @@ from kernwright.uncertainty import conformal
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelClassifier(ClassifierMixin, ObservedEstimator):
+class KernelClassifier(ClassifierMixin, CalibratedEstimator):
     """Predicts a class, with calibrated probabilities. See `KernelEstimator` for the shared settings.
 
     Parameters

@@ -5,11 +5,14 @@ from typing import Any
 
 from kernwright.errors import InputError
 from kernwright.estimators.classifier import KernelClassifier
+from kernwright.estimators.forecaster import KernelForecaster
 from kernwright.estimators.regressor import KernelRegressor
 from kernwright.estimators.survival import KernelSurvival
 from kernwright.model.file import read_model
 
-_ESTIMATORS = {kind._saved_as: kind for kind in (KernelClassifier, KernelRegressor, KernelSurvival)}
+_ESTIMATORS = {
+    kind._saved_as: kind for kind in (KernelClassifier, KernelForecaster, KernelRegressor, KernelSurvival)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

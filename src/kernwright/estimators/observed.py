@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share, and survival cannot."""
+"""What needs targets that are observed in full, as those of survival are not."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -10,7 +10,7 @@ from kernwright.data.rows.table import require_rows
 from kernwright.errors import InputError
 from kernwright.estimators.base import KernelEstimator
 from kernwright.estimators.calls import count_of, new_axes
-from kernwright.evaluation.headline import held_out_answers
+from kernwright.estimators.tabular import TabularEstimator
 from kernwright.explain import suspects
 from kernwright.model import Model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
@@ -36,7 +36,7 @@ class ObservedEstimator(KernelEstimator):
             require_rows("y", targets.values, len(answers))
             predicted, actual = answers[targets.known], targets.tensors(targets.known)[0].numpy()
         elif X is None and y is None and self._model.has_held_out:
-            predicted, actual = held_out_answers(self._model)
+            predicted, actual = self._held_out()
         else:
             raise InputError("Give both X and y. Only a model that keeps its held-out rows can do without.")
         self._plot(predicted, actual, ax := ax or new_axes())
@@ -44,6 +44,10 @@ class ObservedEstimator(KernelEstimator):
         for label in (ax.xaxis.label, ax.yaxis.label):
             label.set_parse_math(False)
         return ax
+
+
+class CalibratedEstimator(ObservedEstimator, TabularEstimator):
+    """What the regressor and the classifier share: labels to doubt, and conformal calibration."""
 
     def suspect_labels(self, top: int | None = 20) -> pd.DataFrame:
         """The `top` training rows (None for all) by `surprise`: their loss in solves that left them out.

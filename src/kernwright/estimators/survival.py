@@ -11,14 +11,14 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.estimators.base import KernelEstimator
+from kernwright.estimators.tabular import TabularEstimator
 from kernwright.model.fitted import Model
 from kernwright.model.outputs import predictions
 from kernwright.model.variants import by_kind, kinds_sentence
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelSurvival(KernelEstimator):
+class KernelSurvival(TabularEstimator):
     """Predicts who meets an event sooner, by Cox's partial likelihood with Efron's ties.
 
     `y` is scikit-survival's structured array, or a frame of two columns: the time, and the event (true or

@@ -1,14 +1,11 @@
 """What to expect of a model, in plain words, from the rows that it never saw."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from kernwright.evaluation.measures import measures, number_measures
+from kernwright.evaluation.measures import measures
 from kernwright.fit.threshold import held_out_decisions
-from kernwright.forecast import evidence as forecasts
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 from kernwright.model.outputs import positive_class, predictions
@@ -21,9 +18,6 @@ _MOST_TARGETS = 5
 
 def held_out_answers(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """The held-out predictions as users get predictions, and the true values or one-hot classes."""
-    if model.panel is not None:
-        held = forecasts.backtest(model)
-        return held.predicted, held.actual
     query = model.kept.query
     return predictions(model, model.kept.held_out.raw, query.exposure), amounts(query).numpy()
 
@@ -32,17 +26,12 @@ def held_out_scores(model: Model) -> dict[str, Any] | None:
     """A model's figures on its held-out rows, as `evaluate` names them. None if it keeps none."""
     if not model.has_held_out:
         return None
-    if model.panel is not None:
-        predicted, actual = (torch.from_numpy(it)[:, None] for it in held_out_answers(model))
-        return number_measures(model.loss, predicted, replace(model.kept.query, y=actual))
     decisions = None if model.classes is None else held_out_decisions(model)
     return measures(model, model.kept.held_out.raw, model.kept.query, decisions)
 
 
 def of_numbers(model: Model) -> str:
     """A regression's error. Several targets have several units, so each has its own."""
-    if model.panel is not None:
-        return forecasts.verdict(model)
     fused, names = model.ledger[-1], model.target_names
     if len(names) == 1:
         verdict = model.loss.verdict(names[0], size_of(fused.error), fused.query)

@@ -41,7 +41,7 @@ class Slots:
 
 
 @dataclass(frozen=True, eq=False)
-class _Naive(Expansion):
+class _LookUp(Expansion):
     no_witnesses = ""
 
     def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
@@ -50,7 +50,7 @@ class _Naive(Expansion):
 
 @record("last_season")
 @dataclass(frozen=True, eq=False)
-class LastSeason(_Naive):
+class LastSeason(_LookUp):
     """One term for each series and place in the season: the latest target there."""
 
     slots: Slots
@@ -84,7 +84,7 @@ class LastSeason(_Naive):
 
 @record("given_guess")
 @dataclass(frozen=True, eq=False)
-class GivenGuess(_Naive):
+class ForecastColumn(_LookUp):
     """A feature that is already a forecast of the target. With none, the forecast is 0."""
 
     feature: int | None

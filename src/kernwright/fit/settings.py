@@ -76,7 +76,11 @@ class Settings(FitOptions, LossOptions):
         table = read_rows(
             X, targets, weight, groups, self, exposure=self.exposure, payloads=payloads, robust=robust
         )
-        data = with_loss(table.data, self) if self.task == "regression" else table.data
+        data = early = table.data
+        if data.times is not None:  # A loss may take its scale from targets, and so from no held-out one.
+            early = data.take(data.parts(max(5, self.cv + 1 if isinstance(self.cv, int) else 0)) == 0)
+        if self.task == "regression":
+            data = data.with_task(loss=with_loss(early, self).task.loss)
         if self.task == "survival":
             data = data.with_task(loss=Cox.create(data, self))
         if (

@@ -10,7 +10,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows, Trial
-from kernwright.losses import Calibration, Loss
+from kernwright.losses import Calibration, Loss, loss_for
 from kernwright.losses.stretching import least, total_loss
 from kernwright.model.ledger import Scorer
 
@@ -87,16 +87,20 @@ def cross_fit(
 ) -> tuple[Tensor, Tensor]:
     """Raw predictions of each machine (machines, n, t) and of the fusion (n, t) that the rows may score.
 
-    Each part of the query rows gets the fusion chosen on the other parts. With times, that is the earlier
-    parts alone. The first period has none, and gets the member that the prior favours.
+    Each part of the query rows gets the fusion chosen on the other parts. With times, that is the rows
+    over a gap earlier alone. The first period has none, and gets the member that the prior favours.
     """
     part = query.parts(_PARTS if query.times is None else _PERIODS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
         own, others = part == k, query.apart_from(part == k)
-        fusion = fit_fusion(
-            outputs[:, others], linked, prior, query.take(others), loss, baselines[own].mean(0)
-        )
+        known, judge, baseline = query.take(others), loss, baselines[own].mean(0)
+        if query.times is not None:  # Neither the loss's scale nor a later fold's baseline may look ahead.
+            judge, baseline = (
+                loss_for(known) if len(known) else loss,
+                baselines[own][query.times[own].argmin()],
+            )
+        fusion = fit_fusion(outputs[:, others], linked, prior, known, judge, baseline)
         if not others.any():
             fusion = replace(fusion, weights=torch.eye(len(prior), dtype=prior.dtype)[prior.argmax()])
         members[:, own] = fusion.members(outputs[:, own])

@@ -1,6 +1,7 @@
 """Whether a batch differs from the training rows in ways that can move predictions. No label is needed."""
 
 from dataclasses import dataclass
+from math import ceil
 from numbers import Real
 from typing import Any
 
@@ -12,16 +13,16 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.model import Model
-from kernwright.model.outline import column_masks
 from kernwright.model.outputs import output_names
-from kernwright.monitor.watch import Moments, Sighting, Watch, watch_of
+from kernwright.monitor.reference import DriftReference, Moments, RowSummary
 
 _MOST_ROWS = 20_000
 _FEW_ROWS = 2.0  # A direction in which only about this many rows differ from the rest counts half.
 _FLOOR = 1e-3  # A variance that keeps the size of a shift finite where the training rows never varied.
 _SLIGHT, _LARGE = 0.1, 0.3
-# How the level is shared out. Within the columns and the links, it goes by importance.
-_KERNEL, _ANSWERS, _COLUMNS, _LINKS = 0.25, 0.15, 0.4, 0.2
+# How the level is shared out. Within the last three, it goes by importance.
+_KERNEL, _PREDICTIONS, _COLUMNS, _LINKS, _OUTLIERS = 0.25, 0.15, 0.4, 0.12, 0.08
+_REMOTE = (1, 5)  # Times the distance to a fence, past which outliers are counted.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +36,8 @@ class Drift:
     p_value : float
         The chance of so large a difference, had the batch come from where the training rows did.
     size : float
-        How far the columns that the model relies on have moved, in standard deviations. It does not grow
-        with the batch. Under 0.1 is slight, and over 0.3 large.
+        How far the columns that the model relies on have moved, or its predictions if they moved further,
+        in standard deviations. It does not grow with the batch. Under 0.1 is slight, and over 0.3 large.
     shift : float
         The change in the mean prediction: of the second of two classes, or of the output that moved most.
     predictions : DataFrame
@@ -78,39 +79,55 @@ class Drift:
         return vars(self) | frames
 
 
-def drift(model: Model, x: Tensor, level: float) -> Drift:
-    """Test encoded rows against the training rows.
+def drift(
+    model: Model,
+    reference: DriftReference,
+    x: Tensor,
+    predicted: Tensor,
+    level: float,
+    design_effects: np.ndarray | None = None,
+) -> Drift:
+    """Test encoded rows, for which users get the `predicted` values (n, t), against the training rows.
 
     The test is a regularized maximum mean discrepancy (after Harchaoui, Bach and Moulines, 2008), in Nyström
-    features of the model's kernel. The same statistic is taken of the predictions, of each column and of
-    the links between the leading columns, and a weighted Bonferroni bound joins them all.
+    features of the model's kernel. The same statistic is taken of the predictions, of each column and of the
+    links between the leading columns. Each column's outliers are counted too. A weighted Bonferroni bound
+    joins them all. `design_effects` (c, 2) say how many training rows, and how many new ones, count as one.
     """
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level must be a number between 0 and 1, such as 0.05, not {level!r}.")
     if not (rows := len(x)):
         raise InputError("The batch has no row.")
+    batch_mean = predicted.mean(0)
     if rows > _MOST_ROWS:
-        x = x[np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)]
-    watch = watch_of(model)
-    old, new, edit = watch.training, watch.sight(model, x), watch.edit(model)
+        chosen = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+        x, predicted = x[chosen], predicted[chosen]
+    old, new, edit = reference.training, reference.summarize(model, x, predicted), reference.edit(model)
     assert old is not None
-    counts = old.rows, new.rows
-    columns, p_columns, p_links, size = _by_column(model, watch, new, x, level)
-    tests = [(_COLUMNS, p_columns), (_LINKS, p_links), (_KERNEL, _p_value(old.kernel, new.kernel, *counts))]
-    unit = old.answers.covariance.diagonal().sqrt().clamp(min=1e-100)
-    # Predictions are meant to move as time runs on, and an edit moves them too.
-    if not watch.clocks.any() and (edit.abs() <= 1e-6 * unit).all():
-        tests.append((_ANSWERS, _p_value(old.answers.over(3 * unit), new.answers.over(3 * unit), *counts)))
+    effects = np.ones((len(reference.columns), 2)) if design_effects is None else design_effects
+    given = np.array([old.rows, new.rows])
+    columns, tests, squared_size = _by_column(model, reference, new, x, given / effects, level)
+    n, m = given / effects.max(0, initial=1)
+    tests.append((_KERNEL, _p_value(old.kernel, new.kernel, n, m)))
+
+    before, after = old.predictions, new.predictions
+    means = {"training": before.mean + edit, "batch": batch_mean}
+    shifts, unit = batch_mean - means["training"], before.covariance.diagonal().sqrt().clamp(min=1e-100)
+    if not reference.frozen.any():  # Predictions are meant to move as time runs on.
+        variance = (before.covariance + after.covariance).diagonal() / 2 + (1e-6 * batch_mean) ** 2 + 1e-200
+        by_chance = (1 / n + 1 / m) * (4 + 2 * np.log(len(shifts)))  # Two standard errors, or more.
+        squared_size = max(squared_size, float((shifts**2 / variance).max()) - by_chance)
+        if (edit.abs() <= 1e-6 * unit).all():
+            tests.append((_PREDICTIONS, _p_value(before.over(3 * unit), after.over(3 * unit), n, m)))
     p_value = min(1.0, *(p / share for share, p in tests))
-    means = {"training": old.answers.mean + edit, "batch": new.answers.mean}
-    shifts = means["batch"] - means["training"]
     names = pd.Index(output_names(model), name="output", tupleize_cols=False)
     predictions = pd.DataFrame({name: it.numpy() for name, it in (means | {"shift": shifts}).items()}, names)
-    moved = 1 if model.classes is not None and len(names) == 2 else (shifts / unit).abs().argmax()
-    return Drift(p_value <= level, p_value, size, float(shifts[moved]), predictions, columns, rows)
+    two = model.classes is not None and len(names) == 2
+    shift, size = float(shifts[1 if two else (shifts / unit).abs().argmax()]), float(squared_size**0.5)
+    return Drift(p_value <= level, p_value, size, shift, predictions, columns, rows)
 
 
-def _p_value(old: Moments, new: Moments, n: int, m: int) -> float:
+def _p_value(old: Moments, new: Moments, n: float, m: float) -> float:
     """For the gap δ between the means of n and of m rows' scores, which lie within about 1 of each other.
 
     The statistic is δᵀ (Σ + r I)⁻¹ δ / (1/n + 1/m), with Σ the covariance of all n + m rows. Were the rows
@@ -128,7 +145,7 @@ def _p_value(old: Moments, new: Moments, n: int, m: int) -> float:
     return float(stats.chi2.sf(freedom + (statistic - first) * (freedom / second) ** 0.5, freedom))
 
 
-def _squared_size(old: Moments, new: Moments, n: int, m: int) -> float:
+def _squared_size(old: Moments, new: Moments, n: float, m: float) -> float:
     """The squared Mahalanobis distance between the means, less what chance alone would give."""
     spread = old.covariance.lerp(new.covariance, 0.5)
     inverse = torch.linalg.inv(spread + _FLOOR * torch.eye(len(spread)))
@@ -136,47 +153,79 @@ def _squared_size(old: Moments, new: Moments, n: int, m: int) -> float:
     return max(0.0, float(gap @ inverse @ gap - (inverse * old.covariance).sum() * (1 / n + 1 / m)))
 
 
-def _by_column(
-    model: Model, watch: Watch, new: Sighting, x: Tensor, level: float
-) -> tuple[pd.DataFrame, float, float, float]:
-    """The frame of columns, the joint p-values of the columns and of their links, and the overall size."""
-    old = watch.training
-    assert old is not None
-    own, linked = (
-        np.array(
-            [
-                [measure(*pair, old.rows, new.rows) for pair in zip(*sides, strict=True)]
-                for measure in (_p_value, _squared_size)
-            ]
-        )
-        for sides in ((old.columns, new.columns), (old.links, new.links))
+def _outliers(remoteness: Tensor, n: float, m: float) -> tuple[float, float]:
+    """The p-value of the batch's rows that lie past the fences, and their squared size as an indicator's.
+
+    How many of m rows fall outside the range of n others is beta-binomial, whatever their distribution. Even
+    with a tail as heavy as Cauchy's, only one in r of those lies r times as far out. A fence is at r = 2.
+    """
+    shares = {2 * times: float((remoteness > times).double().mean()) for times in _REMOTE}
+    chances = (
+        stats.betabinom.sf(round(it * m) - 1, ceil(m), 2, r * n) if it else 1 for r, it in shares.items()
     )
-    importances = watch.importances.numpy()
-    pairs = np.array(watch.links, int).reshape(-1, 2)
-    bonds = importances[pairs].prod(1)
-    p_own, p_linked = _adjusted(own[0], importances), _adjusted(linked[0], bonds)
-    # Of many links, some always look changed by chance. Only the clear ones count.
+    share = max(shares.values())
+    return min(1.0, len(shares) * min(chances)), share**2 / (share * (1 - share) / 2 + _FLOOR)
+
+
+def _by_column(
+    model: Model, reference: DriftReference, new: RowSummary, x: Tensor, counts: np.ndarray, level: float
+) -> tuple[pd.DataFrame, list[tuple[float, float]], float]:
+    """The frame of columns; the share and the joint p-value of each family of tests; and the squared size."""
+    old, importances = reference.training, reference.importances.numpy()
+    assert old is not None
+    pairs = np.array(reference.links, int).reshape(-1, 2)
+    bonds, remoteness = (
+        importances[pairs].prod(1),
+        [reference.remoteness(model, it, x) for it in reference.features(model)],
+    )
+
+    def tested(*sides: Any) -> np.ndarray:
+        found = [
+            [test(a, b, n, m) for test in (_p_value, _squared_size)]
+            for a, b, (n, m) in zip(*sides, strict=True)
+        ]
+        return np.array(found).reshape(-1, 2).T
+
+    own, linked = tested(old.columns, new.columns, counts), tested(old.links, new.links, counts[pairs].min(1))
+    far = (
+        np.array([_outliers(it, n, m) for it, (n, m) in zip(remoteness, counts, strict=True)])
+        .reshape(-1, 2)
+        .T
+    )
+    p_own, p_far, p_linked = (
+        _adjusted(own[0], importances),
+        _adjusted(far[0], importances),
+        _adjusted(linked[0], bonds),
+    )
+    # Of many links and outliers, some always stand out by chance. Only the clear ones count.
     link_parts = np.where(p_linked <= level, bonds**0.5 * linked[1], 0)
-    own_parts = importances * own[1]
-    parts = own_parts + np.bincount(pairs.ravel(), link_parts.repeat(2) / 2, len(importances))
-    changes = []
-    for k in range(len(parts)):
-        mine = np.where((pairs == k).any(1), link_parts, 0)
+    squared = np.maximum(own[1], np.where(p_far <= level, far[1], 0))
+    parts = importances * squared + np.bincount(pairs.ravel(), link_parts.repeat(2) / 2, len(importances))
+
+    def change(k: int) -> str:
+        share, links = (
+            float((remoteness[k] > 1).double().mean()),
+            np.where((pairs == k).any(1), link_parts, 0),
+        )
+        if p_far[k] <= level and (share < 0.5 or p_own[k] > level):
+            return f"{share:.1%} of rows lie far outside its training range"
         if p_own[k] <= level:
-            changes.append(_change(model, watch, k, new.columns[k], x))
-        else:
-            changes.append(
-                f"its link with {watch.columns[pairs[mine.argmax()].sum() - k]}" if mine.any() else ""
-            )
+            return _change(model, reference, k, new.columns[k], x)
+        return f"its link with {reference.columns[pairs[links.argmax()].sum() - k]}" if links.any() else ""
+
     figures = {
         "part": parts / (parts.sum() or 1),
-        "size": own[1] ** 0.5,
-        "p_value": own[0],
+        "size": squared**0.5,
+        "p_value": np.minimum(own[0], far[0]),
         "importance": importances,
+        "change": list(map(change, range(len(parts)))),
     }
-    frame = pd.DataFrame(figures | {"change": changes}, pd.Index(watch.columns, name="column"))
-    frame = frame.sort_values(["part", "p_value"], ascending=[False, True])
-    return frame, float(p_own.min(initial=1)), float(p_linked.min(initial=1)), float(parts.sum() ** 0.5)
+    frame = pd.DataFrame(figures, pd.Index(reference.columns, name="column"))
+    tests = [
+        (share, float(p.min(initial=1)))
+        for share, p in ((_COLUMNS, p_own), (_OUTLIERS, p_far), (_LINKS, p_linked))
+    ]
+    return frame.sort_values(["part", "p_value"], ascending=[False, True]), tests, float(parts.sum())
 
 
 def _adjusted(p_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -184,34 +233,40 @@ def _adjusted(p_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.divide(p_values * weights.sum(), weights, np.ones(len(weights)), where=weights > 0).clip(max=1)
 
 
-def _change(model: Model, watch: Watch, k: int, new: Moments, x: Tensor) -> str:
-    """In words, what changed most in the watch's column `k`."""
-    assert watch.training is not None
-    name, old = watch.columns[k], watch.training.columns[k]
-    features = column_masks(model)[name].nonzero()[:, 0]
-    j, levels = int(features[0]), watch.levels(model, int(features[0]))
+def _change(model: Model, reference: DriftReference, k: int, new: Moments, x: Tensor) -> str:
+    """In words, what changed most in the reference's column `k`."""
+    assert reference.training is not None
+    name, old = reference.columns[k], reference.training.columns[k]
+    features = reference.features(model)[k]
+    j, levels = features[0], reference.levels(model, features[0])
     moves = (new.mean - old.mean) / (old.covariance.diagonal() + new.covariance.diagonal() + 1e-6).sqrt()
 
     def decoded(values: Tensor) -> list[Any]:
-        rows = x.new_zeros(len(values), len(watch.clocks))
+        rows = x.new_zeros(len(values), len(reference.frozen))
         rows[:, j] = values
         return list(model.decode(rows)[name])
 
     def share(words: str, at: int) -> str:
         return f"{words} went from {old.mean[at]:.0%} of rows to {new.mean[at]:.0%}"
 
+    owners = [it for it in features for _ in reference.scores(model, it, x[:1])[0]]  # Of each score.
+    moved = model.schema.features[owners[at := int(moves.abs().argmax())]]
+    if model.schema.features[j].payload or (moved.payload and not model.schema.features[j].levels):
+        if at == len(moves) - 1:
+            return share("gaps", at)
+        return "its words changed" if moved.role == "words" else "its numbers changed"
     if model.schema.features[j].levels:
-        at = int(moves.argmax())  # The level that grew says more than the one that made room.
+        at = int(moves[: len(levels) + 2].argmax())  # The level that grew says more than the one that shrank.
         return share([*map(str, decoded(levels)), "rare or new levels", "gaps"][at], at)
-    if (at := int(moves.abs().argmax())) > 3 or model.schema.features[j].role == "text":
-        return f"changed in {model.schema.features[features[at // 4]].name}"
+    if at > 3 or moved.role == "text" or moved.name != name:
+        return f"changed in {moved.name}"
     if at == 3:
         return share("gaps", at)
     at = 0 if moves[0].abs() > moves[at].abs() / 2 else at
     for words, shares in (("the median", [0.5]), ("the middle 80%", [0.1, 0.9])):
         before, after = (
             " to ".join(map(_text, decoded(side.nanquantile(x.new_tensor(shares), interpolation="nearest"))))
-            for side in (watch.quantiles[j], x[:, j])
+            for side in (reference.quantiles[j], x[:, j])
         )
         if before != after and (at == 0 or len(shares) == 2):
             return f"{words} was {before}, and is {after}"

@@ -1,4 +1,4 @@
-"""The report on a model of series: how it did against the naive forecast, and a few series with theirs."""
+"""A forecaster's report: what comes next, and how it did against the seasonal naive forecast."""
 
 import os
 from dataclasses import dataclass
@@ -6,78 +6,89 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from kernwright.errors import InputError, one_warning
+from kernwright.data.series.calendar import stamps_of
+from kernwright.errors import one_warning
 from kernwright.explain.importance import column_importances
-from kernwright.forecast import evidence as forecasts
+from kernwright.forecast.backtest import backtest, forecasts, panel_of, verdict
+from kernwright.forecast.intervals import intervals
 from kernwright.model import Model
+from kernwright.report.formats import cells
 from kernwright.report.page import write_page
 from kernwright.report.plot import BLUE, GREY, INK, chart, in_percent
-from kernwright.report.privacy import veiled
+from kernwright.report.privacy import LEAST_ROWS, veiled
 
-_DRAWN = 6
+_SHOWN, _LISTED_PERIODS = 6, 24
 _COVERAGE = 0.9
 _MOST_BANDS = 12
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """One series' recent values, and what is to come."""
+class Outlook:
+    """One series' recent values, and what is to come. Both are indexed by the local time."""
 
     name: str
     past: pd.Series
-    future: pd.DataFrame  # prediction, naive, lower and upper, by time
+    future: pd.DataFrame  # prediction, naive, lower and upper
 
 
-def drawn_series(model: Model) -> list[Drawn]:
-    """A few series, from the largest to the smallest. An interval that cannot be had is NaN."""
-    panel = forecasts.panel_of(model)
-    history, horizon, (count, length) = panel.history, panel.horizon, panel.history.places.shape
-    ranks = np.unique(np.linspace(0, count - 1, _DRAWN).round().astype(int))
-    chosen = np.argsort(-np.abs(panel.levels))[ranks]
-    with one_warning(silent=True):  # The page says what other columns are taken to be.
-        table = panel.future().iloc[(chosen[:, None] * horizon + np.arange(horizon)).ravel()]
-    rows = panel.prepare(table, model.schema)
-    predicted = panel.restored(model.raw(model.level_means(torch.from_numpy(rows.x))).numpy(), rows.anchors)
-    try:
-        lower, upper = forecasts.intervals(model, rows, predicted, _COVERAGE).T
-    except InputError:
-        lower = upper = predicted * np.nan
-    lines = {"prediction": predicted, "naive": rows.anchors.naive, "lower": lower, "upper": upper}
-    future = pd.DataFrame(lines, pd.Index(table[history.schema.time]))
-    recent = np.arange(max(0, length - max(3 * horizon, 2 * panel.span)), length)
-    names = [", ".join(map(str, name)) or panel.target for name in history.named(chosen).to_numpy()]
-    return [
-        Drawn(
-            name,
-            pd.Series(history.values[own, recent], history.when(recent)),
-            future.iloc[k * horizon :][:horizon],
+@one_warning(silent=True)  # The page says what other columns are taken to be.
+def outlooks(model: Model, *, rows: bool) -> tuple[list[Outlook], np.ndarray]:
+    """A few series, from the largest to the smallest, and the forecasts' total over every series.
+
+    Without `rows` they have no names, and a series so short that its forecast all but quotes it is left out.
+    """
+    panel = panel_of(model)
+    history, calendar, length = panel.history, panel.history.calendar, panel.history.places.shape[1]
+    prepared = panel.prepare(panel.future(), model.schema)
+    predicted = forecasts(model, prepared)
+    lower, upper = intervals(model, prepared, predicted, _COVERAGE).T
+    lines = pd.DataFrame(
+        {"prediction": predicted, "naive": prepared.baselines.naive, "lower": lower, "upper": upper}
+    )
+
+    def axis(times: np.ndarray) -> pd.Index:
+        return stamps_of(calendar.local(times)) if calendar.dates else pd.Index(times)
+
+    order, recent = (
+        np.argsort(-np.abs(panel.levels)),
+        np.arange(length)[-max(3 * panel.horizon, 2 * panel.span) :],
+    )
+    ranks = np.flatnonzero(rows | (np.bincount(history.series)[order] >= LEAST_ROWS))
+    found = []
+    for rank in ranks[np.unique(np.linspace(0, len(ranks) - 1, min(_SHOWN, len(ranks))).round().astype(int))]:
+        own = order[rank]
+        name = (
+            ", ".join(map(str, history.named(np.array([own])).to_numpy()[0]))
+            if rows
+            else f"Series {rank + 1:,}"
         )
-        for k, (name, own) in enumerate(zip(names, chosen, strict=True))
-    ]
+        past = pd.Series(history.values[own, recent], axis(calendar.times(recent)))
+        future = lines[own * panel.horizon :][: panel.horizon].set_axis(axis(panel.upcoming))
+        found.append(Outlook(name if history.keys else panel.target, past, future))
+    return found, predicted.reshape(len(order), -1).sum(0)
 
 
 def misses_by_step(model: Model) -> pd.DataFrame:
     """The held-out misses as shares of the values, for the model and the naive forecast, by steps ahead."""
-    held, horizon = forecasts.backtest(model), forecasts.panel_of(model).horizon
+    (past, predicted), horizon = backtest(model), panel_of(model).horizon
     width = -(-horizon // _MOST_BANDS)
     misses = {
-        "model": held.predicted - held.actual,
-        "naive": held.anchors.naive - held.actual,
-        "all": held.actual,
+        "model": predicted - past.actual,
+        "naive": past.baselines.naive - past.actual,
+        "all": past.actual,
     }
-    sums = pd.DataFrame(misses).abs().groupby(-(-held.moments.ahead.clip(max=horizon) // width) * width).sum()
+    sums = pd.DataFrame(misses).abs().groupby(-(-past.index.ahead.clip(max=horizon) // width) * width).sum()
     return sums[["model", "naive"]].div(sums["all"].replace(0, np.nan), axis=0)
 
 
 @chart(440, 250)
-def series_chart(axes: Axes, found: Drawn) -> None:
+def series_chart(axes: Axes, found: Outlook) -> None:
     """A series, and its forecast."""
     if found.past.index.dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
     future = found.future
     axes.plot(found.past, ".-", color=INK, linewidth=1.3, markersize=2)
@@ -97,14 +108,18 @@ def steps_chart(axes: Axes, found: pd.DataFrame) -> None:
 
 
 def write_forecast_report(model: Model, path: str | os.PathLike[str], *, rows: bool) -> Path:
-    """Write the page. With `rows` false it draws no series."""
+    """Write the page. With `rows` false it draws no series, and names none."""
+    panel, (shown, totals) = panel_of(model), outlooks(model, rows=rows)
     importances = pd.Series(column_importances(model)).nlargest(12)
     return write_page(
         path,
         "forecast.html",
         model=model if rows else veiled(model),
-        verdict=forecasts.verdict(model),
-        drawn=drawn_series(model) if rows else [],
+        verdict=verdict(model),
+        rows=rows,
+        shown=shown,
+        totals=totals if len(panel.history.names) > 1 else None,
+        periods=cells(panel.history.written(panel.upcoming[:_LISTED_PERIODS])),
         steps=misses_by_step(model),
         importances=importances[importances > 0].to_dict(),
         series_chart=series_chart,

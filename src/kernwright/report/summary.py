@@ -15,7 +15,6 @@ from kernwright.report.cases import Cases, cases_of, largest_misses
 from kernwright.report.columns import ColumnSummary, column_summary
 from kernwright.report.coverage import Coverage, RiskCoverage, coverage_of, risk_coverage
 from kernwright.report.folds import fold_samples
-from kernwright.report.forecasts import write_forecast_report
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
 from kernwright.report.privacy import veiled
@@ -79,8 +78,6 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
 
 def write_report(model: Model, path: str | os.PathLike[str], *, rows: bool, budget: int) -> Path:
     """Write the model's page."""
-    if model.panel is not None:
-        return write_forecast_report(model, path, rows=rows)
     summary = summarize(model, rows=rows, budget=budget)
     answers = np.concatenate([effect.answers for effect in summary.columns.effects] or [np.zeros(1)])
     span = float(answers.min()), float(answers.max())

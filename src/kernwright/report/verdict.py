@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from kernwright.evaluation import headline
-from kernwright.forecast import evidence as forecasts
 from kernwright.losses.base import standard_error
 from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
@@ -65,14 +64,10 @@ def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
     return Verdict([*sentences, *_context(model)], tiles, _targets(held), doubts)
 
 
-def notebook_view(model: Model, kind: str) -> str:
-    """The verdict and the ledger as HTML, without scripts or rows. It predicts nothing, so it is quick."""
+def notebook_view(model: Model, kind: str, sentence: str = "") -> str:
+    """The verdict, or a `sentence` in its place, and the ledger as HTML, without scripts or rows."""
     model = veiled(model)
-    verdict = (
-        Verdict([forecasts.verdict(model)], [], [], [])
-        if model.panel
-        else verdict_of(model, Outcomes.of(model))
-    )
+    verdict = Verdict([sentence], [], [], []) if sentence else verdict_of(model, Outcomes.of(model))
     return render("notebook.html", kind=kind, model=model, target=target_of(model), verdict=verdict)
 
 

@@ -1,4 +1,4 @@
-"""The forecasts that a model must beat. They read no kernel, and take no `alpha`."""
+"""The baseline forecasts that a model must beat. They read no kernel, and take no `alpha`."""
 
 import numpy as np
 import pandas as pd
@@ -6,27 +6,32 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.data.series.calendar import Calendar, season_in
+from kernwright.data.series.calendar import Calendar
+from kernwright.data.series.seasons import season_in, seasons_of
 from kernwright.errors import InputError
-from kernwright.expansions.naive import GivenGuess, LastSeason, Slots
+from kernwright.expansions.naive import ForecastColumn, LastSeason, Slots
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.solvers.base import Shape, Solution, Solver
 
 _LATEST_ROWS = 50_000  # Enough to see which columns tell the series apart.
 _MOST_KEYS, _MOST_CANDIDATES = 4, 40
-_MOST_SERIES_NUMBERS = 2.0**52
+_MOST_SERIES_NUMBERS = 2.0**52  # A float holds no larger whole number exactly.
 _MOST_TERMS = 1 << 24
-_ROUGH_PERIODS = 50
+_BINS = 50
 
 
 class Naive(Solver, name="naive"):
-    """The same as a season ago, in the same series; or else the forecast that the rows bring as `guess`."""
+    """The seasonal naive forecast: the same as a season ago, in the same series.
+
+    A forecaster's rows already hold their baselines, and `baseline` names one of those. For any other rows in
+    time, the season and the columns that tell series apart are found here.
+    """
 
     penalized = False
 
-    def __init__(self, guess: str | None = None) -> None:
-        self.guess = guess
+    def __init__(self, baseline: str | None = None) -> None:
+        self.baseline = baseline
 
     def check(self, kernel: Kernel) -> None:
         raise InputError("The naive solver reads no kernel. Under time= it joins the ledger by itself.")
@@ -39,8 +44,9 @@ class Naive(Solver, name="naive"):
 
     def forecast(self, data: Data) -> Solution:
         """The forecast that these rows give."""
-        if self.guess is not None:
-            return Solution(GivenGuess(data.y.new_zeros(1), dict(data.task.guesses)[self.guess]), linked=True)
+        if self.baseline is not None:
+            feature = dict(data.task.guesses)[self.baseline]
+            return Solution(ForecastColumn(data.y.new_zeros(1), feature), linked=True)
         axis = time_axis(data)
         assert axis is not None
         return Solution(_last_season(data, _slots(data, axis)), linked=True)
@@ -53,6 +59,7 @@ def time_axis(data: Data) -> int | None:
 
 
 def _last_season(data: Data, slots: Slots) -> LastSeason:
+    """For each series and place in the season, the mean target of the latest period there."""
     loss, periods = loss_for(data), slots.periods(data.x)
     known, series = slots.series(data.x).unique(return_inverse=True)
     slot, never = series * slots.season + periods % slots.season, int(periods.min()) - 1
@@ -71,31 +78,30 @@ def _last_season(data: Data, slots: Slots) -> LastSeason:
 
 
 def _slots(data: Data, axis: int) -> Slots:
+    """The periods, the series and the season of rows whose time is feature `axis`."""
     times, dates = data.x[:, axis].numpy(), data.features[axis].unit == "days"
     calendar, span, distinct = Calendar.of(times, dates=dates), float(np.ptp(times)), len(pd.unique(times))
     start, step = calendar.start, calendar.step
-    if calendar.astray(times).mean() > 0.1 or span / step > 20 * distinct:
+    if calendar.between_periods(times).mean() > 0.1 or span / step > 20 * distinct:
         # Events at any moment are gathered by the day, or else into stretches of equal length.
-        start, step = (start // 1 + 0.499, 1.0) if dates and span >= 14 else (start, span / _ROUGH_PERIODS)
+        start, step = (start // 1 + 0.499, 1.0) if dates and span >= 14 else (start, span / _BINS)
     periods = np.round((times - start) / step).astype(np.int64)
     latest = times.argsort(kind="stable")[-_LATEST_ROWS:]
-    keys = _keys(data.take(latest), periods[latest], data.features[axis].column)
+    keys = _series_keys(data.take(latest), periods[latest], data.features[axis].column)
     held = data.x[:, keys]
     low, high = held.nan_to_num(torch.inf).amin(0) - 1, held.nan_to_num(-torch.inf).amax(0) + 1
     series = Slots(axis, start, step, 1, keys, low, high).series(data.x).numpy()
-    if dates:
-        seasons = Calendar(start, step, True, calendar.months if step == calendar.step else 0).seasons()
-    else:
+    most = min(periods.max() + 1, _MOST_TERMS // len(pd.unique(series)))
+    seasons = seasons_of(Calendar(start, step, dates, calendar.months if step == calendar.step else 0), most)
+    if not dates:
         cells = pd.Series(data.y[latest, 0].numpy()).groupby([series[latest], periods[latest]]).mean()
         some = cells.loc[np.unique(series[latest])[:100]].unstack()
-        seasons = (
-            season_in(some.reindex(columns=range(some.columns.min(), some.columns.max() + 1)).to_numpy()),
-        )
-    most = min(periods.max() + 1, _MOST_TERMS // len(pd.unique(series)))
-    return Slots(axis, start, step, int(next((s for s in seasons if s <= most), 1)), keys, low, high)
+        values = some.reindex(columns=range(some.columns.min(), some.columns.max() + 1)).to_numpy()
+        seasons = (season_in(values[:, -most:]),)
+    return Slots(axis, start, step, int((*seasons, 1)[0]), keys, low, high)
 
 
-def _steady(codes: np.ndarray, periods: np.ndarray) -> bool:
+def _balanced(codes: np.ndarray, periods: np.ndarray) -> bool:
     """Whether each value has about as many rows in one period as in the next, which chance would not give."""
     shape = (codes.max() + 1, periods.max() + 1)
     if shape[0] * shape[1] > 10 * len(codes):
@@ -105,21 +111,21 @@ def _steady(codes: np.ndarray, periods: np.ndarray) -> bool:
     return bool(np.square(np.diff(counts)).sum() < 0.7 * counts.sum())
 
 
-def _keys(data: Data, periods: np.ndarray, time: str) -> Tensor:
+def _series_keys(data: Data, periods: np.ndarray, time: str) -> Tensor:
     """The features that, with the period, lay the rows out in the largest and fullest grid."""
     x = np.nan_to_num(data.x.numpy(), nan=-2)
     whole = [j for j, it in enumerate(data.features) if it.column != time and not (x[:, j] % 1).any()]
     whole = sorted(whole, key=lambda j: not data.features[j].levels)[:_MOST_CANDIDATES]
     codes, periods = {j: pd.factorize(x[:, j])[0] for j in whole}, pd.factorize(periods)[0]
-    whole = [j for j in whole if _steady(codes[j], periods)]
+    whole = [j for j in whole if _balanced(codes[j], periods)]
     keys, series, best = list[int](), np.zeros(len(x), np.int64), float(periods.max() + 1)
     for _ in range(_MOST_KEYS):
         room = _MOST_SERIES_NUMBERS / np.prod(np.ptp(x[:, keys], axis=0) + 3)
         tried = {j: pd.factorize(series * len(x) + codes[j])[0] for j in whole if np.ptp(x[:, j]) + 3 < room}
         cells = {j: len(pd.unique(own * len(x) + periods)) for j, own in tried.items()}
-        merit = {j: cells[j] ** 2 / (own.max() + 1) / (periods.max() + 1) for j, own in tried.items()}
-        if not merit or max(merit.values()) <= 1.05 * best:
+        fullness = {j: cells[j] ** 2 / (own.max() + 1) / (periods.max() + 1) for j, own in tried.items()}
+        if not fullness or max(fullness.values()) <= 1.05 * best:
             break
-        keys.append(max(merit, key=merit.__getitem__))
-        series, best = tried[keys[-1]], merit[keys[-1]]
+        keys.append(max(fullness, key=fullness.__getitem__))
+        series, best = tried[keys[-1]], fullness[keys[-1]]
     return torch.tensor(keys, dtype=torch.int64)

@@ -7,7 +7,7 @@ import typer
 
 import kernwright as kw
 from kernwright.cli.options.groups import Force, Json, ModelArgument, Source, file_option
-from kernwright.cli.options.saved import Truth
+from kernwright.cli.options.saved import Truth, tabular
 from kernwright.cli.output.files import MODEL, check_output
 from kernwright.cli.output.summary import legend, print_ledger, say_saved
 from kernwright.cli.output.terminal import number, print_json, say, working
@@ -52,7 +52,9 @@ def compress(
 ) -> None:
     """Replace a model's training rows by a few learned centers, and score the result afresh."""
     check_output(out, MODEL, force, model)
-    fitted = kw.load(model)
+    fitted = tabular(
+        kw.load(model), "compress", "Its forecasts need the history, so it cannot drop its rows."
+    )
     with working():
         small = fitted.compress(n_centers)
     small.save(out)

@@ -19,7 +19,7 @@ from kernwright.cli.options.groups import (
     option,
     split_commas,
 )
-from kernwright.cli.options.saved import Decision
+from kernwright.cli.options.saved import Decision, tabular
 from kernwright.cli.output.files import FORECASTS, PREDICTIONS, check_output, write_table
 from kernwright.cli.output.terminal import print_json, remark, working
 from kernwright.errors import InputError
@@ -64,7 +64,14 @@ def predict(
         raise InputError("--json is not supported with --ray. Leave one of the two out.")
     else:
         cluster.refuse_unsupported(source, wanted)
-        count = cluster.predict(ray, decision.load(model), source.table, wanted.keep, out, force)
+        count = cluster.predict(
+            ray,
+            tabular(decision.load(model), "--ray", "Leave it out."),
+            source.table,
+            wanted.keep,
+            out,
+            force,
+        )
         _say_written(count, out, PREDICTIONS)
 
 
@@ -145,7 +152,7 @@ def forecast(
     out = None if str(out) == "-" else out
     check_output(out, FORECASTS, force, model)
     check_share("--interval", interval)
-    if (fitted := kw.load(model)).model_.panel is None:
+    if not isinstance(fitted := kw.load(model), kw.KernelForecaster):
         raise InputError(f"{model} has no series to forecast. Fit it with --time, and --series or --horizon.")
     with working():
         found = fitted.forecast(interval)

@@ -7,7 +7,7 @@ import typer
 
 import kernwright as kw
 from kernwright.cli.options.groups import Force, Json, ModelArgument, Source, file_option, option
-from kernwright.cli.options.saved import Decision, Truth
+from kernwright.cli.options.saved import Decision, Truth, tabular
 from kernwright.cli.output.files import MODEL, check_output
 from kernwright.cli.output.summary import legend, print_against, print_records, print_scores, say_saved
 from kernwright.cli.output.terminal import number, print_json, print_table, say
@@ -38,9 +38,13 @@ def evaluate(
 
     table = source.read()
     by = table.column(truth.by, "--by")
-    fitted, against = decision.load(model), truth.against and kw.load(truth.against)
+    fitted, other = decision.load(model), {}
+    if truth.against is not None:
+        other = {"against": kw.load(truth.against)}
+        for each in (fitted, *other.values()):
+            tabular(each, "--against", "Evaluate each by itself.")
     X, y, weights = truth.rows_of(table, fitted)
-    scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]), against=against)
+    scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]), **other)
     scores["skipped"] = len(table.page.frame) - scores["rows"]
     if as_json:
         print_json(scores, table.names)
@@ -50,7 +54,7 @@ def evaluate(
     )
     if by is not None:
         print_records(f"Mean predicted against actual, by {by}", scores["by"], 1, scores.get("mae", 0))
-    if against is not None:
+    if other:
         print_against(scores["against"], truth.against)
 
 

@@ -7,6 +7,7 @@ import typer
 
 import kernwright as kw
 from kernwright.cli.options.groups import Force, ModelArgument, file_option
+from kernwright.cli.options.saved import tabular
 from kernwright.cli.output.files import ONNX, PLAYGROUND, REPORT, check_output
 from kernwright.cli.output.terminal import say, working
 
@@ -34,6 +35,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, to serve it without PyTorch."""
     fitted, out = _load_for(model, out, ONNX, ".onnx", force)
+    tabular(fitted, "export", "ONNX cannot hold their history; serve the saved model.")
     with working():
         fitted.export_onnx(out, rows=rows)
     say(f"Wrote {out}, with an input for each column that is used. {_holding(fitted.model_.holds_rows)}")

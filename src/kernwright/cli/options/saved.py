@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 _deciding = in_panel("Deciding between two classes")
 
 
+def tabular(fitted: Any, what: str, advice: str) -> Any:
+    """A loaded model, unless it is a forecaster, for which `what` is refused."""
+    if isinstance(fitted, kw.KernelForecaster):
+        raise InputError(f"{what} cannot serve a model with --series or --horizon. {advice}")
+    return fitted
+
+
 class Decision(Options):
     positive: str | None = _deciding("CLASS", POSITIVE_HELP)
     threshold: str | None = _deciding("P", THRESHOLD_HELP)

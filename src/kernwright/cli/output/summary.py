@@ -34,7 +34,7 @@ def legend(model: Any) -> dict[str, str]:
     error = model.model_.loss.measure
     if isinstance(model, kw.KernelSurvival):
         return {"score": "concordance", "error": "1 - concordance"}
-    if model.model_.panel is not None:
+    if isinstance(model, kw.KernelForecaster):
         loss = "squared error" if error == "RMSE" else error
         return {"score": f"1 - {loss} / the seasonal naive's", "error": error}
     constant = "the base rate's" if hasattr(model, "classes_") else "a constant's"
@@ -43,7 +43,6 @@ def legend(model: Any) -> dict[str, str]:
 
 def summarize(model: Any, rows: int) -> dict[str, Any]:
     """The facts of a fit, as JSON takes them."""
-    from kernwright.evaluation.headline import held_out_scores
     from kernwright.model.variants import kinds_sentence
 
     classes = getattr(model, "classes_", None)
@@ -59,7 +58,7 @@ def summarize(model: Any, rows: int) -> dict[str, Any]:
         "measures": legend(model),
         "ledger": model.ledger_.to_dict("index"),
         "scored_on": kinds_sentence(model.model_) or None,
-        "held_out_scores": None if task == "survival" else held_out_scores(model.model_),
+        "held_out_scores": None if task == "survival" else model._held_out_scores(),
         "eval_scores": getattr(model, "eval_scores_", None),
         "columns": columns.to_dict("index"),
         "expected_error": model.expected_error(),

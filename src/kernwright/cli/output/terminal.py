@@ -173,7 +173,9 @@ def warned() -> tuple[str, ...]:
     return tuple(_warned)
 
 
-def _show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_once(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if not issubclass(category, KernwrightWarning):  # Another library's is not about the user's table.
+        return
     for line in str(message).splitlines():  # An estimator gathers its warnings into one.
         if line not in _warned:
             _warned.append(line)

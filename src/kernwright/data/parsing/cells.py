@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
 # Among words these can be real labels; among numbers or dates they can only be gaps.
 _MISSING_AMONG_VALUES = MISSING_WORDS | {"none", "missing", "n.a.", ".", "-", "--", "–", "—"}
+_MONTHS = "january february march april may june july august september october november december"
+MONTH_NAMES = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (9, 4, 3)}
 _ROWS_FOR_THREADS = 50_000
 
 
@@ -26,6 +28,7 @@ class Style:
     scaled: bool = False  # Whether amounts have multipliers, so that 5m is five million.
     zone: str = ""  # The time zone of the dates' local clock: "Europe/Berlin", "+05:30", or "" for UTC.
     last_year: int | None = 2068  # The latest year that two digits stand for; None lets the cells decide.
+    pattern: str = ""  # Of dates that are written as codes, such as 202001. See `periods.py`.
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernwright.data.parsing.cells import Parsed, Style, tidy_values, try_cast, unread
+from kernwright.data.parsing.cells import MONTH_NAMES, Parsed, Style, tidy_values, try_cast, unread
+from kernwright.data.parsing.periods import read_periods
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAYS = [
     re.compile(r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?" + day, re.ASCII)
@@ -47,6 +46,12 @@ _YEARS_AHEAD = 10
 
 def parse_dates(cells: pa.Array, style: Style) -> Parsed:
     """Read a column as dates. The `style` settles how ``01/02/24`` starts, and its century."""
+    if style.pattern:
+        texts, codes = _distinct(cells)
+        stamps = read_periods(pd.Index(texts.fill_null("").to_pylist(), str), style.pattern)
+        if not np.isnat(stamps).all():  # Plain dates will do in place of the codes.
+            stamps = np.append(stamps, np.datetime64("NaT"))[codes]
+            return Parsed(style, stamps, unread(tidy_values(cells), stamps))
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
         return Parsed(replace(style, unit=""), stamps)  # ISO 8601 without a zone, which Arrow reads fastest.
     if style.unit and (stamps := try_cast(cells, pa.timestamp("us", "UTC"))) is not None:
@@ -163,11 +168,11 @@ def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
 def _day_fields(text: str) -> tuple[int, int, int, bool, str]:
     """A date's year, month and day, whether the year is short, and its mark if the other two may swap."""
     for pattern in _DAYS:
-        if (match := pattern.fullmatch(text)) and (match["month"].isdigit() or match["month"] in _MONTHS):
+        if (match := pattern.fullmatch(text)) and (match["month"].isdigit() or match["month"] in MONTH_NAMES):
             year, month, day, swap = (
                 match.groupdict().get(it) or "" for it in ("year", "month", "day", "swap")
             )
-            return int(year), _MONTHS.get(month) or int(month), int(day or 1), len(year) == 2, swap
+            return int(year), MONTH_NAMES.get(month) or int(month), int(day or 1), len(year) == 2, swap
     return 0, 0, 0, False, ""
 
 

@@ -1,51 +1,68 @@
-"""The regular periods that some times fall on, and how many of them make a season."""
+"""The evenly spaced periods that some times fall on. A time is a float: for dates, days since 1970 in UTC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.fft import irfft, next_fast_len, rfft
+from pandas.tseries.frequencies import to_offset
 
+from kernwright.data.columns.kinds import days_since_1970
+from kernwright.data.parsing.dates import from_local, to_local
 from kernwright.runtime.records import record
 
 _MONTH = 365.2425 / 12  # In days.
 _DAY = 86_400_000  # In milliseconds.
-_ZONES = 14 / 24  # Midnight in any time zone is at most this long before midnight in UTC.
-_ASTRAY = 0.2  # Of a step. Summer time moves a date by less.
-_LONGEST_SEASON = 400
-_ECHO = 0.2  # The least autocorrelation that counts as a season.
+_TOLERANCE = 0.2  # Of a step: how far a time may lie from its period's.
+_UNITS = {1 / 1440: "minute", 1 / 24: "hour", 1: "day", 7: "week"}
+_UNITS |= {_MONTH: "month", 3 * _MONTH: "quarter", 12 * _MONTH: "year"}
 
 
 @record("calendar")
 @dataclass(frozen=True)
 class Calendar:
-    """Numbers the periods, from 0 at `start`. Times are floats: days since 1970, for dates."""
+    """Numbers the periods, from 0 at `start`.
 
-    start: float
+    Periods follow the clock of the `zone`, so that 8:00 keeps its place in the day across a clock change. The
+    hour that a change skips is a period without a value, and the hour that it repeats is one period.
+    """
+
+    start: float  # On that clock.
     step: float
     dates: bool
     months: int = 0  # In a step, if steps are whole months.
     week: int = 1  # Steps in a week, if some of them never occur, as weekends may not.
     open: tuple[int, ...] = (0,)  # Those that do.
+    zone: str = ""  # Empty for UTC.
+    day_of_month: str = ""  # A pandas offset such as "ME", the month's end. Empty for the day of `start`.
 
     @classmethod
-    def of(cls, times: np.ndarray, *, dates: bool) -> "Calendar":
-        """The calendar of the commonest distance between neighbouring times, or else of the shortest."""
-        known = np.unique(times)
+    def of(cls, times: np.ndarray, *, dates: bool, zone: str = "") -> "Calendar":
+        """The calendar of the commonest gap between neighbouring times, or else of the shortest."""
+        times = np.unique(times)
+        here, utc = (np.unique((it % 1).round(6)) for it in (_local(times, zone), times))  # Times of day.
+        if len(here) > len(utc) or (here.any() and not utc.any()):
+            zone = ""  # They are shown in a zone, but keep to UTC.
+        known = np.unique(_local(times, zone))
         gaps = np.diff(known) if len(known) > 1 else np.ones(1)
         sizes, counts = np.unique(np.round(np.log(gaps) * 4), return_counts=True)
         usual = np.median(gaps[np.round(np.log(gaps) * 4) == sizes[counts.argmax()]])
-        found = [cls._stepping(known, gaps, step, dates) for step in (usual, gaps.min())]
-        return next((each for each in found if not each.astray(known).any()), found[0])
+        found = [replace(cls._with_step(known, gaps, step, dates), zone=zone) for step in (usual, gaps.min())]
+        return next((each for each in found if not each.between_periods(times).any()), found[0])
 
     @classmethod
-    def _stepping(cls, known: np.ndarray, gaps: np.ndarray, step: float, dates: bool) -> "Calendar":
+    def _with_step(cls, known: np.ndarray, gaps: np.ndarray, step: float, dates: bool) -> "Calendar":
         start, months = float(known[0]), round(step / _MONTH)
         if not dates:
-            return cls(start, float(gaps[np.abs(gaps / step - 1) < _ASTRAY].mean()), False)
+            return cls(start, float(gaps[np.abs(gaps / step - 1) < _TOLERANCE].mean()), False)
         # Periods of four weeks are not months, though a February is as long.
-        if months and abs(step - months * _MONTH) < 3.5 and (months % 12 == 0 or (gaps.round() % 7).any()):
-            return cls(start, months * _MONTH, True, months)
+        four_weeks = not (gaps.round() % 7).any() and (months % 12 or (gaps.round() == 364).all())
+        if months and abs(step - months * _MONTH) < 3.5 and not four_weeks:
+            fitting = (
+                it
+                for it in ("MS", "ME", "BMS", "BME")
+                if all(map(to_offset(it).is_on_offset, stamps_of(known)))
+            )
+            return cls(start, months * _MONTH, True, months, day_of_month=next(fitting, ""))
         step = float(round(step) if step > 0.9 else max(1, round(step * _DAY)) / _DAY)
         week = round(7 / step)
         if step <= 1 and abs(week * step - 7) < 1e-6 and known[-1] - start >= 20:
@@ -54,15 +71,20 @@ class Calendar:
                 return cls(start, step, True, 0, week, tuple(used.tolist()))
         return cls(start, step, True)
 
-    def _steps(self, times: np.ndarray) -> np.ndarray:
-        if self.months:
-            return (_month(times) - _month(np.array(self.start))) / self.months
-        return (times - self.start) / self.step
+    def local(self, times: np.ndarray) -> np.ndarray:
+        """The times on the calendar's clock."""
+        return _local(times, self.zone)
 
-    def astray(self, times: np.ndarray) -> np.ndarray:
-        """Marks the times that fall between periods."""
+    def _steps(self, times: np.ndarray) -> np.ndarray:
+        if not self.months:
+            return (self.local(times) - self.start) / self.step
+        months = stamps_of(np.r_[self.start, self.local(times)]).to_period("M").asi8
+        return (months[1:] - months[0]) / self.months
+
+    def between_periods(self, times: np.ndarray) -> np.ndarray:
+        """Marks the times that fall on no period."""
         steps = self._steps(times)
-        between = np.abs(steps - steps.round()) > (0 if self.months else _ASTRAY)
+        between = np.abs(steps - steps.round()) > (0 if self.months else _TOLERANCE)
         return between | ~np.isin(steps.round() % self.week, self.open)
 
     def periods(self, times: np.ndarray) -> np.ndarray:
@@ -74,22 +96,24 @@ class Calendar:
         """Each period's time."""
         weeks, within = np.divmod(periods, len(self.open))
         steps = weeks * self.week + np.array(self.open)[within]
-        if not self.months:
-            return self.start + steps * self.step
-        first = _month(np.array(self.start))
-        at_end = int(_month(np.array(self.start + 1)) > first)
-        months = first + steps * self.months
-        times = _first_day(months + at_end) + (self.start - _first_day(first + at_end))
-        return np.where(_month(times) > months, _first_day(months + 1) - 1, times)  # There is no 30 February.
+        times = self._months_later(steps * self.months) if self.months else self.start + steps * self.step
+        return days_since_1970(from_local(stamps_of(times).to_numpy(), self.zone)) if self.zone else times
 
-    def shown(self, periods: np.ndarray) -> pd.Index:
-        """Each period's time as a user writes it: a date, or a number."""
-        times = self.times(periods)
-        if self.dates:
-            return pd.DatetimeIndex(np.round(times * _DAY).astype("M8[ms]").astype("M8[us]"))
-        return pd.Index(times.astype(np.int64) if self.start % 1 == self.step % 1 == 0 else times.round(9))
+    def _months_later(self, months: np.ndarray) -> np.ndarray:
+        [first], (distinct, at) = stamps_of(np.array([self.start])), np.unique(months, return_inverse=True)
+        later = [first + pd.DateOffset(months=int(count)) for count in distinct]
+        if self.day_of_month:
+            later = [to_offset(self.day_of_month).rollforward(it.replace(day=1)) for it in later]
+        return days_since_1970(pd.DatetimeIndex(later).to_numpy("M8[us]"))[at]
 
-    def seasons(self) -> tuple[int, ...]:
+    def after(self, time: float, count: int) -> np.ndarray:
+        """The next `count` times. Hours go on as they pass, whatever the clock shows."""
+        ahead = np.arange(1, count + 1)
+        if self.zone and self.step <= 1 / 24 and self.week == 1:
+            return time + ahead * self.step
+        return self.times(self.periods(np.array([time])) + ahead)
+
+    def cycles(self) -> tuple[int, ...]:
         """The periods in each cycle that dates go through, shortest first: of a day, a week and a year."""
         if self.months or not self.dates:
             return (12 // self.months,) if self.months in (1, 2, 3, 4, 6) else ()
@@ -102,41 +126,13 @@ class Calendar:
     @property
     def unit(self) -> str:
         """What one period is called."""
-        named = {
-            1 / 24: "hour",
-            1: "day",
-            7: "week",
-            _MONTH: "month",
-            3 * _MONTH: "quarter",
-            12 * _MONTH: "year",
-        }
-        return named.get(self.step, "period") if self.dates else "period"
+        return _UNITS.get(self.step, "period") if self.dates else "period"
 
 
-def season_in(values: np.ndarray) -> int:
-    """The lag at which the changes of some series, (series, periods), repeat most clearly; 1 if at none."""
-    changes = np.ma.masked_invalid(np.diff(values))
-    changes = ((changes - changes.mean(1)[:, None]) / changes.std(1)[:, None]).clip(-3, 3).filled(0)
-    length = changes.shape[1]
-    if (longest := min(length // 2, _LONGEST_SEASON)) < 2 or not changes.any():
-        return 1
-    size = next_fast_len(2 * length)
-    echo = irfft((np.abs(rfft(changes, size)) ** 2).sum(0), size)
-    echo = echo[: longest + 1] / echo[0]
-    # Noise hides a smooth season in single changes. Summed twice, the echoes give the variogram.
-    apart = np.r_[0, np.cumsum(2 * np.cumsum(echo[:-1]) - 1)]
-    dips = 1 - apart[2:] / np.maximum.accumulate(apart)[2:]
-    clear = max(_ECHO, 4 / np.count_nonzero(changes) ** 0.5)
-    strength = echo[2:] if echo[2:].max() > clear else dips / 2
-    if strength.max() <= clear:
-        return 1
-    peaks = strength >= np.r_[strength[1:], -1]
-    return 2 + int(np.argmax(peaks & (strength >= 0.8 * strength.max())))  # Not a multiple of the season.
+def stamps_of(days: np.ndarray) -> pd.DatetimeIndex:
+    """Days since 1970 as dates. A float of days is good to about a microsecond, so milliseconds are exact."""
+    return pd.DatetimeIndex(np.round(days * _DAY).astype("M8[ms]").astype("M8[us]"))
 
 
-def _month(times: np.ndarray) -> np.ndarray:
-    return np.floor(times + _ZONES).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
-
-
-def _first_day(months: np.ndarray) -> np.ndarray:
-    return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
+def _local(days: np.ndarray, zone: str) -> np.ndarray:
+    return days_since_1970(to_local(stamps_of(days).to_numpy(), zone)) if zone else days

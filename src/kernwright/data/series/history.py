@@ -8,17 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernwright.data.columns.frames import as_frame
-from kernwright.data.columns.kinds import CategoryColumn, Column
+from kernwright.data.columns.frames import Values, as_frame, as_text, read_values
+from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing, quote
-from kernwright.data.series.calendar import Calendar
-from kernwright.data.series.past import Moments
-from kernwright.errors import InputError
+from kernwright.data.parsing.forms import Context, Style
+from kernwright.data.parsing.periods import pattern_of, write_periods
+from kernwright.data.series.calendar import Calendar, stamps_of
+from kernwright.data.series.features import ForecastIndex
+from kernwright.errors import InputError, one_warning
 from kernwright.runtime.records import record
 
 _MOST_CELLS = 50_000_000  # Series × periods.
 _NO_NAME = -2  # The code of a gap in a series' name.
+_FEW_TIMES, _LONG_GAP = 3, 6  # So few times, past a gap of so many steps, may be strays.
+_SAMPLED_TIMES = 2_000
+_NEARLY_A_YEAR = 300  # In days.
 
 
 @record("history")
@@ -34,9 +39,10 @@ class History:
     y: np.ndarray  # (n,)
     series: np.ndarray  # (n,)
     period: np.ndarray  # (n,)
+    time_type: str = ""  # Of the user's time column, if it holds "numbers" or is a pandas period type.
 
     @classmethod
-    def empty(cls, schema: Schema, keys: Sequence[str], times: np.ndarray) -> "History":
+    def empty(cls, schema: Schema, keys: Sequence[str], times: np.ndarray, time_type: str = "") -> "History":
         """With the calendar of these `times`, and no rows yet."""
         axis = next((it for it in schema.features if it.column == schema.time), None)
         if axis is None:
@@ -44,11 +50,10 @@ class History:
                 f"Every row has the same {quote(schema.time)}, so there is no history to learn from."
             )
         schema = schema.replacing(_plain(column, key=column.name in keys) for column in schema.fitted)
-        none = np.empty(0, np.int64)
-        calendar, x = Calendar.of(times, dates=axis.unit == "days"), np.empty((0, len(schema.features)))
-        return cls(
-            schema, tuple(keys), calendar, np.empty((0, len(keys)), np.int64), x, none * 1.0, none, none
-        )
+        column, none = schema.column(axis.column), np.empty(0, np.int64)
+        calendar = Calendar.of(times, dates=axis.unit == "days", zone=getattr(column, "zone", ""))
+        names, x = np.empty((0, len(keys)), np.int64), np.empty((0, len(schema.features)))
+        return cls(schema, tuple(keys), calendar, names, x, none * 1.0, none, none, time_type)
 
     @cached_property
     def _features(self) -> dict[str, int]:
@@ -69,21 +74,23 @@ class History:
     @cached_property
     def values(self) -> np.ndarray:
         """The targets, (series, periods), with NaN for a gap."""
-        return self.laid_out(self.y)
+        return self.as_grid(self.y)
 
     @cached_property
     def _latest(self) -> np.ndarray:
         periods = np.arange(self.places.shape[1], dtype=np.int32)
         return np.maximum.accumulate(np.where(self.places >= 0, periods, -1), axis=1)
 
-    def laid_out(self, column: np.ndarray) -> np.ndarray:
+    def as_grid(self, column: np.ndarray) -> np.ndarray:
         """A value for each row, by series and period."""
         return np.append(column, np.nan)[self.places]
 
-    def moments(self, series: np.ndarray, period: np.ndarray, origin: np.ndarray) -> Moments:
+    def index(self, series: np.ndarray, period: np.ndarray, origin: np.ndarray) -> ForecastIndex:
         """Forecasts from each series' last value at or before `origin`. That is -1 where there is none."""
         latest = self._latest[series, origin.clip(0, self.places.shape[1] - 1)]
-        return Moments(series, np.where((series >= 0) & (origin >= 0), latest, -1).astype(np.int64), period)
+        return ForecastIndex(
+            series, np.where((series >= 0) & (origin >= 0), latest, -1).astype(np.int64), period
+        )
 
     def locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The series of encoded rows, -1 if unknown, and their periods."""
@@ -92,11 +99,11 @@ class History:
             raise InputError(
                 f"A forecast needs a time, but row {gaps[0] + 1:,} has no {quote(self.schema.time)}."
             )
-        if len(astray := np.flatnonzero(calendar.astray(times))):
+        if len(between := np.flatnonzero(calendar.between_periods(times))):
             before, after = self.when(np.array([0, 1])).astype(str)
             raise InputError(
                 f"A series needs evenly spaced times, as {quote(before)} and {quote(after)} begin them, "
-                f"but the {quote(self.schema.time)} of row {astray[0] + 1:,} falls between two periods. "
+                f"but the {quote(self.schema.time)} of row {between[0] + 1:,} falls between two periods. "
                 "Correct it, or total the rows by period."
             )
         return _index(self.names).get_indexer(_index(self._names_in(x))), calendar.periods(times)
@@ -104,7 +111,7 @@ class History:
     def _names_in(self, x: np.ndarray) -> np.ndarray:
         return np.nan_to_num(x[:, [self._features[key] for key in self.keys]], nan=_NO_NAME).astype(np.int64)
 
-    def knowing(self, X: Any) -> Schema:
+    def schema_with_series(self, X: Any) -> Schema:
         """The schema, with the names of any new series in `X` after those that it has."""
         schema, frame = self.schema, as_frame(X)
         given = frame.names if frame.named and schema.named else schema.columns
@@ -117,16 +124,17 @@ class History:
 
     def with_rows(self, X: Any, y: np.ndarray) -> "History":
         """With those rows of a user's table whose `y` is known. One for a known period corrects it."""
-        grown = replace(self, schema=self.knowing(X))
+        grown = replace(self, schema=self.schema_with_series(X))
         x, rows = grown.schema.encode(X), np.flatnonzero(~np.isnan(y))
         names = np.concatenate([self.names, grown._names_in(x[rows])])
         grown = replace(grown, names=names[~_index(names).duplicated()])
+        _refuse_strays(grown, rows, np.r_[self.x, x[rows]])
         series, period = (own[rows] for own in grown.locate(x))
         if len(early := rows[period < 0]):
             raise InputError(
                 f"The time in row {early[0] + 1:,} is before the model's history begins. Fit again."
             )
-        _refuse_repeats(grown, rows, series, period, y[rows])
+        _refuse_repeats(grown, rows, series, period, y[rows], x[rows, self.axis])
         old, new = (self.x, self.y, self.series, self.period), (x[rows], y[rows], series, period)
         x, y, series, period = map(np.concatenate, zip(old, new, strict=True))
         if len(grown.names) * (length := int(period.max()) + 1) > _MOST_CELLS:
@@ -138,15 +146,50 @@ class History:
         return replace(grown, x=x[kept], y=y[kept], series=series[kept], period=period[kept])
 
     def when(self, periods: np.ndarray) -> pd.Index:
-        """Periods as the time column has them."""
-        shown, style = self.calendar.shown(periods), self.schema.column(str(self.schema.time)).style
-        return shown.tz_localize("UTC") if self.calendar.dates and style and style.unit else shown
+        """Periods as the user writes them."""
+        return self.written(self.calendar.times(periods))
+
+    def written(self, times: np.ndarray) -> pd.Index:
+        """Times as the user writes them: numbers, codes such as 202001, or dates in their own zone."""
+        column = self.schema.column(str(self.schema.time))
+        if not (isinstance(column, DateColumn) and column.style):
+            return pd.Index(
+                times.round(9) if (times % 1).any() or self.calendar.step % 1 else times.astype(np.int64)
+            )
+        stamps = stamps_of(times)
+        if column.style.pattern:
+            codes = write_periods(stamps, column.style.pattern)
+            return pd.to_numeric(codes) if self.time_type == "numbers" else codes
+        if self.time_type.startswith("period"):
+            return stamps.astype(self.time_type)
+        return stamps.tz_localize("UTC").tz_convert(column.zone or "UTC") if column.style.unit else stamps
 
     def named(self, series: np.ndarray) -> pd.DataFrame:
         """The columns that name these series."""
         codes = self.names[series].astype(np.float64)
         cells = {key: self.schema.column(key).decode(codes[:, [k]]) for k, key in enumerate(self.keys)}
         return pd.DataFrame(cells, index=pd.RangeIndex(len(series)))
+
+
+def time_pattern(name: str, cells: Values) -> str:
+    """The pattern of a time column that is written in codes, such as 202001; otherwise ""."""
+    if cells.dtype.kind not in "iufOU" or isinstance(cells.dtype, pd.PeriodDtype):
+        return ""
+    texts = as_text(name, pd.Series(cells).dropna().unique()[:_SAMPLED_TIMES])
+    return pattern_of(pd.Index(texts.to_pylist(), str).str.strip(), name)
+
+
+def coded_dates(name: str, cells: Values, pattern: str) -> np.ndarray:
+    """The dates that a time column's codes stand for. A cell that breaks the `pattern` is refused."""
+    with one_warning(silent=True):
+        found = read_values({name: cells}, {name: Style("date", pattern=pattern)}, Context())[name]
+    if len(rows := found.strays):
+        [like] = write_periods(pd.DatetimeIndex(found.values).dropna()[:1], pattern)
+        raise InputError(
+            f"The time column {quote(name)} holds periods such as {quote(like)}, but row {rows[0] + 1:,} has "
+            f"{quote(cells[rows[0]])}, which is no such period. Correct it, or leave the row out."
+        )
+    return found.values
 
 
 def _plain(column: Column, *, key: bool) -> Column:
@@ -164,12 +207,48 @@ def _index(names: np.ndarray) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([np.zeros(len(names), np.int64), *names.T])
 
 
+def _refuse_strays(history: History, rows: np.ndarray, x: np.ndarray) -> None:
+    """Refuse a few times far from the rest, as a mistyped year gives. The new `rows` are the last of `x`.
+
+    Forecasts start after the latest time, so a shorter gap is enough if few of the series have crossed it.
+    """
+    times, series = x[:, history.axis], _index(history._names_in(x)).factorize()[0]
+    gaps = np.diff(known := np.unique(times))
+    if not (few := min(_FEW_TIMES, len(gaps) // 3)):
+        return
+    inner = gaps[few:-few]
+    long = max(_LONG_GAP * np.median(inner), 2 * inner.max())
+    very_long = max(long, min(_NEARLY_A_YEAR, inner.sum()) if history.calendar.dates else inner.sum() / 4)
+    first, last = known[0], known[-1]
+    for k in range(few):
+        if gaps[k] > very_long:
+            first = known[k + 1]
+        crossed = len(np.unique(series[times >= known[-1 - k]])) / (series.max() + 1)
+        if gaps[-1 - k] > (very_long if crossed > 0.5 else long):
+            last = known[-2 - k]
+    new = times[len(times) - len(rows) :]
+    if len(far := np.flatnonzero((new < first) | (new > last))):
+        stray, start, end = map(quote, history.written(np.array([new[far[0]], first, last])).astype(str))
+        raise InputError(
+            f"The {quote(history.schema.time)} of row {rows[far[0]] + 1:,}, {stray}, lies far from the other "
+            f"times, which run from {start} to {end}. Correct it, or leave the row out."
+        )
+
+
 def _refuse_repeats(
-    history: History, rows: np.ndarray, series: np.ndarray, period: np.ndarray, y: np.ndarray
+    history: History,
+    rows: np.ndarray,
+    series: np.ndarray,
+    period: np.ndarray,
+    y: np.ndarray,
+    times: np.ndarray,
 ) -> None:
     """A plain copy of a row is harmless. Two values for one period could be parts, or a correction."""
-    found = pd.DataFrame({"series": series, "period": period, "y": y}, rows).drop_duplicates()
-    if len(clashes := found[found.duplicated(["series", "period"])]):
+    offset = (history.calendar.local(times) - times).round(4)  # Tells apart the hours that a clock repeats.
+    found = pd.DataFrame(
+        {"series": series, "period": period, "offset": offset, "y": y}, rows
+    ).drop_duplicates()
+    if len(clashes := found[found.duplicated(["series", "period", "offset"])]):
         own, when = clashes["series"].iloc[0], clashes["period"].iloc[0]
         first = rows[(series == own) & (period == when)][0]
         whose = (

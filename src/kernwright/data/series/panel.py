@@ -1,4 +1,4 @@
-"""The layer between a user's series and the machines: it prepares their rows, and restores their answers."""
+"""A panel of series: it turns a user's rows into lag features, and machines' outputs into forecasts."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,8 +11,8 @@ from kernwright.data.columns.kinds import Column, NumberColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing, quote
 from kernwright.data.parsing.forms import Style
+from kernwright.data.series.features import Baselines, ForecastIndex, lag_features
 from kernwright.data.series.history import History
-from kernwright.data.series.past import Anchors, Moments, describe
 from kernwright.data.series.smoothing import mean
 from kernwright.errors import InputError, warn
 from kernwright.runtime.records import record
@@ -23,12 +23,16 @@ _MOST_COMPARED = 8
 
 @record("lessons")
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """The forecasts that the machines learned from, in the order of their training rows."""
+class Examples:
+    """The past forecasts and outcomes that the machines learned from, one for each training row."""
 
-    moments: Moments
-    anchors: Anchors
+    index: ForecastIndex
+    baselines: Baselines
     actual: np.ndarray  # (n,)
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        """The chosen ones."""
+        return Examples(self.index.take(rows), self.baselines.take(rows), self.actual[rows])
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Prepared:
     """A user's rows, ready for the machines."""
 
     x: np.ndarray  # (n, d)
-    anchors: Anchors
+    baselines: Baselines
+    period: np.ndarray  # (n,)
     ahead: np.ndarray  # (n,)
     new: np.ndarray  # (n,) marks the rows whose series has no earlier value
     past: np.ndarray  # (n,) and those whose series has a value as late
@@ -45,14 +50,14 @@ class Prepared:
 @record("panel")
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """What a model of series keeps beside its machines."""
+    """What a forecaster keeps beside its machines."""
 
     history: History
     target: str
     horizon: int
     seasons: tuple[int, ...]
     compared: tuple[int, ...]  # The user's features that are also given as changes from their recent mean.
-    lessons: Lessons | None = None
+    examples: Examples | None = None
 
     @classmethod
     def of(cls, history: History, target: str, horizon: int, seasons: tuple[int, ...]) -> "Panel":
@@ -61,10 +66,10 @@ class Panel:
         compared = np.flatnonzero(_varying(history) & np.fromiter(numbers, bool))[:_MOST_COMPARED]
         return cls(history, target, horizon, seasons, tuple(compared.tolist()))
 
-    @cached_property
-    def floor(self) -> float:
-        """What no forecast goes under: 0, unless some value has."""
-        return 0.0 if self.history.y.min() >= 0 else -np.inf
+    def floor(self, origin: Any = np.inf) -> np.ndarray:
+        """What no forecast from an `origin` goes under: 0, unless some value had by then."""
+        negative = self.history.period[self.history.y < 0]
+        return np.where(len(negative) and origin >= negative.min(), -np.inf, 0.0)
 
     @property
     def span(self) -> int:
@@ -75,17 +80,18 @@ class Panel:
         """The name of a column that describes the target's past."""
         return f"{self.target} ({part})"
 
-    def columns(self, x: np.ndarray, moments: Moments) -> tuple[Anchors, dict[str, np.ndarray]]:
-        """The anchors and the columns of some moments, whose own rows the user's schema encodes as `x`."""
+    def columns(self, x: np.ndarray, index: ForecastIndex) -> tuple[Baselines, dict[str, np.ndarray]]:
+        """The baselines and features of some forecasts, whose rows the user's schema encodes as `x`."""
         history, features = self.history, self.history.schema.features
-        anchors, past = describe(history.values, moments, self.seasons)
+        baselines, past = lag_features(history.values, index, self.seasons)
         columns = {feature.name: x[:, j] for j, feature in enumerate(features) if j != history.axis}
+        origins, own = index.origins()
         for j in self.compared:
-            recent = mean(moments.window(history.laid_out(history.x[:, j]), self.span))
+            recent = mean(origins.window(history.as_grid(history.x[:, j]), self.span))[own]
             columns[f"{features[j].name} (change)"] = x[:, j] - recent
-        if self.seasons[0] > 1 and not history.calendar.dates:
-            columns[f"{history.schema.time} (place in the season)"] = moments.period % self.seasons[0] * 1.0
-        return anchors, columns | {self.column(part): values for part, values in past.items()}
+        if self.seasons[0] > 1 and self.seasons[0] not in history.calendar.cycles():
+            columns[f"{history.schema.time} (place in the season)"] = index.period % self.seasons[0] * 1.0
+        return baselines, columns | {self.column(part): values for part, values in past.items()}
 
     def schema_for(self, columns: dict[str, np.ndarray]) -> Schema:
         """The machines' schema: the user's columns, with the time replaced by all that is derived from it."""
@@ -104,62 +110,70 @@ class Panel:
     def prepare(self, X: Any, schema: Schema) -> Prepared:
         """Describe each row from the last value that its series has before it, for the machines' `schema`."""
         history = self.history
-        x = history.knowing(X).encode(X, new=True)  # A new series gets its own warning, not a category's.
+        x = history.schema_with_series(X).encode(
+            X, new=True
+        )  # A new series gets its own warning, not a category's.
         series, period = history.locate(x)
-        moments = history.moments(series, period, period - 1)
-        if (new := moments.origin < 0).any():
+        index = history.index(series, period, period - 1)
+        if (new := index.origin < 0).any():
             # The series of median size stands in, from its last value before that period or else its first.
             stand_in = np.full(len(x), np.argsort(self.levels)[len(self.levels) // 2])
             origin = (period - 1).clip(history.period[history.series == stand_in[0]].min())
             period = np.where(new, np.maximum(period, origin + 1), period)
-            moments = history.moments(np.where(new, stand_in, series), period, period - 1)
-            _warn(
+            index = history.index(np.where(new, stand_in, series), period, period - 1)
+            warn(
                 f"{new.sum():,} of the rows, first row {new.argmax() + 1:,}, are of a new series. They get "
                 "the forecast of the series of median size. Add its values with with_rows."
             )
-        anchors, columns = self.columns(x, moments)
-        if len(far := np.flatnonzero(period >= history.places.shape[1] + self.horizon)):
-            _warn(
+        baselines, columns = self.columns(x, index)
+        if len(far := np.flatnonzero(period > history.calendar.periods(self.upcoming[-1:]))):
+            warn(
                 f"{len(far):,} of the rows, first row {far[0] + 1:,}, lie past the horizon of "
                 f"{self.horizon:,}, where no score holds. Add the latest values, or raise horizon."
             )
         return Prepared(
-            stacked(columns, schema),
-            anchors,
-            moments.ahead,
+            as_matrix(columns, schema),
+            baselines,
+            period,
+            index.ahead,
             new,
             ~new & (period <= self.latest.origin[series]),
         )
 
-    def restored(self, outputs: np.ndarray, anchors: Anchors) -> np.ndarray:
+    def restored(self, outputs: np.ndarray, baselines: Baselines, origin: Any = np.inf) -> np.ndarray:
         """The forecasts, (n,), that the machines' `outputs` (n, 1) stand for."""
-        return (anchors.guess + anchors.scale * outputs[:, 0]).clip(self.floor)
+        return (baselines.smoothed + baselines.scale * outputs[:, 0]).clip(self.floor(origin))
 
     @cached_property
-    def latest(self) -> Moments:
+    def latest(self) -> ForecastIndex:
         """Each series at its last value, before the first period to come."""
         count, length = self.history.places.shape
-        return self.history.moments(np.arange(count), np.full(count, length), np.full(count, length))
+        return self.history.index(np.arange(count), np.full(count, length), np.full(count, length))
 
     @cached_property
     def levels(self) -> np.ndarray:
         """Each series' mean over its recent values."""
         return mean(self.latest.window(self.history.values, self.span))
 
+    @cached_property
+    def upcoming(self) -> np.ndarray:
+        """The times of the next `horizon` periods."""
+        return self.history.calendar.after(self.history.x[:, self.history.axis].max(), self.horizon)
+
     def future(self) -> pd.DataFrame:
         """The next `horizon` periods of every series, as a user's table. Other columns stay as of late."""
-        history, (count, length) = self.history, self.history.places.shape
+        history, count = self.history, len(self.history.names)
         recent = history.period > (self.latest.origin - self.span)[history.series]
         usual = pd.DataFrame(history.x[recent]).groupby(history.series[recent]).quantile(0.5, "lower")
         features, series = history.schema.features, np.repeat(np.arange(count), self.horizon)
         varying = (features[j].column for j in np.flatnonzero(_varying(history)))
         if unknown := list(dict.fromkeys(name for name in varying if name != history.schema.time)):
-            _warn(
+            warn(
                 f"The future of {listing(unknown)} is not known, so each series keeps its recent median. "
                 "To give those values, use predict."
             )
         table = history.schema.decode(usual.to_numpy()).iloc[series].reset_index(drop=True)
-        table[history.schema.time] = history.when(np.tile(length + np.arange(self.horizon), count))
+        table[history.schema.time] = history.written(self.upcoming)[np.tile(np.arange(self.horizon), count)]
         return table.reindex(columns=list(history.schema.columns))
 
     def with_rows(self, X: Any, y: np.ndarray) -> "Panel":
@@ -169,7 +183,7 @@ class Panel:
         return replace(self, history=self.history.with_rows(X, y))
 
 
-def stacked(columns: dict[str, np.ndarray], schema: Schema) -> np.ndarray:
+def as_matrix(columns: dict[str, np.ndarray], schema: Schema) -> np.ndarray:
     """The columns as the machines' rows, (n, d). A series that came after the fit is a level never seen."""
     own = ((columns[it.name], it.levels) for it in schema.features)
     return np.column_stack([np.where(v >= levels, -1, v) if levels else v for v, levels in own]).astype(float)
@@ -179,7 +193,3 @@ def _varying(history: History) -> np.ndarray:
     """Marks the features that change within some series, (d,)."""
     rows = pd.DataFrame(history.x).groupby(history.series)
     return (rows.max() > rows.min()).any().to_numpy()
-
-
-def _warn(message: str) -> None:
-    warn(message)

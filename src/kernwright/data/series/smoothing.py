@@ -1,4 +1,4 @@
-"""A first guess from each series' past: a seasonal profile, and exponential smoothing of the rest.
+"""Exponential smoothing: a seasonal profile, and a weighted mix of Holt's damped trends for the rest.
 
 A window is (n, periods), oldest first, with NaN for a gap. Its last value is known.
 """
@@ -6,9 +6,9 @@ A window is (n, periods), oldest first, with NaN for a gap. Its last value is kn
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import convolve1d
+from scipy.ndimage import uniform_filter1d
 
-# Holt's rules, damped as by Gardner and McKenzie (1985): the share of a miss that goes to the level,
+# Holt's rules, damped as by Gardner and McKenzie (1985): the share of an error that goes to the level,
 # the share that goes to the slope, and what is left of the slope a period later.
 _FLAT = [(gain, 0.0, 0.0) for gain in (0.02, 0.07, 0.15, 0.3, 0.5, 0.75, 1.0)]
 _STEADY = [(0.15, 0.004, 0.99), (0.3, 0.01, 0.99), (0.6, 0.02, 0.99), (1.0, 0.03, 0.99)]
@@ -16,10 +16,10 @@ _TURNING = [(0.75, 0.1, 0.98), (1.0, 0.15, 0.98), (0.5, 0.1, 0.85), (1.0, 0.4, 0
 _GAIN, _SLOPE_GAIN, _DAMPING = np.array([*_FLAT, *_STEADY, *_TURNING]).T[:, :, None]
 SLOW, STEADY, TURNING = 1, len(_FLAT) + 2, len(_FLAT) + len(_STEADY) + 1  # One rule of each kind.
 
-_MEMORY = 0.985  # What a miss still counts for a period later.
-_EVIDENCE = 0.6  # Of the likelihood. Rules that are nearly as good as the best keep some weight.
-_SEASON_MEMORY = 0.7  # What a year of months still counts for a year later.
-_WILD = 2.5  # Times the usual miss. A value further off moves the guess no more than this one.
+_MEMORY = 0.985  # The discount on an error for each period that it ages.
+_TEMPERING = 0.6  # A power of the likelihood, so that rules nearly as good as the best keep some weight.
+_SEASON_MEMORY = 0.7  # The discount on a year of months for each year that it ages.
+_OUTLIER = 2.5  # Times the usual error. Larger errors are clipped to this.
 
 
 def mean(values: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
@@ -29,61 +29,66 @@ def mean(values: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
     return (np.where(known, values, 0) * weights).sum(1) / np.where(total > 0, total, np.nan)
 
 
-def profile_of(window: np.ndarray, season: int) -> np.ndarray:
-    """How far each place in the season lies from the trend, (n, season). A faint profile is shrunk to 0."""
+def seasonal_profile(window: np.ndarray, season: int) -> np.ndarray:
+    """Seasonal indices by classical decomposition, (n, season), shrunk toward 0 by their share of noise."""
     profile, cycles = np.zeros((len(window), season)), window.shape[1] // season
     if season == 1:
         return profile
-    taps = np.ones(season) if season % 2 else np.r_[0.5, np.ones(season - 1), 0.5]
     known, shape = ~np.isnan(window), (len(window), cycles, season)
-    count = convolve1d(known * 1.0, taps, mode="constant")
+    cover = _moving_average(known * 1.0, season)
     recency = _SEASON_MEMORY ** (np.arange(cycles)[::-1, None] * min(1, season / 12) ** 0.5)
-    weight = recency * (known * (count / season) ** 2).reshape(shape)  # The trend is less sure by a gap.
+    weight = recency * (known * cover**2).reshape(shape)  # The trend is less sure by a gap.
     for robust in (False, True):
-        plain = window - np.tile(profile, cycles)
-        trend = convolve1d(np.nan_to_num(plain), taps, mode="constant") / count.clip(1e-9)
-        rest = (plain - trend).reshape(shape)
+        adjusted = window - np.tile(profile, cycles)
+        trend = _moving_average(np.nan_to_num(adjusted), season) / cover.clip(1e-9)
+        rest = (adjusted - trend).reshape(shape)
         if robust:
-            reach = _WILD * mean(np.abs(plain - trend))[:, None, None]
+            reach = _OUTLIER * mean(np.abs(adjusted - trend))[:, None, None]
             rest = rest.clip(-reach, reach)
         profile += (step := np.nan_to_num(mean(rest, weight)))
     share = ((weight**2).sum(1) / (weight.sum(1) ** 2).clip(1e-12)).mean(1)
     scatter = mean(((rest - step[:, None]) ** 2).reshape(window.shape), weight.reshape(window.shape))
     noise = scatter * share / (1 - share).clip(0.1)
-    trust = (1 - noise / (profile.var(1) + noise * 1e-9 + 1e-300)).clip(0)
-    return profile * (trust * (known.sum(1) > season))[:, None]
+    signal = (1 - noise / (profile.var(1) + noise * 1e-9 + 1e-300)).clip(0)
+    return profile * (signal * (known.sum(1) > season))[:, None]
+
+
+def _moving_average(values: np.ndarray, length: int) -> np.ndarray:
+    """Centred, with zeros past the ends. Its cost does not grow with the `length`."""
+    early, late = (uniform_filter1d(values, length, mode="constant", origin=at) for at in (0, length % 2 - 1))
+    return (early + late) / 2
 
 
 @dataclass(frozen=True)
 class Smoothed:
-    """Where each rule ended on each window, (rules, n), and the weight that its misses earned it."""
+    """Where each rule ended on each window, (rules, n), and the weight that its errors earned it."""
 
     level: np.ndarray
     slope: np.ndarray
-    variance: np.ndarray  # Of its misses a period ahead.
+    variance: np.ndarray  # Of its errors one period ahead.
     weight: np.ndarray
-    misses: np.ndarray  # (n,) how many they were, the older counting for less
+    count: np.ndarray  # (n,) the discounted number of those errors
 
     @classmethod
     def of(cls, window: np.ndarray) -> "Smoothed":
         """Run every rule along each window."""
         level, slope, loss, square = np.zeros((4, len(_GAIN), len(window)))
-        seen, misses = np.zeros((2, len(window)))
+        seen, count = np.zeros((2, len(window)))
         for values in np.ascontiguousarray(window.T):
             known = ~np.isnan(values)
             counted, seen = known & (seen > 0), seen + known
             level += slope
-            miss = np.where(known, values - level, 0)
-            reach = np.where(seen > 6, _WILD * np.sqrt(square / misses.clip(1e-9)), np.inf)
-            loss = _MEMORY * loss + counted * np.abs(miss)
-            square = _MEMORY * square + counted * miss**2
-            misses = _MEMORY * misses + counted
-            miss = miss.clip(-reach, reach)
+            error = np.where(known, values - level, 0)
+            reach = np.where(seen > 6, _OUTLIER * np.sqrt(square / count.clip(1e-9)), np.inf)
+            loss = _MEMORY * loss + counted * np.abs(error)
+            square = _MEMORY * square + counted * error**2
+            count = _MEMORY * count + counted
+            error = error.clip(-reach, reach)
             # At first the level and the slope are plain means, so that their start does not linger.
-            level += np.maximum(_GAIN, 1 / seen.clip(1)) * miss
-            slope = _DAMPING * (slope + np.maximum(_SLOPE_GAIN, _GAIN / (seen + 3)) * counted * miss)
-        weight = ((loss.min(0) + 1e-300) / (loss + 1e-300)) ** (_EVIDENCE * misses)
-        return cls(level, slope, square / misses.clip(1e-9), weight / weight.sum(0), misses)
+            level += np.maximum(_GAIN, 1 / seen.clip(1)) * error
+            slope = _DAMPING * (slope + np.maximum(_SLOPE_GAIN, _GAIN / (seen + 3)) * counted * error)
+        weight = ((loss.min(0) + 1e-300) / (loss + 1e-300)) ** (_TEMPERING * count)
+        return cls(level, slope, square / count.clip(1e-9), weight / weight.sum(0), count)
 
     def take(self, rows: np.ndarray) -> "Smoothed":
         """For the chosen windows."""
@@ -93,17 +98,17 @@ class Smoothed:
         """How far each rule's slope carries it in `ahead` periods, (rules, n)."""
         return self.slope * _reach(ahead)
 
-    def guess(self, ahead: np.ndarray) -> np.ndarray:
+    def forecast(self, ahead: np.ndarray) -> np.ndarray:
         """The weighted forecast, (n,)."""
         return (self.weight * (self.level + self.rises(ahead))).sum(0)
 
     def spread(self, ahead: np.ndarray) -> np.ndarray:
-        """About the standard deviation of its miss, (n,), which grows with `ahead`."""
+        """About the standard deviation of its error, (n,), which grows with `ahead`."""
         growth = 1 + (ahead - 1) * (_GAIN + _SLOPE_GAIN * _reach(ahead) / 2) ** 2
         return np.sqrt((self.weight * self.variance * growth).sum(0))
 
     def gain(self) -> np.ndarray:
-        """The share of a miss that tends to last, (n,)."""
+        """The share of an error that tends to last, (n,)."""
         return (self.weight * _GAIN).sum(0)
 
 

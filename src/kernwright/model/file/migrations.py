@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import nn
 
@@ -23,7 +24,13 @@ from kernwright.trees.booster import Ensemble
 Fields = dict[str, Any]
 
 #: For each record, its fields' old names and their new ones.
-RENAMED: dict[str, dict[str, str]] = {}
+RENAMED: dict[str, dict[str, str]] = {
+    "anchors": {"guess": "smoothed"},
+    "lessons": {"moments": "index", "anchors": "baselines"},
+    "panel": {"lessons": "examples"},
+    "sighting": {"answers": "predictions"},
+    "watch": {"clocks": "frozen"},
+}
 
 
 def _data(fields: Fields) -> tuple[str, Fields]:
@@ -108,14 +115,34 @@ def _settings(fields: Fields) -> Fields:
     return fields | {"scale": bool(fields["scale"]), "kernel": kernel(fields["kernel"])}
 
 
+def _regressor(fields: Fields) -> tuple[str, Fields]:
+    """One with `series` or `horizon` is a forecaster. The others no longer have those settings."""
+    if fields.get("series") is not None or fields.get("horizon") is not None:
+        return "forecaster", _settings(fields)
+    return "regressor", {
+        name: it for name, it in _settings(fields).items() if name not in ("series", "horizon")
+    }
+
+
+def _calendar(fields: Fields) -> tuple[str, Fields]:
+    """No zone was kept, so months were told on the clock that is furthest ahead."""
+    if fields["months"]:
+        start = fields["start"] + 14 / 24
+        at_end = pd.Timestamp(start, unit="D").is_month_end
+        fields |= {"start": start, "zone": "+14:00", "day_of_month": "ME" if at_end else ""}
+    return "calendar", fields
+
+
 #: By the kind of part and its name in the file. A kernel's fields are its arguments and its fitted state.
 MIGRATIONS: dict[tuple[str, str], Callable[[Fields], tuple[str, Fields]]] = {
     ("record", "data"): _data,
     ("record", "model"): _model,
+    ("record", "calendar"): _calendar,
+    ("solver", "naive"): lambda fields: ("naive", {"baseline": fields["guess"]}),
     ("kernel", "leaf"): _leaf,
     ("kernel", "split"): _split,
     ("kernel", "polished"): _polished,
-    ("estimator", "regressor"): lambda fields: ("regressor", _settings(fields)),
+    ("estimator", "regressor"): _regressor,
     ("estimator", "classifier"): lambda fields: ("classifier", _settings(fields)),
     ("estimator", "survival"): lambda fields: ("survival", _settings(fields)),
 }

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernwright.data.columns.schema import Schema
-from kernwright.data.series.calendar import Calendar, season_in
+from kernwright.data.series.calendar import Calendar
 from kernwright.data.series.history import History
 from kernwright.data.series.panel import Panel
+from kernwright.data.series.seasons import season_in
 
 
 @settings(max_examples=20, deadline=None, derandomize=True, database=None)
@@ -29,10 +30,10 @@ def test_no_value_after_an_origin_reaches_its_row(seed, origin, seasons, gaps):
 
     def row(X, y):
         history = empty.with_rows(X, y)
-        moments = history.moments(series, period, np.full(45, origin))
-        anchors, columns = Panel(history, "y", 15, seasons, (1,)).columns(asked, moments)
-        assert "price (change)" in columns and np.isfinite(list(vars(anchors).values())).all()
-        return np.array([*vars(anchors).values(), *columns.values()])
+        index = history.index(series, period, np.full(45, origin))
+        baselines, columns = Panel(history, "y", 15, seasons, (1,)).columns(asked, index)
+        assert "price (change)" in columns and np.isfinite(list(vars(baselines).values())).all()
+        return np.array([*vars(baselines).values(), *columns.values()])
 
     other = X.assign(price=X["price"].mask(late, 99))
     np.testing.assert_array_equal(row(X, y), row(other, np.where(late, rng.normal(0, 1e6, 120), y)))
@@ -53,6 +54,7 @@ def test_no_value_after_an_origin_reaches_its_row(seed, origin, seasons, gaps):
         ("MS", None, (12,)),
         ("ME", None, (12,)),
         ("MS", "Asia/Tokyo", (12,)),
+        ("BME", None, (12,)),
         ("QE", None, (4,)),
         ("YS", None, ()),
     ],
@@ -60,10 +62,10 @@ def test_no_value_after_an_origin_reaches_its_row(seed, origin, seasons, gaps):
 def test_the_calendar_comes_from_the_dates(frequency, zone, seasons):
     dates = pd.date_range("2020-02-01", periods=200, freq=frequency, tz=zone)
     days = ((dates - pd.Timestamp(0, tz=zone and "UTC")) / pd.Timedelta(days=1)).to_numpy()
-    calendar = Calendar.of(np.delete(days[:180], [5, 17, 18]), dates=True)
-    assert calendar.seasons() == seasons and not calendar.astray(days).any()
+    calendar = Calendar.of(np.delete(days[:180], [5, 17, 18]), dates=True, zone=zone or "")
+    assert calendar.cycles() == seasons and not calendar.between_periods(days).any()
     np.testing.assert_array_equal(calendar.periods(days), np.arange(200))
-    np.testing.assert_allclose(calendar.times(np.arange(200)), days, rtol=0, atol=0.05 if zone else 1e-6)
+    np.testing.assert_allclose(calendar.times(np.arange(200)), days, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(("season", "noise"), [(1, 1), (4, 0.2), (12, 0.02), (12, 0.5), (52, 0.3)])

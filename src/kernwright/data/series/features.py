@@ -1,0 +1,172 @@
+"""Lag features: what was known of a series at a forecast's origin, about a later period."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernwright.data.series.smoothing import SLOW, STEADY, TURNING, Smoothed, mean, seasonal_profile
+from kernwright.runtime.records import record
+
+FARTHEST = 8.0  # Scales from the smoothed forecast, at which targets and features are clipped.
+NAIVE_COLUMN, MEDIAN_COLUMN = "a season ago", "median of five seasons"
+
+_WINDOW, _CYCLES = 84, 6  # How far back features look: so many periods, or so many seasons if that is more.
+_USUAL_SPREAD = 0.2  # Of its size: what is assumed of a series that has yet to show its own.
+_CELLS_AT_ONCE = 1 << 20
+
+
+@record("forecast_moments")
+@dataclass(frozen=True, eq=False)
+class ForecastIndex:
+    """Which forecasts to make, (n,) each: of a series, for a period, from an origin at which it has a value.
+
+    Features get their values through `read` alone, so none can see past its origin.
+    """
+
+    series: np.ndarray
+    origin: np.ndarray
+    period: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @property
+    def ahead(self) -> np.ndarray:
+        """The periods from the origin to the one that is forecast."""
+        return self.period - self.origin
+
+    def take(self, rows: np.ndarray | slice) -> "ForecastIndex":
+        """The chosen ones."""
+        return ForecastIndex(self.series[rows], self.origin[rows], self.period[rows])
+
+    def origins(self) -> tuple["ForecastIndex", np.ndarray]:
+        """One forecast for each distinct series and origin, and the place of every forecast's among them."""
+        pairs = self.series * (self.origin.max(initial=0) + 2) + self.origin
+        _, first, places = np.unique(pairs, return_index=True, return_inverse=True)
+        return self.take(first), places
+
+    def read(self, values: np.ndarray, periods: np.ndarray) -> np.ndarray:
+        """Each series' `values` (series, periods) in some `periods` (n, k): NaN for any after its origin."""
+        known = (periods >= 0) & (periods <= self.origin[:, None])
+        return np.where(known, values[self.series[:, None], np.where(known, periods, 0)], np.nan)
+
+    def window(self, values: np.ndarray, length: int) -> np.ndarray:
+        """Each series' latest `length` values at its origin, (n, length), oldest first."""
+        return self.read(values, self.origin[:, None] + np.arange(1 - length, 1))
+
+
+@record("anchors")
+@dataclass(frozen=True, eq=False)
+class Baselines:
+    """What a machine's output is relative to, (n,) each. A forecast is `smoothed` + `scale` × that output."""
+
+    smoothed: np.ndarray  # The forecast by exponential smoothing.
+    scale: np.ndarray  # About the standard deviation of its error.
+    naive: np.ndarray  # The seasonal naive forecast.
+    size: np.ndarray  # The mean absolute value of late.
+
+    def take(self, rows: np.ndarray | slice) -> "Baselines":
+        """The chosen rows'."""
+        return Baselines(*(values[rows] for values in vars(self).values()))
+
+    def relative(self, values: np.ndarray) -> np.ndarray:
+        """Values as the machines take them."""
+        return ((values - self.smoothed) / self.scale).clip(-FARTHEST, FARTHEST)
+
+
+def lag_features(
+    values: np.ndarray, index: ForecastIndex, seasons: tuple[int, ...]
+) -> tuple[Baselines, dict[str, np.ndarray]]:
+    """Each forecast's baselines and features, from the `values` (series, periods) up to its origin.
+
+    The first of the `seasons` is smoothed over. Of a second, longer one, only the last is looked at. The cost
+    is that of one window for each origin, however many forecasts are made from it.
+    """
+    cycles = max(-(-_WINDOW // seasons[0]), min(_CYCLES, values.shape[1] // seasons[0] + 2))
+    block = index.origins()[1] // max(64, _CELLS_AT_ONCE // (cycles * seasons[0]))
+    order = block.argsort(kind="stable")
+    blocks, back = np.split(order, np.flatnonzero(np.diff(block[order])) + 1), order.argsort()
+    parts = [_features(values, index.take(rows), seasons, cycles) for rows in blocks]
+    baselines = Baselines(*map(np.concatenate, zip(*(vars(own).values() for own, _ in parts), strict=True)))
+    features = {name: np.concatenate([own[name] for _, own in parts])[back] for name in parts[0][1]}
+    return baselines.take(back), features
+
+
+def _features(
+    values: np.ndarray, index: ForecastIndex, seasons: tuple[int, ...], cycles: int
+) -> tuple[Baselines, dict[str, np.ndarray]]:
+    (origins, own), season, ahead = index.origins(), seasons[0], index.ahead
+    recent = origins.window(values, cycles * season)
+    logged = (recent <= 0).sum(1) == 0  # A series that stays above 0 moves by shares of its level.
+    profile = seasonal_profile(transformed := _logs(recent, logged), season)
+    adjusted = transformed - np.tile(profile, cycles)
+    rules = Smoothed.of(adjusted[:, -max(_WINDOW, 2 * season) :]).take(own)
+    logged, last, phase, span = logged[own], adjusted[own, -1], (ahead - 1) % season, max(season, 4)
+
+    def average(start: int, stop: int | None = None) -> np.ndarray:
+        return mean(adjusted[:, start:stop])[own]
+
+    size, level = mean(np.abs(recent[:, -max(season, 12) :]))[own], rules.forecast(ahead)
+    usual, doubt = _USUAL_SPREAD * np.where(logged | (size == 0), 1, size), 1 / (1 + rules.count**2 / 4)
+    spread = np.maximum(rules.spread(ahead), usual * np.where(size > 0, 1e-6, 0.1))
+    spread = spread ** (1 - doubt) * usual**doubt
+    level = np.where(logged, level.clip(last - 10, last + 10), level)
+    seasonal = level + profile[own, phase]
+    smoothed = np.where(logged, np.exp(seasonal * logged), seasonal)
+
+    same = phase[:, None] + season * np.arange(cycles)[::-1]  # This place in each season, latest first.
+    earlier = np.c_[recent[own[:, None], same], recent[own, -1]]
+    naive = earlier[np.arange(len(own)), np.isnan(earlier).argmin(1)]
+    median = np.nanmedian(np.c_[naive, earlier[:, 1 : min(5, cycles)]], 1)
+    baselines = Baselines(smoothed, spread * np.where(logged, smoothed, 1), naive, size)
+
+    rises = rules.rises(ahead)
+    gaps = {
+        "last value": last - level,
+        "last three": average(-3) - level,
+        "last season": average(-span) - level,
+        "slow level": rules.level[SLOW] - level,
+        "long run": average(0) - level,
+        "steady trend": rises[STEADY],
+        "recent trend": rises[TURNING],
+        "growth": (average(-3) - average(-3 - span, -span)) * ahead / span,
+        "seasonal move": profile[own, phase] - profile[own, -1],
+        "move a season ago": adjusted[own, same[:, 0]] - adjusted[own, -season - 1],
+        "two seasons ago": adjusted[own, same[:, 1]] - level,
+    }
+    for long in seasons[1:2]:
+        gaps |= _long_ago(values, index, logged, seasonal, season, long)
+    features = {name: np.nan_to_num(gap / spread).clip(-FARTHEST, FARTHEST) for name, gap in gaps.items()}
+    return baselines, features | {
+        NAIVE_COLUMN: baselines.relative(naive),
+        MEDIAN_COLUMN: baselines.relative(median),
+        "steps ahead": ahead * 1.0,
+        "persistence": rules.gain(),
+        "size": np.log(size + baselines.scale),
+        "noise": np.log(baselines.scale / (size + baselines.scale)),
+    }
+
+
+def _long_ago(
+    values: np.ndarray, index: ForecastIndex, logged: np.ndarray, smoothed: np.ndarray, season: int, long: int
+) -> dict[str, np.ndarray]:
+    """What happened at this point of the last long season: a year ago for days, and a week ago for hours."""
+    then = index.period - long * -(-index.ahead // long)
+
+    def around(periods: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return mean(_logs(index.read(values, periods[:, None] + offsets), logged))
+
+    here, beside = np.array([0]), season * np.array([-2, -1, 1, 2])
+    return {
+        "a long season ago": around(then, here) - smoothed,
+        "oddity a long season ago": around(then, here) - around(then, beside),
+        # A year is a day longer than 52 weeks, and some holidays keep their date.
+        "oddity just before that": around(then - 1, here) - around(then - 1, beside),
+        "move a long season ago": around(then, np.arange(season) - season // 2)
+        - around(then - index.ahead, -np.arange(2 * season)),
+    }
+
+
+def _logs(values: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    """The logarithms of the rows that are marked as `logged`, and the other rows as they are."""
+    return np.where(logged[:, None], np.log(np.where(values > 0, values, np.nan)), values)

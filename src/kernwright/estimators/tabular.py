@@ -1,0 +1,226 @@
+"""What the estimators that predict each row from its own columns share, and a forecaster cannot."""
+
+import math
+import os
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.cluster.session import require_ray
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets, target_frame
+from kernwright.data.rows.table import require_rows
+from kernwright.edit import adding, removing
+from kernwright.edit.compression import centers_of, compressed, dropping_rows
+from kernwright.errors import InputError, one_warning, warn
+from kernwright.estimators.base import SEEN, KernelEstimator
+from kernwright.estimators.calls import count_of
+from kernwright.evaluation import comparison
+from kernwright.evaluation.measures import by_segment, measures, segments_of
+from kernwright.explain import explanation
+from kernwright.explain.merging import merged
+from kernwright.explain.witnesses import arranged
+from kernwright.fit.assembly import finished, fit_model
+from kernwright.fit.search import TimeLimit
+from kernwright.fit.settings import Settings
+from kernwright.model import Model
+from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.outputs import output_names
+from kernwright.model.variants import each_variant, routed_raw, routes
+from kernwright.monitor.drift import Drift, drift
+from kernwright.monitor.reference import reference_of
+from kernwright.runtime import memory
+from kernwright.runtime.threads import thread_count
+
+# Beside the model and not in it, so that no saved file names the rows that were removed.
+_moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
+
+
+class TabularEstimator(KernelEstimator):
+    """An estimator that predicts each row from its own columns. It can be edited and exported."""
+
+    def _raw(self, X: Any) -> Tensor:
+        return routed_raw(self._model, self._model.encode(X), thread_count(self.n_jobs), self.device)
+
+    def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
+        """Predictions and outcomes whose means should agree, (n, k) each, and their names."""
+        return self._model.loss.link(raw), rows.y, self.target_names_
+
+    def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
+        return dict(
+            zip(output_names(self._model), self._model.loss.answer(self._raw(X)).T.numpy(), strict=True)
+        )
+
+    def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
+        limit, table = TimeLimit(self.time_limit or math.inf), settings.read(X, y, weight, groups)
+        if unseen is not None:  # A mistake in these should not wait for the end of the fit.
+            require_rows("eval_set's y", target_frame(unseen[1])[0], len(table.schema.encode(unseen[0])))
+        model = fit_model(table, settings, limit)
+        return model if self.keep_rows else dropping_rows(model)
+
+    def fit_dataset(self, dataset: Any, target: str | list[str], *, weight: str | None = None) -> Self:
+        """Fit on a Ray cluster. Kernels are learned on a sample, and solved on every row by its workers.
+
+        `dataset` is a Ray Dataset, or Parquet files as a path, a folder or a pattern. `target` and `weight`
+        name its columns. `kernel="auto"` is the metric kernel here, and `solver="auto"` is cells.
+
+        Examples
+        --------
+        >>> with kernwright.cluster.connect("local"):  # doctest: +SKIP
+        ...     model = KernelRegressor().fit_dataset("parts/*.parquet", "price")
+        """
+        require_ray()
+        from kernwright.cluster import datasets
+
+        datasets.check_for_cluster(self._settings())
+        with one_warning():
+            self.model_ = datasets.fit_dataset(dataset, target, weight, self._settings())
+            for message in self.model_.warnings:
+                warn(message)
+        return self
+
+    def predict_dataset(self, dataset: Any, *, keep: str | list[str] | None = None) -> Any:
+        """Predict on a Ray cluster: a Ray Dataset with a row for each of `dataset`'s, in their order.
+
+        It has the columns named in `keep`, then "prediction" (or "prediction_NAME" for each of several
+        targets) and a "probability_CLASS" for each class. It lasts as long as the connection does.
+        """
+        require_ray()
+        from kernwright.cluster import datasets
+
+        return datasets.predict_dataset(self._model, dataset, keep)
+
+    @one_warning()
+    def evaluate(
+        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
+    ) -> dict[str, Any]:
+        """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
+
+        `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
+        against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
+
+        `against` is another fitted model. The result's "against" then has the `difference` of the two
+        errors (below 0 if this model is better), its `difference_se`, and `where` the predictions part.
+        """
+        model, X, targets = self._model, as_pandas(X), self._targets(y)
+        if against is not None:
+            if not isinstance(against, TabularEstimator):
+                raise InputError(
+                    "against must be a fitted kernwright model of the same kind, not a "
+                    f"{type(against).__name__}."
+                )
+            comparison.require_same_question(model, against._model)
+        rows, known, raw = self._scored(X, targets, sample_weight, "the model")
+        model.loss.check(rows.y, known)
+        score, se = model.loss.score(raw, model.baseline, rows)
+        figures: dict[str, Any] = {
+            "rows": len(known),
+            "skipped": len(targets.values) - len(known),
+            "score": score,
+            "score_se": se,
+        }
+        figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
+        if by is not None:
+            column = segments_of(by, X, len(targets.values)).iloc[known]
+            figures["by"] = by_segment(column, rows, *self._means_to_match(raw, rows))
+        if against is not None:
+            theirs, _, other = against._scored(X, targets, sample_weight, "the other model")
+            figures["against"] = comparison.compared(model, against._model, (rows, theirs), (raw, other))
+        return figures
+
+    def _scored(self, X: Any, targets: Targets, weight: Any, whose: str) -> tuple[Data, np.ndarray, Tensor]:
+        """The labelled rows, their positions, and their raw predictions."""
+        rows, known = read_new_rows(self._model, X, targets, weight)
+        if mostly_seen(self._model, rows):
+            warn(SEEN.format(whose))
+        return rows, known, routed_raw(self._model, rows.x, thread_count(self.n_jobs), self.device)
+
+    def explain(self, X: Any, top: int = 10, *, target: Any = None) -> explanation.Explanation:
+        """Each row's raw prediction as a sum over training rows or centers, with its `top` witnesses.
+
+        `target` picks the class, or the name of the target, to explain: by default `pos_label_`, the
+        predicted one of more classes, or the first target. See `Explanation` for what is returned.
+        """
+        model, count, budget = self._model, count_of("top", top), memory.budget(self.max_memory)
+        x = model.encode(X)
+        explain = partial(explanation.explain, top=count, target=target, budget=budget)
+        found = self._run(lambda: merged([(at, explain(each, own)) for each, at, own in routes(model, x)]))
+        return replace(found, witnesses=self._run(lambda: arranged(model, found.witnesses)))
+
+    def _drift(self, X: Any, level: float) -> Drift:
+        model, x = self._model, self._model.encode(X)
+        reference = reference_of(model)
+        predicted = model.loss.answer(routed_raw(model, x))
+        if reference.with_exposure:
+            predicted = predicted * torch.tensor(model.schema.exposure(X))[:, None]
+        return drift(model, reference, x, predicted, level)
+
+    def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
+        """A new model without some training rows or centers. Its `moved_` says whose predictions changed.
+
+        `rows` are labels of the training table's index, `mask` has a boolean for each of that table's rows,
+        and `centers` are labels from `explain(X).centers`. Kernels and trees' splits stay as they were
+        learned, with those rows; coefficients, leaf values, the ledger and the calibration are redone.
+        """
+        model, moved = self._run(lambda: removing.without(self._model, rows, mask, centers))
+        model = self._finished(model)
+        if moved is not None:
+            _moves[model] = moved
+        return self._holding(model)
+
+    def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:
+        model = adding.with_rows(self._model, X, self._targets(y), weight)
+        return model if model.classes is not None else self._finished(model)
+
+    def _finished(self, model: Model) -> Model:
+        """An edited model, with its trends, its hazard or its threshold made anew where its rows allow."""
+        if model.training and (model.has_held_out or model.classes is None):
+            return finished(each_variant(model, finished), self._settings().threshold)
+        return model
+
+    @property
+    def moved_(self) -> pd.DataFrame:
+        """After `without`: each training row's prediction `before` and `after`, largest `change` first."""
+        if self._model not in _moves:
+            raise AttributeError(
+                "moved_ is set by without, on a model that has training rows. It is not saved."
+            )
+        return _moves[self._model].copy()
+
+    def compress(self, n_centers: int = 256) -> Self:
+        """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
+
+        Its ledger and intervals are its own. For them the model is fitted again without the query rows and
+        distilled again, so this takes longer than the fit did.
+        """
+        return self._holding(compressed(self._model, n_centers, self._settings()))
+
+    @property
+    def centers_(self) -> pd.DataFrame:
+        """The learned centers in the table's own columns and units, numbered as `explain` numbers them.
+
+        A center lies in the kernel's embedding, and this gives the row that is most like it.
+        """
+        return centers_of(self._model)
+
+    def export_onnx(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
+        """Write the model as ONNX, with an input named after each column that it uses.
+
+        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. A model that holds its
+        training rows is refused: `compress` it, or pass `rows=True` for a file that only its owner may read.
+        """
+        model = self._model
+        if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
+            raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
+        from kernwright.export import write_onnx
+
+        return self._run(lambda: write_onnx(model, path, rows=bool(rows)))
