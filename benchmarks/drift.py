@@ -18,7 +18,7 @@ from sklearn.model_selection import ShuffleSplit
 import kernwright as kw
 
 TRAIN, BATCH, QUIET, SHIFTED = 1_000, 500, 20, 5
-KINDS = ("column", "subgroup", "link")
+KINDS = ("column", "subgroup", "link", "outliers")
 
 
 def ranks(column):
@@ -33,8 +33,12 @@ def draw(pool, generator):
 
 
 def planted(kind, pool, leading, generator):
-    """A batch with a shift that involves the model's leading columns."""
-    first, second = generator.choice(leading, 2, replace=False)
+    """A batch with a shift that involves the model's `leading` columns, or None if the table has no such one."""
+    if kind == "outliers":  # The leading column of many numbers is 100 times too large in 10 of 200 rows.
+        batch, numbers = draw(pool, generator)[:200], pool[leading].select_dtypes("number")
+        name = (numbers.nunique() > 10).idxmax() if numbers.shape[1] else None
+        return batch.assign(**{name: batch[name] * np.where(batch.index < 10, 100.0, 1)}) if name else None
+    first, second = generator.choice(leading[:3], 2, replace=False)
     if kind == "column":  # An eighth of the rows get a value from the column's upper half.
         batch, rows = draw(pool, generator), np.arange(BATCH // 8)
         score = ranks(pool[first])
@@ -77,11 +81,11 @@ def measure(frame, entry, keep_rows):
         X[:TRAIN], y[:TRAIN]
     )
     pool, generator = X[TRAIN:], np.random.default_rng(0)
-    leading = X.columns[np.argsort(-model.feature_importances_)[:3]]
+    leading = X.columns[np.argsort(-model.feature_importances_)]
     batches = {"none": [draw(pool, generator) for _ in range(QUIET)]}
     batches |= {kind: [planted(kind, pool, leading, generator) for _ in range(SHIFTED)] for kind in KINDS}
     return {
-        kind: [[model.drift(batch).p_value, peer(X[:TRAIN], batch)] for batch in own]
+        kind: [[model.drift(batch).p_value, peer(X[:TRAIN], batch)] for batch in own if batch is not None]
         for kind, own in batches.items()
     }
 
@@ -98,8 +102,11 @@ def main():
             results[name] = measure(*protocol.load(options.data, name), not options.no_rows)
             path.write_text(json.dumps(results))
     for name, own in results.items():
-        print(f"{name:16}", *(f"{kind} {(np.array(p)[:, 0] <= 0.05).mean():4.0%}" for kind, p in own.items()))
-    found = {kind: np.concatenate([own[kind] for own in results.values()]) for kind in ("none", *KINDS)}
+        print(
+            f"{name:16}",
+            *(f"{kind} {(np.array(p)[:, 0] <= 0.05).mean():4.0%}" for kind, p in own.items() if p),
+        )
+    found = {kind: np.array([p for own in results.values() for p in own[kind]]) for kind in ("none", *KINDS)}
     cut = np.quantile(found["none"][:, 1], max(0.05, (found["none"][:, 0] <= 0.05).mean()))
     rates = {kind: (p <= [0.05, cut]).mean(0) for kind, p in found.items()}
     print(f"\nShare of batches flagged, over {len(results)} tables")

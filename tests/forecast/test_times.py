@@ -35,7 +35,10 @@ def wave(length, season):
 @pytest.mark.parametrize(
     ("codes", "name", "dates"),
     [
-        *((MONTHS.strftime(it), "t", MONTHS) for it in ("%Y-%m", "%m/%Y", "%YM%m", "%Y %b", "%B %Y", "%m%Y")),
+        *(
+            (MONTHS.strftime(it), "t", MONTHS)
+            for it in ("%Y-%m", "%m/%Y", "%YM%m", "%Y %b", "%B %Y", "%m%Y", "%b-%y")
+        ),
         *((MONTHS.strftime(it).astype(int), "t", MONTHS) for it in ("%Y%m", "%y%m", "%m%Y", "%Y%m%d")),
         (MONTHS.strftime("%Y.%m").astype(float), "t", MONTHS),
         (MONTHS[:8].strftime("%Y%m").astype(int), "t", MONTHS[:8]),

@@ -75,10 +75,9 @@ class FitInputs:
     def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
         codes = {name: it for name, it in settings.get("special_values", {}).items() if name in self.X}
-        coded = self.time is not None and self.X[self.time].dtype.kind == "O"  # See `holds_periods`.
-        columns = self.columns | (
-            {"time": None, "categorical": [*(self.categorical or ()), self.time]} if coded else {}
-        )
+        columns = self.columns
+        if self.time and self.X[self.time].dtype.kind == "O":  # Codes of periods stay as they are written.
+            columns |= {"time": None, "categorical": [*(self.categorical or ()), self.time]}
         schema = Schema.infer(self.X, **columns, special_values=codes, exposure=settings.get("exposure"))
         targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
         event = targets.pop() if self.task == "survival" else None

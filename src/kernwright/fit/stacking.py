@@ -11,11 +11,13 @@ from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows, Trial
 from kernwright.losses import Calibration, Loss, loss_for
+from kernwright.losses.quantile import Quantile
 from kernwright.losses.stretching import least, total_loss
 from kernwright.model.ledger import Scorer
 
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS, _PERIODS = 5, 12
+_FORECAST_PRIOR = 0.0025  # Of the query rows: each member's least count, the seasonal naive's included.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def stack(trials: Sequence[Sequence[Trial]], scorer: Scorer, baseline: Tensor) -
     on_query = torch.stack([torch.cat([trial.on_query for trial in own]) for own in trials])
     on_sample = torch.stack([torch.cat([trial.on_sample for trial in own]) for own in trials])
     prior = torch.tensor([own[0].member.prior for own in trials], dtype=torch.float64)
+    if ready := scorer.query.task.guesses:  # A forecaster's first baseline is the one to beat.
+        prior[[own[0].member.name == ready[0][0] for own in trials]] = prior.max() + 1
     given = on_query, [own[0].linked for own in trials], prior, scorer.query, scorer.loss
     fusion, (members, mixed) = fit_fusion(*given, baseline), cross_fit(*given, scorer.query_baseline)
     inside = fusion.members(on_sample)
@@ -121,7 +125,11 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
 
 def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
     """Convex weights with the least loss, pulled toward the shares of `prior`."""
-    if query.times is not None:
+    if query.task.guesses:
+        # A few holidays would decide a squared error, and punish a forecast that is best on all other days.
+        loss = Quantile(0.5, 1.0) if loss.least_squares else loss
+        prior = prior.clamp(min=_FORECAST_PRIOR * len(query))
+    elif query.times is not None:
         prior = torch.where(prior > 0, prior.clamp(min=tuning.TIMED_PRIOR * len(query)), 0)
     logits, total = (prior + 0.02).log(), total_loss(members, 0.0, query, loss)
 
@@ -137,5 +145,7 @@ def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
     if len(members) > 1 and len(query):
         logits = least(objective, logits, [(-20, 20)] * len(members))
     weights = logits.softmax(0)
-    weights[weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)] = 0
+    negligible = weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)
+    negligible[0] &= not query.task.guesses  # Baselines have no witnesses, so a forecaster keeps its kernel.
+    weights[negligible] = 0
     return weights / weights.sum()

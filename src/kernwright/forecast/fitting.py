@@ -61,8 +61,10 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, set
     baselines, columns = panel.columns(history.x[rows], index)
     examples, schema = Examples(index, baselines, history.y[rows]), panel.schema_for(columns)
     given = _places(source, history, X)[rows]
-    data = _as_rows(source.data.take(given), panel, schema, as_matrix(columns, schema), examples)
-    data = data.with_task(gap=float((index.period - origins).max() - 1))  # No origin knows a later value.
+    data = _as_rows(source.data.take(given), schema, as_matrix(columns, schema), examples)
+    # With this gap, the weights for a period come from values that each of its origins knew.
+    gap = float((index.period - origins).max() - 1)
+    data = data.with_task(gap=gap, guesses=_ranked_baselines(data.take(folds[0].support), panel))
     fit = fit_rows(data, folds, settings, limit)
 
     table = TrainingTable(schema, targets, data, source.positions[given], source.labels[given], [], [])
@@ -179,15 +181,12 @@ def _places(source: TrainingTable, history: History, X: Any) -> np.ndarray:
     return places
 
 
-def _as_rows(own: Data, panel: Panel, schema: Schema, x: np.ndarray, examples: Examples) -> Data:
+def _as_rows(own: Data, schema: Schema, x: np.ndarray, examples: Examples) -> Data:
     """The examples, whose user's rows are `own`. A period's errors go together, so it is their group too."""
     names = [feature.name for feature in schema.features]
     signs = dict(zip((feature.name for feature in own.features), own.task.monotone, strict=False))
     monotone = tuple(signs.get(name.removesuffix(" (change)"), 0) for name in names) if signs else ()
-    ready = {"smoothing": None, NAIVE: names.index(panel.column(NAIVE_COLUMN))}
-    if panel.seasons[0] > 1:
-        ready["seasonal median"] = names.index(panel.column(MEDIAN_COLUMN))
-    task = replace(own.task, monotone=monotone, guesses=tuple(ready.items()))
+    task = replace(own.task, monotone=monotone)
     if loss_for(own).quantile is None:  # Scaling and clipping already do the other losses' work.
         task = replace(task, loss=None)
     periods = torch.from_numpy(examples.index.period)
@@ -195,6 +194,15 @@ def _as_rows(own: Data, panel: Panel, schema: Schema, x: np.ndarray, examples: E
     return Data(
         torch.from_numpy(x), y, schema.features, None, own.weight, periods, periods.double(), task=task
     )
+
+
+def _ranked_baselines(early: Data, panel: Panel) -> tuple[tuple[str, int | None], ...]:
+    """Each baseline's name and feature, the best first. They learn nothing, so `early` rows can judge."""
+    names, seasonal = [feature.name for feature in early.features], panel.seasons[0] > 1
+    columns = {NAIVE: NAIVE_COLUMN} | ({"seasonal median": MEDIAN_COLUMN} if seasonal else {})
+    found = {"smoothing": None} | {name: names.index(panel.column(it)) for name, it in columns.items()}
+    errors = {name: (early.y[:, 0] - (0 if j is None else early.x[:, j])).abs() for name, j in found.items()}
+    return tuple(sorted(found.items(), key=lambda it: float(early.weights() @ errors[it[0]])))
 
 
 def _against_naive(model: Model, panel: Panel) -> tuple[Entry, ...]:

@@ -48,10 +48,10 @@ def parse_dates(cells: pa.Array, style: Style) -> Parsed:
     """Read a column as dates. The `style` settles how ``01/02/24`` starts, and its century."""
     if style.pattern:
         texts, codes = _distinct(cells)
-        stamps = read_periods(pd.Index(texts.fill_null("").to_pylist(), str), style.pattern)
-        if not np.isnat(stamps).all():  # Plain dates will do in place of the codes.
-            stamps = np.append(stamps, np.datetime64("NaT"))[codes]
-            return Parsed(style, stamps, unread(tidy_values(cells), stamps))
+        starts = read_periods(pd.Index(texts.fill_null("").to_pylist(), str), style.pattern)
+        if not np.isnat(starts).all():  # Plain dates will do in place of the codes.
+            starts = np.append(starts, np.datetime64("NaT"))[codes]
+            return Parsed(style, starts, unread(tidy_values(cells), starts))
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
         return Parsed(replace(style, unit=""), stamps)  # ISO 8601 without a zone, which Arrow reads fastest.
     if style.unit and (stamps := try_cast(cells, pa.timestamp("us", "UTC"))) is not None:

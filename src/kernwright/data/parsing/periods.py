@@ -1,7 +1,7 @@
 """Times that are written as codes: ``202001``, ``2020-W05``, ``Q1 2020``, ``20200131`` or a serial date.
 
 A *pattern* says how. It is a template for a period and its year, such as ``{year}-W{week:02}``; a `strftime`
-format of digits; or the name of a count, such as ``serial``. A period stands for its first day.
+format; or the name of a count, such as ``serial``. A period stands for its first day.
 """
 
 import re
@@ -22,7 +22,7 @@ _DAYS_IN = {
     "period_of_13": (28, "2019-12-30"),
 }
 _FORMATS = ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%j", "%d%m%Y", "%m%d%Y")
-_SHORT_FORMATS = ("%y%m", "%y%m%d")
+_SHORT_FORMATS = ("%y%m", "%y%m%d", "%b-%y", "%b %y")
 # The milliseconds in a unit, the count at the start of 1970, and the counts that are likely to be dates.
 _COUNTS = {
     "unix seconds": (1_000, 0, (3e8, 5e9)),
@@ -31,6 +31,7 @@ _COUNTS = {
 }
 _YEAR, _PERIOD = r"(?P<year>(?:1[89]|2[01])\d\d)", rf"(?P<n>\d\d?|{'|'.join(MONTH_NAMES)})"
 _NAMES_A_DATE = re.compile(r"date|day|week|month|quarter|serial|stamp|^ds$", re.IGNORECASE)
+_EVEN = 0.8  # The share of even gaps that a short year needs, since Jan-20 could be a day.
 _LEAST_READ = 0.7  # Of the distinct cells.
 
 
@@ -56,7 +57,7 @@ def pattern_of(texts: pd.Index, name: str) -> str:
     # A plain count can look like a serial date, and a year like a month with a short year.
     counts = [it for it in _COUNTS if it != "serial" or as_numbers < 1 or _NAMES_A_DATE.search(name)]
     best = max([*_templates(texts, name), *_FORMATS, *counts, "", *_SHORT_FORMATS], key=score)
-    return best if score(best) else ""
+    return best if score(best) > _EVEN * (best in _SHORT_FORMATS) else ""
 
 
 def read_periods(texts: pd.Index, pattern: str) -> np.ndarray:
@@ -67,8 +68,8 @@ def read_periods(texts: pd.Index, pattern: str) -> np.ndarray:
         return seconds.round().astype("M8[s]").astype("M8[us]")
     if pattern.startswith("%"):
         width = len(pd.Timestamp(0).strftime(pattern))
-        digits = texts.where(texts.str.fullmatch(rf"\d{{{width - 1},{width}}}")).str.zfill(width)
-        stamps = pd.to_datetime(digits, format=pattern, errors="coerce")
+        padded = texts.where(texts.str.len().isin([width - 1, width])).str.zfill(width)  # Numbers lose a 0.
+        stamps = pd.to_datetime(padded, format=pattern, errors="coerce")
         return stamps.where((stamps.year >= 1800) & (stamps.year < 2200)).to_numpy("M8[us]")
     fields = (_YEAR if it == "{year}" else _PERIOD if "{" in it else re.escape(it) for it in _split(pattern))
     found = texts.str.extract(f"^{''.join(fields)}$", re.IGNORECASE)
@@ -87,10 +88,10 @@ def write_periods(stamps: pd.DatetimeIndex, pattern: str) -> pd.Index:
         return pd.Index([f"{count:.15g}" for count in stamps.as_unit("ms").asi8 / unit + epoch])
     if pattern.startswith("%"):
         return stamps.strftime(pattern)
-    years, starts = _periods(unit := _unit(pattern))
+    years, starts = _periods(kind := _unit(pattern))
     at = starts.searchsorted(stamps.to_numpy("M8[us]"), "right") - 1
     fields = zip(years[at], at - years.searchsorted(years[at]) + 1, stamps.month_name(), strict=True)
-    return pd.Index([pattern.format_map({"year": year, unit: n, "name": name}) for year, n, name in fields])
+    return pd.Index([pattern.format_map({"year": year, kind: n, "name": name}) for year, n, name in fields])
 
 
 def _templates(texts: pd.Index, name: str) -> list[str]:
@@ -130,7 +131,7 @@ def _numbers(texts: pd.Index | pd.Series | list) -> np.ndarray:
 def _periods(unit: str) -> tuple[np.ndarray, np.ndarray]:
     """The year and the first day of every period of one kind, in order."""
     if unit in _MONTHS_IN:
-        starts = middles = np.arange("1700-01", "9999-01", _MONTHS_IN[unit], "M8[M]")
+        starts = middles = np.datetime64("1700-01") + np.arange(0, 12 * 8_000, _MONTHS_IN[unit])
     else:
         days, first = _DAYS_IN[unit]
         since = np.arange(-364 * 320, 364 * 1_000, days)

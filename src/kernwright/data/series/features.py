@@ -11,6 +11,7 @@ FARTHEST = 8.0  # Scales from the smoothed forecast, at which targets and featur
 NAIVE_COLUMN, MEDIAN_COLUMN = "a season ago", "median of five seasons"
 
 _WINDOW, _CYCLES = 84, 6  # How far back features look: so many periods, or so many seasons if that is more.
+_SMOOTHED = 1_000  # Periods. Smoothing has forgotten all that came before.
 _USUAL_SPREAD = 0.2  # Of its size: what is assumed of a series that has yet to show its own.
 _CELLS_AT_ONCE = 1 << 20
 
@@ -100,7 +101,7 @@ def _features(
     logged = (recent <= 0).sum(1) == 0  # A series that stays above 0 moves by shares of its level.
     profile = seasonal_profile(transformed := _logs(recent, logged), season)
     adjusted = transformed - np.tile(profile, cycles)
-    rules = Smoothed.of(adjusted[:, -max(_WINDOW, 2 * season) :]).take(own)
+    rules = Smoothed.of(adjusted[:, -min(max(_WINDOW, 2 * season), _SMOOTHED) :]).take(own)
     logged, last, phase, span = logged[own], adjusted[own, -1], (ahead - 1) % season, max(season, 4)
 
     def average(start: int, stop: int | None = None) -> np.ndarray:

@@ -97,7 +97,7 @@ class History:
         times, calendar = x[:, self.axis], self.calendar
         if len(gaps := np.flatnonzero(np.isnan(times))):
             raise InputError(
-                f"A forecast needs a time, but row {gaps[0] + 1:,} has no {quote(self.schema.time)}."
+                f"A forecast needs a time, but row {gaps[0] + 1:,} has no valid {quote(self.schema.time)}."
             )
         if len(between := np.flatnonzero(calendar.between_periods(times))):
             before, after = self.when(np.array([0, 1])).astype(str)
@@ -152,6 +152,8 @@ class History:
     def written(self, times: np.ndarray) -> pd.Index:
         """Times as the user writes them: numbers, codes such as 202001, or dates in their own zone."""
         column = self.schema.column(str(self.schema.time))
+        if column.kind in ("duration", "clock"):
+            return pd.Index(column.decode(times[:, None]))
         if not (isinstance(column, DateColumn) and column.style):
             return pd.Index(
                 times.round(9) if (times % 1).any() or self.calendar.step % 1 else times.astype(np.int64)
