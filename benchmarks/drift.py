@@ -33,7 +33,7 @@ def draw(pool, generator):
 
 
 def planted(kind, pool, leading, generator):
-    """A batch with a shift that involves the model's `leading` columns, or None if the table has no such one."""
+    """A batch with a shift that involves the model's `leading` columns, or None if none suits."""
     if kind == "outliers":  # The leading column of many numbers is 100 times too large in 10 of 200 rows.
         batch, numbers = draw(pool, generator)[:200], pool[leading].select_dtypes("number")
         name = (numbers.nunique() > 10).idxmax() if numbers.shape[1] else None

@@ -1,5 +1,6 @@
 """Whether a batch differs from the training rows in ways that can move predictions. No label is needed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 from numbers import Real
@@ -145,12 +146,13 @@ def _p_value(old: Moments, new: Moments, n: float, m: float) -> float:
     return float(stats.chi2.sf(freedom + (statistic - first) * (freedom / second) ** 0.5, freedom))
 
 
-def _squared_size(old: Moments, new: Moments, n: float, m: float) -> float:
-    """The squared Mahalanobis distance between the means, less what chance alone would give."""
+def _compared(old: Moments, new: Moments, n: float, m: float) -> tuple[float, float]:
+    """The p-value, and the squared Mahalanobis distance between the means less what chance would give."""
     spread = old.covariance.lerp(new.covariance, 0.5)
     inverse = torch.linalg.inv(spread + _FLOOR * torch.eye(len(spread)))
     gap = new.mean - old.mean
-    return max(0.0, float(gap @ inverse @ gap - (inverse * old.covariance).sum() * (1 / n + 1 / m)))
+    squared = float(gap @ inverse @ gap - (inverse * old.covariance).sum() * (1 / n + 1 / m))
+    return _p_value(old, new, n, m), max(0.0, squared)
 
 
 def _outliers(remoteness: Tensor, n: float, m: float) -> tuple[float, float]:
@@ -174,43 +176,24 @@ def _by_column(
     old, importances = reference.training, reference.importances.numpy()
     assert old is not None
     pairs = np.array(reference.links, int).reshape(-1, 2)
-    bonds, remoteness = (
-        importances[pairs].prod(1),
-        [reference.remoteness(model, it, x) for it in reference.features(model)],
-    )
-
-    def tested(*sides: Any) -> np.ndarray:
-        found = [
-            [test(a, b, n, m) for test in (_p_value, _squared_size)]
-            for a, b, (n, m) in zip(*sides, strict=True)
-        ]
-        return np.array(found).reshape(-1, 2).T
-
-    own, linked = tested(old.columns, new.columns, counts), tested(old.links, new.links, counts[pairs].min(1))
-    far = (
-        np.array([_outliers(it, n, m) for it, (n, m) in zip(remoteness, counts, strict=True)])
-        .reshape(-1, 2)
-        .T
-    )
-    p_own, p_far, p_linked = (
-        _adjusted(own[0], importances),
-        _adjusted(far[0], importances),
-        _adjusted(linked[0], bonds),
-    )
+    bonds = importances[pairs].prod(1)
+    remoteness = [reference.remoteness(model, features, x) for features in reference.features(model)]
+    own = _each(_compared, old.columns, new.columns, *counts.T)
+    linked = _each(_compared, old.links, new.links, *counts[pairs].min(1).T)
+    far = _each(_outliers, remoteness, *counts.T)
+    p_own, p_far, p_linked = map(_adjusted, (own[0], far[0], linked[0]), (importances, importances, bonds))
     # Of many links and outliers, some always stand out by chance. Only the clear ones count.
     link_parts = np.where(p_linked <= level, bonds**0.5 * linked[1], 0)
     squared = np.maximum(own[1], np.where(p_far <= level, far[1], 0))
     parts = importances * squared + np.bincount(pairs.ravel(), link_parts.repeat(2) / 2, len(importances))
 
     def change(k: int) -> str:
-        share, links = (
-            float((remoteness[k] > 1).double().mean()),
-            np.where((pairs == k).any(1), link_parts, 0),
-        )
+        share = float((remoteness[k] > 1).double().mean())
         if p_far[k] <= level and (share < 0.5 or p_own[k] > level):
             return f"{share:.1%} of rows lie far outside its training range"
         if p_own[k] <= level:
             return _change(model, reference, k, new.columns[k], x)
+        links = np.where((pairs == k).any(1), link_parts, 0)
         return f"its link with {reference.columns[pairs[links.argmax()].sum() - k]}" if links.any() else ""
 
     figures = {
@@ -221,11 +204,14 @@ def _by_column(
         "change": list(map(change, range(len(parts)))),
     }
     frame = pd.DataFrame(figures, pd.Index(reference.columns, name="column"))
-    tests = [
-        (share, float(p.min(initial=1)))
-        for share, p in ((_COLUMNS, p_own), (_OUTLIERS, p_far), (_LINKS, p_linked))
-    ]
+    families = (_COLUMNS, p_own), (_OUTLIERS, p_far), (_LINKS, p_linked)
+    tests = [(share, float(p.min(initial=1))) for share, p in families]
     return frame.sort_values(["part", "p_value"], ascending=[False, True]), tests, float(parts.sum())
+
+
+def _each(test: Callable[..., tuple[float, float]], *arguments: Any) -> np.ndarray:
+    """The p-values and the squared sizes, (2, k), of a test that is run k times."""
+    return np.array(list(map(test, *arguments))).reshape(-1, 2).T
 
 
 def _adjusted(p_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
