@@ -10,12 +10,14 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows, Trial
-from kernwright.losses import Calibration, Loss
+from kernwright.losses import Calibration, Loss, loss_for
+from kernwright.losses.quantile import Quantile
 from kernwright.losses.stretching import least, total_loss
 from kernwright.model.ledger import Scorer
 
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS, _PERIODS = 5, 12
+_FORECAST_PRIOR = 0.0025  # Of the query rows: each member's least count, the seasonal naive's included.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def stack(trials: Sequence[Sequence[Trial]], scorer: Scorer, baseline: Tensor) -
     on_query = torch.stack([torch.cat([trial.on_query for trial in own]) for own in trials])
     on_sample = torch.stack([torch.cat([trial.on_sample for trial in own]) for own in trials])
     prior = torch.tensor([own[0].member.prior for own in trials], dtype=torch.float64)
+    if ready := scorer.query.task.guesses:  # A forecaster's first baseline is the one to beat.
+        prior[[own[0].member.name == ready[0][0] for own in trials]] = prior.max() + 1
     given = on_query, [own[0].linked for own in trials], prior, scorer.query, scorer.loss
     fusion, (members, mixed) = fit_fusion(*given, baseline), cross_fit(*given, scorer.query_baseline)
     inside = fusion.members(on_sample)
@@ -87,16 +91,20 @@ def cross_fit(
 ) -> tuple[Tensor, Tensor]:
     """Raw predictions of each machine (machines, n, t) and of the fusion (n, t) that the rows may score.
 
-    Each part of the query rows gets the fusion chosen on the other parts. With times, that is the earlier
-    parts alone. The first period has none, and gets the member that the prior favours.
+    Each part of the query rows gets the fusion chosen on the other parts. With times, that is the rows
+    over a gap earlier alone. The first period has none, and gets the member that the prior favours.
     """
     part = query.parts(_PARTS if query.times is None else _PERIODS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
     for k in part.unique():
         own, others = part == k, query.apart_from(part == k)
-        fusion = fit_fusion(
-            outputs[:, others], linked, prior, query.take(others), loss, baselines[own].mean(0)
-        )
+        known, judge, baseline = query.take(others), loss, baselines[own].mean(0)
+        if query.times is not None:  # Neither the loss's scale nor a later fold's baseline may look ahead.
+            judge, baseline = (
+                loss_for(known) if len(known) else loss,
+                baselines[own][query.times[own].argmin()],
+            )
+        fusion = fit_fusion(outputs[:, others], linked, prior, known, judge, baseline)
         if not others.any():
             fusion = replace(fusion, weights=torch.eye(len(prior), dtype=prior.dtype)[prior.argmax()])
         members[:, own] = fusion.members(outputs[:, own])
@@ -117,7 +125,11 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
 
 def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
     """Convex weights with the least loss, pulled toward the shares of `prior`."""
-    if query.times is not None:
+    if query.task.guesses:
+        # A few holidays would decide a squared error, and punish a forecast that is best on all other days.
+        loss = Quantile(0.5, 1.0) if loss.least_squares else loss
+        prior = prior.clamp(min=_FORECAST_PRIOR * len(query))
+    elif query.times is not None:
         prior = torch.where(prior > 0, prior.clamp(min=tuning.TIMED_PRIOR * len(query)), 0)
     logits, total = (prior + 0.02).log(), total_loss(members, 0.0, query, loss)
 
@@ -133,5 +145,7 @@ def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
     if len(members) > 1 and len(query):
         logits = least(objective, logits, [(-20, 20)] * len(members))
     weights = logits.softmax(0)
-    weights[weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)] = 0
+    negligible = weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)
+    negligible[0] &= not query.task.guesses  # Baselines have no witnesses, so a forecaster keeps its kernel.
+    weights[negligible] = 0
     return weights / weights.sum()
