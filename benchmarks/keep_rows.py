@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 import protocol
-from safetensors.numpy import load_file
-
 from kernwright.solvers.anonymous import GROUP
+from safetensors.numpy import load_file
 
 
 def rows_found(model: Any, table: protocol.Split, path: Path) -> int:

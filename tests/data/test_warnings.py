@@ -53,6 +53,8 @@ def test_cross_validation_of_an_ordinary_table_is_silent():
 
 
 def test_reading_a_file_warns_once():
-    with pytest.warns(kw.KernwrightWarning, match=r"(?s)named 'a'.*holds totals.*should hold a number") as caught:
+    with pytest.warns(
+        kw.KernwrightWarning, match=r"(?s)named 'a'.*holds totals.*should hold a number"
+    ) as caught:
         kw.read_table(io.StringIO("n,a,a\np,1,2\nq,x,3\nr,4,5\nTotal,5,10\n"))
     assert [warning.filename for warning in caught] == [__file__]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from kernwright.solvers.anonymous import blurred, group_means
 from safetensors.numpy import load_file
 from scipy.spatial.distance import cdist
 
@@ -13,7 +14,6 @@ from kernwright.edit.summary import summarized
 from kernwright.kernels import RBF, Data, Leaf
 from kernwright.kernels.labels import fingerprints
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Nystrom
-from kernwright.solvers.anonymous import blurred, group_means
 from kernwright.solvers.row_free import RowFree
 
 SPLIT = [(np.arange(200), np.arange(200, 300))]

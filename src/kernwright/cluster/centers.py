@@ -36,22 +36,22 @@ class _Averaged(Descent):
     def __init__(self, rows: Rows, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.rows = rows
-        self.settled: State | None = None
+        self.tuned: State | None = None
 
-    def settle(self, found: Outcome, n_rows: int) -> State:
+    def fine_tune(self, found: Outcome, n_rows: int) -> State:
         """Called for each run in turn: the support rows, and then all."""
-        if self.settled is not None:
-            return self._round(self.settled, found.rate / _ROUNDS, _ROUNDS)
+        if self.tuned is not None:
+            return self._round(self.tuned, found.rate / _ROUNDS, _ROUNDS)
         state = found.state
         for k in range(_ROUNDS):
             log.info("Descending on every part, round %s of %s", k + 1, _ROUNDS)
             state = self._round(state, found.rate * (1 - k / _ROUNDS), k)
-        self.settled = state if self.loss(state, self.held) <= found.loss else found.state
-        return self.settled
+        self.tuned = state if self.loss(state, self.held) <= found.loss else found.state
+        return self.tuned
 
     def _round(self, state: State, rate: float, k: int) -> State:
-        judge = replace(self.objective, y=torch.empty(0), weight=torch.empty(0))
-        setting = (ray.put(state), judge, self.batch_size, rate, k)
+        bare = replace(self.objective, y=torch.empty(0), weight=torch.empty(0))
+        setting = (ray.put(state), bare, self.batch_size, rate, k)
         ends = gather([submit(descend, part, *setting, j) for j, part in enumerate(self.rows.parts)])
         state, total = state.copy(), sum(mass for mass, _ in ends)
         for at, parameter in enumerate(state.moving()):
@@ -67,7 +67,7 @@ def solve(solver: Centers, kernel: Kernel, sample: Data, alpha: float, rows: Row
 
 
 def descend(
-    part: Part, state: State, judge: Objective, batch_size: int, rate: float, k: int, j: int
+    part: Part, state: State, bare: Objective, batch_size: int, rate: float, k: int, j: int
 ) -> tuple[float, list[Tensor]]:
     """Round `k` on part `j`: the weight of its rows, and where the parameters end."""
     state, data = state.copy(), part.data if k == _ROUNDS else part.data.take(~part.query)
@@ -80,7 +80,7 @@ def descend(
         data = data.take(order[: steps * batch_size]).with_task(
             seed=stream(data.task.seed, 4, j, k).initial_seed()
         )
-        objective = replace(judge, y=data.y, weight=data.weights())
+        objective = replace(bare, y=data.y, weight=data.weights())
         sizes = {"n_centers": len(state.centers), "batch_size": batch_size}
         descent = Descent(state.kernel, data, objective, start=state, **sizes)
         optimizer = Adam(state.moving())

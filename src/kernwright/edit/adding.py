@@ -50,7 +50,9 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     summaries = _with_update(model, raw, model.baseline, new, n_old, len(new), _count_novel(model, new))
     summaries[UPDATE]["seen"] = mostly_seen(model, new)
     new = _like(old.data, new, None if (times := schema.times(X)) is None else times[known])
-    solved, level_means = widened.level_means.extended(_joined(old.solved, new, schema.features), n_old)
+    solved, means = _joined(old.solved, new, schema.features), widened.level_means
+    stale = (torch.arange(len(solved)) >= n_old)[:, None].expand(-1, len(means.features))
+    solved = means.renewed(solved, stale)
     note = (
         f"{_ADDED} {summaries[UPDATE]['added']:,}. "
         "The kernels, the ledger and the intervals' calibration are from before."
@@ -59,7 +61,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     return replace(
         widened,
         machines=tuple(machine.extended(solved) for machine in model.machines),
-        level_means=level_means,
+        level_means=means.refitted(solved),
         baseline=model.loss.baseline(training.data),
         training=training,
         notes=(*(each for each in model.notes if not each.startswith(_ADDED)), note),

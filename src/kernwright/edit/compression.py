@@ -1,4 +1,4 @@
-"""Models that hold learned centers in place of their training rows."""
+"""`compress`: a model of a few learned centers in place of a fitted one, and what that costs in accuracy."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,54 +7,58 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.edit import bank as compression
-from kernwright.edit.distillation import distilling_bytes
-from kernwright.edit.summary import summarized
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.anonymity import without_copies, without_rare_levels
+from kernwright.edit.student import Student
+from kernwright.edit.summary import dropping_rows as dropping_rows
 from kernwright.errors import InputError
+from kernwright.fit import tuning
 from kernwright.fit.assembly import finished
 from kernwright.fit.settings import Settings
-from kernwright.kernels import Data
-from kernwright.model import Machine, Model
-from kernwright.model.outline import schema_rows
-from kernwright.model.variants import without_variants
+from kernwright.fit.stacking import scorer_for
+from kernwright.model import Calibration, Fold, HeldOut, Machine, Model
+from kernwright.model.ledger import FUSED, size_of
+from kernwright.model.variants import LATER, each_variant, full_ledger
 from kernwright.runtime import memory
+from kernwright.runtime.device import resolve, using
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Centers
-from kernwright.solvers.anonymous import GROUP, blurred
 from kernwright.solvers.base import Shape
-from kernwright.solvers.row_free import RowFree
+from kernwright.solvers.distillation import distilling_bytes
+
+#: The summary that lists, for each kind of held-out row, its name (`rows`), `count`, `before` and `after`.
+COST = "compression"
+_OUTDATED = ("Solver for", "Query scores come from")  # How the fit's notes begin that no longer hold.
 
 
 def compressed(model: Model, n_centers: int, settings: Settings) -> Model:
-    """A bank of centers that imitates the model, scored by banks whose teachers never saw the query rows."""
-    data = _rows_to_distil(model)
-    width = _room(model, data, n_centers, memory.budget(settings.max_memory))
-    folds, tasks = zip(
-        *compression.rehearse(settings, data, model.kept.held_out.folds, model.loss, n_centers),
-        strict=True,
-    )
-    whole = partial(
-        compression.teach, model.machines, model.level_means, model.kept.solved, model.loss, n_centers
-    )
-    # Without a refit, the student that was scored is the one that ships.
-    tasks += (whole,) if settings.refit else ()
-    students = run_tasks(tasks, threads=thread_count(settings.n_jobs), width=width)
-    machine = students[-1].machine
-    ledger, held_out = compression.scored(students[: len(folds)], folds, data, model.loss, machine.name)
-    note = (
-        f"Compressed: {machine.solution.status}. Its scores come from {len(held_out.rows):,} query rows, "
-        "predicted by banks whose teachers were fitted without them."
-    )
-    small = replace(
-        model,
-        machines=(machine,),
-        level_means=students[-1].level_means,
-        ledger=ledger,
-        training=replace(model.kept, held_out=held_out),
-        notes=(*(line for line in model.notes if not line.startswith("Solver for")), note),
-        evaluation={},
-    )
-    return _without_rows(finished(small, settings.threshold))
+    """A model of at most `n_centers` learned centers, and no more than one for every five rows."""
+    if model.training is None:
+        raise InputError(
+            "This model keeps no training rows to distil on. Compress the model that it came from, or one "
+            "fitted with keep_rows=True."
+        )
+    if any(model.kept.data.task.monotone):
+        raise InputError(
+            "A bank of centers cannot promise a monotone column. Fit with keep_rows=False instead."
+        )
+    if (structure := model.structure) is not None:  # A time limit may have given a variant other rows.
+        own = model.kept.positions.sort().values
+        same = tuple(it for it in structure.variants if it.model.kept.positions.sort().values.equal(own))
+        model = replace(model, structure=replace(structure, variants=same))
+    with using(resolve(settings.device, required=False)):
+        task = partial(_compressed, model, n_centers, settings)
+        return run_tasks([task], threads=thread_count(settings.n_jobs))[0]
+
+
+def cost_sentence(model: Model) -> str:
+    """What compressing did to the error on held-out rows. Empty for a model that was not compressed."""
+    costs = [
+        f"from {size_of(it['before'])} to {size_of(it['after'])} on {it['count']:,} held-out rows"
+        + (f" ({it['rows']})" if it["rows"] else "")
+        for it in model.summaries.get(COST, ())
+    ]
+    return f"Compressing took the {model.loss.measure} {', and '.join(costs)}." if costs else ""
 
 
 def centers_of(model: Model) -> pd.DataFrame:
@@ -67,53 +71,87 @@ def centers_of(model: Model) -> pd.DataFrame:
     return model.decode(torch.cat(banks)).rename_axis("center")
 
 
-def dropping_rows(model: Model) -> Model:
-    """The last step of a fit with `keep_rows=False`."""
-    if kept := [m.name for m in model.machines if m.solution.expansion.holds_rows()]:
-        raise InputError(f"keep_rows=False cannot be met: {kept[0]} is solved on the rows themselves.")
-    return _without_rows(model)
-
-
-def _rows_to_distil(model: Model) -> Data:
-    """The training rows, in the schema's features alone."""
-    if model.training is None:
-        raise InputError(
-            "This model keeps no training rows to distil on. Compress the model that it came from, or one "
-            "fitted with keep_rows=True."
+def _compressed(model: Model, n_centers: int, settings: Settings) -> Model:
+    variants = model.structure.variants if model.structure else ()
+    source = _source_of(model)
+    student, width = _student_of(source, n_centers, settings)
+    teacher, name, loss = student.teacher, student.member.kernel.name, model.loss
+    scored, costs = dict[Model, Model](), []
+    for each, kind in [
+        (model, model.structure and model.structure.name),
+        *((it.model, it.name) for it in variants),
+    ]:
+        place, own = _places(each, teacher), _last_folds(each)
+        folds = tuple(Fold(place[fold.support], place[fold.query]) for fold in own)
+        banks, rows = zip(
+            *run_tasks([partial(student.on_fold, fold) for fold in folds], width=width), strict=True
         )
-    data, count = model.training.data, len(model.schema.features)
-    if any(data.task.monotone):
-        raise InputError(
-            "A bank of centers cannot promise a monotone column. Fit with keep_rows=False instead."
+        inside, raw = (
+            torch.cat([bank.expansion(getattr(it, side).x) for bank, it in zip(banks, rows, strict=True)])
+            for side in ("sample", "query")
         )
-    return replace(data, x=data.x[:, :count], features=data.features[:count]).with_task(monotone=())
+        scorer = scorer_for(rows, loss)
+        scorer.query = each.kept.data.take(torch.cat([fold.query for fold in own]))  # With its own groups.
+        line = scorer.entry(name, inside, raw, solver=Centers.name)
+        before = loss.error(each.kept.held_out.raw[-len(raw) :], scorer.query.y, scorer.query.weights())
+        costs.append({"rows": kind or "", "count": len(raw), "before": before, "after": line.error})
+        training = replace(teacher.kept, held_out=HeldOut(folds, {name: raw}, raw))
+        scored[each] = replace(each, ledger=(line, replace(line, kernel=FUSED, solver="")), training=training)
+        if each is source:
+            solution = student.shipped(banks[-1], rows[-1].data)
+    cautious, training = model.kept.data.take(_places(teacher, model)), scored[model].kept
+    small = replace(
+        model,
+        schema=teacher.schema,
+        level_means=teacher.level_means,
+        machines=(Machine(name, Centers(n_centers), 0.0, solution, Calibration(), 1.0),),
+        ledger=full_ledger(each_variant(scored[model], scored.__getitem__)),
+        training=replace(training, data=replace(training.data, groups=cautious.groups, times=cautious.times)),
+        evaluation={},
+    )
+    small = dropping_rows(finished(small, settings.threshold))
+    small = replace(small, summaries=small.summaries | {COST: costs})
+    note = f"Compressed: {solution.status}, and scored with teachers that never saw the held-out rows."
+    notes = (*(line for line in model.notes if not line.startswith(_OUTDATED)), note, cost_sentence(small))
+    return replace(small, notes=notes)
 
 
-def _room(model: Model, data: Data, n_centers: int, budget: int) -> int:
-    """How many students can be taught side by side. A request that cannot be met is refused."""
-    kernel = compression.student_kernel(model.machines)
-    Centers(n_centers).check(kernel)
-    needed = distilling_bytes(Shape(len(data), kernel.width(data.features), data.outputs()), n_centers)
-    if needed > budget:
-        raise InputError(
-            f"Compressing into {n_centers:,} centers needs {memory.size_text(needed)}, but "
-            f"{memory.size_text(budget)} is allowed. Use fewer centers, or raise max_memory."
-        )
-    return budget // needed
+def _source_of(model: Model) -> Model:
+    """The model to imitate: the cautious one, unless a student can know the entities by their levels."""
+    structure = model.structure
+    if structure is None or len(structure.keys) != 1 or not model.schema.features[structure.keys[0]].levels:
+        return model
+    sizes = without_copies(model.kept.data).x[:, structure.keys[0]].unique(return_counts=True)[1]
+    wanted, named = 0 if structure.time is None else LATER, sizes[sizes >= COMMON].sum() > sizes.sum() / 4
+    return next((it.model for it in structure.variants if named and it.kind == wanted), model)
 
 
-def _without_rows(model: Model) -> Model:
-    """The model with blurred summaries in place of its rows, and no other trace of a single row."""
-    model, data, held_out = without_variants(model), model.kept.data, model.kept.held_out
-    if model.loss.censored:  # The baseline hazard steps at the rows' own times.
-        times = blurred(Data(data.y[:, :1], data.y, (replace(data.features[0], levels=0),))).x
-        told = replace(data, y=torch.cat([times, data.y[:, 1:]], 1))
-        model = finished(replace(model, training=replace(model.kept, data=told)))
-    model = replace(model, machines=tuple(_discreet(m, schema_rows(model, data)) for m in model.machines))
-    return summarized(model, blurred(data), data.take(held_out.rows), held_out.raw)
+def _student_of(source: Model, n_centers: int, settings: Settings) -> tuple[Student, int]:
+    """The student, which knows no rare level, and how many of it the memory lets learn side by side."""
+    old, means = source.kept, source.level_means
+    schema, data = without_rare_levels(source.schema, old.data)
+    stale = data.x[:, means.features] < old.data.x[:, means.features]
+    training = replace(old, data=means.renewed(data, stale, old.held_out.folds))
+    teacher = replace(source, schema=schema, level_means=means.refitted(training.solved), training=training)
+    Centers(n_centers).check(kernel := Student(teacher, n_centers, settings).member.kernel)
+    n_centers, budget = (
+        min(n_centers, len(without_copies(data)) // COMMON),
+        memory.budget(settings.max_memory),
+    )
+    shape = Shape(len(data), kernel.width(data.features), data.outputs())
+    needed = distilling_bytes(shape, n_centers, budget, moving=True)
+    return Student(teacher, n_centers, settings), budget // needed
 
 
-def _discreet(machine: Machine, x: Tensor) -> Machine:
-    expansion = machine.solution.expansion.without_traces(x, GROUP)
-    solver = machine.solver.solver if isinstance(machine.solver, RowFree) else machine.solver
-    return replace(machine, solver=solver, solution=replace(machine.solution, expansion=expansion))
+def _last_folds(model: Model) -> tuple[Fold, ...]:
+    """As few of the model's folds as hold enough query rows for a score."""
+    if not model.has_held_out:
+        raise InputError("The model has no held-out rows left to score a compressed copy on. Fit it again.")
+    folds = model.kept.held_out.folds
+    counts = torch.tensor([len(fold.query) for fold in reversed(folds)]).cumsum(0)
+    return folds[-1 - int((counts < tuning.FEWEST_QUERY_ROWS).sum()) :]
+
+
+def _places(model: Model, other: Model) -> Tensor:
+    """Where each of the `model`'s training rows stands among the `other`'s."""
+    return other.kept.positions.argsort()[model.kept.positions.argsort().argsort()]

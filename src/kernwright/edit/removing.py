@@ -1,5 +1,6 @@
 """Taking rows or centers out of a fitted model, without learning its kernels again."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing
+from kernwright.data.rows.data import Data
 from kernwright.edit.rescoring import rescored, shifts_of_removal
 from kernwright.errors import InputError
 from kernwright.explain.votes import own_columns, require_witnesses, witness_rows
 from kernwright.explain.witnesses import witnesses_of
-from kernwright.model import Machine, Model, Training
+from kernwright.fit.assembly import provenance_of
+from kernwright.model import Fold, Machine, Model, Training
+from kernwright.model.level_means import LevelMeans
 from kernwright.model.outputs import direction
 from kernwright.model.variants import each_variant, routed_raw, without_variants
 from kernwright.uncertainty.conformal import REMOVED
 from kernwright.uncertainty.signals import exposure_of
+
+_ROW = re.compile(r"\brow (\d+(?:,\d{3})*)")  # How a warning names the row whose cell it quotes.
 
 
 def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd.DataFrame | None]:
@@ -94,7 +101,8 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
-    machines = tuple(m.refitted(solved) for m in model.machines)
+    schema, level_means, data = _forgetting(model, gone)
+    machines = tuple(m.without_traces(data, 1).refitted(data.take(slice(n_solved))) for m in model.machines)
     training = replace(
         old,
         data=data,
@@ -104,20 +112,42 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         n_solved=n_solved if old.n_solved else 0,
     )
     note = (
-        f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, splits, level means "
-        "and weights were learned with those rows and are unchanged; only a new fit forgets them."
+        f"Removed {int(gone.sum()):,} of {len(gone):,} training rows. The kernels, splits and weights were "
+        "learned with those rows and are unchanged; only a new fit forgets them."
     )
+    quoting = {f"{position + 1:,}" for position in old.positions[gone].tolist()}
     edited = replace(
         model,
+        schema=schema,
+        level_means=level_means,
         machines=machines,
         baseline=model.loss.baseline(data),
         training=training,
         notes=(*model.notes, note),
-        provenance=model.provenance | {"rows": len(data)},
+        warnings=tuple(it for it in model.warnings if quoting.isdisjoint(_ROW.findall(it))),
+        provenance=model.provenance | provenance_of(data),
         summaries={name: kept for name, kept in model.summaries.items() if name == REMOVED},
         evaluation={},
     )
     return rescored(model, edited, keep, shifts_of_removal(model, keep))
+
+
+def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, LevelMeans, Data]:
+    """The schema, the encoder and the other rows, without the names and means that the `gone` rows gave."""
+    old, means, x = model.kept, model.level_means, model.kept.data.x
+    before, after = (model.schema.counts(rows.numpy()) for rows in (x, x[~gone]))
+    schema = model.schema.withholding((before > 0) & (after == 0), x[:0].numpy())
+    data = replace(old.data.take(~gone), features=schema.features + old.data.features[len(schema.features) :])
+    codes = x[:, means.features].nan_to_num(-2).T
+    stale = [torch.isin(own[~gone], own[gone]) for own in codes]
+    if stale:
+        place = (~gone).cumsum(0) - 1
+        folds = [Fold(place[:0], place[fold.query[~gone[fold.query]]]) for fold in old.held_out.folds]
+        data = means.renewed(data, torch.stack(stale, 1), folds)
+    means = means.refitted(data.take(slice(int((~gone)[: len(old.solved)].sum())))).without_traces(data, 1)
+    for j, derived in enumerate(means.derived, -len(means.derived)):
+        data.x[:, j] = derived(data.x)
+    return schema, means, data
 
 
 def _without_centers(model: Model, gone: Tensor) -> Model:

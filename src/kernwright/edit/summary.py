@@ -1,19 +1,49 @@
-"""What a model keeps in place of its rows, so that intervals, familiarity and drift outlive them."""
+"""Taking the rows out of a model. Summaries take their place, for intervals, familiarity and drift."""
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from kernwright.data.columns.payloads import withheld
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.anonymity import aggregated_targets, microaggregated, without_copies
 from kernwright.data.rows.data import Data
+from kernwright.expansions import LearnedCenters
+from kernwright.fit.assembly import finished
 from kernwright.fit.trends import edges_of
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 from kernwright.model.outline import Outline, schema_rows
+from kernwright.model.variants import without_variants
 from kernwright.monitor.watch import Watch
+from kernwright.solvers.bank import locate
 from kernwright.uncertainty.conformal import ruler_on
-from kernwright.uncertainty.familiarity import row_free_gauge
+from kernwright.uncertainty.familiarity import NoveltyScore
 
 _OUTLINED = 4_000
+
+
+def dropping_rows(model: Model) -> Model:
+    """A model whose machines hold no row, without its rows and all else that rests on fewer than five."""
+    model, kept = without_variants(model), model.kept
+    counted, y = without_copies(kept.solved), aggregated_targets(kept.data)
+
+    def anonymous(machine: Machine) -> Machine:
+        expansion, calibration = machine.solution.expansion, machine.calibration
+        if isinstance(expansion, LearnedCenters):
+            expansion = replace(expansion, places=locate(expansion.kernel, expansion.centers, kept.solved))
+        solution = replace(machine.solution, expansion=expansion)
+        limited = calibration if calibration.limits is None else calibration.held_near(y)
+        return replace(machine, solution=solution, calibration=limited).without_traces(counted, COMMON)
+
+    level_means = model.level_means.without_traces(counted, COMMON)
+    model = replace(model, machines=tuple(map(anonymous, model.machines)), level_means=level_means)
+    if model.loss.censored:  # The baseline hazard steps at the rows' own times.
+        told = replace(kept.data, y=torch.cat([y[:, :1], kept.data.y[:, 1:]], 1))
+        model = finished(replace(model, training=replace(kept, data=told)))
+    elif model.loss.quantile is not None:  # A quantile is one row's target.
+        model = replace(model, baseline=model.loss.baseline(replace(kept.data, y=y)))
+    return summarized(model, kept.data, kept.query, kept.held_out.raw)
 
 
 def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) -> Model:
@@ -22,12 +52,13 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
     `seen` are the training rows. `held` are rows whose labels the machines never saw, or else `raw` gives
     held-out raw predictions for them.
     """
-    bare = replace(model, training=None, summaries={}, edges=model.edges and edges_of(model, seen))
+    shown = microaggregated(seen)
+    bare = replace(model, training=None, summaries={}, edges=model.edges and edges_of(model, shown))
     summaries: dict[str, object] = {
-        "gauge": row_free_gauge(bare, seen, held.x),
-        "outline": Outline.fit(withheld(schema_rows(model, seen.sample(_OUTLINED)), model.schema.features)),
+        "gauge": NoveltyScore.fit(bare, seen, keep_rows=False),
+        "outline": Outline.fit(withheld(schema_rows(model, shown.sample(_OUTLINED)), model.schema.features)),
     }
-    summaries["watch"] = Watch.fit(replace(bare, summaries=summaries), seen)
+    summaries["watch"] = Watch.fit(replace(bare, summaries=summaries), shown)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.
         summaries["ruler"] = ruler_on(bare, held, raw, seen)
     return replace(bare, summaries=summaries)

@@ -1,14 +1,20 @@
 """What every form of f(x) = c + Σ_j a_j k(x, z_j) offers: its values, its terms, and edits of itself."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import ClassVar
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, within
+from kernwright.kernels.text.joined import Joined
+from kernwright.kernels.text.readers import Reader
+from kernwright.kernels.text.vectors import SparseReader
+from kernwright.kernels.text.words import Vocabulary
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import HOST, sent
 from kernwright.runtime.records import record
@@ -18,12 +24,12 @@ ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Votes:
-    """For n rows, against m witnesses: (n, m) each."""
+    """How n predictions divide among m witnesses (training rows or centers): (n, m) each."""
 
-    terms: Tensor
-    shares: Tensor  # How far the output moves with each witness's label.
-    similarities: Tensor
-    unheld: Tensor | float = 0.0  # (n,) the terms that no witness holds
+    terms: Tensor  # Each witness's additive contribution.
+    shares: Tensor  # How far the output moves with each witness's label: a row of the hat matrix.
+    similarities: Tensor  # Normalized kernel values.
+    unheld: Tensor | float = 0.0  # (n,) the contribution that belongs to no witness
 
     @classmethod
     def none(cls, n: int, m: int) -> "Votes":
@@ -31,7 +37,7 @@ class Votes:
         return cls(*torch.zeros(3, n, m, dtype=torch.float64))
 
 
-#: From encoded rows (n, d), and how much each output's terms count (n, t), to their votes.
+#: An attribution function: from encoded rows (n, d), and each output's weight (n, t), to their `Votes`.
 Poll = Callable[[Tensor, Tensor], Votes]
 
 
@@ -85,22 +91,27 @@ class Expansion:
         return None
 
     def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
-        """Its terms by the `rows` that it was solved on, with that `ridge` (n,) and through a link or not."""
+        """What attributes its output to the `rows` that it was solved on, with that `ridge` (n,)."""
         raise NotImplementedError
 
     def poll_centers(self) -> Poll:
-        """Its terms by its own centers."""
+        """What attributes its output to its own centers."""
         raise NotImplementedError
 
     def keeping(self, centers: Tensor) -> "Expansion":
         """With only the marked ones (m,) of its own centers."""
         raise NotImplementedError
 
-    def without_traces(self, x: Tensor, fewest: int) -> "Expansion":
-        """Less what would confirm a guess at one of the rows `x` that has under `fewest` copies."""
-        for part in within(vars(self)["kernel"]) if "kernel" in vars(self) else ():
-            vars(part).pop("built_on_", None)  # Hashes of rows.
-        return self
+    def without_traces(self, rows: Data, fewest: int) -> Self:
+        """Without hashes of rows, and without any word that fewer than `fewest` of the `rows` hold."""
+        if "kernel" not in vars(self):
+            return self
+        changed: dict[str, Any] = {"kernel": copy.deepcopy(vars(self)["kernel"])}
+        for part in within(changed["kernel"]):
+            vars(part).pop("built_on_", None)
+            if isinstance(part, Joined):
+                vars(part)["readers_"] = [reader for reader, _ in common_terms(part, rows, fewest)]
+        return replace(self, **changed)
 
     def closeness(self, x: Tensor) -> Tensor:
         """Each row's largest normalized kernel value at a center, (n,), or 0 if there are no distances."""
@@ -116,6 +127,24 @@ class Expansion:
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # Without the caches.
+
+
+def common_terms(kernel: Joined, rows: Data, fewest: int) -> Iterator[tuple[Reader, np.ndarray | slice]]:
+    """Each reader with only the words or sparse columns that `fewest` rows hold, and their positions."""
+    carrier = {feature.column: j for j, feature in enumerate(rows.features) if feature.payload}
+    for reader, column in zip(kernel.readers_, kernel.columns_, strict=True):
+        if not isinstance(reader, Vocabulary | SparseReader):
+            yield reader, slice(None)
+            continue
+        held = reader(rows.x[:, carrier[column]].numpy())
+        kept = np.flatnonzero(np.bincount(held.indices, minlength=held.shape[1]) >= fewest)
+        if isinstance(reader, Vocabulary):
+            yield (
+                replace(reader, terms=tuple(reader.terms[k] for k in kept), rarity=reader.rarity[kept]),
+                kept,
+            )
+        else:
+            yield SparseReader(reader.columns[kept], reader.scales[kept]), kept
 
 
 @record("solution")

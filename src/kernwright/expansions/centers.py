@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.rows.data import Data
+from kernwright.data.rows.data import ADDED_ROLES, Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import Expansion, Poll, Votes
 from kernwright.kernels.base import Kernel, device_for
@@ -162,14 +162,15 @@ class LearnedCenters(KernelExpansion):
     def keeping(self, centers: Tensor) -> Self:
         return replace(super().keeping(centers), places=self.places[centers])
 
-    def without_traces(self, x: Tensor, fewest: int) -> Expansion:
+    def without_traces(self, rows: Data, fewest: int) -> Self:
         """Among categories alone, the row most like a center can be somebody's own."""
-        super().without_traces(x, fewest)
-        copies = Counter(_keys(x))
-        rare = [0 < copies[key] < fewest for key in _keys(self.places[:, : x.shape[1]])]
-        blank = torch.tensor(rare, dtype=torch.bool)[:, None]
-        return replace(self, places=self.places.masked_fill(blank, torch.nan))
+        own = [j for j, feature in enumerate(rows.features) if feature.role not in ADDED_ROLES]
+        copies = Counter(_hashes(rows.x[:, own]))
+        rare = torch.tensor([0 < copies[key] < fewest for key in _hashes(self.places[:, own])])
+        places = self.places.masked_fill(rare[:, None], torch.nan)
+        return replace(super().without_traces(rows, fewest), places=places)
 
 
-def _keys(x: Tensor) -> list[int]:
-    return pd.util.hash_pandas_object(pd.DataFrame(x.numpy() + 0.0), index=False).tolist()
+def _hashes(x: Tensor) -> list[int]:
+    """Of each row, in single precision so that rounding does not tell equal rows apart."""
+    return pd.util.hash_pandas_object(pd.DataFrame(x.float().numpy() + 0.0), index=False).tolist()

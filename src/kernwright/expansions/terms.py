@@ -1,10 +1,12 @@
 """One weight per word, per column of a sparse matrix, or per number of a vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from torch import Tensor
 
-from kernwright.expansions.base import Expansion
+from kernwright.data.rows.data import Data
+from kernwright.expansions.base import Expansion, common_terms
 from kernwright.kernels.text.joined import Joined
 from kernwright.runtime.records import record
 
@@ -20,3 +22,8 @@ class TermExpansion(Expansion):
 
     def _sum(self, x: Tensor) -> Tensor:
         return self.kernel.weigh(self.kernel.embed_all(x), self.slopes)
+
+    def without_traces(self, rows: Data, fewest: int) -> Self:
+        terms = zip(self.slopes, common_terms(self.kernel, rows, fewest), strict=False)
+        slopes = (*(own[kept] for own, (_, kept) in terms), self.slopes[-1])
+        return replace(super().without_traces(rows, fewest), slopes=slopes)

@@ -10,10 +10,12 @@ from kernwright.errors import InputError
 from kernwright.fit import mixing
 from kernwright.fit.members import KernelMember, Member
 from kernwright.fit.risk import Problem, default_alphas, in_sample_leak
+from kernwright.kernels.base import Kernel
 from kernwright.kernels.combined.sums import Sum
 from kernwright.kernels.labels import built_on
 from kernwright.model.ledger import FUSED
 from kernwright.solvers import auto
+from kernwright.solvers.row_free import restatable
 
 _WEIGHING_ROWS = 1_200  # Behind the choice of weights, whose cost grows with their cube.
 _JUDGING_ROWS = 2_000
@@ -65,7 +67,8 @@ def fused_kernels(members: list[Member], criterion: str) -> list[Member]:
         raise InputError(
             "fusion='kernels' solves a sum of kernels, which boosting cannot. Use another solver."
         )
-    kernel = Sum([part.kernel for part in parts])
+    kernel: Kernel = Sum([part.kernel for part in parts])
+    kernel = kernel if parts[0].keep_rows else restatable(kernel)
     ranked = sorted((part.solver for part in parts), key=lambda solver: solver.name != "cholesky")
     solver = next((solver for solver in ranked if auto.suits(solver, kernel)), ranked[0])
     solver.check(kernel)

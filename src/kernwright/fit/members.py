@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.anonymity import microaggregated
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Solution
 from kernwright.fit import tuning
@@ -14,7 +16,6 @@ from kernwright.kernels.labels import prepare_and_record, record_labels
 from kernwright.losses.calibration import Calibration
 from kernwright.losses.choice import loss_for
 from kernwright.runtime.device import HOST
-from kernwright.solvers.anonymous import blurred
 from kernwright.solvers.auto import EXACT_UP_TO, suits
 from kernwright.solvers.base import Solver
 from kernwright.solvers.boosting import Boosting, boosted
@@ -23,6 +24,7 @@ from kernwright.solvers.naive import Naive
 from kernwright.solvers.newton import Newton
 from kernwright.solvers.nystrom import Nystrom, enough_landmarks
 from kernwright.solvers.primal import Primal
+from kernwright.solvers.row_free import restated
 from kernwright.trees.booster import Booster, Ensemble
 
 _LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
@@ -37,6 +39,7 @@ class Member:
     solver: Solver
     prior: float = tuning.NAMED_PRIOR  # The rows of evidence that its weight starts with.
     shipped: bool = True  # False for one that is scored only for comparison.
+    keep_rows: bool = True  # False learns and answers in a form that holds no row, and is scored in it.
     note: str = ""  # For its line of the ledger.
     ridge: float = 0.0  # As it was learned.
     warning: str = ""
@@ -62,6 +65,14 @@ class Member:
         """The calibration to use when it is solved on those rows."""
         return calibration
 
+    def _shown(self, data: Data) -> Data:
+        """The rows as it may see them when it sets its knots or grows its trees."""
+        data = loss_for(data).for_trees(data if self.shipped else data.with_task(monotone=()))
+        return data if self.keep_rows else microaggregated(data)
+
+    def _served(self, solution: Solution, rows: Data) -> Solution:
+        return solution if self.keep_rows else restated(solution, rows)
+
     def shares(self) -> dict[str, float]:
         """How the ledger's lines divide its weight."""
         return {self.name: 1.0}
@@ -74,22 +85,22 @@ class BoosterMember(Member):
     solver: Solver = field(default_factory=Boosting)
     booster: Callable[[Data], Booster]  # Its settings for some rows.
     regrow: bool = True  # False scores the trees as early stopping left them, which halves their time.
-    keep_rows: bool = True
     trees: Ensemble | None = None
     learning_rate: float = 0.0
 
     def learn(self, support: Data) -> Self:
         booster = self.booster(support)
-        trees = booster.grow(_shown(self, support), regrow=self.regrow)
+        booster = booster if self.keep_rows else replace(booster, min_rows=max(booster.min_rows, COMMON))
+        trees = booster.grow(self._shown(support), regrow=self.regrow)
         return replace(self, trees=trees, booster=lambda _: booster, learning_rate=booster.learning_rate)
 
     def relearn(self, whole: Data, *, anew: bool) -> Self:
         assert self.trees is not None
-        return replace(self, trees=self.booster(whole).regrow(self.trees, _shown(self, whole)))
+        return replace(self, trees=self.booster(whole).regrow(self.trees, self._shown(whole)))
 
     def solve(self, rows: Data) -> Solution:
         assert self.trees is not None
-        return boosted(self.trees, self.learning_rate)
+        return self._served(boosted(self.trees, self.learning_rate), rows)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -99,7 +110,6 @@ class KernelMember(Member):
     kernel: Kernel
     alpha: float | None = None  # The ridge that was asked for, or None to learn one.
     linked: bool = False  # Whether its solves go through the loss's link.
-    keep_rows: bool = True
     unlearned: Kernel | None = None  # The kernel as it was given.
     exact: Solver | None = None  # If set, a few landmarks may take the place of this solver.
 
@@ -109,7 +119,7 @@ class KernelMember(Member):
         if kernel.tags.grows_trees:
             ridge = self._learn_apart(kernel, support, schedule)
         else:
-            prepare_and_record(kernel, _shown(self, support))
+            prepare_and_record(kernel, self._shown(support))
             ridge = kernel.fit(support, schedule)
             if self.alpha is None and loss_for(support).ridge_factors and not suits(Primal(), kernel):
                 ridge = _ridge_for_loss(kernel, support.sample(_RIDGE_ROWS), ridge)
@@ -130,7 +140,7 @@ class KernelMember(Member):
     def _learn_apart(self, kernel: Kernel, support: Data, schedule: Schedule) -> float:
         """Trees memorize the rows that they grow on, so other rows teach the ridge and the rest."""
         kept, held = map(support.take, support.holdout(tuning.MOST_QUERY_ROWS))
-        prepare_and_record(kernel, _shown(self, kept))
+        prepare_and_record(kernel, self._shown(kept))
         loss, ridge = loss_for(support), 1.0
         if len(held) and any(parameter.requires_grad for parameter in kernel.parameters()):
             descend(kernel, held, schedule, HOST)
@@ -142,7 +152,7 @@ class KernelMember(Member):
         return ridge
 
     def _regrow(self, kernel: Kernel, rows: Data) -> Kernel:
-        kernel.fit(_shown(self, rows), self._schedule(rows))
+        kernel.fit(self._shown(rows), self._schedule(rows))
         record_labels(kernel, rows)
         return kernel
 
@@ -152,11 +162,12 @@ class KernelMember(Member):
         return self.learn(whole) if anew else self
 
     def solve(self, rows: Data) -> Solution:
-        return self.solver.solve(self.kernel, rows, self.ridge)
+        return self._served(self.solver.solve(self.kernel, rows, self.ridge), rows)
 
     def solve_nested(self, rows: Data, n_support: int) -> tuple[Solution, Solution | None]:
         if self.solver.nests and not self.kernel.tags.grows_trees:
-            return self.solver.solve_nested(self.kernel, rows, self.ridge, n_support)
+            support, whole = self.solver.solve_nested(self.kernel, rows, self.ridge, n_support)
+            return self._served(support, rows.take(slice(n_support))), self._served(whole, rows)
         return super().solve_nested(rows, n_support)
 
     def limited(self, calibration: Calibration, solved: Data) -> Calibration:
@@ -171,12 +182,6 @@ def schedule_for(rows: int) -> Schedule:
     if rows <= EXACT_UP_TO:
         return Schedule(warm_up=0.45, prior=tuning.WEAK_PRIOR)
     return Schedule(steps=160, batch=1024, warm_up=0.75, prior=tuning.WEAK_PRIOR)  # As large as a cell.
-
-
-def _shown(member: BoosterMember | KernelMember, data: Data) -> Data:
-    """The rows as a member may see them when it sets its knots or grows its trees."""
-    data = loss_for(data).for_trees(data if member.shipped else data.with_task(monotone=()))
-    return data if member.keep_rows else blurred(data)
 
 
 def _low_rank(kernel: Kernel, support: Data, ridge: float) -> Solver | None:

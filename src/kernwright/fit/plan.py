@@ -17,7 +17,6 @@ from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.radial.metric import Metric
-from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.vectors import Vectors
 from kernwright.losses import loss_for
 from kernwright.model import Fold
@@ -29,7 +28,7 @@ from kernwright.solvers.cells import Cells
 from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.naive import Naive, time_axis
 from kernwright.solvers.primal import Primal
-from kernwright.solvers.row_free import row_free
+from kernwright.solvers.row_free import restatable, restating_bytes
 
 T = TypeVar("T")
 
@@ -109,7 +108,7 @@ class _Planner:
         """The member that solves this kernel."""
         data, keep_rows = self.data, self.settings.keep_rows
         name, monotone = numbered(kernel.name, self.names), shipped and any(data.task.monotone)
-        kernel = kernel.without_rows() if isinstance(kernel, Joined) and not keep_rows else kernel
+        kernel = kernel if keep_rows else restatable(kernel)
         shape = Shape(len(data), kernel.width(data.features), data.outputs())
         solver = (self.asked if shipped else None) or self._solver(name, kernel, shape, monotone=monotone)
         _require_suited(solver.core(), kernel, data, monotone=monotone)
@@ -118,10 +117,14 @@ class _Planner:
         # The additive kernel's solve is cheap enough to take two classes through the link.
         logistic = auto.suits(Primal(), kernel) and data.labels is not None and data.outputs() == 2
         linked = logistic or solver.links or not loss_for(data).least_squares
-        solver = _wrapped(solver, data, linked=linked, keep_rows=keep_rows or not shipped)
+        if linked and solver.penalized and not solver.links:
+            # On a large table each step is dear, and the last ones move no score.
+            solver = Newton(solver) if len(data) <= auto.EXACT_UP_TO else Newton(solver, tol=0.05, max_iter=8)
         solver.check(kernel)
         auto.require_room(solver, kernel, shape, self.budget)
         self.most_memory = max(self.most_memory, solver.memory(shape))
+        if not keep_rows and kernel.spatial:
+            self.most_memory = max(self.most_memory, restating_bytes(shape, self.budget))
         alpha = ridge_of(self.settings.alpha)
         return KernelMember(
             name=name, solver=solver, kernel=kernel, alpha=alpha, linked=linked, keep_rows=keep_rows
@@ -192,13 +195,3 @@ def _require_suited(solver: Solver, kernel: Kernel, data: Data, *, monotone: boo
         raise InputError(
             "The cells solver cannot fit survival, since a risk set spans every cell. Use 'centers'."
         )
-
-
-def _wrapped(solver: Solver, data: Data, *, linked: bool, keep_rows: bool) -> Solver:
-    """The solver as the task needs it: through the link, and leaving no rows in its answer."""
-    if not keep_rows and (own := solver.without_rows()):
-        solver, keep_rows = own, True
-    if linked and solver.penalized and not solver.links:
-        # On a large table each step is dear, and the last ones move no score.
-        solver = Newton(solver) if len(data) <= auto.EXACT_UP_TO else Newton(solver, tol=0.05, max_iter=8)
-    return solver if keep_rows else row_free(solver)

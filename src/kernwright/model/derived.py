@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.data import Data
 from kernwright.expansions.terms import TermExpansion
 from kernwright.runtime.records import record
@@ -37,6 +38,15 @@ class Derived:
         if self.operation == CENTRE:
             return a - self.table[slots(b, len(self.table))]
         return self.table[slots(a, len(self.table)), slots(b, self.table.shape[1])]
+
+    def without_rare_means(self, x: Tensor) -> "Derived":
+        """With the mean for other levels in place of each mean that rests on under five of the rows `x`."""
+        if self.table is None or self.operation != CENTRE:
+            return self
+        counts = slots(x[~x[:, self.left].isnan(), self.right], len(self.table)).bincount(
+            None, len(self.table)
+        )
+        return replace(self, table=torch.where(counts < COMMON, self.table[-1], self.table))
 
     def feature(self, features: tuple[Feature, ...]) -> Feature:
         """What it is called, and whether it is a category."""

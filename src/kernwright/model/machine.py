@@ -38,6 +38,11 @@ class Machine:
         solve = partial(self.solver.extend, data=data, alpha=self.alpha, known=known)
         return self._with(known.refitted(data, solve), data)
 
+    def without_traces(self, rows: Data, fewest: int) -> "Machine":
+        """Without hashes of rows, and without what names fewer than `fewest` of the `rows`."""
+        expansion = self.solution.expansion.without_traces(rows, fewest)
+        return replace(self, solution=replace(self.solution, expansion=expansion))
+
     def _with(self, solution: Solution, data: Data) -> "Machine":
         own = self.calibration
         return replace(

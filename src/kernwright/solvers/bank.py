@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from kernwright.data.rows.anonymity import microaggregated
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.encodings.dense import Dense
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.adam import Adam
-from kernwright.solvers.anonymous import blurred
 
 _SAMPLE = 2048
 _STEPS = 60
@@ -20,7 +20,7 @@ def locate(kernel: Kernel, centers: Tensor, data: Data) -> Tensor:
     A linear map from the embedding back to the features is fitted on a sample of `data`. That is exact for
     an affine embedding. For a warped one, descent on the numbers then improves it.
     """
-    sample = blurred(data.sample(_SAMPLE))
+    sample = microaggregated(data.sample(_SAMPLE))
     dense = Dense.fit(sample if sample.task.scale else Data(sample.x, sample.y, sample.features))
     z, plain = kernel.embed_all(sample.x), dense(sample.x)
     guess = _regress(z, plain, centers)

@@ -36,7 +36,7 @@ class Solver(Parameters):
     penalized: ClassVar[bool] = True
     #: Whether `solve_nested` costs little more than one `solve`.
     nests: ClassVar[bool] = False
-    #: Whether it takes the task's loss through its link by steps of another solver, its `core`.
+    #: Whether it minimizes the task's own loss, by reweighted solves of another solver, its `core`.
     links: ClassVar[bool] = False
     #: Whether it can hold a column monotone.
     holds_monotone: ClassVar[bool] = False
@@ -58,10 +58,6 @@ class Solver(Parameters):
         """The solver that does the solving: this one, unless it `links`."""
         return self
 
-    def without_rows(self) -> "Solver | None":
-        """This solver set to leave no training row in its answer, if it can be."""
-        return None
-
     def check(self, kernel: Kernel) -> None:
         """Refuse, with an InputError, bad parameters or a kernel that lacks what this solver needs."""
 
@@ -78,7 +74,7 @@ class Solver(Parameters):
         return self.solve(kernel, data, alpha)
 
     def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
-        """Take Newton's `steps`, each by one solve. A solver may share the work between them."""
+        """Iteratively reweighted least squares (IRLS), by a solve for each step. They may share work."""
         return solving_each(steps, lambda problem: self.solve(kernel, problem, alpha))
 
     def solve_nested(

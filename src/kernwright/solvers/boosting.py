@@ -17,9 +17,6 @@ class Boosting(Solver, name="boosting"):
     penalized = False
     holds_monotone = True
 
-    def without_rows(self) -> Solver:
-        return self
-
     def check(self, kernel: Kernel) -> None:
         _leaf(kernel)
 

@@ -11,11 +11,8 @@ from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.descent import RATES, Descent, Objective
 
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = (
-    2500,
-    15,
-    600,
-)  # Without `max_epochs`: these steps, within these epochs.
+# Without `max_epochs`: these steps, within these epochs.
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2500, 15, 600
 _LARGE_BATCHES_FROM = 20_000
 
 
@@ -119,7 +116,7 @@ class Centers(PrefixSolver, name="centers"):
             f"still improving after {epochs} epochs" if found.exhausted else f"best at epoch {best}"
         )
         residual = found.loss / (descent.loss(descent.start, descent.held) or 1.0)
-        banks = (descent.bank(descent.settle(found, size), size) for size in sizes)
+        banks = (descent.bank(descent.fine_tune(found, size), size) for size in sizes)
         return [Solution(bank, status, residual, best, linked=True) for bank in banks]
 
 

@@ -17,14 +17,13 @@ from kernwright.losses import Loss
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.anonymous import away_from_rows
 from kernwright.solvers.bank import locate
-from kernwright.solvers.kmeans import kmeans
+from kernwright.solvers.kmeans import away_from_rows, kmeans, spread_of
 
 RATES = (0.01, 0.03, 0.1)
 MOST_VALIDATION_ROWS = 10_000
-_RACE = 0.05  # The share of the steps for which every rate is tried.
-_SETTLING = 0.25  # The last stage's length, as a share of the steps that led to the best epoch.
+_TRIAL = 0.05  # The share of the steps for which every rate is tried.
+_FINE_TUNING = 0.25  # The last stage's length, as a share of the steps that led to the best epoch.
 _PATIENCE = 10  # Checks without a better validation loss, at least, before stopping.
 _LOWEST_RATE = 1e-5
 
@@ -37,14 +36,12 @@ def weighted_sum(
     return own(z, centers, coef, scratch) if own else kernel(z, centers).to(coef.dtype) @ coef
 
 
-def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Centers from k-means on embedded rows, no more than there are rows; and each dimension's spread."""
-    spread = z.std(0, correction=0)
-    stride = torch.where(spread > 0, spread, spread.mean()).clamp(min=1e-12)
-    centers = away_from_rows(kmeans(z, count, generator, rounds=8), z)
+def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Centers from k-means on embedded rows, no more than there are rows."""
+    centers = away_from_rows(kmeans(z, count, generator, rounds=8), z, generator)
     # Repeated rows can leave k-means short of centroids. The jitter parts the copies.
     centers = centers[torch.arange(min(count, len(z))) % len(centers)]
-    return centers + 0.05 * stride * torch.randn(centers.shape, generator=generator, dtype=z.dtype), stride
+    return centers + 0.05 * spread_of(z) * torch.randn(centers.shape, generator=generator, dtype=z.dtype)
 
 
 @dataclass(frozen=True)
@@ -147,14 +144,14 @@ class Descent:
         self.embedded = None if moves else self.start.kernel.embed_all(self.x, self.dtype)
         # Adam ignores the size of gradients, unless the targets' units make them too small for float32.
         size = abs(self.loss(self.start, self.kept[:MOST_VALIDATION_ROWS])) or 1.0
-        self.pull = 1 / (size * batch_size * float(self.objective.weight[self.kept].mean()))
+        self.gradient_scale = 1 / (size * batch_size * float(self.objective.weight[self.kept].mean()))
 
     @torch.no_grad()
     def _start(self, kernel: Kernel, n_centers: int) -> State:
         """Centers from k-means, and coefficients of 0."""
         order = self.kept[torch.randperm(len(self.kept), generator=self.generator)]
         z = kernel.embed_all(self.data.x[order[: max(2048, 32 * n_centers)]])
-        centers, stride = starting_centers(z, n_centers, self.generator)
+        centers, stride = starting_centers(z, n_centers, self.generator), spread_of(z)
         # A center among outliers can have Yat values thousands of times the others', and would blow up.
         sizes = kernel.block(z[:1024], centers).square().mean(0).sqrt()
         if not sizes.isfinite().all():
@@ -194,22 +191,22 @@ class Descent:
         checkpoint()
         with torch.enable_grad():
             raw = self._raw(state, rows)
-        raw.backward(self.objective.gradient(raw.detach(), rows) * self.pull)
+        raw.backward(self.objective.gradient(raw.detach(), rows) * self.gradient_scale)
         optimizer.step(rate)
 
     def search(self, rates: tuple[float, ...], steps: int) -> Outcome:
-        """Race the `rates`, then follow the best for up to `steps` steps, while validation improves."""
+        """Try each of the `rates`, then go on with the best for up to `steps`, while validation improves."""
         runs = [_Run(self, rate, steps) for rate in rates]
         for run in runs[: len(runs) * (len(runs) > 1)]:
-            run.advance(max(1, round(_RACE * steps)))
+            run.advance(max(1, round(_TRIAL * steps)))
         run = min(runs, key=lambda run: run.best.loss)
         run.advance(steps)
         return replace(run.best, exhausted=run.best.steps >= 0.9 * steps)
 
-    def settle(self, found: Outcome, n_rows: int) -> State:
+    def fine_tune(self, found: Outcome, n_rows: int) -> State:
         """A last stage on the first `n_rows` rows, validation rows too, in which the rate falls to 0."""
         rows, state = torch.arange(n_rows, device=self.device), found.state.copy()
-        steps = max(self.steps_per_epoch(n_rows), round(_SETTLING * found.steps))
+        steps = max(self.steps_per_epoch(n_rows), round(_FINE_TUNING * found.steps))
         optimizer = Adam(state.moving())
         for step, batch in zip(range(steps), self.batches(rows), strict=False):
             self.step(state, optimizer, batch, found.rate * min((step + 1) / 20, 1 - step / steps))
@@ -260,8 +257,8 @@ class _Run:
     def _train(self, count: int) -> None:
         pairs = [(a.data, b.data) for a, b in zip(self.average.moving(), self.state.moving(), strict=True)]
         for _ in range(count):
-            warmth = min(1, (self.optimizer.steps + 1) / 20)
-            self.descent.step(self.state, self.optimizer, next(self.batches), self.rate * warmth)
+            warm_up = min(1, (self.optimizer.steps + 1) / 20)
+            self.descent.step(self.state, self.optimizer, next(self.batches), self.rate * warm_up)
             for average, current in pairs:
                 average.lerp_(current, max(0.01, 10 / (9 + self.optimizer.steps)))
         self.steps += count

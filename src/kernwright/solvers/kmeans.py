@@ -1,11 +1,18 @@
-"""k-means in PyTorch. scikit-learn's brings a second OpenMP runtime, which crashes beside it on macOS."""
+"""Centers for embedded rows: k-means, and means of five rows that stand for no single one.
+
+It is written in PyTorch, since scikit-learn's brings a second OpenMP runtime, which crashes on macOS.
+"""
 
 import torch
 from torch import Tensor
 
+from kernwright.data.parsing.words import COMMON
 from kernwright.linalg.neighbours import squared_distances
 from kernwright.linalg.tiles import TILE, shared_out, spans
 from kernwright.runtime.device import tile
+
+_SEARCHED_WIDTH = 64
+_SINGLING = 0.5  # A center singles a row out if it is nearer to it than this share of the way to the fifth.
 
 
 def nearest(z: Tensor, centroids: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -34,3 +41,48 @@ def kmeans(z: Tensor, k: int, generator: torch.Generator, *, rounds: int = 5, ro
         means = torch.zeros_like(centroids).index_add_(0, owner, sample) / counts
         centroids = torch.where(counts > 0, means, centroids)
     return centroids + origin
+
+
+def spread_of(z: Tensor) -> Tensor:
+    """Each dimension's standard deviation, (e,), or the mean of those for a constant one."""
+    spread = z.std(0, correction=0)
+    return torch.where(spread > 0, spread, spread.mean()).clamp(min=1e-12)
+
+
+def neighbours(z: Tensor, count: int) -> Tensor:
+    """The positions of each row's `count` nearest rows, itself among them."""
+    points = (z - z.mean(0)).float()
+    if _SEARCHED_WIDTH < z.shape[1] <= len(z):  # The principal components hold nearly all of each distance.
+        points = points @ torch.linalg.eigh(points.T @ points)[1][:, -_SEARCHED_WIDTH:]
+    return nearest(points, points, min(count, len(z)))[1]
+
+
+def group_means(z: Tensor, generator: torch.Generator) -> Tensor:
+    """Means of separate groups of five neighbouring rows: nearly n / 5 of them (microaggregation).
+
+    A point that five or more rows share is a group by itself. Too few rows for any group give their one mean.
+    """
+    distinct, copies = z.unique(dim=0, return_counts=True)
+    rare, taken, groups = distinct[copies < COMMON], set[int](), []
+    if len(rare) >= COMMON:
+        near = neighbours(rare, 8 * COMMON).tolist()
+        for row in torch.randperm(len(rare), generator=generator).tolist():
+            if row not in taken and len(group := [k for k in near[row] if k not in taken][:COMMON]) == COMMON:
+                taken.update(group)
+                groups.append(group)
+    means = _uneven_means(rare[torch.tensor(groups, dtype=torch.int64).view(-1, COMMON)], generator)
+    centers = torch.cat([distinct[copies >= COMMON], means])
+    return centers if len(centers) else _uneven_means(z[None], generator)
+
+
+def away_from_rows(centers: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
+    """The centers, with each that singles out fewer than five rows moved to the mean of its nearest five."""
+    squared, near = nearest(centers - z.mean(0), z - z.mean(0), min(COMMON, len(z)))
+    singling = squared[:, :1] < _SINGLING**2 * squared[:, -1:]
+    return torch.where(singling, _uneven_means(z[near], generator), centers)
+
+
+def _uneven_means(groups: Tensor, generator: torch.Generator) -> Tensor:
+    """Of groups (m, rows, e). On a grid, such as whole years, the plain mean of five is the middle row."""
+    weights = 1 + 0.5 * torch.rand(*groups.shape[:2], 1, generator=generator, dtype=groups.dtype)
+    return (groups * weights).sum(1) / weights.sum(1)

@@ -34,9 +34,6 @@ class Primal(Solver, name="primal"):
     def __init__(self, *, keep_rows: bool = True) -> None:
         self.keep_rows = keep_rows
 
-    def without_rows(self) -> Solver:
-        return Primal(keep_rows=False)
-
     def check(self, kernel: Kernel) -> None:
         _additive(kernel)
 

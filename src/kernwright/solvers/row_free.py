@@ -1,91 +1,74 @@
 """Any solver's answer in a form that holds no training row."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.expansions import Expansion, KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
-from kernwright.kernels.base import Kernel, device_for
+from kernwright.expansions import KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
+from kernwright.kernels import Additive, Kernel, Leaf
 from kernwright.kernels.text.joined import Joined
-from kernwright.runtime.device import sent
-from kernwright.solvers.anonymous import GROUP, group_means, with_neighbours_mixed
-from kernwright.solvers.bank import locate
-from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.solvers.streaming import stream_ridge, streaming_bytes
+from kernwright.linalg.tiles import spans
+from kernwright.solvers.base import Shape, Solution
+from kernwright.solvers.distillation import distil, distilling_bytes
+from kernwright.solvers.kmeans import group_means
 
 _MOST_CENTERS = 2048
-_MOST_ROWS = 16_384  # That the centers' coefficients are fitted on, beside as many made-up ones.
 
 
-class RowFree(Solver):
-    """Solves by `solver`, and then restates the answer without the rows.
-
-    A leaf kernel's becomes a value in each leaf, and that of a kernel on texts or vectors a weight for each
-    term, exactly. Any other is matched, by least squares, on centers that are each the mean of four rows.
-    The status says so.
-    """
-
-    def __init__(self, solver: Solver) -> None:
-        self.solver = solver
-        vars(self).update(name=solver.name, penalized=solver.penalized, nests=solver.nests)
-
-    @property
-    def label(self) -> str:
-        return f"{self.solver.label}, no rows"
-
-    def check(self, kernel: Kernel) -> None:
-        self.solver.check(kernel)
-        if self.solver.penalized and not (
-            kernel.spatial or kernel.name == "leaf" or isinstance(kernel, Joined)
-        ):
-            raise InputError(
-                f"keep_rows=False needs centers that can lie between rows, which the {kernel.name} kernel "
-                "lacks. Use another kernel, or compress the fitted model."
-            )
-
-    def memory(self, shape: Shape) -> int:
-        rows = min(shape.rows, _MOST_ROWS)
-        restating = streaming_bytes(replace(shape, rows=2 * rows), min(rows // GROUP, _MOST_CENTERS))
-        return max(self.solver.memory(shape), restating + 24 * rows * shape.width)
-
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return _restated(self.solver.solve(kernel, data, alpha), data)
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        support, whole = self.solver.solve_nested(kernel, data, alpha, n_support)
-        return _restated(support, data.take(slice(n_support))), _restated(whole, data)
-
-
-def row_free(solver: Solver) -> Solver:
-    """`solver`, wrapped if its answers may hold rows."""
-    return RowFree(solver) if solver.penalized else solver
-
-
-def _restated(solution: Solution, data: Data) -> Solution:
-    expansion: Any = solution.expansion
-    if not expansion.holds_rows():
-        return solution
-    if isinstance(kernel := expansion.kernel, Joined):
-        terms = TermExpansion(
-            expansion.intercept, kernel, kernel.slopes(expansion.embedded, expansion.dual_coef)
+def restatable(kernel: Kernel) -> Kernel:
+    """The kernel, set so that `restated` can serve its solutions. One that cannot be set so is refused."""
+    if isinstance(kernel, Joined):
+        return kernel.without_rows()
+    if isinstance(kernel, Leaf):
+        return copy.deepcopy(kernel).set_params(min_rows=max(kernel.booster().min_rows, COMMON))
+    if not kernel.spatial and not isinstance(kernel, Additive):
+        raise InputError(
+            f"keep_rows=False needs centers that can lie between rows, which the {kernel.name} kernel "
+            "lacks. Use another kernel, or compress the fitted model."
         )
-        return replace(solution, expansion=terms, status=f"{solution.status}; kept as a weight for each term")
-    if not expansion.kernel.spatial:
-        return replace(solution, expansion=_in_leaves(expansion), status=f"{solution.status}; kept as trees")
-    bank = _on_group_means(expansion, expansion.kernel, data.sample(_MOST_ROWS))
-    return replace(
-        solution, expansion=bank, status=f"{solution.status}; kept as {len(bank.centers):,} centers"
-    )
+    return kernel
 
 
-def _in_leaves(expansion: KernelExpansion) -> TreeExpansion:
+def restating_bytes(shape: Shape, budget: int) -> int:
+    """The most that `restated` allocates. More than the `budget` is refused."""
+    return distilling_bytes(shape, min(shape.rows // COMMON, _MOST_CENTERS), budget, moving=False)
+
+
+def restated(solution: Solution, data: Data) -> Solution:
+    """A solution on `data`, with nothing in it that rests on fewer than five of those rows.
+
+    A kernel that is linear in its terms gets a weight for each, exactly, and the leaf kernel a value for each
+    leaf. Any other is distilled into centers that are each a mean of five rows.
+    """
+    old: Any = solution.expansion
+    if isinstance(old, TreeExpansion):
+        return replace(solution, expansion=_without_small_leaves(old, data))
+    if not old.holds_rows() and not isinstance(old, LearnedCenters):
+        return solution
+    kernel, form = old.kernel, "a weight for each term"
+    if isinstance(kernel, Joined):
+        new: Any = TermExpansion(old.intercept, kernel, kernel.slopes(old.embedded, old.dual_coef))
+    elif isinstance(kernel, Additive):
+        identity = torch.eye(len(old.intercept), dtype=torch.float64)
+        new = KernelExpansion(old.intercept, kernel, old.dual_coef.T @ old.embedded, identity, free=True)
+    elif isinstance(kernel, Leaf):
+        new, form = _without_small_leaves(_as_trees(old), data), "trees"
+    else:
+        rows = without_copies(data).sample(COMMON * _MOST_CENTERS)
+        own = isinstance(old, LearnedCenters) and COMMON * len(old.centers) <= len(rows)
+        centers = old.centers if own else group_means(kernel.embed_all(rows.x), data.generator())
+        new, form = distil(old, kernel, centers, data).expansion, f"{len(centers):,} centers"
+    return replace(solution, expansion=new, status=f"{solution.status}; kept as {form}")
+
+
+def _as_trees(expansion: KernelExpansion) -> TreeExpansion:
     """Each leaf's value is the sum of its rows' coefficients, over the number of trees."""
     forest = getattr(expansion.kernel, "compared_")  # noqa: B009 (a module's attributes are typed as tensors)
     (trees, width), coef = forest.value.shape, expansion.dual_coef
@@ -98,27 +81,33 @@ def _in_leaves(expansion: KernelExpansion) -> TreeExpansion:
     return TreeExpansion(expansion.intercept, replace(copies, value=value, output=np.tile(outputs, trees)))
 
 
-def _on_group_means(teacher: Expansion, kernel: Kernel, data: Data) -> LearnedCenters:
-    z, generator = kernel.embed_all(data.x), data.generator()
-    chosen = torch.randperm(len(z), generator=generator)[: GROUP * _MOST_CENTERS]
-    centers = group_means(z[chosen], generator)
-    x, _ = with_neighbours_mixed(data, z, len(data))
-    lessons = Data(x, teacher(x), data.features)
-    size = kernel.block(z[:512], centers).square().mean(0).sqrt().clamp(min=1e-3 * _typical(kernel, centers))
-    device = device_for(kernel)
-    twin, points, unit = sent((kernel, centers, size), device)
+def _without_small_leaves(expansion: TreeExpansion, data: Data) -> TreeExpansion:
+    """Prune each split that has under five rows on a side, by sending every row to the other side.
 
-    def features(x: Tensor) -> Tensor:
-        return twin.block(twin.embed_all(x), points).div_(unit)
-
-    # The ridge is only what keeps the normal equations solvable.
-    [found] = stream_ridge(features, len(centers), lessons, 1e-10 * len(x), (len(x),), device)
-    coef = found.coef / size[:, None]
-    return LearnedCenters(
-        found.intercept, kernel, centers, coef, free=True, places=locate(kernel, centers, data)
+    LightGBM's own least leaf size is only estimated, from the curvature. Pruning keeps a tree monotone.
+    """
+    forest, x = expansion.forest, without_copies(data).x.numpy()
+    (n_trees, width), goes_left = forest.value.shape, forest.goes_left.copy()
+    sizes = np.zeros(n_trees * width)
+    for rows in spans(len(x), 4096):
+        sizes += np.bincount((forest.leaves(x[rows]) + np.arange(n_trees) * width).ravel(), None, len(sizes))
+    # Nodes, and then leaves backwards, so that a child's number (negative for a leaf) is its index.
+    size, value = (
+        np.hstack([np.zeros_like(it), it[:, ::-1]]) for it in (sizes.reshape(-1, width), forest.value)
     )
-
-
-@torch.no_grad()
-def _typical(kernel: Kernel, centers: Tensor) -> float:
-    return float(kernel.diagonal(centers).median()) or 1.0
+    leaf = np.tile(
+        np.arange(2 * width), (n_trees, 1)
+    )  # For a node with few rows, the one leaf left under it.
+    for node in reversed(range(width - 1)):
+        trees = np.flatnonzero(forest.feature[:, node] >= 0)
+        left, right = forest.children[trees, node].T
+        to_left = size[trees, left] >= size[trees, right]
+        sides = np.where(to_left, [left, right], [right, left])
+        (large, small), (kept, lost) = size[trees, sides], leaf[trees, sides]
+        mean = (large * value[trees, kept] + small * value[trees, lost]) / (large + small).clip(min=1)
+        value[trees, kept] = np.where(large < COMMON, mean, value[trees, kept])
+        cut = small < COMMON
+        value[trees[cut], lost[cut]], goes_left[trees[cut], node] = 0, 255 * to_left[cut, None]
+        size[trees, node], leaf[trees, node] = large + small, kept
+    pruned = replace(forest, goes_left=goes_left, value=value[:, : width - 1 : -1].copy())
+    return replace(expansion, forest=pruned)

@@ -10,11 +10,18 @@ import pandas as pd
 
 from kernwright.data.columns.frames import Values
 from kernwright.data.columns.levels import UNSEEN, Label, LevelIndex, count_levels
+from kernwright.data.names import quote
 from kernwright.data.parsing.cells import Style
 from kernwright.data.parsing.dates import to_local
 
 _DAY = 86_400_000_000  # In microseconds.
 _YEAR = 365.2425  # In days.
+_PAST_THE_CALENDAR = 2_932_897  # The day after 9999-12-31.
+
+
+def stand_in(label: Label, position: int) -> Label:
+    """What holds the place of a withheld level or word, so that the others keep their codes."""
+    return f"(withheld {position})" if isinstance(label, str) else -1e15 - position
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,17 @@ class Column:
     def omissions(self, content: bytes) -> Iterator[tuple[str, bytes]]:
         """The parts of one of its payloads, such as words: each one's name, and the payload without it."""
         return iter(())
+
+    def counts(self, block: np.ndarray) -> np.ndarray:
+        """For each value that the column names, such as a level or a word, how many encoded rows hold it."""
+        return np.zeros(0)
+
+    def withholding(self, marked: np.ndarray, block: np.ndarray, *, trim: bool) -> "Column":
+        """This column without the `marked` ones of those values. The rows `block` are recoded in place.
+
+        With `trim` it may have fewer levels, and it expects to meet the withheld ones again.
+        """
+        return self
 
     def without_payload(self) -> "Column":
         """This column, giving only those of its features that are plain numbers."""
@@ -164,6 +182,17 @@ class DateColumn(Column):
         flags = [Feature(f"{self.name} (is {day})", self.name, role="special") for day in days]
         return [Feature(self.name, self.name, role="trend", unit="days"), *cycles, *flags]
 
+    def counts(self, block: np.ndarray) -> np.ndarray:
+        return block[:, 1 + len(self.cycles) :].sum(0)
+
+    def withholding(self, marked: np.ndarray, block: np.ndarray, *, trim: bool) -> Column:
+        days, note = np.array(self.placeholders), self.note
+        for day in days[marked].astype("M8[D]"):
+            note = note.replace(f"; {day} is a placeholder", "")
+        days[marked] = _PAST_THE_CALENDAR + np.flatnonzero(marked)
+        block[:, 1 + len(self.cycles) + np.flatnonzero(marked)] = 0
+        return replace(self, placeholders=tuple(days.tolist()), note=note)
+
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
         if flags := [values.view(np.int64) // _DAY == day for day in self.placeholders]:
             values = np.where(np.any(flags, axis=0), np.datetime64("NaT"), values)
@@ -207,6 +236,24 @@ class CategoryColumn(Column):
         """This column, with the levels that only these cells hold after its own."""
         levels, _ = count_levels(self.name, values[self.unseen(values)])
         return replace(self, labels=(*self.labels, *levels))
+
+    def counts(self, block: np.ndarray) -> np.ndarray:
+        return np.bincount(block[block[:, 0] >= 0, 0].astype(int), minlength=len(self.labels))
+
+    def withholding(self, marked: np.ndarray, block: np.ndarray, *, trim: bool) -> Column:
+        codes = block[:, 0]
+        codes[np.isin(codes, np.flatnonzero(marked))] = np.nan if self.ordered else UNSEEN
+        labels = tuple(stand_in(label, k) if marked[k] else label for k, label in enumerate(self.labels))
+        note = self.note.replace(quote(self.labels[0], 20), "a value") if marked[0] else self.note
+        if not trim:
+            return replace(self, labels=labels, note=note)
+        return replace(
+            self,
+            labels=labels[: 1 + np.flatnonzero(~marked).max(initial=0)],
+            note=f"{note}; {marked.sum():,} too rare to name",
+            usual_new=1.0,
+            often_missing=bool((codes >= 0).mean() < 0.5),
+        )
 
     def encode(self, values: Values) -> list[np.ndarray]:
         codes = self._index.codes(self.name, values)

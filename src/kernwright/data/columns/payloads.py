@@ -102,7 +102,7 @@ def _keep_alive(owner: T, payloads: list[Payload]) -> T:
 @record("shelf")
 @dataclass(frozen=True, eq=False)
 class Shelf:
-    """A store of payloads that can be saved. It keeps them alive, as does a copy in another process."""
+    """The text store: the training rows' payloads as one array. It keeps their keys valid after loading."""
 
     content: np.ndarray  # uint8
     bounds: np.ndarray  # (k + 1,) where each starts

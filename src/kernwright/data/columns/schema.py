@@ -1,6 +1,6 @@
 """The fitted record of a table's columns: the one way from a user's table to numbers, and back."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -36,7 +36,6 @@ from kernwright.data.columns.vectors import SparseColumn, VectorColumn
 from kernwright.data.names import listing, match_names, name_order, nearest, quote
 from kernwright.data.parsing.cells import Style
 from kernwright.data.parsing.forms import Context, row_of_frame
-from kernwright.data.parsing.words import COMMON
 from kernwright.errors import InputError, one_warning
 
 _PLAIN_KINDS = (Column, NumberColumn, DateColumn, CategoryColumn)
@@ -237,16 +236,25 @@ class Schema:
         """This schema with each text as its common words alone, and each spelled-out level as its code."""
         return self.replacing(column.without_payload() for column in self.fitted)
 
-    def without_rare_levels(self, encoded: np.ndarray) -> "Schema":
-        """This schema without the spelled-out levels that few of the `encoded` rows hold."""
-        pruned = []
-        for column in self.fitted:
-            if isinstance(column, SpelledColumn):
-                codes = encoded[:, self.features.index(column.features()[0])]
-                counts = np.bincount(codes[codes >= 0].astype(int))
-                kept = tuple(column.labels[code] for code in np.flatnonzero(counts >= COMMON))
-                pruned.append(replace(column, labels=kept))
-        return self.replacing(pruned)
+    def counts(self, encoded: np.ndarray) -> np.ndarray:
+        """For each level, word and placeholder date that the schema names, how many of the rows hold it."""
+        return np.concatenate([[], *(column.counts(block) for column, block in self._blocks(encoded))])
+
+    def withholding(self, marked: np.ndarray, encoded: np.ndarray, *, trim: bool = False) -> "Schema":
+        """This schema without the names that are `marked`, in the order of `counts`.
+
+        They then read as unseen values, and the `encoded` rows are recoded so in place.
+        """
+        changed = []
+        for column, block in self._blocks(encoded):
+            own, marked = np.split(marked, [len(column.counts(block[:0]))])
+            changed += [column.withholding(own, block, trim=trim)] if own.any() else []
+        return self.replacing(changed)
+
+    def _blocks(self, encoded: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
+        """Each column in use, with a view of its features."""
+        ends = np.cumsum([len(column.features()) for column in self.used])
+        return zip(self.used, np.split(encoded, ends, axis=1), strict=False)
 
     def with_levels(self, X: Any) -> "Schema":
         """This schema, with the levels that only `X` holds after each category's own."""
@@ -259,10 +267,7 @@ class Schema:
         values = np.asarray(values, dtype=np.float64)
         if values.ndim != 2 or values.shape[1] != len(self.features):
             raise InputError(f"Expected rows of {len(self.features)} features, got shape {values.shape}.")
-        cells, start = {}, 0
-        for column in self.used:
-            end = start + len(column.features())
-            cells[column.name], start = column.decode(values[:, start:end]), end
+        cells = {column.name: column.decode(block) for column, block in self._blocks(values)}
         ordered = {name: cells[name] for name in self.columns if name in cells}
         return pd.DataFrame(ordered, index=pd.RangeIndex(len(values)))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.data.columns.frames import Values
-from kernwright.data.columns.kinds import CategoryColumn, Column, Feature
+from kernwright.data.columns.kinds import CategoryColumn, Column, Feature, stand_in
 from kernwright.data.columns.levels import Label, distinct, label_key
 from kernwright.data.columns.payloads import keys_of, look_up
 from kernwright.data.parsing.cells import MISSING_WORDS
@@ -54,6 +54,14 @@ class TextColumn(_ColumnWithText):
         parts = ["words", *(f'has "{word}"' for word in self.words)]
         counted = [Feature(f"{self.name} ({part})", self.name, role="text") for part in parts]
         return [*counted, self._text_feature()] if self.whole else counted
+
+    def counts(self, block: np.ndarray) -> np.ndarray:
+        return np.nansum(block[:, 1 : 1 + len(self.words)], 0)
+
+    def withholding(self, marked: np.ndarray, block: np.ndarray, *, trim: bool) -> Column:
+        block[:, 1 + np.flatnonzero(marked)] *= 0
+        words = (str(stand_in(word, k)) if marked[k] else word for k, word in enumerate(self.words))
+        return replace(self, words=tuple(words))
 
     def without_payload(self) -> Column:
         return replace(self, whole=False, note="its count of words, and its commonest words")

@@ -12,6 +12,7 @@ from kernwright.data.columns.frames import as_pandas
 from kernwright.data.columns.payloads import holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import match_names
+from kernwright.data.rows.anonymity import without_rare_levels
 from kernwright.data.rows.data import Data, Task
 from kernwright.data.rows.giveaways import giveaway_columns
 from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
@@ -143,8 +144,6 @@ def read_rows(
     rows = np.flatnonzero(targets.known & (weight > 0))
     if len(rows) < 2:
         raise InputError(f"A fit needs at least 2 rows with a target, but there is {len(rows)} sample.")
-    if not options.keep_rows and (pruned := schema.without_rare_levels(x[rows])) != schema:
-        schema, x = pruned, pruned.encode(X)
     if not schema.features:
         raise InputError("No column can be used: each is constant, empty, an identifier or ignored.")
     answers = labelled(targets, rows, weight, schema.exposure(X))
@@ -179,6 +178,8 @@ def read_rows(
         for at, name in enumerate(targets.names):
             if not robust and at not in real:
                 refuse_sentinels(targets.values[rows, at], name)
+    if not options.keep_rows:
+        schema, data = without_rare_levels(schema, data)
     index = np.asarray(X.index) if isinstance(X, pd.DataFrame) else np.arange(n)
     return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings, _ignored(X, schema, rows))
 

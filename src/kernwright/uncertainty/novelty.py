@@ -1,4 +1,4 @@
-"""Where the training rows lie, described without their labels and without keeping any of them."""
+"""The two descriptions of the training rows that novelty is measured against. Neither uses a label."""
 
 from dataclasses import dataclass
 
@@ -22,13 +22,13 @@ _RARE = 0.002  # A column that brings new levels more often than this raises les
 @record("limits")
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """What each feature was seen to hold."""
+    """Each feature's range, levels and gaps in training, and how surprising a value outside them is."""
 
     low: Tensor  # (d,)
     high: Tensor  # (d,)
     gaps: Tensor  # (d,) bool
     categories: Tensor  # (c,) feature
-    seen: tuple[Tensor, ...]  # (levels + 1,) bool for each category; the first is for an unknown level
+    seen: tuple[Tensor, ...]  # (levels + 1,) bool for each category; the first is for levels without a name
     alarm: Tensor  # (c,) the surprise of a new level
 
     @classmethod
@@ -37,17 +37,17 @@ class Limits:
         x[:, keys] = np.nan  # A key has no range, and a new one is no surprise.
         categories = [j for j, feature in enumerate(data.features) if feature.levels and not feature.payload]
         counts = [
-            (data.x[:, j].nan_to_num(-1) + 1).long().bincount(minlength=data.features[j].levels + 1)[1:]
+            (data.x[~data.x[:, j].isnan(), j] + 1).long().bincount(minlength=data.features[j].levels + 1)
             for j in categories
         ]
         # Good and Turing: the share of rows alone in their level estimates the chance of a new one.
-        novelty = torch.tensor([int((count == 1).sum()) for count in counts], dtype=torch.float64)
+        novelty = torch.tensor([int((count[1:] == 1).sum()) for count in counts], dtype=torch.float64)
         return cls(
             torch.from_numpy(np.fmin.reduce(x)),
             torch.from_numpy(np.fmax.reduce(x)),
             data.x.sum(0).isnan(),
             torch.tensor(categories, dtype=torch.int64),
-            tuple(torch.cat([torch.tensor([False]), count > 0]) for count in counts),
+            tuple(count > 0 for count in counts),
             _ALARM / (1 + (novelty / max(3, _RARE * len(x))) ** 4),
         )
 
@@ -64,8 +64,8 @@ class Limits:
 
 @record("territory")
 @dataclass(frozen=True, eq=False)
-class Territory:
-    """Rows as whitened ranks and indicators, in which a broken tie between columns is a long way off.
+class RankWhitener:
+    """Maps rows to their ranks and indicators, ZCA-whitened, so that a broken correlation lies far out.
 
     A learned kernel will not do for this: it ignores the columns that do not predict, and its warps go flat.
     """
@@ -77,7 +77,7 @@ class Territory:
     whitening: Tensor | None  # (e, e), symmetric; None for a table too wide for it
 
     @classmethod
-    def fit(cls, data: Data) -> "Territory":
+    def fit(cls, data: Data) -> "RankWhitener":
         numbers = torch.tensor([j for j, f in enumerate(data.features) if not f.levels], dtype=torch.int64)
         values = np.sort(data.x[:, numbers].numpy().T)  # Gaps sort last.
         last = (np.isfinite(values).sum(1, keepdims=True) - 1).clip(0)

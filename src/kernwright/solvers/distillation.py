@@ -1,0 +1,189 @@
+"""Knowledge distillation: fitting a few free centers to the answers of a larger model, the teacher.
+
+Neighbouring centers have nearly the same kernel values, so descent on their coefficients crawls. A teacher
+has no noise to overfit, so the coefficients are solved for, and only the rest descends (variable projection).
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from kernwright.data.rows.anonymity import without_copies
+from kernwright.data.rows.data import Data
+from kernwright.errors import InputError
+from kernwright.expansions import LearnedCenters
+from kernwright.kernels import InContext
+from kernwright.kernels.base import Kernel, device_for
+from kernwright.linalg.tiles import spans
+from kernwright.runtime.adam import Adam
+from kernwright.runtime.device import sent
+from kernwright.runtime.memory import size_text
+from kernwright.runtime.threads import checkpoint
+from kernwright.solvers.base import Shape, Solution
+from kernwright.solvers.kmeans import away_from_rows, neighbours, spread_of
+from kernwright.solvers.streaming import ridge_sums
+
+MOST_ROWS = 16_384  # Training rows in a transfer set.
+_FEW_VALUES = 12  # A number with no more values than this is a code, with nothing in between.
+_RATE = 0.2
+_ROWS_AT_ONCE = 2048
+# A classifier is surest at its own rows. For logits, farther neighbours and more ridge keep that from the
+# student.
+_NEIGHBOURS = {False: 9, True: 60}
+_RIDGE = {False: 1e-9, True: 1e-5}  # Of the features' mean square.
+_LEAST_CHANCE = 1e-3
+_FLOOR = 0.03  # The weight of a row that the teacher is sure of.
+_NEWTON_STEPS = 4
+
+
+def distilling_bytes(shape: Shape, n_centers: int, budget: int, *, moving: bool) -> int:
+    """The transfer set, the normal equations and a batch's blocks. More than the `budget` is refused."""
+    rows = min(shape.rows, MOST_ROWS)
+    transfer = Shape(rows + _made_up(rows), shape.width, shape.targets)
+    blocks = 4 * min(transfer.rows, _ROWS_AT_ONCE) * n_centers
+    if moving:
+        blocks = _batch(n_centers) * (6 * n_centers + 24 * shape.width) + transfer.rows * n_centers
+    if (needed := 2 * transfer.embedded_bytes() + 8 * (blocks + 4 * n_centers**2)) > budget:
+        raise InputError(
+            f"Distilling into {n_centers:,} centers needs {size_text(needed)}, but {size_text(budget)} is "
+            f"allowed. {'Use fewer centers, or raise' if moving else 'Raise'} max_memory."
+        )
+    return needed
+
+
+def _batch(n_centers: int) -> int:
+    return max(768, 3 * n_centers)
+
+
+def _made_up(n_rows: int) -> int:
+    return min(4 * n_rows, max(n_rows, 4_000))
+
+
+@dataclass(frozen=True)
+class _TransferSet:
+    """Encoded rows, and the teacher's answers: logits, or else standardized outputs."""
+
+    x: Tensor
+    answers: Tensor
+    weight: Tensor  # (n,)
+    logits: bool
+
+    def problem(self, features: Tensor, rows: Tensor | slice, coef: Tensor | None) -> Data:
+        """The weighted least-squares problem for the next coefficients, on some rows' `features`.
+
+        For logits it is a Newton step on the cross-entropy, from `coef` or else from the teacher.
+        """
+        targets, weight = self.answers[rows], self.weight[rows]
+        if self.logits:
+            wanted = targets.softmax(1)
+            raw = (wanted + _LEAST_CHANCE).log() if coef is None else features @ coef
+            chances = raw.softmax(1)
+            # The classes share one curvature, so one factor serves them all. Its floors bound the step.
+            curvature = torch.maximum(2 * chances * (1 - chances), (chances - wanted).abs() / 2).amax(1)
+            curvature += _FLOOR if coef is None else _LEAST_CHANCE
+            targets = raw - raw.mean(1, keepdim=True) - (chances - wanted) / curvature[:, None]
+            weight = weight * curvature
+        return Data(features, targets, (), weight=weight)
+
+    def solve(self, problems: Iterable[Data]) -> Tensor:
+        """The coefficients that are best over all the `problems`."""
+        gram = moments = origin = self.answers.new_zeros(self.answers.shape[1])
+        for k, each in enumerate(problems):
+            sums = ridge_sums(torch.clone, each.x.shape[1], each, origin)
+            gram, moments = (gram.add_(sums[0]), moments.add_(sums[1])) if k else sums
+        gram.diagonal().add_(_RIDGE[self.logits] * (gram.diagonal() + gram.diagonal().median()) + 1e-300)
+        return torch.cholesky_solve(moments[:, :-1], torch.linalg.cholesky_ex(gram)[0])
+
+
+def distil(
+    teacher: Callable[[Tensor], Tensor],
+    kernel: Kernel,
+    centers: Tensor,
+    data: Data,
+    *,
+    steps: int = 0,
+    logits: bool = False,
+) -> Solution:
+    """An expansion on the embedded `centers` that matches the `teacher` on `data`'s rows and between them.
+
+    With `steps`, the centers and the kernel's learned parameters first descend, the kernel in place. No
+    center ends on a row. The expansion's `places` are left empty, for `locate` to fill.
+    """
+    data = data.sample(MOST_ROWS)
+    x, source = _with_rows_between(data, kernel, min(_NEIGHBOURS[logits], max(9, len(data) // 16)))
+    told, weight = Data(x, teacher(x), ()), data.weights()[source]
+    origin, unit = (0.0, 1.0) if logits else (told.mean(), told.spread())
+    transfer = _TransferSet(x, (told.y - origin) / unit, weight / weight.mean(), logits)
+    if steps:
+        centers = _descend(kernel, centers, transfer, steps, data.generator())
+    centers = away_from_rows(centers, kernel.embed_all(without_copies(data).x), data.generator())
+    coef = _read_out(*sent((kernel, centers, transfer), device_for(kernel))).cpu() * unit
+    student = LearnedCenters(
+        origin + coef[-1], kernel, centers, coef[:-1].contiguous(), free=True, places=x[:0].clone()
+    )
+    some = slice(None, None, 1 + len(x) // 512)
+    own, theirs = (raw.softmax(1) if logits else raw for raw in (student(x[some]), told.y[some]))
+    if not own.isfinite().all():
+        raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
+    residual = ((own - theirs) / unit).norm() / ((theirs - theirs.mean(0)) / unit).norm().clamp(min=1e-9)
+    return Solution(student, f"distilled into {len(centers):,} centers", float(residual), steps, linked=True)
+
+
+def _with_rows_between(data: Data, kernel: Kernel, n_neighbours: int) -> tuple[Tensor, Tensor]:
+    """The encoded rows, then made-up ones, each part of the way from a row to a neighbour (as in SMOTE).
+
+    A teacher has spikes at its own rows, and these show what it says between them. With them comes the
+    position of the row that each started from.
+    """
+    generator, n, count = data.generator(), len(data), _made_up(len(data))
+    near = neighbours(kernel.embed_all(data.x), 1 + n_neighbours)
+    rows = torch.randperm(n, generator=generator)[torch.arange(count) % n]
+    ranks = torch.randint(min(1, n - 1), near.shape[1], (count,), generator=generator)
+    own, other = data.x[rows], data.x[near[rows, ranks]]
+    share = 0.5 * torch.rand(count, 1, generator=generator, dtype=own.dtype)
+    swapped = torch.where(torch.rand(own.shape, generator=generator) < share, other, own)
+    few = [len(column[~column.isnan()].unique()) <= _FEW_VALUES for column in data.x[:4096].T]
+    coded = torch.tensor([bool(feature.levels) for feature in data.features]) | torch.tensor(few)
+    between = own.lerp(other, share)
+    made = torch.where(coded | between.isnan(), swapped, between)
+    return torch.cat([data.x, made]), torch.cat([torch.arange(n), rows])
+
+
+def _descend(
+    kernel: Kernel, start: Tensor, transfer: _TransferSet, steps: int, generator: torch.Generator
+) -> Tensor:
+    z, learned = kernel.embed_all(transfer.x), [p for p in kernel.parameters() if p.requires_grad]
+    stride = spread_of(z)
+    centers = (start / stride).requires_grad_()
+    optimizer = Adam([centers, *learned], betas=(0.8, 0.95))
+    dtype = torch.float32 if kernel.tags.float32 or isinstance(kernel, InContext) else torch.float64
+    for step in range(steps):
+        checkpoint()
+        rows = torch.randperm(len(z), generator=generator)[: _batch(len(start))]
+        with torch.enable_grad():
+            batch = kernel.embed(transfer.x[rows]) if learned else z[rows]
+            block = kernel(batch.to(dtype), (centers * stride).to(dtype))
+        problem = transfer.problem(pad(block.detach().double(), (0, 1), value=1), rows, None)
+        coef = transfer.solve([problem])
+        # The coefficients are at their best, so their own change adds nothing to the gradient.
+        gradient = (problem.x @ coef - problem.y) * problem.weights()[:, None] / len(rows)
+        block.backward((gradient @ coef[:-1].T).to(block.dtype))
+        optimizer.step(_RATE * min((step + 1) / 4, (1 + math.cos(math.pi * step / steps)) / 2))
+    return (centers * stride).detach()
+
+
+def _read_out(kernel: Kernel, centers: Tensor, transfer: _TransferSet) -> Tensor:
+    """The coefficients on the whole transfer set, with the intercept last."""
+    blocks: Iterable[tuple[Tensor, slice]] = (
+        (pad(kernel.block(kernel.embed_all(transfer.x[rows]), centers), (0, 1), value=1), rows)
+        for rows in spans(len(transfer.x), _ROWS_AT_ONCE)
+    )
+    blocks = list(blocks) if transfer.logits else blocks  # Each Newton step reads them again.
+    coef = transfer.solve(transfer.problem(*block, None) for block in blocks)
+    for _ in range(_NEWTON_STEPS * transfer.logits):
+        coef = transfer.solve([transfer.problem(*block, coef) for block in blocks])
+    return coef
