@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import protocol
-from kernwright.solvers.anonymous import GROUP
 from safetensors.numpy import load_file
+
+from kernwright.data.parsing.words import COMMON
 
 
 def rows_found(model: Any, table: protocol.Split, path: Path) -> int:
@@ -33,7 +34,7 @@ def rows_found(model: Any, table: protocol.Split, path: Path) -> int:
             if side.shape[1] == form.shape[1]
             for key in _keys(side)
         }
-        found |= [key in stored and copies[key] < GROUP for key in keys]
+        found |= [key in stored and copies[key] < COMMON for key in keys]
     return int(found.sum())
 
 

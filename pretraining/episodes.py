@@ -11,11 +11,11 @@ from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
+from kernwright.kernels.in_context.gradients import LOWEST_RIDGE, factor, logits
 from kernwright.kernels.in_context.network import Effort, Network
-from kernwright.kernels.in_context.readings import LOWEST_RIDGE, factor, logits
 from kernwright.kernels.in_context.state import Answer
 from kernwright.kernels.in_context.support import Support, ramps_for
-from kernwright.model.level_means import with_level_means
+from kernwright.model.target_encoding import with_target_encoding
 
 SPREAD_ROWS = 192  # The query rows whose whole distribution is scored. A variance costs n² a row.
 
@@ -24,7 +24,7 @@ SPREAD_ROWS = 192  # The query rows whose whole distribution is scored. A varian
 class Episode:
     support: Support
     effort: Effort
-    atoms: Tensor  # (q, a) of the query rows
+    basis: Tensor  # (q, a) of the query rows
     draws: Tensor  # (REDRAWS, q, t) their targets: standardized values, or one-hot classes
     weight: Tensor  # (q,)
 
@@ -69,24 +69,24 @@ def _attempt(rng: np.random.Generator) -> Episode | None:
     weight, groups = (None if v is None else torch.from_numpy(v) for v in (task.weight, task.groups))
     labels = y[0].argmax(1) if task.classes else None
     data = Data(torch.from_numpy(task.x), y[0], features, labels, weight, groups)
-    data = with_level_means(data.with_task(seed=int(rng.integers(1 << 31))), n)[0]
+    data = with_target_encoding(data.with_task(seed=int(rng.integers(1 << 31))), n)[0]
     rows, query = data.take(slice(n)), data.take(slice(n, None))
     ramps = ramps_for(rows)
     support = Support.of(rows, ramps)
     draws = (y[:, n:] if task.classes else (y[:, n:] - rows.mean()) / support.unit).float()
     share = (query.weights() / query.weights().sum()).float()
-    atoms = ramps(query.x).float() - support.centre
-    return Episode(support, effort, atoms, draws, share)
+    basis = ramps(query.x).float() - support.centre
+    return Episode(support, effort, basis, draws, share)
 
 
-def posterior(answer: Answer, support: Support, atoms: Tensor) -> tuple[Tensor, Tensor]:
-    """A Gaussian process's mean at the rows `atoms`, and its variance at the first `SPREAD_ROWS` of them.
+def posterior(answer: Answer, support: Support, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """A Gaussian process's mean at the rows `basis`, and its variance at the first `SPREAD_ROWS` of them.
 
     The variance is a new observation's, at the scale that makes the support rows likeliest. Classes get none.
     """
     form, n = answer.form, len(support.y)
-    known, every = form.points(support.atoms), form.points(torch.cat([support.atoms, atoms]))
-    gram, across = form.block(form.parts(every, known), every, known).split([n, len(atoms)])
+    known, every = form.points(support.basis), form.points(torch.cat([support.basis, basis]))
+    gram, across = form.block(form.parts(every, known), every, known).split([n, len(basis)])
     noise = answer.ridge + LOWEST_RIDGE * gram.diagonal().mean()
     ridge = answer.ridge / support.weight + LOWEST_RIDGE * gram.diagonal().mean()
     lower = factor(gram.detach(), ridge.detach())
@@ -99,7 +99,7 @@ def posterior(answer: Answer, support: Support, atoms: Tensor) -> tuple[Tensor, 
     some = across[:SPREAD_ROWS].T
     weights = torch.cholesky_solve(some.detach(), lower)
     explained = (weights * (2 * some - gram @ weights - ridge[:, None] * weights)).sum(0)
-    latent = form.diagonal(form.packed(form.points(atoms[:SPREAD_ROWS]))) - explained
+    latent = form.diagonal(form.packed(form.points(basis[:SPREAD_ROWS]))) - explained
     scale = (coef * support.y).sum(0).clamp(min=1e-6) / (n - 2)
     return across @ coef, (latent.clamp(min=0) + noise)[:, None] * scale
 
@@ -117,8 +117,8 @@ def query_loss(network: Network, task: Episode) -> Tensor:
     Logarithms, since tables are compared by ratios. Floors keep easy tasks from ruling.
     """
     support = task.support
-    answer = network(support, task.effort, torch.Generator(task.atoms.device).manual_seed(0))
-    mean, variance = posterior(answer, support, task.atoms)
+    answer = network(support, task.effort, torch.Generator(task.basis.device).manual_seed(0))
+    mean, variance = posterior(answer, support, task.basis)
     if support.rates is not None:
         logs = logits(mean * support.unit + support.rates, support.rates, answer.link)[0].log_softmax(1)
         return (0.03 - task.weight @ (logs * task.draws.mean(0)).sum(1)).log()

@@ -154,7 +154,7 @@ def test_no_query_label_reaches_the_predictions_that_score_it(cluster, table, fi
         regressor(alpha=0.02, solver=solver).set_params(ignore=["id", other]).fit_dataset(read, target)
         for target, other in (("y", "shifted"), ("shifted", "y"))
     )
-    assert plain.model_.level_means.features
+    assert plain.model_.encoder.features
     assert shifted.ledger_.loc["fused", "error"] == pytest.approx(5, abs=0.15)
     if plain.model_.training is not None:
         np.testing.assert_allclose(shifted.oof_prediction_, plain.oof_prediction_, atol=1e-4)

@@ -176,5 +176,5 @@ def test_a_day_of_minutes_shows_its_own_season():
 @pytest.mark.parametrize("length", [5, 8])
 def test_one_short_series_gets_a_forecast_with_an_interval(length):
     y = 100 + np.random.default_rng(0).normal(0, 5, length + 3)
-    found = fitted(MONTHS[:length], y[:length]).forecast()
+    found = fitted(MONTHS[:length], y[:length]).forecast(0.99)
     assert ((found["lower"] < y[length:]) & (y[length:] < found["upper"]) & (found["upper"] < 200)).all()

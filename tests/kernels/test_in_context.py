@@ -16,8 +16,8 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, InContext
 from kernwright.kernels.in_context import form as formula
 from kernwright.kernels.in_context import kernel as module
+from kernwright.kernels.in_context.gradients import neighbourhoods
 from kernwright.kernels.in_context.network import Effort, Network
-from kernwright.kernels.in_context.readings import neighbourhoods
 
 
 def prepared(data, **settings):
@@ -39,21 +39,21 @@ def table(n, seed=0):
 
 def test_it_is_its_formula(mixed_rows):
     kernel = prepared(mixed_rows)
-    form, atoms = kernel.form_, kernel.ramps_(mixed_rows.x[15:25]) - kernel.centre_
+    form, basis = kernel.form_, kernel.ramps_(mixed_rows.x[15:25]) - kernel.centre_
 
     def value(a, b):
         u, v = (torch.bincount(form.slot, form.warp * row) for row in (a, b))
-        turn = torch.eye(len(u)) + form.basis @ (form.mix - torch.eye(len(form.mix))) @ form.basis.T
+        turn = torch.eye(len(u)) + form.directions @ (form.mix - torch.eye(len(form.mix))) @ form.directions.T
         y, z = (u * form.relevance) @ turn, (v * form.relevance) @ turn
         radial = form.radial_gain * (-(((y - z).square().sum() + formula.SOFTENING) ** form.half_power)).exp()
-        product = form.product_gain * (-form.cut @ (a - b).square()).exp()
-        flat = form.level + form.line @ (u * v) + form.rough @ (a * b) + form.plane * y @ z
-        g, h = ((2 * (form.swell @ row / 2).tanh()).exp() for row in (a, b))
+        product = form.product_gain * (-form.split_precision @ (a - b).square()).exp()
+        flat = form.level + form.line @ (u * v) + form.additive_variance @ (a * b) + form.plane * y @ z
+        g, h = ((2 * (form.log_amplitude @ row / 2).tanh()).exp() for row in (a, b))
         return formula.CONSTANT + g * h * (radial + product + flat)
 
-    expected = torch.tensor([[value(a, b) for b in atoms] for a in atoms])
+    expected = torch.tensor([[value(a, b) for b in basis] for a in basis])
     torch.testing.assert_close(gram(kernel, mixed_rows.x[15:25]), expected)
-    points = form.points(atoms)
+    points = form.points(basis)
     torch.testing.assert_close(form.block(form.parts(points, points), points, points), expected)
 
 

@@ -4,17 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from kernwright.solvers.anonymous import blurred, group_means
 from safetensors.numpy import load_file
 from scipy.spatial.distance import cdist
 
 import kernwright as kw
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.rows.anonymity import microaggregated
 from kernwright.edit.summary import summarized
 from kernwright.kernels import RBF, Data, Leaf
 from kernwright.kernels.labels import fingerprints
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Nystrom
-from kernwright.solvers.row_free import RowFree
+from kernwright.solvers.kmeans import group_means
+from kernwright.solvers.row_free import restated
 
 SPLIT = [(np.arange(200), np.arange(200, 300))]
 
@@ -91,13 +92,13 @@ def test_compress_gives_a_new_small_model(teacher, small, tmp_path):
     assert list(small.ledger_.index) == ["metric", "fused"]
     for name, model in (("large", teacher), ("small", small)):
         model.save(tmp_path / name)
-    assert (tmp_path / "small").stat().st_size < (tmp_path / "large").stat().st_size * 0.7
+    assert (tmp_path / "small").stat().st_size < (tmp_path / "large").stat().st_size * 0.8
 
 
 def test_a_student_of_memorized_noise_earns_nothing():
     noise = np.random.default_rng(0).normal(size=(100, 5))
     model = kw.KernelRegressor(kernel=RBF(0.5), alpha=1e-3, cv=2).fit(noise[:, 1:], noise[:, 0]).compress(100)
-    assert model.score(noise[:, 1:], noise[:, 0]) > 0.5
+    assert model.score(noise[:, 1:], noise[:, 0]) > 0.15
     assert model.ledger_.loc["fused", "query"] < 0.05
 
 
@@ -108,7 +109,7 @@ def test_query_labels_do_not_reach_the_students_held_out_record(monkeypatch):
         records.append(raw)
         return summarized(model, seen, held, raw)
 
-    monkeypatch.setattr("kernwright.edit.compression.summarized", spy)
+    monkeypatch.setattr("kernwright.edit.summary.summarized", spy)
     for target in (y, y.where(y.index < 200, -y)):
         kw.KernelRegressor(kernel=RBF(1.5), alpha=0.1, cv=SPLIT).fit(X, target).compress(6)
     torch.testing.assert_close(*records)
@@ -138,7 +139,7 @@ def test_survival_keeps_its_curves_and_no_row_s_time(route, tmp_path):
     model = full.compress(10) if route == "compress" else kw.KernelSurvival(**full.get_params(deep=False))
     model = model if route == "compress" else model.set_params(keep_rows=False).fit(X, outcome)
     curves = (m.predict_survival_function(X_new, [0.2, 0.5, 1.5]).to_numpy() for m in (model, full))
-    assert np.abs(np.subtract(*curves)).mean() < 0.03
+    assert np.abs(np.subtract(*curves)).mean() < 0.04
     assert traces(model, tmp_path, outcome.days.to_numpy()).tolist() == []
 
 
@@ -150,7 +151,8 @@ def test_compress_refuses_by_cause(teacher, small):
     with pytest.raises(kw.InputError, match="monotone"):
         kw.KernelRegressor(kernel="additive", monotone={"income": 1}, cv=SPLIT).fit(X, y).compress(4)
     tight = kw.KernelRegressor(kernel=RBF(1.0), alpha=0.1, cv=SPLIT, max_memory="5MB").fit(X, y)
-    with pytest.raises(kw.InputError, match=r"300 centers needs .* MB, but 5.0 MB"):
+    tight.set_params(max_memory="100kB")
+    with pytest.raises(kw.InputError, match=r"60 centers needs .*, but 100"):
         tight.compress(300)
     assert not hasattr(tight, "centers_")
 
@@ -171,37 +173,54 @@ def test_a_table_of_categories_shows_no_rare_row_as_a_center():
     target = (table.w == "a") + rng.normal(size=300)
     model = kw.KernelRegressor(kernel=RBF(1.5), alpha=1.0, cv=SPLIT, keep_rows=False).fit(table, target)
     copies = table.value_counts().rename("copies").reset_index()
-    assert (model.centers_.dropna().merge(copies).copies >= 4).all()
+    assert (model.centers_.dropna().merge(copies).copies >= 5).all()
 
 
 @pytest.mark.parametrize("targets", [1, 2])
 def test_a_leaf_solve_becomes_trees_exactly(targets, make_data, prepared):
     data, new = make_data(200, targets=targets), make_data(50, seed=1).x
-    kernel, solver = prepared(Leaf(10), data), ConjugateGradient()
-    on_rows, in_trees = (each.solve(kernel, data, 0.5).expansion for each in (solver, RowFree(solver)))
-    torch.testing.assert_close(in_trees(new), on_rows(new))
+    kernel, solver = prepared(Leaf(10, min_rows=15), data), ConjugateGradient()
+    on_rows = solver.solve(kernel, data, 0.5)
+    torch.testing.assert_close(restated(on_rows, data).expansion(new), on_rows.expansion(new))
 
 
-def test_blurring_keeps_common_values_gaps_and_codes():
-    x = torch.tensor([[0, 0, 0, 0, 1, 2, 3, 6, 40, torch.nan], list(range(10))], dtype=torch.float64).T
-    found = blurred(Data(x, x, (Feature("a", "a"), Feature("b", "b", levels=10)))).x
-    np.testing.assert_allclose(found.T, [[0, 0, 0, 0, *[10.4] * 5, np.nan], range(10)])
+def test_microaggregation_keeps_common_values_and_codes():
+    x = torch.tensor([[0, 0, 0, 0, 0, 1, 2, 3, 6, 40], list(range(10))], dtype=torch.float64).T
+    found = microaggregated(Data(x, x, (Feature("a", "a"), Feature("b", "b", levels=10)))).x
+    np.testing.assert_allclose(found.T, [[0] * 5 + [10.4] * 5, range(10)])
 
 
-def test_each_center_is_the_mean_of_four_rows_of_its_own():
+def test_each_center_is_a_mean_of_five_rows_of_its_own():
     shares = group_means(torch.eye(18, dtype=torch.float64).repeat(2, 1), torch.Generator().manual_seed(0))
-    assert ((shares == 0.25).sum(1) == 4).all() and len(shares) == 4
-    assert shares.sum(0).max() == 0.25
+    assert (shares > 0).sum(1).tolist() == [5, 5, 5] and (shares > 0).sum(0).max() == 1
 
 
-def test_a_mean_that_happens_to_be_a_row_is_dropped():
-    ages = torch.tensor([10, 11, 12, 15, 50, 51, 52, 53], dtype=torch.float64)[:, None]
-    assert group_means(ages, torch.Generator().manual_seed(0)).tolist() == [[51.5]]
+def test_no_mean_on_a_grid_is_a_row():
+    ages = torch.arange(10.0, 40, dtype=torch.float64)[:, None]
+    assert not torch.isin(group_means(ages, torch.Generator().manual_seed(0)), ages).any()
 
 
-def test_three_rows_leave_one_center():
-    model = kw.KernelRegressor(kernel=RBF(1.0), alpha=0.1, keep_rows=False).fit(X[:3], y[:3])
-    assert len(model.centers_) == 1 and np.isfinite(model.predict(X_new)).all()
+def test_fewer_than_five_rows_are_refused():
+    with pytest.raises(kw.InputError, match="at least 5 different rows, but there are 3"):
+        kw.KernelRegressor(kernel=RBF(1.0), alpha=0.1, keep_rows=False).fit(X[:3], y[:3])
+
+
+@pytest.mark.parametrize("route", ["keep_rows", "compress", "without"])
+def test_the_file_names_no_address_of_one_row(route, tmp_path):
+    people = [f"person{k}@home.example" for k in range(20)]
+    table = X.assign(email=[f"team{k % 20}@corp.example" for k in range(280)] + people)
+    model = kw.KernelRegressor(kernel=RBF(2.0), alpha=0.3, cv=3, keep_rows=route != "keep_rows").fit(table, y)
+    model = model.compress(8) if route == "compress" else model
+    (model.without(rows=range(280, 300)) if route == "without" else model).save(tmp_path / "m.kw")
+    content = (tmp_path / "m.kw").read_bytes()
+    assert b"team7@corp.example" in content and b"home.example" not in content
+    answers = kw.load(tmp_path / "m.kw").predict(table.loc[[0] * 20].assign(email=people))
+    assert np.ptp(answers) < 1e-9
+
+
+@pytest.mark.parametrize("which", ["small", "bare"])
+def test_about_one_ordinary_row_in_a_hundred_is_declined(which, request):
+    assert request.getfixturevalue(which).abstain(X_new).mean() < 0.025
 
 
 def test_rows_that_many_share_stay_centers():

@@ -89,7 +89,7 @@ def fit(sample: Data, plan: Plan, fold: Fold, rows: Rows) -> Fit:
     """
     members = [replace(each, solver=_OnCluster(each.solver, rows)) for each in plan.members]
     found = blend(sample, replace(plan, members=members, width=1), [fold])
-    return replace(found, machines=tuple(map(_plain, found.machines)), level_means=rows.level_means)
+    return replace(found, machines=tuple(map(_plain, found.machines)), encoder=rows.encoder)
 
 
 def _plain(machine: Machine) -> Machine:

@@ -42,7 +42,7 @@ def predict(model: Model, table: Table, keep: list[str]) -> ray.data.Dataset:
 
 
 def _encode(frame: pd.DataFrame, model: Model, keep: list[str]) -> tuple[Tensor, pd.DataFrame]:
-    return model.level_means(torch.from_numpy(model.schema.encode(frame))), frame[keep]
+    return model.encoder(torch.from_numpy(model.schema.encode(frame))), frame[keep]
 
 
 def answer_rows(kept: pd.DataFrame, x: Tensor, model: Model, fusion: Fusion, *values: Tensor) -> pa.Table:

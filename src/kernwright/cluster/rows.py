@@ -16,7 +16,7 @@ from kernwright.data.rows.outcomes import Targets, read_targets
 from kernwright.data.rows.table import labelled, weights_of
 from kernwright.errors import InputError
 from kernwright.fit.assembly import provenance_of
-from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
 
 _FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
 _QUERY_ROWS = 20_000
@@ -77,7 +77,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Part:
-    """Encoded rows, with their level means."""
+    """Encoded rows, with their target encodings."""
 
     data: Data
     positions: Tensor  # (n,) in the table
@@ -91,7 +91,7 @@ class Rows:
     parts: list[Ref]
     intercepts: Tensor  # (runs, t) each run's mean target
     count: int
-    level_means: LevelMeans  # Of the sampled support rows.
+    encoder: TargetEncoder  # Of the sampled support rows.
     digests: list[str]  # Of the parts.
 
 
@@ -127,7 +127,7 @@ def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> list[pd.DataF
 
 def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schema, *, refit: bool) -> Rows:
     """Encode every part. `data` is the sample, encoded. Without `refit`, the query rows are left out."""
-    extended, means = with_level_means(data, sample.n_support)
+    extended, means = with_target_encoding(data, sample.n_support)
     means = means.refitted(extended.take(slice(sample.n_support)))
     positions = torch.tensor(sample.frame.index.to_numpy())
     query, added = torch.arange(len(data)) >= sample.n_support, extended.x[:, len(data.features) :]
@@ -146,7 +146,7 @@ def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schem
 
 
 def _encode(
-    frame: pd.DataFrame, roles: Roles, schema: Schema, means: LevelMeans, drawn: Part, refit: bool
+    frame: pd.DataFrame, roles: Roles, schema: Schema, means: TargetEncoder, drawn: Part, refit: bool
 ) -> tuple[Part | None, tuple[int, Tensor, str] | None]:
     """The part, and its count, each run's weighted sums of the targets and of 1, and its digest."""
     if not len(usable := np.flatnonzero(roles.usable(frame))):
@@ -155,7 +155,7 @@ def _encode(
     digest = provenance_of(data)["data_sha256"]
     positions, x = torch.from_numpy(usable + frame.index[0]), means(data.x)
     at = torch.searchsorted(positions, drawn.positions)
-    # The sampled rows' labels made the level means, so those rows take the cross-fitted ones.
+    # The sampled rows' labels made the target encodings, so those rows take the cross-fitted ones.
     x[at, data.x.shape[1] :] = drawn.data.x
     query = torch.zeros(len(x), dtype=torch.bool).index_put_((at,), drawn.query)
     data = replace(drawn.data, x=x, y=data.y, labels=data.labels, weight=data.weights())

@@ -41,7 +41,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     if (old := model.training) is None:
         raise InputError("This model keeps no training rows for new ones to join. Fit again on all the rows.")
     schema = model.schema.with_levels(X)
-    widened = replace(model, schema=schema, level_means=model.level_means.widened(schema.features))
+    widened = replace(model, schema=schema, encoder=model.encoder.widened(schema.features))
     new, known = read_new_rows(widened, X, targets, sample_weight)
     model.loss.check(new.y, known)
     if model.loss.censored and new.weight is not None:
@@ -50,7 +50,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     summaries = _with_update(model, raw, model.baseline, new, n_old, len(new), _count_novel(model, new))
     summaries[UPDATE]["seen"] = mostly_seen(model, new)
     new = _like(old.data, new, None if (times := schema.times(X)) is None else times[known])
-    solved, means = _joined(old.solved, new, schema.features), widened.level_means
+    solved, means = _joined(old.solved, new, schema.features), widened.encoder
     stale = (torch.arange(len(solved)) >= n_old)[:, None].expand(-1, len(means.features))
     solved = means.renewed(solved, stale)
     note = (
@@ -61,7 +61,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     return replace(
         widened,
         machines=tuple(machine.extended(solved) for machine in model.machines),
-        level_means=means.refitted(solved),
+        encoder=means.refitted(solved),
         baseline=model.loss.baseline(training.data),
         training=training,
         notes=(*(each for each in model.notes if not each.startswith(_ADDED)), note),

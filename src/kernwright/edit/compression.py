@@ -103,7 +103,7 @@ def _compressed(model: Model, n_centers: int, settings: Settings) -> Model:
     small = replace(
         model,
         schema=teacher.schema,
-        level_means=teacher.level_means,
+        encoder=teacher.encoder,
         machines=(Machine(name, Centers(n_centers), 0.0, solution, Calibration(), 1.0),),
         ledger=full_ledger(each_variant(scored[model], scored.__getitem__)),
         training=replace(training, data=replace(training.data, groups=cautious.groups, times=cautious.times)),
@@ -128,11 +128,11 @@ def _source_of(model: Model) -> Model:
 
 def _student_of(source: Model, n_centers: int, settings: Settings) -> tuple[Student, int]:
     """The student, which knows no rare level, and how many of it the memory lets learn side by side."""
-    old, means = source.kept, source.level_means
+    old, means = source.kept, source.encoder
     schema, data = without_rare_levels(source.schema, old.data)
     stale = data.x[:, means.features] < old.data.x[:, means.features]
     training = replace(old, data=means.renewed(data, stale, old.held_out.folds))
-    teacher = replace(source, schema=schema, level_means=means.refitted(training.solved), training=training)
+    teacher = replace(source, schema=schema, encoder=means.refitted(training.solved), training=training)
     Centers(n_centers).check(kernel := Student(teacher, n_centers, settings).member.kernel)
     n_centers, budget = (
         min(n_centers, len(without_copies(data)) // COMMON),

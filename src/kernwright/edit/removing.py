@@ -18,8 +18,8 @@ from kernwright.explain.votes import own_columns, require_witnesses, witness_row
 from kernwright.explain.witnesses import witnesses_of
 from kernwright.fit.assembly import provenance_of
 from kernwright.model import Fold, Machine, Model, Training
-from kernwright.model.level_means import LevelMeans
 from kernwright.model.outputs import direction
+from kernwright.model.target_encoding import TargetEncoder
 from kernwright.model.variants import each_variant, routed_raw, without_variants
 from kernwright.uncertainty.conformal import REMOVED
 from kernwright.uncertainty.signals import exposure_of
@@ -101,7 +101,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
-    schema, level_means, data = _forgetting(model, gone)
+    schema, encoder, data = _forgetting(model, gone)
     machines = tuple(m.without_traces(data, 1).refitted(data.take(slice(n_solved))) for m in model.machines)
     training = replace(
         old,
@@ -119,7 +119,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     edited = replace(
         model,
         schema=schema,
-        level_means=level_means,
+        encoder=encoder,
         machines=machines,
         baseline=model.loss.baseline(data),
         training=training,
@@ -132,9 +132,9 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     return rescored(model, edited, keep, shifts_of_removal(model, keep))
 
 
-def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, LevelMeans, Data]:
+def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, TargetEncoder, Data]:
     """The schema, the encoder and the other rows, without the names and means that the `gone` rows gave."""
-    old, means, x = model.kept, model.level_means, model.kept.data.x
+    old, means, x = model.kept, model.encoder, model.kept.data.x
     before, after = (model.schema.counts(rows.numpy()) for rows in (x, x[~gone]))
     schema = model.schema.withholding((before > 0) & (after == 0), x[:0].numpy())
     data = replace(old.data.take(~gone), features=schema.features + old.data.features[len(schema.features) :])

@@ -91,7 +91,7 @@ class Student:
         return self.taught(fit.machines, support, own.kernel), rows
 
     def _rows(self, fold: Fold) -> FoldRows:
-        data, means = self.teacher.kept.data, self.teacher.level_means
+        data, means = self.teacher.kept.data, self.teacher.encoder
         if self._is_split_by(fold):
             return FoldRows.of(data, fold, _SUPPORT_SAMPLE)
         plain = replace(data, x=schema_rows(self.teacher, data), features=self.teacher.schema.features)

@@ -15,7 +15,7 @@ from kernwright.fit.trends import edges_of
 from kernwright.model import Machine, Model
 from kernwright.model.outline import Outline, schema_rows
 from kernwright.model.variants import without_variants
-from kernwright.monitor.watch import Watch
+from kernwright.monitor.reference import DriftReference
 from kernwright.solvers.bank import locate
 from kernwright.uncertainty.conformal import ruler_on
 from kernwright.uncertainty.familiarity import NoveltyScore
@@ -36,8 +36,8 @@ def dropping_rows(model: Model) -> Model:
         limited = calibration if calibration.limits is None else calibration.held_near(y)
         return replace(machine, solution=solution, calibration=limited).without_traces(counted, COMMON)
 
-    level_means = model.level_means.without_traces(counted, COMMON)
-    model = replace(model, machines=tuple(map(anonymous, model.machines)), level_means=level_means)
+    encoder = model.encoder.without_traces(counted, COMMON)
+    model = replace(model, machines=tuple(map(anonymous, model.machines)), encoder=encoder)
     if model.loss.censored:  # The baseline hazard steps at the rows' own times.
         told = replace(kept.data, y=torch.cat([y[:, :1], kept.data.y[:, 1:]], 1))
         model = finished(replace(model, training=replace(kept, data=told)))
@@ -58,7 +58,7 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
         "gauge": NoveltyScore.fit(bare, seen, keep_rows=False),
         "outline": Outline.fit(withheld(schema_rows(model, shown.sample(_OUTLINED)), model.schema.features)),
     }
-    summaries["watch"] = Watch.fit(replace(bare, summaries=summaries), shown)
+    summaries["watch"] = DriftReference.fit(replace(bare, summaries=summaries), shown)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.
         summaries["ruler"] = ruler_on(bare, held, raw, seen)
     return replace(bare, summaries=summaries)

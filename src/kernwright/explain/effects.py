@@ -56,7 +56,7 @@ def warp(model: Model, column: str | int, points: int) -> pd.DataFrame:
     if model.schema.features[feature].levels:
         raise InputError(f"The column {quote(column)} is a category, which has no order to warp. Use effect.")
     grid, shown = _grid(model, feature, points)
-    x = model.level_means(_swept(model, typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
+    x = model.encoder(_swept(model, typical_rows(model)[:_STRETCHED], feature, grid).flatten(0, 1))
     curves = {}
     for machine, kernel in model.kernels():
         if kernel.spatial and len(grid):

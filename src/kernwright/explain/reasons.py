@@ -119,7 +119,7 @@ def _sketched(model: Model) -> tuple[Machine, ...]:
     owner = torch.stack(list(column_masks(model).values())).long().argmax(0)
     pairs = rows[torch.randint(len(rows), (2, _SKETCHED_ON), generator=generator)]
     draws = torch.rand(_SKETCHED_ON, int(owner.max()) + 2, generator=generator)
-    x = model.level_means(torch.where(draws[:, owner] < draws[:, -1:], pairs[0], pairs[1]))
+    x = model.encoder(torch.where(draws[:, owner] < draws[:, -1:], pairs[0], pairs[1]))
     return tuple(
         replace(m, solution=replace(m.solution, expansion=m.solution.expansion.sketched(x)))
         for m in model.machines

@@ -64,7 +64,7 @@ def _input(column: Column) -> Input:
 def encode(graph: Graph, model: Model) -> Value:
     """`Model.encode` of the inputs, (n, d)."""
     features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
-    means = model.level_means
+    means = model.encoder
     if means.text is not None:
         raise InputError(
             "A model that reads free text cannot be exported to ONNX. Fit again with it in ignore."

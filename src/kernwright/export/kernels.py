@@ -71,11 +71,13 @@ def _radial(kernel: Any, a: Value, b: Value) -> Value:
 
 
 def _in_context_embed(kernel: Any, x: Value) -> Value:
-    form, atoms = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
+    form, basis = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
     count = len(form.warp)
     linear = form.packed(form.points(torch.eye(count, dtype=torch.float64)))  # But for its last column.
-    swell = (atoms @ (form.swell[:, None] / in_context.MOST_SWELL)).then("Tanh") * in_context.MOST_SWELL
-    return x.graph.join([atoms * linear.diagonal(), atoms @ linear[:, count:-1], swell])
+    log_amplitude = (basis @ (form.log_amplitude[:, None] / in_context.MOST_LOG_AMPLITUDE)).then(
+        "Tanh"
+    ) * in_context.MOST_LOG_AMPLITUDE
+    return x.graph.join([basis * linear.diagonal(), basis @ linear[:, count:-1], log_amplitude])
 
 
 def _in_context(kernel: Any, a: Value, b: Value) -> Value:
@@ -83,10 +85,10 @@ def _in_context(kernel: Any, a: Value, b: Value) -> Value:
     weights = form.flat_weights()
     columns = (np.arange(span.start, span.stop) for span in form.spans())
     shared = zip(columns, form.shares()[:2], strict=True)
-    cuts, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)
+    splits, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)
     radial = decay((mixed.then("Max", 0.0) + in_context.SOFTENING) ** float(form.half_power))
     flat, last = products(a * weights, b) + form.level, len(weights) - 1
-    inside = radial * form.radial_gain + decay(cuts) * form.product_gain + flat
+    inside = radial * form.radial_gain + decay(splits) * form.product_gain + flat
     return inside * a.take([last]).then("Exp") * b.take(last).then("Exp") + in_context.CONSTANT
 
 

@@ -140,7 +140,7 @@ def assemble(
     cautions = [f"{m.name}: {m.solution.warning}" for m in fit.machines if m.solution.warning]
     return Model(
         schema=table.schema,
-        level_means=fit.level_means,
+        encoder=fit.encoder,
         machines=fit.machines,
         loss=loss,
         baseline=loss.baseline(data),

@@ -17,7 +17,7 @@ from kernwright.fit.trials import FoldRows, Trial, run_trials
 from kernwright.losses import Loss, loss_for
 from kernwright.model import Calibration, Fold, HeldOut, Machine
 from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
-from kernwright.model.level_means import LevelMeans
+from kernwright.model.target_encoding import TargetEncoder
 from kernwright.runtime.progress import expect
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.nystrom import Nystrom
@@ -39,8 +39,8 @@ class Fit:
     machines: tuple[Machine, ...]  # Those with weight.
     ledger: tuple[Entry, ...]
     held_out: HeldOut
-    level_means: LevelMeans
-    data: Data  # The training rows as the machines hold them: reordered, with their level means.
+    encoder: TargetEncoder
+    data: Data  # The training rows as the machines hold them: reordered, with their target encodings.
     order: Tensor  # (n,) where each of those rows stood in the data given.
     n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
     notes: tuple[str, ...] = ()
@@ -66,14 +66,12 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
     if single or not plan.refit:
         first = divided[0]
         whole, order = first.data, covered
-        level_means = first.level_means if plan.refit else first.level_means.refitted(first.support)
+        encoder = first.encoder if plan.refit else first.encoder.refitted(first.support)
     else:
         order = torch.arange(len(data))
         every = FoldRows.of(data, Fold(order, order[:0]))
-        every = (with_text_score(every) if adds_columns else every).with_derived(
-            divided[-1].level_means.derived
-        )
-        whole, level_means = every.data, every.level_means
+        every = (with_text_score(every) if adds_columns else every).with_derived(divided[-1].encoder.derived)
+        whole, encoder = every.data, every.encoder
     solved = whole if plan.refit else divided[0].support
     ships = [partial(_ship, *earned, solved, anew=not single) for earned in credit.earned]
     machines = tuple(run_tasks(ships, width=plan.width))
@@ -90,7 +88,7 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
         if plan.searched and isinstance(it.solver, Nystrom) and it.solver.pivoted
     )
     n_solved = 0 if plan.refit else len(solved)
-    return Fit(machines, credit.ledger, held_out, level_means, whole, order, n_solved, notes)
+    return Fit(machines, credit.ledger, held_out, encoder, whole, order, n_solved, notes)
 
 
 @dataclass(frozen=True)

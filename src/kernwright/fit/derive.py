@@ -17,8 +17,8 @@ from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.encodings.dense import MAX_LEVELS
+from kernwright.kernels.in_context.gradients import factor, neighbourhoods
 from kernwright.kernels.in_context.kernel import InContext
-from kernwright.kernels.in_context.readings import factor, neighbourhoods
 from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.linalg.tiles import spans
 from kernwright.losses.choice import loss_for

@@ -17,7 +17,7 @@ from kernwright.kernels.descent import Schedule
 from kernwright.kernels.labels import narrowed
 from kernwright.losses.choice import loss_for
 from kernwright.model.derived import TextScore, appended
-from kernwright.model.level_means import cross_fitting_parts
+from kernwright.model.target_encoding import cross_fitting_parts
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 _MOST_OUTPUTS = 8
@@ -65,5 +65,5 @@ def with_text_score(rows: FoldRows) -> FoldRows:
     for own in (part == k for k in part.unique()):
         scores[: len(support)][own] = predicted(own, ridge)
     named = [Feature(f"text score {int(t)}", features[carriers[0]].column, role="mean") for t in outputs]
-    added = replace(rows.level_means, text=TextScore(tuple(carriers), regression(texts, ridge)))
-    return replace(rows, data=appended(rows.data, scores, named), level_means=added)
+    added = replace(rows.encoder, text=TextScore(tuple(carriers), regression(texts, ridge)))
+    return replace(rows, data=appended(rows.data, scores, named), encoder=added)

@@ -13,7 +13,7 @@ from kernwright.kernels import Data
 from kernwright.losses import Calibration
 from kernwright.model import Fold
 from kernwright.model.derived import Derived, with_derived
-from kernwright.model.level_means import LevelMeans, with_level_means
+from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
 from kernwright.runtime.progress import advance, expect
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Solution
@@ -25,25 +25,25 @@ _SIDE_BY_SIDE_UP_TO = 6_000  # Rows.
 
 @dataclass(frozen=True)
 class FoldRows:
-    """A fold's rows with their level means, support first."""
+    """A fold's rows with their target encodings, support first."""
 
     data: Data
     n_support: int
     sampled: Tensor  # Positions of the support rows behind the support score.
-    level_means: LevelMeans  # Over all these rows.
+    encoder: TargetEncoder  # Over all these rows.
 
     @classmethod
     def of(cls, data: Data, fold: Fold, n_sampled: int = 1) -> "FoldRows":
         n = len(fold.support)
-        rows, level_means = with_level_means(data.take(torch.cat([fold.support, fold.query])), n)
-        return cls(rows, n, torch.randperm(n, generator=data.generator())[: max(1, n_sampled)], level_means)
+        rows, encoder = with_target_encoding(data.take(torch.cat([fold.support, fold.query])), n)
+        return cls(rows, n, torch.randperm(n, generator=data.generator())[: max(1, n_sampled)], encoder)
 
     def with_derived(self, derived: tuple[Derived, ...]) -> "FoldRows":
         """The same rows, with these columns too."""
         return replace(
             self,
             data=with_derived(self.data, derived),
-            level_means=replace(self.level_means, derived=derived),
+            encoder=replace(self.encoder, derived=derived),
         )
 
     @property

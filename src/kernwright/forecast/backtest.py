@@ -17,7 +17,7 @@ def panel_of(model: Model) -> Panel:
 
 def forecasts(model: Model, rows: Prepared, threads: int | None = None, device: str = "cpu") -> np.ndarray:
     """The forecast for each row, (n,), in the target's units."""
-    raw = model.raw(model.level_means(torch.from_numpy(rows.x)), threads, device)
+    raw = model.raw(model.encoder(torch.from_numpy(rows.x)), threads, device)
     return panel_of(model).restored(raw.numpy(), rows.baselines)
 
 

@@ -45,7 +45,7 @@ def _known_or_new(model: Model, x: Tensor) -> Tensor:
     """The rows with one code for every known series. Which of them are asked about is no drift."""
     features, keys = model.schema.features, panel_of(model).history.keys
     x, naming = x[:, : len(features)], torch.tensor([it.column in keys for it in features])
-    return model.level_means(torch.where(naming, x.clamp(max=0), x))
+    return model.encoder(torch.where(naming, x.clamp(max=0), x))
 
 
 def _intraclass(scores: Tensor, groups: Tensor) -> float:

@@ -20,7 +20,7 @@ def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explana
     """The explanation in the target's units, with each witness named as a series, a period and an origin."""
     panel, scale = panel_of(model), rows.baselines.scale
     assert panel.examples
-    found = explanation.explain(_numbered(model), model.level_means(torch.from_numpy(rows.x)), **options)
+    found = explanation.explain(_numbered(model), model.encoder(torch.from_numpy(rows.x)), **options)
     history, examples, seen = panel.history, panel.examples, found.witnesses
     if found.centers.dtype.kind != "i" or len(found.centers) != len(examples.actual):
         raise InputError("This model's solver keeps centers, which are no periods of a series. Use reasons.")

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.columns.payloads import Shelf, holding
+from kernwright.data.columns.payloads import TextStore, holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.data import Data
 from kernwright.data.series.panel import Panel
@@ -20,8 +20,8 @@ from kernwright.losses import Loss
 from kernwright.model.edges import Edges
 from kernwright.model.held_out import HeldOut
 from kernwright.model.ledger import Entry
-from kernwright.model.level_means import LevelMeans
 from kernwright.model.machine import Machine
+from kernwright.model.target_encoding import TargetEncoder
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
@@ -35,16 +35,16 @@ _CELLS_AT_ONCE = 1 << 22
 class Training:
     """The rows that a model was fitted on, in the order in which its machines hold them."""
 
-    data: Data  # The schema's features, then the level means.
+    data: Data  # The schema's features, then the target encodings.
     positions: Tensor  # (n,) in the table that was given to `fit`
     labels: np.ndarray  # (n,) that table's index
     held_out: HeldOut
     table_rows: int = 0  # Of that table, with the rows that were skipped; 0 if unknown.
     n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
-    shelf: Shelf | None = None  # The rows' texts and vectors, and no others.
+    text_store: TextStore | None = None  # The rows' texts and vectors, and no others.
 
     def __post_init__(self) -> None:
-        vars(self)["shelf"] = Shelf.of(self.data.x, self.data.features)
+        vars(self)["text_store"] = TextStore.of(self.data.x, self.data.features)
 
     @cached_property
     def solved(self) -> Data:
@@ -84,7 +84,7 @@ class Model:
     """link(Σ_m weight_m × calibration_m(f_m(x))), with the account of how it was made."""
 
     schema: Schema
-    level_means: LevelMeans
+    encoder: TargetEncoder
     machines: tuple[Machine, ...]
     loss: Loss
     baseline: Tensor  # (t,) the raw prediction that ignores the columns
@@ -133,12 +133,12 @@ class Model:
     def encode(self, X: Any) -> Tensor:
         """A user's table as the machines take it, (n, d)."""
         if self.panel is not None:
-            return self.level_means(torch.from_numpy(self.panel.prepare(X, self.schema).x))
+            return self.encoder(torch.from_numpy(self.panel.prepare(X, self.schema).x))
         encoded = self.schema.encode(X, new=True)
-        return holding(self.level_means(torch.from_numpy(encoded)), self.schema.features)
+        return holding(self.encoder(torch.from_numpy(encoded)), self.schema.features)
 
     def decode(self, x: Tensor) -> pd.DataFrame:
-        """Encoded rows, with or without their level means, in the user's columns and units."""
+        """Encoded rows, with or without their target encodings, in the user's columns and units."""
         return self.schema.decode(x[:, : len(self.schema.features)].numpy())
 
     def kernels(self) -> list[tuple[Machine, Kernel]]:

@@ -46,7 +46,7 @@ class Outline:
 
 
 def schema_rows(model: Model, data: Data) -> Tensor:
-    """The features of `data` without its level means, which come from labels."""
+    """The features of `data` without its target encodings, which come from labels."""
     return data.x[:, : len(model.schema.features)]
 
 
@@ -63,7 +63,7 @@ def typical_rows(model: Model) -> Tensor:
 
 def probe(model: Model, x: Tensor) -> Tensor:
     """The raw prediction (..., t) for rows of the schema's features (..., d)."""
-    return model.raw(model.level_means(x.flatten(0, -2))).view(*x.shape[:-1], len(model.baseline))
+    return model.raw(model.encoder(x.flatten(0, -2))).view(*x.shape[:-1], len(model.baseline))
 
 
 def column_masks(model: Model) -> dict[str, Tensor]:

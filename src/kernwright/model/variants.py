@@ -31,7 +31,7 @@ def routes(model: Model, x: Tensor) -> Iterator[tuple[Model, Tensor, Tensor]]:
     rest = ~torch.isin(kinds, torch.tensor([variant.kind for variant in variants]))
     for each, marked in [(model, rest), *((variant.model, kinds == variant.kind) for variant in variants)]:
         if marked.any() or (each is model and not len(x)):
-            yield each, marked.nonzero()[:, 0], each.level_means(own[marked])
+            yield each, marked.nonzero()[:, 0], each.encoder(own[marked])
 
 
 def by_kind(model: Model, x: Tensor, answer: Callable[[Model, Tensor, Tensor], Tensor]) -> Tensor:

@@ -131,7 +131,7 @@ class DriftReference:
         """Of encoded rows and their predictions. O(n) kernel values for each landmark."""
         d, columns, leading = len(self.frozen), [], []
         x = torch.cat([torch.where(self.frozen, self.landmarks[0], x[:, :d]), x[:, d:]], 1)
-        kernel = Moments.of(_nystrom_features(model, x, model.level_means(self.landmarks)))
+        kernel = Moments.of(_nystrom_features(model, x, model.encoder(self.landmarks)))
         kernel = replace(kernel, covariance=kernel.covariance.float())  # It is most of a small model's file.
         for features in self.features(model):
             columns.append(torch.cat([self.scores(model, j, x) for j in features], 1))

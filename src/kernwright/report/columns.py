@@ -136,7 +136,7 @@ def _prototypes(model: Model, columns: list[str]) -> Prototypes | None:
     if not banks:
         return None
     machine, bank = max(banks, key=lambda pair: pair[0].weight)
-    z = bank.kernel.embed_all(model.level_means(typical_rows(model))).double()
+    z = bank.kernel.embed_all(model.encoder(typical_rows(model))).double()
     shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
     top = shares.argsort(descending=True, stable=True)[:_PROTOTYPES]
     places = bank.places[top, : len(model.schema.features)]

@@ -308,7 +308,7 @@ class Study:
         learned = [each for each in learn_all(plan.members, [rows]) if isinstance(each, KernelMember)]
         for member in learned:
             vars(member.kernel).update(schema_=self._schema, alpha_=member.ridge)
-            if rows.level_means.features:  # They carry labels into any kernel.
+            if rows.encoder.features:  # They carry labels into any kernel.
                 record_labels(member.kernel, rows.support)
         return [member.kernel for member in learned]
 

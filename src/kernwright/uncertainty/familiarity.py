@@ -36,8 +36,8 @@ _NO_FAULTS = pd.DataFrame({"row": [0], "column": [""], "reason": [""]})[:0]
 class NoveltyScore:
     """Minus the log rank of a row's distance from its neighbours, plus the surprise of its worst value."""
 
-    clocks: TimeFeatures
-    territory: RankWhitener
+    time_features: TimeFeatures
+    whitener: RankWhitener
     limits: Limits
     reference: Tensor | None  # (m, e) whitened training rows, or means of them. Older files may have none.
     remoteness: Tensor  # (q,) the held-out rows' distances, sorted
@@ -50,15 +50,15 @@ class NoveltyScore:
         time = model.structure.time if model.structure else None
         shown = (lambda rows: rows) if keep_rows else microaggregated
         timed = data if time is None else replace(data, times=data.x[:, time])
-        clocks = TimeFeatures.fit(timed if timed.times is None else shown(timed))
-        data = replace(data, x=clocks(data.x)) if len(clocks.features) else data
+        time_features = TimeFeatures.fit(timed if timed.times is None else shown(timed))
+        data = replace(data, x=time_features(data.x)) if len(time_features.features) else data
 
         def described(rows: Data, some: Data) -> NoveltyScore:
             seen, nothing = shown(rows), torch.empty(0, dtype=torch.float64)
             whitener = RankWhitener.fit(seen if some is rows else shown(some))
             z = whitener((some if keep_rows else without_copies(some).sample(20 * _MEANS)).x)
             reference = z if keep_rows else kmeans(group_means(z, rows.generator()), _MEANS, rows.generator())
-            return cls(clocks, whitener, Limits.fit(seen), reference, nothing, nothing)
+            return cls(time_features, whitener, Limits.fit(seen), reference, nothing, nothing)
 
         sample = data.sample(min(20_000, max(2_000, _REFERENCE_CELLS // data.x.shape[1])))
         part = sample.parts(_PARTS if keep_rows else _PARTS // 2)
@@ -80,10 +80,10 @@ class NoveltyScore:
         """Each encoded row's distance from its neighbours, and the surprise of its worst value."""
         distance, worst = torch.empty(2, len(x), dtype=torch.float64)
         for rows in spans(len(x), 2048):
-            values = self.clocks(x[rows, : len(model.schema.features)])
-            z = self.territory(values)
+            values = self.time_features(x[rows, : len(model.schema.features)])
+            z = self.whitener(values)
             if self.reference is None:
-                apart = (1 - closeness(model, self.clocks(x[rows]))).clamp(min=1e-6)
+                apart = (1 - closeness(model, self.time_features(x[rows]))).clamp(min=1e-6)
                 distance[rows] = z.norm(dim=1) * apart.sqrt()
             else:
                 # The small second term orders the rows that have exact copies.
@@ -111,11 +111,11 @@ def faults(model: Model, x: Tensor, rows: Tensor) -> pd.DataFrame:
     novelty, features = _novelty(model), model.schema.features
     lines = []
     for part in spans(len(rows), 256):
-        values = novelty.clocks(x[rows[part], : len(features)])
-        z = novelty.territory(values)
+        values = novelty.time_features(x[rows[part], : len(features)])
+        z = novelty.whitener(values)
         if novelty.reference is not None:
             z = z - novelty.reference[nearest(z, novelty.reference, _NEIGHBOURS)[1]].mean(1)
-        odd = torch.zeros_like(values).index_add_(1, novelty.territory.feature, novelty.territory.blame(z))
+        odd = torch.zeros_like(values).index_add_(1, novelty.whitener.feature, novelty.whitener.blame(z))
         for row, value, breach, oddness in zip(
             rows[part].tolist(), values, novelty.limits.surprise(values), odd, strict=True
         ):

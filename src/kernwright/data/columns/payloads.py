@@ -4,7 +4,7 @@ Each is a *payload*: some bytes, which one feature of the encoded row names by a
 hash of the bytes, so equal payloads have equal keys in any process, and code that does not read payloads sees
 a category's unseen level. Rows can then be sliced, mixed and compared as plain numbers.
 
-A key can be looked up for as long as something holds its payload: an encoded table, or a model's `Shelf`.
+A key can be looked up for as long as something holds its payload: an encoded table, or a model's `TextStore`.
 """
 
 import hashlib
@@ -101,7 +101,7 @@ def _keep_alive(owner: T, payloads: list[Payload]) -> T:
 
 @record("shelf")
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class TextStore:
     """The text store: the training rows' payloads as one array. It keeps their keys valid after loading."""
 
     content: np.ndarray  # uint8
@@ -111,10 +111,10 @@ class Shelf:
         _keep_alive(self, [payload_of(content) for content in cut(self.content.tobytes(), self.bounds)])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, (self.content, self.bounds)
+        return TextStore, (self.content, self.bounds)
 
     @classmethod
-    def of(cls, x: Any, features: Sequence[Any]) -> "Shelf | None":
+    def of(cls, x: Any, features: Sequence[Any]) -> "TextStore | None":
         """The payloads that encoded rows name, if there are any."""
         contents = [payload.content for payload in named_in(x, features)]
         return cls(*joined(contents, np.dtype(np.uint8))) if contents else None

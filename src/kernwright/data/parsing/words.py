@@ -28,7 +28,8 @@ def _word() -> re.Pattern[str]:
 @cache
 def _symbol() -> re.Pattern[str]:
     symbols = "".join(each for each in map(chr, range(0x20000)) if unicodedata.category(each)[0] == "S")
-    return re.compile(rf"{_EMOTICONS}|{_FLAGS}|(?![{_EMOJI}])[{re.escape(symbols)}%#*@&§†•‰]")
+    # The class is long and slow to search, so letters and spaces are turned away first.
+    return re.compile(rf"{_EMOTICONS}|{_FLAGS}|(?![\w\s{_EMOJI}])[{re.escape(symbols)}%#*@&§†•‰]")
 
 
 def words_in(text: str) -> list[str]:

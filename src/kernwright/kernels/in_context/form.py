@@ -1,7 +1,7 @@
 """The in-context kernel's formula, and the numbers in it that the network chooses.
 
-An *atom* is a column of `Ramps`, less its mean. A *slot* is one number's ramps taken together, or one
-indicator. In shapes, a counts atoms, s slots, d features, and k the directions that are mixed.
+A *basis function* is a column of `Ramps`, less its mean. A *slot* is one number's ramps taken together, or
+one indicator. In shapes, a counts basis functions, s slots, d features, and k the directions that are mixed.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from kernwright.runtime.records import record
 SOFTENING = 1e-5  # Added to a squared distance, so that a fractional power does not magnify its rounding.
 CONSTANT = 0.3  # Lets the intercept leave the targets' mean.
 FAR = 30.0  # exp(-30) counts as 0, and stopping there keeps denormals out of the products.
-MOST_SWELL = 2.0  # The amplitude's logarithm stays within this of 0.
+MOST_LOG_AMPLITUDE = 2.0  # The amplitude's logarithm stays within this of 0.
 
 
 def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -27,7 +27,7 @@ def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
 class Points(NamedTuple):
     """Rows as the formula sees them."""
 
-    atoms: Tensor  # (..., n, a)
+    basis: Tensor  # (..., n, a)
     warped: Tensor  # (..., n, s) u
     mixed: Tensor  # (..., n, s) z
     amplitude: Tensor  # (..., n, 1) g
@@ -47,45 +47,45 @@ class Parts(NamedTuple):
 @record("in_context_form")
 @dataclass(frozen=True, eq=False)
 class Form:
-    """k(x, x') = CONSTANT + g(x) g(x') [radial + product + flat], over the atoms A of each row.
+    """k(x, x') = CONSTANT + g(x) g(x') [radial + product + flat], over the basis functions A of each row.
 
     With u the slots' sums of warp × A, and z the scaled and mixed u:
 
     - radial = radial_gain × exp(-|z - z'|^(2 half_power))
-    - product = product_gain × exp(-Σ cut (A - A')²), which acts like a smooth forest
-    - flat = level + Σ line u u' + Σ rough A A' + plane z·z': lines, and a curve for each column
-    - log g = Σ swell A, softly bounded: the target may vary more in some places than in others
+    - product = product_gain × exp(-Σ split_precision (A - A')²), which acts like a smooth forest
+    - flat = level + Σ line u u' + Σ additive_variance A A' + plane z·z': lines, and a curve for each column
+    - log g = Σ log_amplitude A, softly bounded: the target may vary more in some places than in others
     """
 
     slot: Tensor  # (a,)
     warp: Tensor  # (a,)
-    rough: Tensor  # (a,)
-    cut: Tensor  # (a,)
-    swell: Tensor  # (a,)
+    additive_variance: Tensor  # (a,)
+    split_precision: Tensor  # (a,)
+    log_amplitude: Tensor  # (a,)
     relevance: Tensor  # (s,)
     line: Tensor  # (s,)
-    basis: Tensor  # (s, k) orthonormal
-    mix: Tensor  # (k, k) acts within the basis
+    directions: Tensor  # (s, k) orthonormal
+    mix: Tensor  # (k, k) acts within the directions
     radial_gain: Tensor
     product_gain: Tensor
     half_power: Tensor
     plane: Tensor
     level: Tensor
 
-    def points(self, atoms: Tensor) -> Points:
-        """Warp, mix and scale the rows `atoms`."""
-        warped = totals(atoms * self.warp, self.slot, len(self.line))
+    def points(self, basis: Tensor) -> Points:
+        """Warp, mix and scale the rows `basis`."""
+        warped = totals(basis * self.warp, self.slot, len(self.line))
         scaled = warped * self.relevance
-        within = scaled @ self.basis
-        mixed = scaled + (within @ self.mix - within) @ self.basis.T
-        swell = (atoms @ self.swell[:, None] / MOST_SWELL).tanh()
-        return Points(atoms, warped, mixed, (MOST_SWELL * swell).exp())
+        within = scaled @ self.directions
+        mixed = scaled + (within @ self.mix - within) @ self.directions.T
+        log_amplitude = (basis @ self.log_amplitude[:, None] / MOST_LOG_AMPLITUDE).tanh()
+        return Points(basis, warped, mixed, (MOST_LOG_AMPLITUDE * log_amplitude).exp())
 
     def flat(self, rows: Points) -> Tensor:
         """The features whose inner product is the flat part."""
         level = self.level.sqrt().expand_as(rows.amplitude)
         lines = (rows.warped * self.line.sqrt(), rows.mixed * self.plane.sqrt())
-        return torch.cat([rows.atoms * self.rough.sqrt(), *lines, level], -1)
+        return torch.cat([rows.basis * self.additive_variance.sqrt(), *lines, level], -1)
 
     def parts(self, left: Points, right: Points) -> Parts:
         """The bracket of the formula for every pair of rows. Autograd can follow it."""
@@ -93,8 +93,10 @@ class Form:
         log = squared.log()
         raised = (log * (self.half_power * TO_BASE_2)).exp2()
         radial = _decay(raised, self.radial_gain)
-        cut = self.cut.sqrt()
-        product = _decay(_distances(left.atoms * cut, right.atoms * cut), self.product_gain)
+        split_precision = self.split_precision.sqrt()
+        product = _decay(
+            _distances(left.basis * split_precision, right.basis * split_precision), self.product_gain
+        )
         total = radial + product + self.flat(left) @ self.flat(right).mT
         return Parts(squared, log, raised, radial, product, total)
 
@@ -104,16 +106,16 @@ class Form:
         return parts.total * left.amplitude * right.amplitude.mT + CONSTANT
 
     def packed(self, rows: Points) -> Tensor:
-        """Each row as one vector, [A √cut, z, u √line, log g]: the kernel's embedding.
+        """Each row as one vector, [A √split_precision, z, u √line, log g]: the kernel's embedding.
 
         The first three are scaled by their parts' gains, so that distance says how alike two rows are.
         """
         for_product, for_radial, for_lines = self.shares()
-        cuts, lines = (
-            rows.atoms * (self.cut * for_product).sqrt(),
+        splits, lines = (
+            rows.basis * (self.split_precision * for_product).sqrt(),
             rows.warped * (self.line * for_lines).sqrt(),
         )
-        return torch.cat([cuts, rows.mixed * for_radial.sqrt(), lines, rows.amplitude.log()], -1)
+        return torch.cat([splits, rows.mixed * for_radial.sqrt(), lines, rows.amplitude.log()], -1)
 
     def shares(self) -> tuple[Tensor, Tensor, Tensor]:
         """The factors on the squared distances of a packed row's first three spans."""
@@ -122,12 +124,18 @@ class Form:
 
     def spans(self) -> tuple[slice, slice]:
         """Where the product's and the radial part's coordinates lie in a packed row."""
-        return slice(0, len(self.cut)), slice(len(self.cut), len(self.cut) + len(self.line))
+        return slice(0, len(self.split_precision)), slice(
+            len(self.split_precision), len(self.split_precision) + len(self.line)
+        )
 
     def flat_weights(self) -> Tensor:
         """What weighs the product of two packed rows into the flat part, less its level."""
         (for_product, for_radial, for_lines), ones = self.shares(), torch.ones_like(self.line)
-        weights = [self.rough / self.cut / for_product, ones * self.plane / for_radial, ones / for_lines]
+        weights = [
+            self.additive_variance / self.split_precision / for_product,
+            ones * self.plane / for_radial,
+            ones / for_lines,
+        ]
         return torch.cat([*weights, 0 * ones[:1]])
 
     def diagonal(self, z: Tensor) -> Tensor:

@@ -12,16 +12,16 @@ from kernwright.kernels.base import Kernel, Tags
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.gram import Gram
 from kernwright.kernels.in_context.form import CONSTANT, Form
+from kernwright.kernels.in_context.gradients import LOWEST_RIDGE
 from kernwright.kernels.in_context.network import Effort, trained
 from kernwright.kernels.in_context.pairs import Pairs
-from kernwright.kernels.in_context.readings import LOWEST_RIDGE
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
 from kernwright.linalg.pairwise import WIDEST
 from kernwright.linalg.tiles import symmetric_product
 from kernwright.losses import loss_for
 from kernwright.runtime.parameters import require_count
 
-_POOL_CELLS = 6_000_000  # Atoms' values kept for finding blocks of neighbours.
+_POOL_CELLS = 6_000_000  # Basis functions' values kept for finding blocks of neighbours.
 
 
 class _InContextGram(Gram):

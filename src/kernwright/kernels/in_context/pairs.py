@@ -27,24 +27,24 @@ class Pairs(Kernel):
 
     Rows are measured from an `origin` among them, since distances far from 0 would cancel.
 
-    Given the atoms' `centre`, a left row holds its weights on the ramps' knots in place of its atoms. Only
+    Given the basis functions' `centre`, a left row holds its weights on the ramps' knots instead. Only
     two knots of a number have any, and the compiled loop skips the rest.
     """
 
     def __init__(self, form: Form, origin: Tensor, centre: Tensor | None = None, *, whole: bool) -> None:
         super().__init__()
         self.form, self.origin, self.centre, self.whole = form, origin, centre, whole
-        self.atoms, self.mixed = form.spans()
-        self.unit = (form.cut * form.shares()[0]).sqrt()  # Of a packed atom.
-        a, s = len(form.cut), len(form.line)
+        self.basis, self.mixed = form.spans()
+        self.unit = (form.split_precision * form.shares()[0]).sqrt()  # Of a packed basis function.
+        a, s = len(form.split_precision), len(form.line)
         self.widths = (a + 2, s + 2, a + 1 + 2 * s, 1) if whole else (a + 2, s + 2)
 
     def left(self, z: Tensor) -> Tensor:
         """Packed rows as the first argument of `forward`."""
         shifted, ones = z - self.origin, torch.ones_like(z[:, :1])
-        atoms, mixed = shifted[:, self.atoms], shifted[:, self.mixed]
-        own = atoms if self.centre is None else self._on_knots(z[:, self.atoms] / self.unit + self.centre)
-        spans = [own, ones, _squared_norm(atoms), mixed, ones, _squared_norm(mixed)]
+        basis, mixed = shifted[:, self.basis], shifted[:, self.mixed]
+        own = basis if self.centre is None else self._on_knots(z[:, self.basis] / self.unit + self.centre)
+        spans = [own, ones, _squared_norm(basis), mixed, ones, _squared_norm(mixed)]
         if self.whole:
             spans += [own, ones, shifted[:, self.mixed.start : -1], z[:, -1:].exp()]
         return torch.cat(spans, 1)
@@ -52,18 +52,18 @@ class Pairs(Kernel):
     def right(self, z: Tensor) -> Tensor:
         """Packed rows as the second. The scales make both of the curved parts' exponents powers of 2."""
         form, shifted, ones = self.form, z - self.origin, torch.ones_like(z[:, :1])
-        atoms, mixed = shifted[:, self.atoms], shifted[:, self.mixed]
+        basis, mixed = shifted[:, self.basis], shifted[:, self.mixed]
         for_product, for_radial, _ = form.shares()
         scale = -TO_BASE_2 / for_product
-        level = scale * _squared_norm(atoms) + form.product_gain.log2()
-        spans = [*self._line(-2 * scale * atoms, level), scale * ones]
+        level = scale * _squared_norm(basis) + form.product_gain.log2()
+        spans = [*self._line(-2 * scale * basis, level), scale * ones]
         stretch = TO_BASE_2 ** (1 / form.half_power)
         scale = stretch / for_radial
         spans += [-2 * scale * mixed, scale * _squared_norm(mixed) + stretch * SOFTENING, scale * ones]
         if self.whole:
             slopes = z * form.flat_weights()
             level = slopes @ self.origin[:, None] + form.level
-            spans += self._line(slopes[:, self.atoms], level)
+            spans += self._line(slopes[:, self.basis], level)
             spans += [slopes[:, self.mixed.start : -1], z[:, -1:].exp()]
         return torch.cat(spans, 1)
 
@@ -71,19 +71,19 @@ class Pairs(Kernel):
         numbers = [number.to(a.dtype) for number in (self.form.half_power, self.form.radial_gain)]
         return pairwise(_whole if self.whole else _curved, a, b, self.widths, numbers)
 
-    def _on_knots(self, atoms: Tensor) -> Tensor:
+    def _on_knots(self, basis: Tensor) -> Tensor:
         """Each ramp, less the next of its number: (1, 1, 0.4, 0) becomes (0, 0.6, 0.4, 0)."""
         joined = self.form.slot[1:] == self.form.slot[:-1]
-        return hardshrink(atoms - pad(atoms[:, 1:] * joined, (0, 1)), _ROUNDING)
+        return hardshrink(basis - pad(basis[:, 1:] * joined, (0, 1)), _ROUNDING)
 
     def _line(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-        """A linear function of the shifted atoms, as one of what `left` holds for them."""
+        """A linear function of the shifted basis, as one of what `left` holds for them."""
         if self.centre is None:
             return slopes, level
         rises = slopes * self.unit
         risen, first = rises.cumsum(1), torch.searchsorted(self.form.slot, self.form.slot)
         at_knots = risen - (risen - rises).gather(1, first.expand_as(rises))
-        return at_knots, level - slopes @ (self.unit * self.centre + self.origin[self.atoms])[:, None]
+        return at_knots, level - slopes @ (self.unit * self.centre + self.origin[self.basis])[:, None]
 
 
 def _squared_norm(rows: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from kernwright.kernels.in_context.form import Form
 from kernwright.kernels.in_context.support import Support
 
-PER_ATOM, PER_COLUMN, PER_TABLE = 4, 5, 15
+PER_BASIS, PER_COLUMN, PER_TABLE = 4, 5, 15
 
 
 class Answer(NamedTuple):
@@ -17,51 +17,57 @@ class Answer(NamedTuple):
 
     form: Form
     ridge: Tensor
-    link: Tensor  # (3,) see `readings.logits`
+    link: Tensor  # (3,) see `gradients.logits`
 
 
 class State(NamedTuple):
-    """Logarithms of factors on a plain starting kernel, but for swell, straightness and the mix."""
+    """Logarithms of factors on a plain starting kernel, but for log_amplitude, straightness and the mix."""
 
-    atoms: Tensor  # (a, PER_ATOM) warp, rough, cut, swell
-    columns: Tensor  # (d, PER_COLUMN) relevance, line, rough, cut, and the warp's straightness
-    table: Tensor  # (PER_TABLE,) those five for all columns, then the scalars of `readings.read`
+    basis: Tensor  # (a, PER_BASIS) warp, additive_variance, split_precision, log_amplitude
+    columns: Tensor  # (d, PER_COLUMN) relevance, line, additive_variance, split_precision, straightness
+    table: Tensor  # (PER_TABLE,) those five for all columns, then the scalars of `gradient_statistics`
     mix: Tensor  # (k, k)
 
     @classmethod
     def start(cls, support: Support) -> "State":
-        zeros, mix = support.y.new_zeros, support.y.new_ones(support.basis.shape[1]).diag()
+        zeros, mix = support.y.new_zeros, support.y.new_ones(support.directions.shape[1]).diag()
         columns = zeros(len(support.column_facts), PER_COLUMN)
-        return cls(zeros(len(support.slot), PER_ATOM), columns, zeros(PER_TABLE), mix)
+        return cls(zeros(len(support.slot), PER_BASIS), columns, zeros(PER_TABLE), mix)
 
     @classmethod
     def mean(cls, states: Sequence["State"]) -> "State":
         return cls(*(torch.stack(own).mean(0) for own in zip(*states, strict=True)))
 
-    def moved(self, atoms: Tensor, columns: Tensor, table: Tensor, turn: Tensor) -> "State":
+    def moved(self, basis: Tensor, columns: Tensor, table: Tensor, turn: Tensor) -> "State":
         """After these steps. The mix's step multiplies it, so a faint direction can grow round by round."""
         return State(
-            (self.atoms + atoms).clamp(-5, 5),
+            (self.basis + basis).clamp(-5, 5),
             (self.columns + columns).clamp(-8, 7),
             (self.table + table).clamp(-12, 6),
             self.mix + self.mix @ turn,
         )
 
     def answer(self, support: Support) -> Answer:
-        d, height, (warp, rough, cut, swell) = len(self.columns), support.height, self.atoms.T
+        d, height, (warp, additive_variance, split_precision, log_amplitude) = (
+            len(self.columns),
+            support.height,
+            self.basis.T,
+        )
         columns = (self.columns + self.table[:PER_COLUMN]).T
         relevance, line = columns[:2, support.slot_column].exp()
-        rough_gain, cut_gain, straightness = columns[2:, support.column]
-        radial, product, power, plane, level, ridge, slope, bend, softness, tilt = self.table[PER_COLUMN:]
+        additive_variance_gain, split_precision_gain, straightness = columns[2:, support.column]
+        radial, product, power, plane, level, ridge, slope, bend, softness, skew_direction = self.table[
+            PER_COLUMN:
+        ]
         form = Form(
             support.slot,
             warp=(warp + 1.5 * (straightness / 1.5).tanh() * support.straight).exp() * height,
-            rough=(rough + rough_gain).exp() * height * (0.06 / d),
-            cut=(cut + cut_gain).exp() * height * (0.5 / d),
-            swell=swell * height / d**0.5 + tilt * support.tilt,
+            additive_variance=(additive_variance + additive_variance_gain).exp() * height * (0.06 / d),
+            split_precision=(split_precision + split_precision_gain).exp() * height * (0.5 / d),
+            log_amplitude=log_amplitude * height / d**0.5 + skew_direction * support.skew_direction,
             relevance=relevance * (0.3 / d**0.5),
             line=line * (0.2 / d),
-            basis=support.basis,
+            directions=support.directions,
             mix=self.mix,
             radial_gain=1.5 * radial.exp(),
             product_gain=0.25 * product.exp(),

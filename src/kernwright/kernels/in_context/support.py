@@ -1,4 +1,4 @@
-"""A support set as the network takes it: atoms, standardized targets, and facts that no round changes."""
+"""A support set as the network takes it: basis functions, standardized targets, and fixed statistics."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from kernwright.data.rows.data import Data
 from kernwright.kernels.encodings.ramps import Ramps
 from kernwright.kernels.in_context.form import totals
 
-ATOM_FACTS, COLUMN_FACTS, TASK_FACTS = 7, 10, 12
+BASIS_FACTS, COLUMN_FACTS, TASK_FACTS = 7, 10, 12
 
 _PERIODS = 24  # Rows with times are left out a period at a time.
 _FACT_ROWS = 1_024
@@ -36,9 +36,9 @@ def ramps_for(data: Data) -> Ramps:
 class Support:
     """n rows, in float32."""
 
-    atoms: Tensor  # (n, a) less `centre`
+    basis: Tensor  # (n, a) less `centre`
     centre: Tensor  # (a,)
-    height: Tensor  # (a,) each atom's starting weight in its slot
+    height: Tensor  # (a,) each basis function's starting weight in its slot
     slot: Tensor  # (a,)
     column: Tensor  # (a,)
     slot_column: Tensor  # (s,)
@@ -47,19 +47,19 @@ class Support:
     rates: Tensor | None  # (t,) of the classes
     weight: Tensor  # (n,) of mean 1
     groups: Tensor | None  # (n,) rows that are left out together
-    basis: Tensor  # (s, k)
+    directions: Tensor  # (s, k)
     straight: Tensor  # (a,) the step in log warp that would give a number its own spacing back
-    tilt: Tensor  # (a,) the direction in which the target's long tail lies
-    atom_facts: Tensor
+    skew_direction: Tensor  # (a,) the direction in which the target's long tail lies
+    basis_facts: Tensor
     column_facts: Tensor
     task_facts: Tensor
 
     @classmethod
     def of(cls, data: Data, ramps: Ramps) -> "Support":
         """The rows of a least-squares problem, encoded by `ramps`."""
-        atoms = torch.cat([ramps(x).float() for x in data.x.split(_FACT_ROWS)])
-        centre = atoms.mean(0)
-        atoms -= centre
+        basis = torch.cat([ramps(x).float() for x in data.x.split(_FACT_ROWS)])
+        centre = basis.mean(0)
+        basis -= centre
         present, column = ramps.feature.unique(return_inverse=True)
         slot, height = ramps.slots, ramps.heights.float()
         slot_column = column.new_zeros(len(slot.unique())).scatter(0, slot, column)
@@ -69,18 +69,18 @@ class Support:
         groups = data.parts(_PERIODS) if data.times is not None else data.groups
 
         some = torch.randperm(len(data), generator=data.generator())[:_FACT_ROWS]
-        warped = totals(atoms[some] * height, slot, len(slot_column))
+        warped = totals(basis[some] * height, slot, len(slot_column))
         skew = (weight * y.square().sum(1)) @ y / len(y)
         tail = (1.5 * y[some] @ skew / (1 + skew.square().sum()).sqrt()).asinh()
-        tilt = _regress(atoms[some] * height.sqrt(), tail - tail.mean()) * height.sqrt()
+        skew_direction = _regress(basis[some] * height.sqrt(), tail - tail.mean()) * height.sqrt()
 
         is_ramp = (torch.arange(len(slot)) < len(ramps.ramp_of)).float()
-        variance = atoms.square().mean(0)
-        association = (atoms.T @ (y * weight[:, None])).square().sum(1) / len(y) / (variance + 1e-6)
+        variance = basis.square().mean(0)
+        association = (basis.T @ (y * weight[:, None])).square().sum(1) / len(y) / (variance + 1e-6)
         straight = _straightening(ramps, variance.sqrt() * height)
         count = totals(torch.ones_like(height), column, len(present))
-        atom_facts = [height.log(), (2 * centre - 1) * is_ramp, 2 * variance.sqrt(), is_ramp]
-        atom_facts += [association.log1p() / 2, (len(y) * variance).log1p() / 3 - 1, straight]
+        basis_facts = [height.log(), (2 * centre - 1) * is_ramp, 2 * variance.sqrt(), is_ramp]
+        basis_facts += [association.log1p() / 2, (len(y) * variance).log1p() / 3 - 1, straight]
         column_facts = [
             count.log() / 2,
             totals(is_ramp, column, len(present)) / count,
@@ -107,9 +107,20 @@ class Support:
             float(y.norm(dim=1).mean()) * 2 - 1.5,
             float(column_facts[7].mean()),
         ]
-        facts = (torch.stack(atom_facts, 1), torch.stack(column_facts, 1), torch.tensor(task_facts))
-        layout = (atoms, centre, height, slot, column, slot_column)
-        return cls(*layout, y, unit.float(), rates, weight, groups, _basis(warped), straight, tilt, *facts)
+        facts = (torch.stack(basis_facts, 1), torch.stack(column_facts, 1), torch.tensor(task_facts))
+        layout = (basis, centre, height, slot, column, slot_column)
+        return cls(
+            *layout,
+            y,
+            unit.float(),
+            rates,
+            weight,
+            groups,
+            _directions(warped),
+            straight,
+            skew_direction,
+            *facts,
+        )
 
 
 def _straightening(ramps: Ramps, sway: Tensor) -> Tensor:
@@ -136,7 +147,7 @@ def _redundancy(warped: Tensor, slot_column: Tensor, size: int) -> Tensor:
     return (totals(echoes, slot_column, size) / slots).clamp(1, 200).log() / 2
 
 
-def _basis(warped: Tensor) -> Tensor:
+def _directions(warped: Tensor) -> Tensor:
     """The directions that the kernel may mix: every slot, or the principal ones of very many."""
     if warped.shape[1] <= _MOST_MIXED:
         return torch.eye(warped.shape[1])

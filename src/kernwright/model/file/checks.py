@@ -48,7 +48,7 @@ def check_model(model: Any) -> None:
         raise ValueError("it holds no model")
     for column in model.schema.fitted:
         check_fields(column)
-    x = model.level_means(torch.full((1, len(model.schema.features)), torch.nan, dtype=torch.float64))
+    x = model.encoder(torch.full((1, len(model.schema.features)), torch.nan, dtype=torch.float64))
     if model.baseline.ndim != 1 or not model.raw(x).isfinite().all():
         raise ValueError("it predicts no number")
     if model.classes is not None and model.classes.shape != model.baseline.shape:

@@ -26,6 +26,15 @@ Fields = dict[str, Any]
 #: For each record, its fields' old names and their new ones.
 RENAMED: dict[str, dict[str, str]] = {
     "anchors": {"guess": "smoothed"},
+    "gauge": {"clocks": "time_features", "territory": "whitener"},
+    "in_context_form": {
+        "rough": "additive_variance",
+        "cut": "split_precision",
+        "swell": "log_amplitude",
+        "basis": "directions",
+    },
+    "model": {"level_means": "encoder"},
+    "training": {"shelf": "text_store"},
     "lessons": {"moments": "index", "anchors": "baselines"},
     "panel": {"lessons": "examples"},
     "sighting": {"answers": "predictions"},
@@ -90,8 +99,8 @@ def _polished(fields: Fields) -> tuple[str, Fields]:
         fields["form_"] = replace(
             form,
             warp=form.warp * (by_basis[0] / 2).exp(),
-            rough=form.rough * additive.exp(),
-            cut=form.cut * split.exp(),
+            additive_variance=form.additive_variance * additive.exp(),
+            split_precision=form.split_precision * split.exp(),
             relevance=form.relevance * (by_slot[0] / 2 + relevance).exp(),
             line=form.line * (by_slot[1] + line).exp(),
             mix=form.mix + form.mix @ turn * (0.3 / len(form.mix) ** 0.5),

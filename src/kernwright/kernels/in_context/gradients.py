@@ -1,12 +1,12 @@
-"""What one solve of the support rows says about every number in the kernel.
+"""Gradient statistics: what one solve of the support rows says about every parameter of the kernel.
 
-A reading of a number θ is Σ_ij M_ij ∂K_ij/∂θ, for three symmetric matrices M. With P = (K + ridge)⁻¹:
+A statistic of a parameter θ is Σ_ij M_ij ∂K_ij/∂θ, for three symmetric matrices M. With P = (K + ridge)⁻¹:
 
-- *evidence*: P y yᵀ P / level - P, twice the slope of the marginal likelihood at its best scale;
-- *left out*: how fast the loss of each row's guess from the other rows falls;
-- *cost*: P, the freedom that θ uses up.
+- *evidence*: P y yᵀ P / level - P, twice the gradient of the log marginal likelihood at its best scale;
+- *left out*: how fast the leave-one-out loss falls;
+- *cost*: P, the degrees of freedom that θ uses up.
 
-A reading is a sum over rows. The sum of its terms' squares is kept too, and tells a trend from one odd row.
+Each is a sum over rows. The sum of its terms' squares is kept too, and tells a trend from one odd row.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from kernwright.errors import InputError
-from kernwright.kernels.in_context.form import MOST_SWELL, Form, Parts, Points
+from kernwright.kernels.in_context.form import MOST_LOG_AMPLITUDE, Form, Parts, Points
 from kernwright.kernels.in_context.support import Support
 from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky, times_crossed
 from kernwright.runtime.threads import checkpoint
@@ -28,32 +28,32 @@ LOWEST_RIDGE = 1e-5  # Of the mean diagonal: what a float32 factor can bear.
 
 
 @dataclass(frozen=True)
-class Readings:
-    """Tensors that start with (2, 3): the sums and the sums of squares, of the three readings."""
+class GradientStatistics:
+    """Tensors that start with (2, 3): the sums and the sums of squares, of the three statistics."""
 
-    atoms: Tensor  # (2, 3, 4, a) in the logarithms of warp, rough and cut, and in swell
+    basis: Tensor  # (2, 3, 4, a) in log warp, log additive_variance, log split_precision and log_amplitude
     slots: Tensor  # (2, 3, 2, s) in the logarithms of relevance and line
-    scalars: Tensor  # (2, 3, 10) see `read`
-    pairs: Tensor  # (2, 3, 2, k, k) in a symmetric step of the mix: along the basis, and along `axes`
+    scalars: Tensor  # (2, 3, 10) see `gradient_statistics`
+    pairs: Tensor  # (2, 3, 2, k, k) in a symmetric step of the mix: along the directions, and along `axes`
     axes: Tensor  # (k, k) the principal axes of the mixed rows
-    covariance: Tensor  # (2, k, k) of the mixed rows: along the basis, and along `axes`
-    agreement: Tensor  # (a,) how far all blocks together ask for a term in each atom; about 1 by chance
+    covariance: Tensor  # (2, k, k) of the mixed rows: along the directions, and along `axes`
+    agreement: Tensor  # (a,) how far all blocks ask for a term in each basis function; about 1 by chance
     facts: Tensor  # (SOLVE_FACTS,)
 
 
-class Weighing(NamedTuple):
+class BlockSolves(NamedTuple):
     """The outcome of solving b blocks of m rows."""
 
     matrices: Iterator[Tensor]  # (3, m, m) for each block in turn
     coef: Tensor  # (b, m, t) over the root of the level
-    link: Tensor  # (3, b, m) each row's left-out reading in the logarithms of the link's numbers
+    link: Tensor  # (3, b, m) each row's left-out statistic in the logarithms of the link's numbers
     facts: Tensor
 
 
 class _Terms(NamedTuple):
-    """One block's part in the readings."""
+    """One block's part in the statistics."""
 
-    atoms: Tensor  # As in `Readings`.
+    basis: Tensor  # As in `GradientStatistics`.
     slots: Tensor
     scalars: Tensor
     by_within: Tensor  # (3, k, m) each row's terms in its own mixed coordinates
@@ -98,32 +98,34 @@ def factor(gram: Tensor, ridge: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def read(support: Support, form: Form, ridge: Tensor, link: Tensor, blocks: Tensor) -> Readings:
-    """Solve each of the `blocks` (b, m) of rows, and add up their readings.
+def gradient_statistics(
+    support: Support, form: Form, ridge: Tensor, link: Tensor, blocks: Tensor
+) -> GradientStatistics:
+    """Solve each of the `blocks` (b, m) of rows, and add up their statistics.
 
     The scalars are in the logarithms of radial_gain, product_gain, half_power, plane, level, the ridge and
-    the link's three numbers, and last in a step of swell along the support's tilt.
+    the link's three numbers, and last in a step of log_amplitude along the support's skew_direction.
     """
     # Block by block, the work stays in the cache and its memory is reused, which saves a third of the time.
     checkpoint()
-    rows, ridges = form.points(embedding(blocks, support.atoms)), ridge / support.weight[blocks]
+    rows, ridges = form.points(embedding(blocks, support.basis)), ridge / support.weight[blocks]
     each = [Points(*own) for own in zip(*rows, strict=True)]
     parts = [form.parts(own, own) for own in each]
     inverse = torch.stack([form.block(part, own, own) for part, own in zip(parts, each, strict=True)])
     floor = LOWEST_RIDGE * inverse.diagonal(dim1=1, dim2=2).mean()
     for gram, own_ridges in zip(inverse, ridges + floor, strict=True):
         gram.copy_(torch.cholesky_inverse(factor(gram, own_ridges)).mT)
-    found = _weigh(support, blocks, inverse, ridges, link)
+    found = _solve_blocks(support, blocks, inverse, ridges, link)
     by_block = zip(found.matrices, each, parts, ridges, found.link.unbind(1), strict=True)
     terms = [_terms(support, form, *own) for own in by_block]
-    atoms, slots, scalars, by_within = (torch.stack(own) for own in zip(*terms, strict=True))
-    scores = rows.atoms.flatten(0, 1).T @ (found.coef * rows.amplitude).flatten(0, 1)
-    return Readings(
-        atoms.sum(0),
+    basis, slots, scalars, by_within = (torch.stack(own) for own in zip(*terms, strict=True))
+    scores = rows.basis.flatten(0, 1).T @ (found.coef * rows.amplitude).flatten(0, 1)
+    return GradientStatistics(
+        basis.sum(0),
         slots.sum(0),
         scalars.sum(0),
-        *_pairs(rows.mixed @ form.basis, by_within),
-        scores.square().sum(1) / (atoms[:, 0, 2, 1].sum(0) / form.rough + 1e-3).abs(),
+        *_pairs(rows.mixed @ form.directions, by_within),
+        scores.square().sum(1) / (basis[:, 0, 2, 1].sum(0) / form.additive_variance + 1e-3).abs(),
         found.facts,
     )
 
@@ -131,41 +133,54 @@ def read(support: Support, form: Form, ridge: Tensor, link: Tensor, blocks: Tens
 def _terms(
     support: Support, form: Form, matrices: Tensor, rows: Points, parts: Parts, ridges: Tensor, link: Tensor
 ) -> _Terms:
-    """The readings of one block, from its three `matrices`, which are overwritten.
+    """The statistics of one block, from its three `matrices`, which are overwritten.
 
     Each of its m rows is a column here, since products and sums are far faster along a long last axis.
     """
-    atoms, warped, mixed, amplitude = (own.T.contiguous() for own in rows)
+    basis, warped, mixed, amplitude = (own.T.contiguous() for own in rows)
     by_ridge = matrices.diagonal(dim1=1, dim2=2) * ridges
     matrices.mul_(amplitude).mul_(amplitude.T)
 
-    along_atoms, along_mixed, line = atoms @ matrices, mixed @ matrices, form.line[:, None]
-    along_warped = torch.zeros_like(along_mixed).index_add_(1, form.slot, along_atoms * form.warp[:, None])
-    by_rough, by_line = along_atoms.mul_(atoms), along_warped * warped * line
+    along_basis, along_mixed, line = basis @ matrices, mixed @ matrices, form.line[:, None]
+    along_warped = torch.zeros_like(along_mixed).index_add_(1, form.slot, along_basis * form.warp[:, None])
+    by_additive_variance, by_line = along_basis.mul_(basis), along_warped * warped * line
     by_plane, by_level = (along_mixed * mixed).sum(1) * form.plane, matrices.sum(1) * form.level
 
     weighed = matrices * parts.product
     by_product = weighed.sum(1)
-    by_cut = (atoms @ weighed).addcmul_(by_product[:, None], atoms, value=-1).mul_(atoms)
+    by_split_precision = (basis @ weighed).addcmul_(by_product[:, None], basis, value=-1).mul_(basis)
 
     by_radial, by_power, by_mixed = _through_distances(matrices.mul_(parts.radial), parts, mixed, form)
     by_mixed.add_(along_mixed, alpha=2 * float(form.plane))
-    by_within = form.basis.T @ by_mixed
-    by_warped = (by_mixed + (form.basis @ form.mix - form.basis) @ by_within) * form.relevance[:, None]
-    by_warp = (by_warped + 2 * line * along_warped).index_select(1, form.slot).mul_(atoms)
+    by_within = form.directions.T @ by_mixed
+    by_warped = (by_mixed + (form.directions @ form.mix - form.directions) @ by_within) * form.relevance[
+        :, None
+    ]
+    by_warp = (by_warped + 2 * line * along_warped).index_select(1, form.slot).mul_(basis)
 
-    by_gain = by_radial + by_product + form.rough @ by_rough + by_line.sum(1) + by_plane + by_level
-    by_swell = 2 * by_gain * (1 - (amplitude.log() / MOST_SWELL).square())
+    by_gain = (
+        by_radial
+        + by_product
+        + form.additive_variance @ by_additive_variance
+        + by_line.sum(1)
+        + by_plane
+        + by_level
+    )
+    by_log_amplitude = 2 * by_gain * (1 - (amplitude.log() / MOST_LOG_AMPLITUDE).square())
     by_link = by_ridge.new_zeros(3, *by_ridge.shape)
     by_link[:, 1] = link
     by_scalar = [by_radial, by_product, by_power, by_plane, by_level, by_ridge, *by_link]
-    by_scalar.append(by_swell * (support.tilt @ atoms))
+    by_scalar.append(by_log_amplitude * (support.skew_direction @ basis))
 
-    per_atom = [_sums(by_warp, form.warp), _sums(by_rough, form.rough), _sums(by_cut, 2 * form.cut)]
-    per_atom.append(torch.stack([by_swell @ atoms.T, by_swell.square() @ atoms.square().T]))
+    per_basis = [
+        _sums(by_warp, form.warp),
+        _sums(by_additive_variance, form.additive_variance),
+        _sums(by_split_precision, 2 * form.split_precision),
+    ]
+    per_basis.append(torch.stack([by_log_amplitude @ basis.T, by_log_amplitude.square() @ basis.square().T]))
     per_slot = [_sums(by_warped * warped), _sums(by_line)]
     return _Terms(
-        torch.stack(per_atom, 2), torch.stack(per_slot, 2), _sums(torch.stack(by_scalar, 1)), by_within
+        torch.stack(per_basis, 2), torch.stack(per_slot, 2), _sums(torch.stack(by_scalar, 1)), by_within
     )
 
 
@@ -196,12 +211,14 @@ def _pairs(within: Tensor, by_within: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (pairs + pairs.mT) / 2, axes, torch.stack([covariance, axes.T @ covariance @ axes])
 
 
-def _weigh(support: Support, blocks: Tensor, inverse: Tensor, ridges: Tensor, link: Tensor) -> Weighing:
+def _solve_blocks(
+    support: Support, blocks: Tensor, inverse: Tensor, ridges: Tensor, link: Tensor
+) -> BlockSolves:
     y, weight = support.y[blocks], support.weight[blocks][..., None]
     coef = inverse @ y
     left_out = LeaveOut(inverse, coef, None if support.groups is None else support.groups[blocks])
     residual, diagonal = left_out.residuals, left_out.diagonal
-    pull, by_link, loss = _pull(support, y, residual, weight, link)
+    pull, by_link, loss = _loss_gradient(support, y, residual, weight, link)
     pull = left_out.divide(pull)
     inners = map(times_crossed, inverse, left_out.crossed(pull))
     level = (coef * y).sum(2).mean().clamp(min=0) + 1e-6
@@ -227,10 +244,10 @@ def _weigh(support: Support, blocks: Tensor, inverse: Tensor, ridges: Tensor, li
         ((misses * guess.norm(dim=2)).mean() / (misses.mean() * guess.norm(dim=2).mean() + 1e-9) + 0.1).log(),
     ]
     in_turn = map(matrices, inverse, coef, inverse @ pull, inners)
-    return Weighing(in_turn, coef / level.sqrt(), by_link, torch.stack(facts))
+    return BlockSolves(in_turn, coef / level.sqrt(), by_link, torch.stack(facts))
 
 
-def _pull(
+def _loss_gradient(
     support: Support, y: Tensor, residual: Tensor, weight: Tensor, link: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """How fast n/2 × log(loss) falls in each guess and in the link's logarithms; and that mean loss."""

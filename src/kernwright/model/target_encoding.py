@@ -19,7 +19,7 @@ _PARTS = 10
 
 @record("level_means")
 @dataclass(frozen=True, eq=False)
-class LevelMeans:
+class TargetEncoder:
     """The target encoder. It appends columns to encoded rows: for each category of many levels, the level's
     shrunken mean target, less the overall mean; then any text score; then any derived columns.
     """
@@ -38,7 +38,7 @@ class LevelMeans:
     def _look_up(self, x: Tensor) -> list[Tensor]:
         return [table[_slots(x[:, j])] for j, table in zip(self.features, self.tables, strict=True)]
 
-    def refitted(self, data: Data) -> "LevelMeans":
+    def refitted(self, data: Data) -> "TargetEncoder":
         """With the means of other rows."""
         if self.targets is None:
             return self
@@ -76,7 +76,7 @@ class LevelMeans:
         means[stale] = fresh[stale]
         return replace(data, x=x)
 
-    def without_traces(self, rows: Data, fewest: int) -> "LevelMeans":
+    def without_traces(self, rows: Data, fewest: int) -> "TargetEncoder":
         """Without the means and the words that rest on under `fewest` of the `rows`."""
         tables = []
         for j, table in zip(self.features, self.tables, strict=True):
@@ -86,7 +86,7 @@ class LevelMeans:
         derived = tuple(each.without_rare_means(rows.x) for each in self.derived)
         return replace(self, tables=tuple(tables), text=text, derived=derived)
 
-    def widened(self, features: tuple[Feature, ...]) -> "LevelMeans":
+    def widened(self, features: tuple[Feature, ...]) -> "TargetEncoder":
         """For `features` that have gained levels, each of which counts as unseen."""
         tables = [
             torch.cat([table, table[1].expand(features[j].levels + 2 - len(table), -1)])
@@ -95,7 +95,7 @@ class LevelMeans:
         return replace(self, tables=tuple(tables))
 
 
-def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
+def with_target_encoding(data: Data, n_support: int) -> tuple[Data, TargetEncoder]:
     """`data` with means cross-fitted on its first `n_support` rows, and the encoder of all its rows.
 
     Rows that hold their means already are left as they are.
@@ -106,7 +106,7 @@ def with_level_means(data: Data, n_support: int) -> tuple[Data, LevelMeans]:
         targets = commonest[: min(_MOST_TARGETS, data.y.shape[1] - 1)]
     fresh = not any(feature.role in ADDED_ROLES for feature in data.features)
     chosen = {j: it for j, it in enumerate(data.features) if it.levels > _MANY_LEVELS and fresh}
-    encoder = LevelMeans(tuple(chosen), (), targets).refitted(data)
+    encoder = TargetEncoder(tuple(chosen), (), targets).refitted(data)
     if not chosen:
         return data, encoder
     means = encoder.cross_fitted(data, torch.arange(len(data)) < n_support).flatten(1)
