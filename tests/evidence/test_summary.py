@@ -11,8 +11,8 @@ from kernwright.edit.summary import summarized
 def bare(case, tmp_path):
     """The model of learned centers, saved and loaded without its rows."""
     model = copy.copy(case("centers")[0])
-    data, held_out = model.model_.training.data, model.model_.training.held_out
-    model.model_ = summarized(model.model_, data, data.take(held_out.rows), held_out.raw)
+    data = model.model_.training.data
+    model.model_ = summarized(model.model_, data)
     model.save(tmp_path / "m.kw")
     return kw.load(tmp_path / "m.kw")
 

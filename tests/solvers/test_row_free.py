@@ -105,9 +105,9 @@ def test_a_student_of_memorized_noise_earns_nothing():
 def test_query_labels_do_not_reach_the_students_held_out_record(monkeypatch):
     records = []
 
-    def spy(model, seen, held, raw):
-        records.append(raw)
-        return summarized(model, seen, held, raw)
+    def spy(model, seen):
+        records.append(model.kept.held_out.raw)
+        return summarized(model, seen)
 
     monkeypatch.setattr("kernwright.edit.summary.summarized", spy)
     for target in (y, y.where(y.index < 200, -y)):

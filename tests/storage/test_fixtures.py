@@ -41,6 +41,11 @@ def test_the_tiny_models_hold_every_record_of_their_release(pattern, count):
     assert len(set(re.findall(rb'"record": \["(\w+)"', files))) == count
 
 
+def calibrates_anew(model):
+    """A regressor that keeps its held-out rows stores no intervals, so it gets them by today's method."""
+    return isinstance(model, kw.KernelRegressor) and "calibrator" not in model.model_.summaries
+
+
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_tiny_old_model_says_what_it_did_and_can_be_saved_again(name, tmp_path):
     kw.load(FIXTURES / f"{name}.kw").save(tmp_path / "again.kw")
@@ -52,6 +57,8 @@ def test_a_tiny_old_model_says_what_it_did_and_can_be_saved_again(name, tmp_path
     for what, expected in ANSWERS[name].items():
         if isinstance(expected[0], str):
             assert found[what] == expected
+        elif what == "predict_interval" and calibrates_anew(model):
+            assert np.diff(found[what]).mean() == pytest.approx(np.diff(expected).mean(), rel=0.6)
         else:
             np.testing.assert_allclose(found[what], expected, rtol=1e-5, atol=1e-7, err_msg=what)
 

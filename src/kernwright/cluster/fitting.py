@@ -107,7 +107,7 @@ def collected(model: Model, rows: Rows, budget: int) -> Model:
     keeps summaries of the sample in its place, and its cells in files.
     """
     assert model.training is not None
-    sample, held_out = model.training.data, model.training.held_out
+    sample = model.training.data
     overlap = sum(machine.solver.overlap for machine in model.machines if isinstance(machine.solver, Cells))
     per_row = sample.x.shape[1] + 4 + (1 + sample.y.shape[1]) * (1 + overlap)
     log.info("Collecting the model")
@@ -115,7 +115,7 @@ def collected(model: Model, rows: Rows, budget: int) -> Model:
         training, place = _gathered(model.training, rows)
         machines = _each(model.machines, SolvedCells.gathered, training.solved.x, place)
         return replace(model, machines=machines, training=training)
-    model = summarized(model, model.training.solved, sample.take(held_out.rows), held_out.raw)
+    model = summarized(model, model.training.solved)
     return replace(model, machines=_each(model.machines, SolvedCells.on_disk))
 
 

@@ -21,8 +21,7 @@ from kernwright.model import Fold, Machine, Model, Training
 from kernwright.model.outputs import direction
 from kernwright.model.target_encoding import TargetEncoder
 from kernwright.model.variants import each_variant, routed_raw, without_variants
-from kernwright.uncertainty.conformal import REMOVED
-from kernwright.uncertainty.signals import exposure_of
+from kernwright.uncertainty.conformal import CALIBRATOR, REMOVED
 
 _ROW = re.compile(r"\brow (\d+(?:,\d{3})*)")  # How a warning names the row whose cell it quotes.
 
@@ -166,7 +165,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
     note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them."
     if model.training is None:
         note += " The ledger is that of the model before; intervals and sets need recalibrate."
-    summaries = {name: kept for name, kept in model.summaries.items() if name != "ruler"}
+    summaries = {name: kept for name, kept in model.summaries.items() if name != CALIBRATOR}
     machines = tuple(map(thinned, model.machines))
     edited = replace(model, machines=machines, notes=(*model.notes, note), summaries=summaries, evaluation={})
     if (training := model.training) is None:
@@ -180,7 +179,7 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     """Each training row's answer before and after; for classes, the chance of the class first predicted."""
     raw, new = (routed_raw(side, model.kept.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
-    scale = exposure_of(model.kept.data)
+    scale = model.kept.data.exposures()
     before, after = (
         (model.loss.answer(side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
     )

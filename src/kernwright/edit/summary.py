@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from kernwright.data.columns.payloads import withheld
 from kernwright.data.parsing.words import COMMON
@@ -17,7 +16,7 @@ from kernwright.model.outline import Outline, schema_rows
 from kernwright.model.variants import without_variants
 from kernwright.monitor.reference import DriftReference
 from kernwright.solvers.bank import locate
-from kernwright.uncertainty.conformal import ruler_on
+from kernwright.uncertainty.conformal import CALIBRATOR, from_held_out
 from kernwright.uncertainty.familiarity import NoveltyScore
 
 _OUTLINED = 4_000
@@ -43,14 +42,13 @@ def dropping_rows(model: Model) -> Model:
         model = finished(replace(model, training=replace(kept, data=told)))
     elif model.loss.quantile is not None:  # A quantile is one row's target.
         model = replace(model, baseline=model.loss.baseline(replace(kept.data, y=y)))
-    return summarized(model, kept.data, kept.query, kept.held_out.raw)
+    return summarized(model, kept.data)
 
 
-def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) -> Model:
+def summarized(model: Model, seen: Data) -> Model:
     """`model` without its rows, and with quantiles, ranges and held-out scores in their place.
 
-    `seen` are the training rows. `held` are rows whose labels the machines never saw, or else `raw` gives
-    held-out raw predictions for them.
+    `seen` are the training rows.
     """
     shown = microaggregated(seen)
     bare = replace(model, training=None, summaries={}, edges=model.edges and edges_of(model, shown))
@@ -60,5 +58,5 @@ def summarized(model: Model, seen: Data, held: Data, raw: Tensor | None = None) 
     }
     summaries["watch"] = DriftReference.fit(replace(bare, summaries=summaries), shown)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.
-        summaries["ruler"] = ruler_on(bare, held, raw, seen)
+        summaries[CALIBRATOR] = from_held_out(model, shown, bare)
     return replace(bare, summaries=summaries)

@@ -3,6 +3,10 @@
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from kernwright.errors import InputError
 
 
@@ -18,6 +22,17 @@ def count_of(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
     return int(value)
+
+
+def numbers_of(name: str, value: Any) -> Tensor:
+    """A number or an array of them, without gaps."""
+    try:
+        numbers = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if np.isnan(numbers).any():
+        raise InputError(f"{name} must be a number or an array of numbers, not {value!r}.")
+    return torch.from_numpy(numbers)
 
 
 def pair_of(eval_set: Any) -> tuple[Any, Any] | None:

@@ -58,7 +58,7 @@ class CalibratedEstimator(ObservedEstimator, TabularEstimator):
         return self._run(lambda: suspects.suspects(self._model, count))
 
     def recalibrate(self, X: Any, y: Any) -> Self:
-        """A new model whose intervals or sets are calibrated on these rows, which it must never have seen.
+        """A new model whose distribution or sets are calibrated on these rows, which it must never have seen.
 
         In a table with entities or dates, each row calibrates its own kind, if that kind has enough of them.
         """
@@ -74,8 +74,8 @@ class CalibratedEstimator(ObservedEstimator, TabularEstimator):
         def calibrated(each: Model) -> Model:
             if len(own := kinds.get(each, rows.take(slice(0)))) < enough:
                 return each
-            ruler = conformal.ruler_on(each, own, seen=None if each.training is None else each.training.data)
-            return replace(each, summaries=each.summaries | {"ruler": ruler})
+            found = {conformal.CALIBRATOR: conformal.from_new_rows(each, own)}
+            return replace(each, summaries=each.summaries | found)
 
         used = sum(len(own) for own in kinds.values() if len(own) >= enough)
         note = f"Intervals and sets are calibrated on {used:,} rows given to recalibrate."

@@ -8,15 +8,19 @@ import torch
 from sklearn.base import RegressorMixin
 from sklearn.metrics import PredictionErrorDisplay, r2_score
 from sklearn.utils import Tags
+from torch import Tensor
 
-from kernwright.data.rows.table import require_rows, weights_of
-from kernwright.errors import one_warning
+from kernwright.data.columns.frames import as_pandas
+from kernwright.data.rows.table import require_rows, seed_of, weights_of
+from kernwright.errors import InputError, one_warning
+from kernwright.estimators.calls import count_of, numbers_of
 from kernwright.estimators.observed import CalibratedEstimator, ObservedEstimator
 from kernwright.evaluation import headline
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
-from kernwright.model.variants import by_kind, kinds_sentence
+from kernwright.model.variants import kinds_sentence
 from kernwright.uncertainty import conformal
+from kernwright.uncertainty.sets import require_coverage
 
 
 class NumberEstimator(RegressorMixin, LossOptions, ObservedEstimator):
@@ -86,26 +90,79 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         return tags
 
     @one_warning()
-    def predict(self, X: Any) -> np.ndarray:
-        """The prediction for each row: (n,), or (n, targets) if `y` had that shape."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The prediction for each row: (n,), or (n, targets) if `y` had that shape.
+
+        With `return_std`, a pair: the predictions, and the standard deviation of a new observation at each.
+        """
+        if return_std:
+            both = self._ask(X, lambda found, predicted, *_: torch.stack([predicted, found.std()], 1))
+            return both[..., 0], both[..., 1]
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
         return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
 
+    def _rows(self, X: Any) -> tuple[Tensor, Tensor]:
+        """The encoded rows, and their exposures (n, 1)."""
+        x, exposure = self._model.encode(X := as_pandas(X)), self._model.schema.exposure(X)
+        return x, torch.tensor(np.ones(len(x)) if exposure is None else exposure)[:, None]
+
+    def _ask(self, X: Any, question: conformal.Question) -> np.ndarray:
+        x, exposure = self._rows(X)
+        return self._shaped(self._run(lambda: conformal.ask(self._model, x, exposure, question)))
+
+    def _shaped(self, answers: Tensor) -> np.ndarray:
+        return (answers[:, 0] if self._model.flat else answers).numpy()
+
     @one_warning()
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """The lower and upper end for each row, (n, 2) or (n, targets, 2), from the errors of held-out rows.
+        """The central interval of each row's predictive distribution: (n, 2), or (n, targets, 2).
 
-        Intervals are wider where witnesses are far or disagree. Coverage is measured, not guaranteed.
+        It is calibrated on held-out rows, so its coverage is measured and not guaranteed.
         """
-        model = self._model
-        x, given = model.encode(X), model.schema.exposure(X)
-        exposure = torch.tensor(np.ones(len(x)) if given is None else given)[:, None]
-        ends = self._run(
-            lambda: by_kind(
-                model, x, lambda it, own, rows: conformal.intervals(it, own, exposure[rows], coverage)
-            )
-        ).numpy()
-        return ends[:, 0] if model.flat else ends
+        require_coverage(coverage)
+        return self._ask(X, lambda found, *_: found.interval(float(coverage)))
+
+    @one_warning()
+    def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9)) -> np.ndarray:
+        """Each row's predictive quantiles, which never cross: (n, quantiles), or (n, targets, quantiles)."""
+        levels = numbers_of("quantiles", quantiles).reshape(-1)
+        if not len(levels) or not ((levels > 0) & (levels < 1)).all():
+            raise InputError(f"quantiles must be above 0 and below 1, such as [0.1, 0.9], not {quantiles!r}.")
+        return self._ask(X, lambda found, *_: found.quantiles(levels))
+
+    @one_warning()
+    def predict_chance(self, X: Any, above: Any = None, below: Any = None) -> np.ndarray:
+        """The chance that each row's outcome is strictly `above` one value and `below` another.
+
+        Either may be left out. Each is a number, or an array that broadcasts to the shape of `predict`'s.
+        """
+        if above is None and below is None:
+            raise InputError("predict_chance needs above=, below= or both.")
+        shape, bounds = (np.shape(X := as_pandas(X))[0], len(self.target_names_)), []
+        for name, given, default in (("above", above, -np.inf), ("below", below, np.inf)):
+            values = numbers_of(name, default if given is None else given)
+            try:
+                bounds.append((values.reshape(-1, 1) if self._model.flat else values).expand(shape))
+            except RuntimeError:
+                raise InputError(f"{name} must be one number, or one for each prediction.") from None
+        low, high = bounds
+        if (low >= high).any():
+            raise InputError("above must be less than below: the chance is that of an outcome between them.")
+        return self._ask(X, lambda found, _, rows, k: found.chance(low[rows, k], high[rows, k]))
+
+    @one_warning()
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+        """Joint draws of new observations at the rows: (n, n_samples), or (n, targets, n_samples).
+
+        Rows are correlated as in the kernel's posterior. Targets are drawn independently, and so are the
+        rows under a model that keeps none.
+        """
+        count, generator = (
+            count_of("n_samples", n_samples),
+            torch.Generator().manual_seed(seed_of(random_state)),
+        )
+        x, exposure = self._rows(X)
+        return self._shaped(self._run(lambda: conformal.draws(self._model, x, exposure, count, generator)))
 
     def expected_error(self) -> str:
         """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""

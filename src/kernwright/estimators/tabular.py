@@ -25,7 +25,7 @@ from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators.base import SEEN, KernelEstimator
 from kernwright.estimators.calls import count_of
 from kernwright.evaluation import comparison
-from kernwright.evaluation.measures import by_segment, measures, segments_of
+from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
 from kernwright.explain import explanation
 from kernwright.explain.merging import merged
 from kernwright.explain.witnesses import arranged
@@ -40,6 +40,7 @@ from kernwright.monitor.drift import Drift, drift
 from kernwright.monitor.reference import reference_of
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
+from kernwright.uncertainty.conformal import is_calibrated
 
 # Beside the model and not in it, so that no saved file names the rows that were removed.
 _moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
@@ -105,6 +106,9 @@ class TabularEstimator(KernelEstimator):
     ) -> dict[str, Any]:
         """Score the model on labelled rows: their count, the ledger's `score` and `error`, and more.
 
+        A regressor adds `crps` and the `coverage` of its 90% intervals, and in "bands" the same for each
+        fifth of the predictions. With several targets, these are of the first.
+
         `by` is a column of `X`, or a value for each row. The result's "by" then lists the mean prediction
         against the mean outcome for each of its values, or for each tenth of a number's range of ranks.
 
@@ -129,6 +133,8 @@ class TabularEstimator(KernelEstimator):
             "score_se": se,
         }
         figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
+        if model.classes is None and is_calibrated(model):
+            figures |= self._run(lambda: distribution_measures(model, rows))
         if by is not None:
             column = segments_of(by, X, len(targets.values)).iloc[known]
             figures["by"] = by_segment(column, rows, *self._means_to_match(raw, rows))

@@ -15,7 +15,6 @@ from kernwright.losses import SquaredError
 from kernwright.losses.base import standard_error
 from kernwright.model import Model
 from kernwright.model.outputs import decided
-from kernwright.uncertainty.signals import exposure_of
 
 _PLACES = 5
 _FEWEST_ROWS = 10  # In a segment that is named.
@@ -40,7 +39,7 @@ def _question(model: Model) -> str:
 def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor, Tensor]) -> dict[str, Any]:
     """How the `new` model differs from the `old`, from each one's reading and raw predictions of the rows."""
     sides = zip((new, old), rows, raws, strict=True)
-    answers = [model.loss.answer(raw) * exposure_of(side) for model, side, raw in sides]
+    answers = [model.loss.answer(raw) * side.exposures() for model, side, raw in sides]
     loss, judged, (own, other) = new.loss, rows[0], raws
     if (loss.measure, new.schema.exposure_column) != (old.loss.measure, old.schema.exposure_column):
         # Their raw predictions are on two scales, so both are judged by their answers.

@@ -9,7 +9,6 @@ from kernwright.fit.threshold import held_out_decisions
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 from kernwright.model.outputs import positive_class, predictions
-from kernwright.uncertainty.signals import amounts
 
 _START = "On rows it never saw,"
 _RARE = 1 / 3  # Below this share of a class, accuracy says little.
@@ -19,7 +18,7 @@ _MOST_TARGETS = 5
 def held_out_answers(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """The held-out predictions as users get predictions, and the true values or one-hot classes."""
     query = model.kept.query
-    return predictions(model, model.kept.held_out.raw, query.exposure), amounts(query).numpy()
+    return predictions(model, model.kept.held_out.raw, query.exposure), query.amounts().numpy()
 
 
 def held_out_scores(model: Model) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from kernwright.data.columns.frames import as_pandas
@@ -15,10 +16,12 @@ from kernwright.evaluation.decisions import decision_measures
 from kernwright.losses import Loss, SquaredError
 from kernwright.model import Model
 from kernwright.model.outputs import decided
-from kernwright.uncertainty.signals import exposure_of
+from kernwright.uncertainty.conformal import ask
+from kernwright.uncertainty.distribution import Distribution
 
 _MOST_SEGMENTS = 20
-_BANDS = 10
+_BANDS, _PREDICTED_BANDS = 10, 5
+_COVERAGE = 0.9
 
 
 def measures(model: Model, raw: Tensor, rows: Data, decisions: Tensor | None = None) -> dict[str, Any]:
@@ -34,9 +37,30 @@ def number_measures(loss: Loss, raw: Tensor, rows: Data) -> dict[str, float]:
     """The loss's figures and, if every target is above 0, the mean absolute percentage error as a share."""
     figures = loss.measures(raw, rows)
     if not loss.censored and (rows.y > 0).all():
-        weight = rows.weights() / exposure_of(rows)[:, 0]
+        weight = rows.weights() / rows.exposures()[:, 0]
         figures["mape"] = float(weight @ (loss.link(raw) / rows.y - 1).abs().mean(1) / weight.sum())
     return figures
+
+
+def distribution_measures(model: Model, rows: Data) -> dict[str, Any]:
+    """The CRPS and the 90% intervals' coverage of the first target, overall and by band of the prediction."""
+    actual, weight = rows.amounts(), (rows.weights() / rows.exposures()[:, 0]).numpy()
+
+    def judged(found: Distribution, predicted: Tensor, at: Tensor, k: int) -> Tensor:
+        low, high = found.interval(_COVERAGE).T
+        return torch.stack(
+            [predicted, found.crps(y := actual[at, k]), (low <= y) & (y <= high), high - low], 1
+        )
+
+    values = ask(model, rows.x, rows.exposures(), judged)[:, 0].numpy()
+
+    def means(own: np.ndarray | slice) -> dict[str, float]:
+        found = np.average(values[own], 0, weight[own]).tolist()
+        return dict(zip(("predicted", "crps", "coverage", "width"), found, strict=True))
+
+    bands = np.array_split(values[:, 0].argsort(kind="stable"), min(_PREDICTED_BANDS, len(rows)))
+    overall = {name: means(slice(None))[name] for name in ("crps", "coverage")}
+    return overall | {"bands": [{"rows": len(own), **means(own)} for own in bands]}
 
 
 def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, float]]:

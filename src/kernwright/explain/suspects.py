@@ -13,7 +13,6 @@ from kernwright.model import Model
 from kernwright.model.outputs import output_names
 from kernwright.model.variants import for_familiar_rows
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.signals import amounts, exposure_of
 
 _PARTS = 5
 
@@ -24,7 +23,7 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
         raise InputError("This model keeps no training rows, so it has no labels to suspect.")
     model = for_familiar_rows(model)  # A label is judged by its own entity's and period's other rows too.
     data, raw = model.kept.data, _held_out(model)
-    surprise = model.loss.pointwise(raw, data.y) * exposure_of(data)[:, 0]
+    surprise = model.loss.pointwise(raw, data.y) * data.exposures()[:, 0]
     rows = surprise.argsort(descending=True, stable=True)[:top]
     chosen, raw, names = data.take(rows), raw[rows], output_names(model)
     lead: dict[str, np.ndarray] = {"surprise": surprise[rows].numpy()}
@@ -33,8 +32,8 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
     else:
         for k, name in enumerate(names):
             suffix = f" {name}" if len(names) > 1 else ""
-            lead[f"target{suffix}"] = amounts(chosen)[:, k].numpy()
-            lead[f"expected{suffix}"] = (model.loss.link(raw) * exposure_of(chosen))[:, k].numpy()
+            lead[f"target{suffix}"] = chosen.amounts()[:, k].numpy()
+            lead[f"expected{suffix}"] = (model.loss.link(raw) * chosen.exposures())[:, k].numpy()
     frame = beside_values(lead, model.decode(chosen.x))
     return frame.set_axis(pd.Index(model.kept.labels[rows.numpy()], tupleize_cols=False))
 

@@ -13,7 +13,6 @@ from kernwright.model import Model
 from kernwright.model.outline import column_masks, probe
 from kernwright.model.outputs import output_names
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.signals import amounts
 
 _LEADING_COLUMNS = 5
 _DECODED_CELLS = 500_000  # A smaller table is decoded once, whole: that is most of the cost of a few rows.
@@ -86,7 +85,7 @@ def witness_frame(
         if model.loss.censored:
             lead["event"] = np.where(is_row, data.y[:, 1].numpy(), np.nan)
         if data.exposure is not None:
-            lead["target"] = np.where(is_row, amounts(data)[:, 0].numpy(), target)
+            lead["target"] = np.where(is_row, data.amounts()[:, 0].numpy(), target)
             lead["exposure"] = np.where(is_row, data.exposure.numpy(), 1.0)
     return beside_values(lead, _values(model, flat))
 

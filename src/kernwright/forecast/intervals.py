@@ -16,7 +16,7 @@ from kernwright.data.series.panel import Prepared
 from kernwright.forecast.backtest import backtest, panel_of
 from kernwright.model import Model
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.rulers import score_within, supports
+from kernwright.uncertainty.sets import score_within, supports
 
 _POWERS = (0.03, -0.3), (0.5, 0.3)  # Their bounds. An interval always widens with the steps ahead.
 _PRIOR_ROWS = 30.0

@@ -31,6 +31,7 @@ class Tags:
     float32: bool = False  # `forward` also takes float32 rows, which makes learning faster.
     grows_trees: bool = False  # It can memorize its labels, so other rows must choose its ridge.
     extrapolates: bool = False  # It carries trends past the training rows.
+    unbounded: bool = False  # Its embedding goes on past the training rows, so its posterior doubts them.
     overshoots: bool = False  # An odd row can carry its fit far past every target.
     reads: tuple[str, ...] = ()  # The roles of the features whose texts or vectors it reads.
 

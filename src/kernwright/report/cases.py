@@ -15,7 +15,6 @@ from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percen
 from kernwright.report.outcomes import Outcomes
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.familiarity import UNFAMILIAR
-from kernwright.uncertainty.signals import exposure_of
 
 _CASES = 20
 _EXTREMES = 3
@@ -147,7 +146,7 @@ def _prediction(held: Outcomes, at: int) -> str:
         return f"{held.class_names[answer]} ({percent(predicted[answer])})"
     if held.task == "survival":
         return f"riskier than {percent((held.predicted[:, 0] < predicted[0]).mean())}"
-    return number(predicted[0] * float(exposure_of(held.data)[at]), spread=held.spread)
+    return number(predicted[0] * float(held.data.exposures()[at]), spread=held.spread)
 
 
 def _outcome(held: Outcomes, row: int) -> str:
@@ -158,7 +157,7 @@ def _outcome(held: Outcomes, row: int) -> str:
         return held.class_names[y.argmax()]
     if held.task == "survival":
         return f"{'event at' if y[1] else 'none by'} {cell(y[0], spread=held.spread)}"
-    return cell(y[0] * float(exposure_of(data.take(slice(row, row + 1)))), spread=held.spread)
+    return cell(y[0] * float(data.exposures()[row]), spread=held.spread)
 
 
 def _faults(found: Explanation, k: int) -> list[str]:

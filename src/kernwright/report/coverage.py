@@ -8,8 +8,7 @@ from kernwright.errors import InputError
 from kernwright.report.folds import FoldSample
 from kernwright.report.formats import number, percent
 from kernwright.report.outcomes import Outcomes, equal_parts
-from kernwright.uncertainty.conformal import held_out_ranges
-from kernwright.uncertainty.signals import amounts, exposure_of
+from kernwright.uncertainty.conformal import held_out_distribution, held_out_sets
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)
 _USUAL = 0.9
@@ -26,6 +25,7 @@ class Line:
     asked: float
     covered: float
     size: float  # The intervals' median width, or the sets' mean number of classes.
+    crps: float | None  # Of the whole distribution on the same rows; None for classes.
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,29 @@ def coverage_of(held: Outcomes) -> Coverage | None:
     if held.task == "survival" or len(held) < _LEAST_ROWS:
         return None
     try:
-        chosen, ranges = held_out_ranges(held.model, _LEVELS)
+        if held.task == "classification":
+            chosen, sets = held_out_sets(held.model, _LEVELS)
+        else:
+            chosen, distribution = held_out_distribution(held.model)
     except InputError:
         return None
-    positions, found = chosen.numpy(), ranges.numpy()
+    positions, usual, scores = chosen.numpy(), _LEVELS.index(_USUAL), None
     if held.task == "classification":
+        found = sets.numpy()
         inside, sizes = (found & (held.actual[positions] > 0)).any(2), found.sum(2)
-        thirds = equal_parts(-held.predicted[positions].max(1), 3, _LEAST_ROWS)
-        ends = ("surest third", "least sure third")
+        orders = {("surest third", "least sure third"): -held.predicted[positions].max(1)}
     else:
-        found, truth = found[:, :, 0], amounts(held.data).numpy()[positions, 0]
-        inside, sizes = (found[..., 0] <= truth) & (truth <= found[..., 1]), found[..., 1] - found[..., 0]
-        thirds = equal_parts(sizes[_LEVELS.index(_USUAL)], 3, _LEAST_ROWS)
-        ends = ("narrowest third", "widest third")
+        truth = held.data.amounts()[chosen, 0]
+        found, scores = (
+            np.stack([distribution.interval(it) for it in _LEVELS]),
+            distribution.crps(truth).numpy(),
+        )
+        inside = (found[..., 0] <= truth.numpy()) & (truth.numpy() <= found[..., 1])
+        sizes, predicted = found[..., 1] - found[..., 0], held.predicted[positions, 0]
+        orders = {
+            ("narrowest third", "widest third"): sizes[usual],
+            ("lowest third of predictions", "highest third of predictions"): predicted,
+        }
     typical = np.mean if held.task == "classification" else np.median
 
     def line(k: int, words: str = "", rows: np.ndarray | slice = slice(None)) -> Line:
@@ -88,11 +98,13 @@ def coverage_of(held: Outcomes) -> Coverage | None:
             _LEVELS[k],
             float(inside[k, rows].mean()),
             float(typical(sizes[k, rows])),
+            None if scores is None else float(scores[rows].mean()),
         )
 
-    lines, usual = [line(k) for k in range(len(_LEVELS))], _LEVELS.index(_USUAL)
-    if len(thirds) == 3:
-        lines += [line(usual, f", {words}", rows) for words, rows in zip(ends, thirds[::2], strict=True)]
+    lines = [line(k) for k in range(len(_LEVELS))]
+    for ends, order in orders.items():
+        if len(thirds := equal_parts(order, 3, _LEAST_ROWS)) == 3:
+            lines += [line(usual, f", {words}", rows) for words, rows in zip(ends, thirds[::2], strict=True)]
     return Coverage(positions, found[usual], lines)
 
 
@@ -109,7 +121,7 @@ def risk_coverage(
         doubt = -held.predicted.max(1)
     elif coverage is not None:
         doubt[coverage.positions] = coverage.usual[:, 1] - coverage.usual[:, 0]
-        doubt /= exposure_of(held.data).numpy()[:, 0]  # The error is per unit of exposure too.
+        doubt /= held.data.exposures().numpy()[:, 0]  # The error is per unit of exposure too.
     known = ~np.isnan(doubt[positions])
     usable = known if known.any() else ~known
     if len(rows := positions[usable]) < _LEAST_ROWS:

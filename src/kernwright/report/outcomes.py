@@ -12,7 +12,6 @@ from kernwright.fit.threshold import held_out_decisions, held_out_thresholds
 from kernwright.model import Model
 from kernwright.model.outputs import decided
 from kernwright.report import formats
-from kernwright.uncertainty.signals import amounts, exposure_of
 
 Chosen = np.ndarray | slice
 ALL = slice(None)
@@ -84,7 +83,7 @@ class Outcomes:
         """The differences in the first target that rounding must not hide: a typical miss, or gap in time."""
         if self.task == "survival":
             return float(self.actual[:, 0].std()) / 10
-        misses = self.predicted * exposure_of(self.data).numpy() - amounts(self.data).numpy()
+        misses = self.predicted * self.data.exposures().numpy() - self.data.amounts().numpy()
         return float(np.median(np.abs(misses[:, 0])))
 
     @property

@@ -1,112 +1,151 @@
-"""A model's intervals and sets, calibrated on rows whose labels it had not seen."""
+"""A model's distributions and sets, calibrated on rows whose labels it had not seen."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.model import Model, Training
+from kernwright.linalg.tiles import spans
+from kernwright.model import Model
+from kernwright.model.variants import by_kind
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.extrapolation import leeway
-from kernwright.uncertainty.rulers import Bounds, ClassRuler, ErrorRuler, supports
-from kernwright.uncertainty.signals import amounts, exposure_of, held_once, held_out_signals, signals
+from kernwright.uncertainty.distribution import Distribution
+from kernwright.uncertainty.posterior import JOINT_ROWS
+from kernwright.uncertainty.residuals import Bounds, ResidualCalibrator
+from kernwright.uncertainty.sets import SetCalibrator, supports
+from kernwright.uncertainty.signals import held_once, held_out_signals, last_time, posterior_of, signals_of
 
-REMOVED = "removed"  # The summary that holds the scores of held-out rows that an edit removed.
+#: The summaries that hold a calibrator which the rows cannot give, and the scores of rows that were removed.
+CALIBRATOR, REMOVED = "calibrator", "removed"
 _PARTS = 5
+_ROWS_AT_ONCE = 4_096
+
+#: From a target's distribution and predictions, its rows' positions and its own, to values for those rows.
+Question = Callable[[Distribution, Tensor, Tensor, int], Tensor]
 
 
-def intervals(model: Model, x: Tensor, exposure: Tensor, coverage: float) -> Tensor:
-    """The lower and upper ends, (n, t, 2), for encoded rows whose `exposure` is (n, 1)."""
-    ruler = _ruler(model)
-    assert isinstance(ruler, ErrorRuler)
-    return ruler(*signals(model, x, exposure), coverage, leeway(model, x) * exposure)
+def ask(model: Model, x: Tensor, exposure: Tensor, question: Question) -> Tensor:
+    """The answers (n, t, ...) for encoded rows whose `exposure` is (n, 1), each by the model of its kind."""
+
+    def answers(each: Model, own: Tensor, places: Tensor) -> Tensor:
+        calibrator, parts = calibrator_of(each), []
+        for rows in list(spans(len(own), _ROWS_AT_ONCE)) or [slice(0)]:
+            signals = signals_of(each, own[rows], exposure[places[rows]], calibrator.end)
+            targets = enumerate(signals.predicted.T)
+            found = [question(calibrator(signals, k), predicted, places[rows], k) for k, predicted in targets]
+            parts.append(torch.stack(found, 1))
+        return torch.cat(parts)
+
+    return by_kind(model, x, answers)
+
+
+def draws(model: Model, x: Tensor, exposure: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Joint draws (n, t, count): each row's own distribution, tied by the posterior as a Gaussian copula."""
+
+    def normal(each: Model, own: Tensor, _: Tensor) -> Tensor:
+        if len(own) and (posterior := posterior_of(each, JOINT_ROWS)):
+            return posterior.draws(own, len(model.baseline) * count, generator)
+        return torch.randn(len(own), len(model.baseline) * count, generator=generator, dtype=x.dtype)
+
+    levels = torch.special.ndtr(by_kind(model, x, normal)).unflatten(1, (-1, count))
+    return ask(model, x, exposure, lambda found, _, rows, k: found.quantiles(levels[rows, k]))
 
 
 def sets(model: Model, x: Tensor, coverage: float, per_class: bool | None) -> Tensor:
     """Which classes (n, t) are likely enough that the true one is among them with chance `coverage`."""
-    ruler = _ruler(model)
-    assert isinstance(ruler, ClassRuler) and model.classes is not None
-    return ruler(model.raw(x), model.classes, coverage, per_class)
+    return calibrator_of(model)(model.raw(x), model.classes, coverage, per_class)
 
 
-def ruler_on(
-    model: Model, rows: Data, raw: Tensor | None = None, seen: Data | None = None
-) -> ErrorRuler | ClassRuler:
-    """The ruler from `rows` that the model never saw, or for which `raw` holds held-out predictions.
-
-    The targets of the rows `seen` in training help to set the bounds.
-    """
-    if model.classes is not None:
-        return ClassRuler.fit(model.raw(rows.x) if raw is None else raw, rows.y)
-    found, predicted = signals(model, rows.x, exposure_of(rows))
-    if raw is not None:
-        predicted = found[:, :, 0] = model.loss.link(raw) * exposure_of(rows)
-    known = torch.cat([amounts(part) for part in (rows, seen) if part is not None])
-    return ErrorRuler.fit(found, rows, predicted, Bounds.fit(known))
+def is_calibrated(model: Model) -> bool:
+    """Whether the model has a calibrator, or the held-out rows to make one."""
+    return not model.loss.censored and (CALIBRATOR in model.summaries or model.has_held_out)
 
 
-def held_out_ranges(model: Model, coverages: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """Positions in the held-out predictions, (c,), and their intervals (levels, c, t, 2) or sets.
-
-    Each part of the rows is calibrated on the other parts, or on the earlier ones.
-    """
-    training = _held(model)
-    at = held_once(training)
-    if model.classes is None:
-        found, rows, predicted = held_out_signals(model)
-        at, bounds = at[: len(rows)], Bounds.fit(amounts(training.data))
-    else:
-        rows, raw = training.data.take(training.held_out.rows[at]), training.held_out.raw[at]
-    part, positions, ranges = rows.parts(_PARTS), [], []
-    for k in part.unique():
-        own, rest = part == k, rows.apart_from(part == k)
-        if not supports(int(rest.sum()), max(coverages)):
-            continue
-        if model.classes is None:
-            errors = ErrorRuler.fit(found[rest], rows.take(rest), predicted[rest], bounds)
-            each = [errors(found[own], predicted[own], level) for level in coverages]
-        else:
-            doubts = ClassRuler.fit(raw[rest], rows.y[rest])
-            each = [doubts(raw[own], model.classes, level, None) for level in coverages]
-        positions.append(at[own])
-        ranges.append(torch.stack(each))
-    if not positions:
-        raise InputError("Too few rows were held out to check the coverage on.")
-    return torch.cat(positions), torch.cat(ranges, 1)
+@remembered
+def calibrator_of(model: Model) -> Any:
+    """The `SetCalibrator` of a classifier, or the `ResidualCalibrator` of a regressor."""
+    return model.summaries.get(CALIBRATOR) or from_held_out(
+        model, model.kept.solved if model.training else None
+    )
 
 
-def _held(model: Model) -> Training:
-    if not model.has_held_out:
+def from_held_out(model: Model, seen: Data | None, shipped: Model | None = None) -> Any:
+    """The calibrator that the held-out rows give, for the model or for a `shipped` copy without rows."""
+    if seen is None or not model.has_held_out:
         raise InputError(
             "The model has no held-out rows left to calibrate on. "
             "Call recalibrate(X, y) with labelled rows that it never saw."
         )
-    return model.kept
-
-
-@remembered
-def _ruler(model: Model) -> ErrorRuler | ClassRuler:
-    if "ruler" in model.summaries:
-        return model.summaries["ruler"]
-    ruler = _own_ruler(model)
-    return ruler.joined(model.summaries[REMOVED]) if REMOVED in model.summaries else ruler
-
-
-def _own_ruler(model: Model) -> ErrorRuler | ClassRuler:
-    training = _held(model)
+    training, removed = model.kept, model.summaries.get(REMOVED, ())
     if model.classes is None:
-        return ErrorRuler.fit(*held_out_signals(model), Bounds.fit(amounts(training.data)))
+        _, signals, rows = held_out_signals(model, shipped)
+        return ResidualCalibrator.fit(
+            signals, rows, Bounds.fit(training.data), last_time(model, seen), removed
+        )
     once = held_once(training)
-    return ClassRuler.fit(training.held_out.raw[once], training.data.y[training.held_out.rows[once]])
+    found = SetCalibrator.fit(training.held_out.raw[once], training.data.y[training.held_out.rows[once]])
+    return found.joined(removed) if removed else found
+
+
+def from_new_rows(model: Model, rows: Data) -> Any:
+    """The calibrator that rows give which the model never saw."""
+    if model.classes is not None:
+        return SetCalibrator.fit(model.raw(rows.x), rows.y)
+    end = calibrator_of(model).end if is_calibrated(model) else last_time(model, rows)
+    bounds = Bounds.fit(rows)
+    if is_calibrated(model):  # A bound stands unless a new row breaks it.
+        old, (low, high) = calibrator_of(model).bounds, rows.amounts().aminmax(dim=0)
+        low, high = old.low.where(old.low <= low, bounds.low), old.high.where(old.high >= high, bounds.high)
+        bounds = Bounds(low, high, old.whole & bounds.whole)
+    return ResidualCalibrator.fit(signals_of(model, rows.x, rows.exposures(), end), rows, bounds, end)
 
 
 def scores_of(model: Model, rows: Data, raw: Tensor) -> tuple[Tensor, ...]:
     """For each target or class, the scores of `rows` that have left the model, by their held-out `raw`."""
     if model.classes is not None:
-        return ClassRuler.fit(raw, rows.y).scores
-    ruler, (found, _) = cast(ErrorRuler, _own_ruler(model)), signals(model, rows.x, exposure_of(rows))
-    predicted = found[:, :, 0] = model.loss.link(raw) * exposure_of(rows)
-    return tuple(ruler.scores_of(found, rows, predicted).T.contiguous())
+        return SetCalibrator.fit(raw, rows.y).scores
+    calibrator = calibrator_of(model)
+    signals = signals_of(model, rows.x, rows.exposures(), calibrator.end)
+    return calibrator.residuals(replace(signals, predicted=model.loss.link(raw) * rows.exposures()), rows)
+
+
+def held_out_distribution(model: Model) -> tuple[Tensor, Distribution]:
+    """Positions in the held-out predictions, and their first target's distribution, cross-fitted."""
+    at, signals, rows = held_out_signals(model)
+    bounds, removed = Bounds.fit(model.kept.data), model.summaries.get(REMOVED, ())
+    parts = [
+        (
+            at[own],
+            ResidualCalibrator.fit(signals.take(rest), rows.take(rest), bounds, 0.0, removed)(
+                signals.take(own), 0
+            ),
+        )
+        for own, rest in _cross_fitting(rows, 0.5)
+    ]
+    positions, found = zip(*parts, strict=True)
+    return torch.cat(positions), replace(found[0], table=torch.cat([each.table for each in found]))
+
+
+def held_out_sets(model: Model, coverages: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Positions in the held-out predictions, (c,), and their sets (levels, c, t), cross-fitted."""
+    at, held, positions, found = held_once(model.kept), model.kept.held_out, [], []
+    rows, raw = model.kept.data.take(held.rows[at]), held.raw[at]
+    assert model.classes is not None
+    for own, rest in _cross_fitting(rows, max(coverages)):
+        calibrator = SetCalibrator.fit(raw[rest], rows.y[rest])
+        positions.append(at[own])
+        found.append(torch.stack([calibrator(raw[own], model.classes, level, None) for level in coverages]))
+    return torch.cat(positions), torch.cat(found, 1)
+
+
+def _cross_fitting(rows: Data, coverage: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each part of the rows, with the other parts or the earlier ones, if those suffice for `coverage`."""
+    part = rows.parts(_PARTS)
+    pairs = [(part == k, rows.apart_from(part == k)) for k in part.unique()]
+    if not (pairs := [(own, rest) for own, rest in pairs if supports(int(rest.sum()), coverage)]):
+        raise InputError("Too few rows were held out to check the coverage on.")
+    return iter(pairs)

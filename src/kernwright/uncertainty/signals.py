@@ -1,146 +1,131 @@
-"""Signs that a prediction may miss by much: thin evidence, and witnesses or machines that disagree."""
+"""What is known of a prediction before its outcome, and tells how far it may miss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.payloads import withheld
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel
-from kernwright.linalg.neighbours import nearest
-from kernwright.linalg.tiles import spans
+from kernwright.fit.trends import RANGE_PARTS, along
 from kernwright.model import Model, Training
-from kernwright.model.neighbours import closeness, spatial_kernel
+from kernwright.model.neighbours import closeness
+from kernwright.model.outline import typical_rows
 from kernwright.runtime.cache import remembered
+from kernwright.uncertainty.posterior import MARGINAL_ROWS, Posterior
 
-REMOTENESS = 2  # Which signal says how far a row lies from its witnesses.
-_WITNESSES = 12
-_MISSES = (8, 48)  # How many held-out neighbours' errors to average.
-_MOST_ROWS = 20_000
 _MOST_HELD = 4_000
-_PERIODS = 5
+_PROBED_ROWS = 24
 
 
 @dataclass(frozen=True)
-class _Neighbourhood:
-    """Training rows in the embedding of the weightiest kernel that has distances."""
+class Signals:
+    """Of n predictions of t targets, in the targets' own units."""
 
-    kernel: Kernel
-    rows: Tensor  # (m,) positions in the training rows
-    z: Tensor  # (m, e)
-    held: Tensor  # (q,) positions in the held-out predictions
-    held_z: Tensor  # (q, e)
-    misses: Tensor  # (q, t) their absolute errors
+    predicted: Tensor  # (n, t)
+    disagreement: Tensor  # (n, t) how far the members stray from the prediction
+    # (n,) the posterior's standard deviation. Without the training rows, the distance from the centers.
+    remoteness: Tensor
+    ahead: Tensor  # (n,) the time since the last row that the prediction knew
+    x: Tensor  # (n, d) the schema's features
+    leeway: Tensor  # (n, t) how far a trend could carry a row that lies past the training rows
+
+    def take(self, rows: Tensor) -> "Signals":
+        """The chosen rows alone."""
+        return Signals(*(values[rows] for values in vars(self).values()))
 
 
-def exposure_of(data: Data) -> Tensor:
-    """What each row's rate is multiplied by, (n, 1)."""
-    return torch.ones(len(data), 1, dtype=torch.float64) if data.exposure is None else data.exposure[:, None]
+def signals_of(model: Model, x: Tensor, exposure: Tensor, end: float) -> Signals:
+    """For new rows, whose `exposure` is (n, 1), where the training rows' times ran to `end`."""
+    members = [machine(x) for machine in model.machines]
+    raw = model.carried(x) + sum(m.weight * own for m, own in zip(model.machines, members, strict=True))
+    found = _signals(model, x, exposure, raw, members, posterior_of(model), end)
+    return replace(found, leeway=_leeway(model, x) * exposure)
 
 
-def amounts(data: Data) -> Tensor:
-    """The targets as the user gave them, (n, t)."""
-    if data.exposure is None:
-        return data.y
-    values = data.y * data.exposure[:, None]
-    whole = torch.isclose(values, values.round(), rtol=1e-15, atol=0)  # Counts stay whole.
-    return torch.where(whole, values.round(), values)
+def held_out_signals(model: Model, shipped: Model | None = None) -> tuple[Tensor, Signals, Data]:
+    """Some positions in the held-out predictions, their signals and their rows.
+
+    Each row has the posterior given its fold's support rows, unless the `shipped` model keeps no rows.
+    """
+    held, data, parts, start = model.kept.held_out, model.kept.data, [], 0
+    chosen = held_once(model.kept)[:_MOST_HELD].sort().values
+    for fold in held.folds:
+        at, start = chosen[(start <= chosen) & (chosen < start + len(fold.query))], start + len(fold.query)
+        rows, support, raw = data.take(held.rows[at]), data.take(fold.support), held.raw[at]
+        members = [held.members.get(machine.name, held.raw)[at] for machine in model.machines]
+        posterior = None if shipped else Posterior.of(model, support, MARGINAL_ROWS)
+        end = last_time(model, support)
+        parts.append(_signals(shipped or model, rows.x, rows.exposures(), raw, members, posterior, end))
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return chosen, Signals(*map(torch.cat, columns)), data.take(held.rows[chosen])
 
 
 def held_once(training: Training) -> Tensor:
     """Positions in the held-out predictions, shuffled. A row that several folds hold out counts once."""
     rows = training.held_out.rows
     shuffled = torch.randperm(len(rows), generator=training.data.generator()).tolist()
-    return torch.tensor(
-        list(dict(zip(rows[shuffled].tolist(), shuffled, strict=True)).values()), dtype=torch.int64
-    )
-
-
-def held_out_signals(model: Model) -> tuple[Tensor, Data, Tensor]:
-    """The signals (q, t, s) of held-out rows, free of each row's own label; the rows; their predictions."""
-    held_out, near = model.kept.held_out, _neighbourhood(model)
-    rows = model.kept.data.take(held_out.rows[near.held])
-    fold = torch.cat([torch.full_like(f.query, k) for k, f in enumerate(held_out.folds)])[near.held]
-    unseen = torch.stack([~torch.isin(near.rows, f.support) for f in held_out.folds])
-    kin = torch.arange(len(rows)) if rows.groups is None else rows.groups
-    period = rows.parts(_PERIODS)
-
-    def hidden(part: slice) -> Tensor:
-        # A forecast does not know yesterday's error, so only periods over a gap earlier show theirs.
-        if rows.times is None:
-            return kin[part, None] == kin
-        starts = torch.stack([rows.times[period == k].min() for k in period.unique()])
-        known_until = starts[period.unique(return_inverse=True)[1][part]] - rows.task.gap
-        return (kin[part, None] == kin) | (rows.times >= known_until[:, None])
-
-    raw, exposure = held_out.raw[near.held], exposure_of(rows)
-    members = [held_out.members.get(m.name, held_out.raw)[near.held] for m in model.machines]
-    witnesses = nearest(near.held_z, near.z, _WITNESSES, lambda part: unseen[fold[part]])
-    peers = nearest(near.held_z, near.held_z, _MISSES[-1], hidden)
-    rate = model.loss.link(raw)
-    found = [
-        *_of_machines(model, members, rate, exposure),
-        *_of_neighbours(model.kept, near, rate, witnesses, peers),
-    ]
-    return torch.stack(found, 2), rows, rate * exposure
-
-
-def signals(model: Model, x: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
-    """The signals (n, t, s) and predictions (n, t) of new rows, whose `exposure` is (n, 1)."""
-    members = [machine(x) for machine in model.machines]
-    raw = model.carried(x)
-    for machine, member in zip(model.machines, members, strict=True):
-        raw.add_(member, alpha=machine.weight)
-    rate = model.loss.link(raw)
-    found = _of_machines(model, members, rate, exposure)
-    if model.training is None:
-        remoteness = (1 - closeness(model, x)).clamp(min=0).sqrt()
-        return torch.stack([*found, remoteness[:, None].expand_as(raw)], 2), rate * exposure
-    near, parts = _neighbourhood(model), []
-    for rows in list(spans(len(x), 4096)) or [slice(0)]:
-        z = near.kernel.embed_all(x[rows]).double()
-        witnesses, peers = nearest(z, near.z, _WITNESSES), nearest(z, near.held_z, _MISSES[-1])
-        parts.append(torch.stack(_of_neighbours(model.training, near, rate[rows], witnesses, peers), 2))
-    return torch.cat([torch.stack(found, 2), torch.cat(parts)], 2), rate * exposure
-
-
-def _of_machines(model: Model, members: list[Tensor], rate: Tensor, exposure: Tensor) -> list[Tensor]:
-    """The prediction itself, and how far the machines stray from it."""
-    pairs = zip(model.machines, members, strict=True)
-    strays = [machine.weight * (model.loss.link(own) - rate).abs() for machine, own in pairs]
-    return [rate * exposure, torch.stack(strays).sum(0) * exposure]
-
-
-def _of_neighbours(
-    training: Training,
-    near: _Neighbourhood,
-    rate: Tensor,
-    witnesses: tuple[Tensor, Tensor],
-    peers: tuple[Tensor, Tensor],
-) -> list[Tensor]:
-    """How far away the witnesses are, how far their targets stray, and the held-out errors nearby."""
-    distances, found = witnesses
-    strays = (training.data.y[near.rows[found]] - rate[:, None]).abs()
-    return [
-        *(
-            _average(distances[:, :count, None], distances[:, :count]).expand_as(rate)
-            for count in (_WITNESSES, 1)
-        ),
-        *(_average(strays[:, :count], distances[:, :count]) for count in (3, _WITNESSES)),
-        *(_average(near.misses[peers[1][:, :count]], peers[0][:, :count]) for count in _MISSES),
-    ]
-
-
-def _average(values: Tensor, distances: Tensor) -> Tensor:
-    """The mean of `values` (n, k, t) over the neighbours that were not hidden; NaN if all were."""
-    return values.masked_fill(distances.isinf()[:, :, None], torch.nan).nanmean(1)
+    once = dict(zip(rows[shuffled].tolist(), shuffled, strict=True))
+    return torch.tensor(list(once.values()), dtype=torch.int64)
 
 
 @remembered
-def _neighbourhood(model: Model) -> _Neighbourhood:
-    kernel, data, held_out = spatial_kernel(model), model.kept.data, model.kept.held_out
-    rows = torch.randperm(len(model.kept.solved), generator=data.generator())[:_MOST_ROWS]
-    held = held_once(model.kept)[:_MOST_HELD]
-    z, held_z = (kernel.embed_all(data.x[part]).double() for part in (rows, held_out.rows[held]))
-    misses = (data.y[held_out.rows[held]] - model.loss.link(held_out.raw[held])).abs()
-    return _Neighbourhood(kernel, rows, z, held, held_z, misses)
+def posterior_of(model: Model, most: int = MARGINAL_ROWS) -> Posterior | None:
+    """The posterior given the training rows, if the model keeps them."""
+    return model.training and Posterior.of(model, model.training.solved, most)
+
+
+def time_feature(model: Model) -> int | None:
+    """The feature that orders the rows, if the model was scored on later ones."""
+    features = enumerate(model.schema.features)
+    return next((j for j, it in features if it.column == model.schema.time and it.role == "trend"), None)
+
+
+def last_time(model: Model, rows: Data) -> float:
+    """The latest time among the rows."""
+    j = time_feature(model)
+    return 0.0 if j is None or not len(rows) else float(rows.x[:, j].nan_to_num(-torch.inf).max())
+
+
+def _signals(
+    model: Model,
+    x: Tensor,
+    exposure: Tensor,
+    raw: Tensor,
+    members: list[Tensor],
+    posterior: Posterior | None,
+    end: float,
+) -> Signals:
+    rate, time = model.loss.link(raw), time_feature(model)
+    pairs = zip(model.machines, members, strict=True)
+    disagreement = sum(machine.weight * (model.loss.link(own) - rate).abs() for machine, own in pairs)
+    if posterior is not None:
+        remoteness = (posterior.variance(x) + posterior.noise).sqrt()
+    else:
+        remoteness = (1 - closeness(model, x)).clamp(min=0).sqrt()
+    ahead = x.new_zeros(len(x)) if time is None else (x[:, time] - end).nan_to_num().clamp(min=0)
+    own = withheld(x[:, : len(model.schema.features)], model.schema.features)
+    return Signals(rate * exposure, disagreement * exposure, remoteness, ahead, own, torch.zeros_like(rate))
+
+
+def _leeway(model: Model, x: Tensor) -> Tensor:
+    found = x.new_zeros(len(x), len(model.baseline))
+    if model.edges is not None:
+        excess = model.edges.excess(x)
+        for k in excess.any(0).nonzero()[:, 0].tolist():
+            found += excess[:, k, None] * steepness(model, k)
+    return found
+
+
+@remembered
+def steepness(model: Model, k: int) -> Tensor:
+    """How fast typical rows' answers change, per range, in the steeper of the two fifths before edge k.
+
+    Where a trend is carried on, half of that is left as doubt. None is left where the posterior has its own.
+    """
+    assert model.edges is not None
+    steps = torch.arange(-2, 1, dtype=torch.float64) / RANGE_PARTS
+    raw = along(model, model.edges, k, typical_rows(model)[:_PROBED_ROWS], steps)
+    slope = model.loss.link(raw).diff(dim=0).square().mean(1).sqrt().amax(0) * RANGE_PARTS
+    own = sum(m.weight for m, kernel in model.kernels() if kernel.tags.unbounded and model.training)
+    return torch.where(model.edges.slopes[k] != 0, slope / 2, slope) * max(0, 1 - own)

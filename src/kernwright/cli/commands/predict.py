@@ -35,6 +35,10 @@ class Wanted(Options):
     out: Path | None = option("FILE", _OUT_HELP)
     keep: list[str] | None = option("COL", "Columns to copy into the output, such as an id.")
     interval: float | None = _evidence("P", "Add a range, or a set of classes, that holds this often.")
+    std: bool = _evidence(None, "Add the standard deviation of a new observation.", False, "--std")
+    quantiles: list[str] | None = _evidence("P", "Add these quantiles, such as 0.1,0.5,0.9.")
+    above: float | None = _evidence("Y", "Add the chance of an outcome above this.")
+    below: float | None = _evidence("Y", "Add the chance of an outcome below this, or between the two.")
     abstain: bool = _evidence(None, "Flag the rows too unfamiliar to trust.", False, "--abstain")
     rate: float | None = _evidence("P", "The share of ordinary rows that --abstain flags; 0.01 if not given.")
     reasons: int | None = _evidence("N", "Add the columns that moved each row most.", min=1)
@@ -84,6 +88,7 @@ def _predict_here(fitted: Any, source: Source, wanted: Wanted) -> "pd.DataFrame"
         columns = _predictions(fitted, X)
         columns |= _survival(fitted, X, split_commas(wanted.times)) if wanted.times else {}
         columns |= _interval(fitted, X, wanted.interval) if wanted.interval else {}
+        columns |= _distribution(fitted, X, wanted)
         columns |= _abstention(fitted, X, wanted.rate or 0.01) if wanted.abstain else {}
         if wanted.reasons or wanted.reasons_for:
             columns |= _reasons(fitted, X, wanted.reasons or 4, wanted.reasons_for)
@@ -117,6 +122,26 @@ def _interval(fitted: Any, X: "pd.DataFrame", coverage: float) -> dict[str, Any]
         raise InputError("A survival model has no --interval. Ask for survival probabilities with --times.")
     ends = fitted.predict_interval(X, coverage)
     return per_output(fitted.model_, "lower", ends[..., 0]) | per_output(fitted.model_, "upper", ends[..., 1])
+
+
+def _distribution(fitted: Any, X: "pd.DataFrame", wanted: Wanted) -> dict[str, Any]:
+    from kernwright.model.outputs import per_output
+
+    asked, found = [name for name in wanted.given() if name in ("std", "quantiles", "above", "below")], {}
+    if asked and not isinstance(fitted, kw.KernelRegressor):
+        raise InputError(f"--{asked[0]} is for a regression that was fitted without --series or --horizon.")
+    if wanted.std:
+        found["std"] = fitted.predict(X, return_std=True)[1]
+    if levels := split_commas(wanted.quantiles):
+        values = fitted.predict_quantiles(X, levels)
+        found |= {f"quantile_{level}": values[..., at] for at, level in enumerate(levels)}
+    if wanted.above is not None or wanted.below is not None:
+        found["chance"] = fitted.predict_chance(X, wanted.above, wanted.below)
+    return {
+        key: it
+        for name, values in found.items()
+        for key, it in per_output(fitted.model_, name, values).items()
+    }
 
 
 def _abstention(fitted: Any, X: "pd.DataFrame", rate: float) -> dict[str, Any]:

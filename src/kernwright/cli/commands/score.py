@@ -52,6 +52,8 @@ def evaluate(
     print_scores(
         f"Scores on {'standard input' if source.table == '-' else source.table}", scores, legend(fitted)
     )
+    if len(scores.get("bands", ())) > 1:
+        print_records("By band of the prediction, with 90% intervals", scores["bands"], 0)
     if by is not None:
         print_records(f"Mean predicted against actual, by {by}", scores["by"], 1, scores.get("mae", 0))
     if other:

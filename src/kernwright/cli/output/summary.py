@@ -12,6 +12,8 @@ _PLAIN_NOTE = re.compile(r"([\d,]+ levels(, by rank)?|known at the origin)?")
 _MOST_COLUMNS = 6
 _MOST_IMPORTANT = 5
 _MEANINGS = {
+    "crps": "the error of the whole predictive distribution",
+    "coverage": "the share of rows inside their 90% interval",
     "skipped": "rows without a target, or with no weight",
     "score_se": "its standard error",
     "rmse": "root mean square miss",

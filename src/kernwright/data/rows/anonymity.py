@@ -60,7 +60,7 @@ def microaggregated(data: Data) -> Data:
         if len(known) < COMMON:
             column[:] = np.nan
         elif not feature.levels:
-            column[known] = _aggregated(column[known])
+            column[known] = aggregated(column[known])
         if len(gaps) < COMMON <= len(known) and not feature.payload:
             column[gaps] = column[known[len(known) // 2]]
     return replace(data, x=torch.from_numpy(x)[slots])
@@ -70,11 +70,11 @@ def aggregated_targets(data: Data) -> Tensor:
     """The targets, (n, t), treated as `microaggregated` treats a number."""
     counted, slots = originals(data).unique(return_inverse=True)
     values, order = data.y[counted].sort(0)
-    means = torch.from_numpy(np.apply_along_axis(_aggregated, 0, values.numpy()))
+    means = torch.from_numpy(np.apply_along_axis(aggregated, 0, values.numpy()))
     return means.gather(0, order.argsort(0))[slots]
 
 
-def _aggregated(values: np.ndarray) -> np.ndarray:
+def aggregated(values: np.ndarray) -> np.ndarray:
     """Sorted values, with each run of rare ones cut into groups of five to nine that take their mean.
 
     A shorter run joins the nearest common value.

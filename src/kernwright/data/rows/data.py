@@ -89,6 +89,18 @@ class Data:
         """Each row's weight, (n,): 1 when none was given."""
         return torch.ones(len(self), dtype=torch.float64) if self.weight is None else self.weight
 
+    def exposures(self) -> Tensor:
+        """What each row's rate is multiplied by, (n, 1): 1 when no exposure was given."""
+        return (
+            torch.ones(len(self), 1, dtype=torch.float64) if self.exposure is None else self.exposure[:, None]
+        )
+
+    def amounts(self) -> Tensor:
+        """The targets as the user gave them, (n, t), and not per unit of exposure."""
+        values = self.y * self.exposures()
+        whole = torch.isclose(values, values.round(), rtol=1e-15, atol=0)  # Counts stay whole.
+        return self.y if self.exposure is None else torch.where(whole, values.round(), values)
+
     def mean(self) -> Tensor:
         """The weighted mean of each target, (t,)."""
         if self.task.origin:

@@ -28,7 +28,7 @@ class Smooth(RBF, name="smooth"):
     Other kernels learn in float32, and stop at a ridge near 1e-5. This one goes down to 1e-10.
     """
 
-    tags = Tags(float32=True, overshoots=True)
+    tags = Tags(float32=True, unbounded=True, overshoots=True)
 
     def __init__(self) -> None:
         super().__init__()

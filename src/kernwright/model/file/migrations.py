@@ -19,6 +19,7 @@ from kernwright.losses.huber import Huber
 from kernwright.losses.quantile import Quantile
 from kernwright.losses.tweedie import Tweedie
 from kernwright.model import Model
+from kernwright.runtime.records import RECORDS
 from kernwright.trees.booster import Ensemble
 
 Fields = dict[str, Any]
@@ -62,7 +63,43 @@ def _model(fields: Fields) -> tuple[str, Fields]:
         fields["follow_up"] = float(
             (fields["training"].solved.y if fields["training"] else hazard)[:, 0].max()
         )
+    summaries = fields.get("summaries", {})
+    if "ruler" in summaries:
+        summaries["calibrator"] = summaries.pop("ruler")
+    if "removed" in summaries and fields["classes"] is None:  # Their signs were not kept.
+        summaries["removed"] = tuple(
+            it.sort().values * (-1) ** torch.arange(len(it)) for it in summaries["removed"]
+        )
     return "model", fields
+
+
+def _difficulty(fields: Fields) -> tuple[str, Fields]:
+    """It had no power law. With the training rows it had curves over neighbours, which become their means."""
+    knots, (constant, ramps, trends) = (
+        fields["knots"],
+        fields["coef"].split([1, 6 * len(fields["knots"]), len(fields["knots"])]),
+    )
+    ramps = ramps.view(-1, 6) + trends[:, None]
+    if len(knots) > 3:
+        levels = knots.new_tensor([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
+        constant = constant + (ramps * (knots.diff() > 0))[2:].sum(0) @ (1 - levels[1:] - levels[:-1]) / 2
+        knots = torch.cat([knots[:2], torch.full_like(knots[:1], 1e300)])
+    ones, coef = knots.new_ones(3), torch.cat([constant, ramps[:3].ravel(), knots.new_zeros(3)])
+    law = RECORDS["power_law"](ones, ones, 0 * ones)
+    return "scale", fields | {"law": law, "columns": torch.arange(0), "knots": knots, "coef": coef}
+
+
+def _error_ruler(fields: Fields) -> tuple[str, Fields]:
+    """It held absolute scores and a factor for each side. The shapes give the same intervals."""
+    tail = [1e-6, 1e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 3e-3]
+    coverage = 1 - 2 * torch.tensor([*tail, *(k / 200 for k in range(1, 100))], dtype=torch.float64)
+    count = fields["scores"].shape[1]
+    raised = (count + 1) * (coverage + (coverage * (1 - coverage) / max(count, 800)).sqrt())
+    ranks = ((count + 1) * coverage - 1e-9).ceil().maximum(raised.round()).clamp(1, count).long()
+    reach, (below, above) = fields["scores"][:, ranks - 1], fields["lean"][:, :, None]
+    shapes = torch.cat([-below * reach, 0 * below, above * reach.flip(1)], 1)
+    kept = {"scales": fields["difficulties"], "bounds": fields["bounds"], "end": 0.0}
+    return "residual_calibrator", kept | {"shapes": shapes.split(1), "middles": tuple(0 * below)}
 
 
 def with_tuning(model: Model, settings: Fields) -> Model:
@@ -146,6 +183,9 @@ def _calendar(fields: Fields) -> tuple[str, Fields]:
 MIGRATIONS: dict[tuple[str, str], Callable[[Fields], tuple[str, Fields]]] = {
     ("record", "data"): _data,
     ("record", "model"): _model,
+    ("record", "difficulty"): _difficulty,
+    ("record", "error_ruler"): _error_ruler,
+    ("record", "bounds"): lambda fields: ("bounds", {"whole": fields.pop("counts") & False} | fields),
     ("record", "calendar"): _calendar,
     ("solver", "naive"): lambda fields: ("naive", {"baseline": fields["guess"]}),
     ("kernel", "leaf"): _leaf,

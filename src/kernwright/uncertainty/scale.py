@@ -1,0 +1,151 @@
+"""σ(x), the size of error to expect of one prediction: a regression on held-out rows' absolute errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.stats import rankdata
+from torch import Tensor
+
+from kernwright.data.rows.anonymity import aggregated
+from kernwright.data.rows.data import Data
+from kernwright.losses import loss_for
+from kernwright.losses.stretching import least
+from kernwright.runtime.records import record
+from kernwright.uncertainty.signals import Signals
+
+# The powers of the prediction, the remoteness and the time ahead: each one's prior mean, and its shift as a
+# share of its mean. A random walk's error grows as the root of the time.
+_PRIOR, _SHIFTS = (0.45, 0.7, 0.5), (0.2, 0.1, 0.1)
+_PRIOR_ROWS = 9.0
+
+KNOTS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The quantiles at which a curve may bend.
+REMOTENESS = 2  # Its place among the inputs of the curves.
+LEAST, SHRINKAGE = 0.05, 0.9  # An estimated size is partly noise, so it has a floor and a power under 1.
+_CURVED_FROM = 100  # Independent rows.
+_MOST_COLUMNS, _CLEAR = 6, 8.0  # A column gets a curve if its χ², of two degrees of freedom, is this large.
+_RIDGES = torch.tensor([1e9, 256, 64, 16, 4, 1], dtype=torch.float64)
+_PARTS, _PERIODS = 10, 5
+_UNIT = 1.5  # Of the mean error: added before the logarithm, so that lucky hits do not steer the fit.
+
+
+@record("power_law")
+@dataclass(frozen=True, eq=False)
+class PowerLaw:
+    """Π ((input + shift) / typical)^power, over the prediction, the remoteness and the time ahead."""
+
+    shift: Tensor  # (3,)
+    typical: Tensor  # (3,)
+    power: Tensor  # (3,)
+
+    @staticmethod
+    def inputs(signals: Signals, k: int) -> Tensor:
+        return torch.stack([signals.predicted[:, k].clamp(min=0), signals.remoteness, signals.ahead], 1)
+
+    @classmethod
+    def fit(cls, inputs: Tensor, misses: Tensor, count: float, *, positive: bool) -> "PowerLaw":
+        """A gamma regression, with a prior that rules when the `count` of independent rows is small."""
+        used = (inputs.mean(0) > 0) & torch.tensor([positive, True, True])
+        shift = torch.where(used, inputs.new_tensor(_SHIFTS) * inputs.mean(0), 1.0)
+        logs, prior = (inputs + shift).log(), inputs.new_tensor(_PRIOR) * used
+        centred, sizes = (logs - logs.mean(0)) * used, misses / (float(misses.mean()) or 1.0) + 0.02
+
+        def objective(power: Tensor) -> tuple[float, Tensor]:
+            ratios, away = sizes * (-centred @ power).exp(), power - prior
+            value = count * ratios.mean().log() + _PRIOR_ROWS * away @ away / 2
+            return float(value), _PRIOR_ROWS * away - count * ratios @ centred / ratios.sum()
+
+        return cls(shift, logs.mean(0).exp(), least(objective, prior, [(0, 1.5), (0, 1.5), (0, 1)]))
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return ((inputs + self.shift) / self.typical).pow(self.power).prod(1)
+
+
+@record("scale")
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """A power law, times an additive model of the prediction, disagreement, remoteness and a few columns.
+
+    Each curve is piecewise linear, and flat beyond the held-out rows' range. A row more remote than those
+    were gets more in proportion, up to `most`.
+    """
+
+    law: PowerLaw
+    columns: Tensor  # (c,) features
+    knots: Tensor  # (3 + c, k)
+    coef: Tensor  # (1 + (3 + c) k,)
+    unit: float
+    most: float  # The error of a model that knows nothing.
+
+    @classmethod
+    def fit(cls, signals: Signals, k: int, rows: Data, count: float) -> tuple["Scale", Tensor]:
+        """For target k of held-out `rows`, and the σ that each gets from the other or the earlier rows."""
+        actual, powered = rows.amounts()[:, k], PowerLaw.inputs(signals, k)
+        misses = (actual - signals.predicted[:, k]).abs()
+        # A quantile's misses are mostly its offset from the middle, which a refit moves from place to place.
+        curved = count >= _CURVED_FROM and loss_for(rows).quantile is None
+        law = PowerLaw.fit(powered, misses, count, positive=bool(actual.min() >= 0))
+        misses /= law(powered)
+        unit = _UNIT * float(misses.mean()) or 1e-300
+        target = (misses / unit).log1p()
+        columns = _telling_columns(signals.x, target, count)[: _MOST_COLUMNS * curved]
+        inputs = _inputs(signals, k, columns)
+        basis = _basis(inputs, knots := torch.stack([_knots(values) for values in inputs.T]))
+        part = rows.parts(_PARTS if rows.times is None else _PERIODS)
+        guesses = target.mean().repeat(len(_RIDGES), len(target))
+        for own in (part == each for each in part.unique() if curved):
+            if (others := rows.apart_from(own)).any():
+                guesses[:, own] = _ridges(basis[others], target[others]) @ basis[own].T
+        best = int((guesses - target).square().sum(1).argmin())
+        fitted = cls(law, columns, knots, _ridges(basis, target)[best], unit, float(actual.std(correction=0)))
+        return fitted, fitted._size(guesses[best], signals, k)
+
+    def __call__(self, signals: Signals, k: int) -> Tensor:
+        return self._size(_basis(_inputs(signals, k, self.columns), self.knots) @ self.coef, signals, k)
+
+    def _size(self, logarithm: Tensor, signals: Signals, k: int) -> Tensor:
+        size = self.unit * (logarithm.expm1().clamp(min=0) + LEAST) ** SHRINKAGE
+        size = size * self.law(PowerLaw.inputs(signals, k))
+        stretch = (signals.remoteness / self.knots[REMOTENESS, -1]).nan_to_num(1)
+        return size.maximum((size * stretch ** (1 - self.law.power[1])).clamp(max=self.most))
+
+
+def _inputs(signals: Signals, k: int, columns: Tensor) -> Tensor:
+    own = [signals.predicted[:, k], signals.disagreement[:, k], signals.remoteness]
+    return torch.cat([torch.stack(own, 1), signals.x[:, columns]], 1)
+
+
+def _telling_columns(x: Tensor, target: Tensor, count: float) -> Tensor:
+    """The features whose ranks, or distances from the middle rank, go with the `target`; the best first."""
+    ranks = torch.from_numpy(rankdata(x.nan_to_num().numpy(), axis=0))
+    shapes = torch.stack([ranks, (ranks - ranks.mean(0)).abs()])
+    shapes, target = shapes - shapes.mean(1, keepdim=True), target - target.mean()
+    correlations = (target @ shapes / (shapes.norm(dim=1) * target.norm())).nan_to_num(0, 0, 0)
+    statistics, order = (count * correlations.square().sum(0)).sort(descending=True, stable=True)
+    return order[statistics > _CLEAR]
+
+
+def _knots(values: Tensor) -> Tensor:
+    """Quantiles that quote no single row."""
+    known = np.sort(values[values.isfinite()].numpy())
+    return torch.from_numpy(
+        np.nan_to_num(np.quantile(aggregated(known) if len(known) >= 5 else [0.0], KNOTS))
+    )
+
+
+def rising(knots: Tensor) -> Tensor:
+    """Which pairs of neighbouring knots are apart by more than rounding."""
+    return knots.diff() > 1e-14 * knots.abs().amax(1, keepdim=True)
+
+
+def _basis(inputs: Tensor, knots: Tensor) -> Tensor:
+    """A constant, and per input a ramp between each pair of knots and their sum, which favours a trend."""
+    ramps = ((inputs[:, :, None] - knots[:, :-1]) / knots.diff()).clamp(0, 1).nan_to_num(0.5)
+    ramps = (ramps - 0.5) * rising(knots)
+    return torch.cat([inputs.new_ones(len(inputs), 1), ramps.flatten(1), ramps.sum(2)], 1)
+
+
+def _ridges(basis: Tensor, target: Tensor) -> Tensor:
+    """The coefficients for each of the ridges, (ridges, columns). The constant is free."""
+    penalty = _RIDGES[:, None] * (torch.arange(basis.shape[1]) > 0)
+    return torch.linalg.solve(basis.T @ basis + penalty.diag_embed(), (target @ basis).expand_as(penalty))
