@@ -67,6 +67,11 @@ def baselines(folder: Path) -> dict[str, dict[str, float]]:
     return json.loads((folder / "baselines.json").read_text())
 
 
+def every_table(folder: Path) -> dict[str, Path]:
+    """The suite and the tables of `folder`/more, each with its folder."""
+    return {name: own for own in (folder, folder / "more") for name in baselines(own)}
+
+
 def load(folder: Path, name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A whole table, and its entry in the manifest."""
     entry = manifest(folder)[name]

@@ -73,7 +73,7 @@ def train(folder: Path, episodes: int, seed: int, device: torch.device, start: P
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the checkpoint and weights.safetensors are written")
-    parser.add_argument("--episodes", type=int, default=72_000)
+    parser.add_argument("--episodes", type=int, default=54_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu, or cuda")
     parser.add_argument("--start", type=Path, help="weights to go on from, in place of random ones")

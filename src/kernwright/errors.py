@@ -16,6 +16,10 @@ class InputError(ValueError):
     """A table, an option or a file cannot be used. The message names the cause and what to do."""
 
 
+class NoRowsError(InputError):
+    """A table has no data rows, which some callers can do without."""
+
+
 class KernwrightWarning(UserWarning):
     """The answer stands, but something changed it or puts it in doubt."""
 

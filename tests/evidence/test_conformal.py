@@ -20,7 +20,8 @@ def test_intervals_cover_new_rows(case, kind):
     ends = model.predict_interval(X)
     assert ends.shape == (*y.shape, 2)
     assert covered(ends, model.predict(X).round() if kind == "counts" else model.predict(X)).all()
-    assert covered(ends, y).mean(0) == pytest.approx(0.92, abs=0.06)
+    expected = 0.95 if kind == "counts" else 0.91  # An interval of whole numbers holds more than was asked.
+    assert covered(ends, y).mean(0) == pytest.approx(expected, abs=0.05)
 
 
 def test_intervals_widen_with_the_noise_and_the_level(case):

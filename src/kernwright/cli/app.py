@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from kernwright import __version__
-from kernwright.cli.commands import edit, explain, fit, predict, score, share, study
+from kernwright.cli.commands import edit, explain, fit, predict, score, share, study, suggest
 from kernwright.cli.options.groups import with_groups
 from kernwright.cli.output.terminal import complain, reporting
 from kernwright.errors import InputError, MachineError
@@ -19,7 +19,7 @@ from kernwright.runtime.signals import orderly_termination
 _WINDOWS = os.name == "nt"
 _COMMANDS: tuple[Any, ...] = (
     *(fit.demo, fit.fit, predict.predict, predict.forecast, score.evaluate, score.thresholds, score.drift),
-    *(edit.update, explain.explain, study.audit, study.compare, edit.compress),
+    *(suggest.suggest, edit.update, explain.explain, study.audit, study.compare, edit.compress),
     *(share.report, share.export, share.playground),
 )
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import RegressorMixin
 from sklearn.metrics import PredictionErrorDisplay, r2_score
@@ -19,6 +20,8 @@ from kernwright.evaluation import headline
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
 from kernwright.model.variants import kinds_sentence
+from kernwright.suggest.acquisition import Goal
+from kernwright.suggest.experiments import Aim, first_runs, next_runs
 from kernwright.uncertainty import conformal
 from kernwright.uncertainty.sets import require_coverage
 
@@ -101,13 +104,8 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
         return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
 
-    def _rows(self, X: Any) -> tuple[Tensor, Tensor]:
-        """The encoded rows, and their exposures (n, 1)."""
-        x, exposure = self._model.encode(X := as_pandas(X)), self._model.schema.exposure(X)
-        return x, torch.tensor(np.ones(len(x)) if exposure is None else exposure)[:, None]
-
     def _ask(self, X: Any, question: conformal.Question) -> np.ndarray:
-        x, exposure = self._rows(X)
+        x, exposure = conformal.encoded_with_exposure(self._model, X)
         return self._shaped(self._run(lambda: conformal.ask(self._model, x, exposure, question)))
 
     def _shaped(self, answers: Tensor) -> np.ndarray:
@@ -161,8 +159,52 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
             count_of("n_samples", n_samples),
             torch.Generator().manual_seed(seed_of(random_state)),
         )
-        x, exposure = self._rows(X)
+        x, exposure = conformal.encoded_with_exposure(self._model, X)
         return self._shaped(self._run(lambda: conformal.draws(self._model, x, exposure, count, generator)))
+
+    @one_warning()
+    def suggest(
+        self,
+        candidates: Any,
+        n: int = 5,
+        goal: str | float = "max",
+        pending: Any = None,
+        *,
+        target: Any = None,
+        limits: Any = None,
+        repeats: bool = False,
+    ) -> pd.DataFrame:
+        """The `n` experiments to run next, by expected improvement over the rows that were fitted.
+
+        An estimator that is not fitted yet spreads its runs out, and predicts nothing.
+
+        Parameters
+        ----------
+        candidates : a table, or a dict
+            The dict has for each column a tuple (lowest, highest), a list of choices, or one value.
+        goal : "max", "min", or a value to aim at
+        pending : a table, optional
+            Runs that are under way. The batch keeps away from them.
+        target : name, optional
+            Which of several targets to improve. By default, the one that has no limit.
+        limits : dict, optional
+            For some of the targets, (lowest, highest), with None for no end.
+        repeats : bool
+            Whether a finished run may be suggested again.
+
+        Returns
+        -------
+        Those rows under their own index, best first, with `prediction`, `std`, `chance_to_beat` the best
+        finished run, and with limits `chance_within_limits`.
+        """
+        count = count_of("n", n)
+        if not hasattr(self, "model_"):
+            Goal.of(goal)
+            return first_runs(candidates, count, pending, seed_of(self.random_state) % 2**32)
+        if (model := self.model_).training is None:
+            raise InputError("suggest needs the finished runs, and this model keeps no rows.")
+        aim = Aim.of(model, goal, target, limits)
+        return self._run(lambda: next_runs(model, candidates, count, aim, pending, repeats=bool(repeats)))
 
     def expected_error(self) -> str:
         """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""

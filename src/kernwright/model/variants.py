@@ -51,7 +51,7 @@ def kinds_of(model: Model, x: Tensor) -> Tensor:
     structure, kinds = model.structure, torch.zeros(len(x), dtype=torch.int64)
     assert structure is not None
     if structure.keys:
-        kinds += NEW * torch.from_numpy(_known(model).get_indexer(_hashes(x[:, structure.keys])) < 0)
+        kinds += NEW * torch.from_numpy(_known(model).get_indexer(row_hashes(x[:, structure.keys])) < 0)
     if structure.time is not None:
         kinds += LATER * ~(x[:, structure.time] <= model.kept.data.x[:, structure.time].max())
     return kinds
@@ -60,10 +60,11 @@ def kinds_of(model: Model, x: Tensor) -> Tensor:
 @remembered
 def _known(model: Model) -> pd.Index:
     assert model.structure is not None
-    return pd.Index(_hashes(model.kept.data.x[:, model.structure.keys])).unique()
+    return pd.Index(row_hashes(model.kept.data.x[:, model.structure.keys])).unique()
 
 
-def _hashes(keys: Tensor) -> np.ndarray:
+def row_hashes(keys: Tensor) -> np.ndarray:
+    """A hash of each row's values, (n,)."""
     cells = keys.nan_to_num(nan=torch.inf).numpy() + 0.0  # One kind of gap, and no -0.
     return pd.util.hash_array(cells.ravel()).reshape(cells.shape) @ (
         pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1)

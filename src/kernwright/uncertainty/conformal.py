@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.linalg.tiles import spans
@@ -26,6 +27,12 @@ _ROWS_AT_ONCE = 4_096
 
 #: From a target's distribution and predictions, its rows' positions and its own, to values for those rows.
 Question = Callable[[Distribution, Tensor, Tensor, int], Tensor]
+
+
+def encoded_with_exposure(model: Model, X: Any) -> tuple[Tensor, Tensor]:
+    """A user's table as `ask` takes it."""
+    x, exposure = model.encode(X := as_pandas(X)), model.schema.exposure(X)
+    return x, x.new_ones(len(x), 1) if exposure is None else torch.tensor(exposure)[:, None]
 
 
 def ask(model: Model, x: Tensor, exposure: Tensor, question: Question) -> Tensor:

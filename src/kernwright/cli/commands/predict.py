@@ -27,12 +27,12 @@ from kernwright.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-_OUT_HELP = "Where to write the CSV; standard output if not given."
+OUT_HELP = "Where to write the CSV; standard output if not given."
 _evidence = in_panel("Evidence")
 
 
 class Wanted(Options):
-    out: Path | None = option("FILE", _OUT_HELP)
+    out: Path | None = option("FILE", OUT_HELP)
     keep: list[str] | None = option("COL", "Columns to copy into the output, such as an id.")
     interval: float | None = _evidence("P", "Add a range, or a set of classes, that holds this often.")
     std: bool = _evidence(None, "Add the standard deviation of a new observation.", False, "--std")
@@ -63,7 +63,7 @@ def predict(
     if wanted.rate is not None and not wanted.abstain:
         raise InputError("--rate needs --abstain.")
     if ray is None:
-        _write(_predict_here(decision.load(model), source, wanted), out, PREDICTIONS, as_json)
+        write_lines(_predict_here(decision.load(model), source, wanted), out, PREDICTIONS, as_json)
     elif as_json:
         raise InputError("--json is not supported with --ray. Leave one of the two out.")
     else:
@@ -166,7 +166,7 @@ def _reasons(fitted: Any, X: "pd.DataFrame", top: int, target: Any) -> dict[str,
 
 def forecast(
     model: ModelArgument,
-    out: Annotated[Path | None, file_option(_OUT_HELP)] = None,
+    out: Annotated[Path | None, file_option(OUT_HELP)] = None,
     interval: Annotated[
         float | None, typer.Option(metavar="P", help="Add a range that holds this often.")
     ] = None,
@@ -181,10 +181,11 @@ def forecast(
         raise InputError(f"{model} has no series to forecast. Fit it with --time, and --series or --horizon.")
     with working():
         found = fitted.forecast(interval)
-    _write(found, out, FORECASTS, as_json)
+    write_lines(found, out, FORECASTS, as_json)
 
 
-def _write(found: "pd.DataFrame", out: Path | None, kind: str, as_json: bool) -> None:
+def write_lines(found: "pd.DataFrame", out: Path | None, kind: str, as_json: bool) -> None:
+    """Write a command's rows as CSV, as JSON, or as both."""
     if as_json:
         print_json({kind: found.astype(object).where(found.notna(), None).to_dict("records")})
     if out is not None or not as_json:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MODEL, ONNX = "a kernwright model", "a model exported by kernwright"
 REPORT, AUDIT, PLAYGROUND = "a model's report", "an audit's page", "the playground"
 PREDICTIONS, FORECASTS, HELD_OUT = "predictions", "forecasts", "held-out predictions"
+SUGGESTIONS = "suggestions"
 
 _PAGE = rb'<!doctype html>.*?<meta name="generator" content="kernwright .*?<title>'
 #: How each kind of file begins. A table has no such signature: see `_stamp`.

@@ -43,6 +43,7 @@ _SLIPS = "case, spacing or a full stop (--exact, or the category dtype, keeps th
 _MOST_PLACEHOLDERS = 4
 # The end of the year 9999 as a number: a year, a month, a day, a spreadsheet's serial day and Unix seconds.
 _NEVER = (9999, 999912, 99991231, 2958465, 253402214400)
+_CONSTANT = "left out: every row has the same value"
 _MEASURES = {"duration": "in seconds", "clock": "as hours since midnight"}
 
 
@@ -55,7 +56,8 @@ def infer_values(name: str, cells: Values, values: np.ndarray, style: Style, *, 
         return Column(name=name, kind="empty", note="left out: every value is missing", style=style)
     # One value and some gaps is a tick box: the gaps carry the information.
     if known.min() == (largest := known.max()) and not missing:
-        return Column(name=name, kind="constant", note="left out: every row has the same value", style=style)
+        only = None if style.kind == "date" else float(largest)
+        return Column(name=name, kind="constant", note=_CONSTANT, style=style, only=only)
     if style.kind == "date":
         return _with_gaps(_infer_dates(name, known, style, is_time=is_time), missing, len(gaps))
     if style.kind == "number" and not is_time and (coded := _infer_code(name, cells, known)):
@@ -83,7 +85,7 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
     if not levels:
         return Column(name=name, kind="empty", note="left out: every value is missing")
     if len(levels) == 1 and filled == len(values):
-        return Column(name=name, kind="constant", note="left out: every row has the same value")
+        return Column(name=name, kind="constant", note=_CONSTANT, only=next(iter(levels)))
     with_gaps = partial(_with_gaps, missing=len(values) - filled, rows=len(values))
     if isinstance(values, pd.Categorical) and values.ordered and not categorical:
         ranks = tuple(as_label(name, cell) for cell in values.categories.tolist())

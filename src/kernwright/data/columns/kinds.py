@@ -68,6 +68,7 @@ class Column:
     note: str = ""
     style: Style | None = None
     often_missing: bool = False  # Whether most training rows had no value, so that a new table may have none.
+    only: Label | None = None  # The one number or label of a constant column.
 
     def features(self) -> list[Feature]:
         return []

@@ -14,7 +14,7 @@ from kernwright.data.files.layout import HEAD_ROWS, Page, check_width, find_head
 from kernwright.data.limits import MAX_CELL_BYTES
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import buffers
-from kernwright.errors import InputError, warn
+from kernwright.errors import InputError, NoRowsError, warn
 
 Record = tuple[int, list[str]]  # The line that a row starts on, and its cells.
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -32,7 +32,7 @@ def read_delimited(text: bytes, separator: str | None) -> Page:
     check_width(max((len(cells) for _, cells in head), default=0))
     at = find_header([cells for _, cells in head])
     if at + 1 == len(head):
-        raise InputError("It has no data rows.")
+        raise NoRowsError("It has no data rows.")
     header, start = head[at][1], head[at + 1][0]
     if (table := _split_as_given(text, separator, start, len(header))) is not None:
         return make_page(header, table.to_pandas(), _line_finder(text, separator, start), separator)

@@ -31,7 +31,7 @@ from kernwright.data.limits import MAX_CELL_BYTES
 from kernwright.data.names import find_column, quote
 from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, Style, buffers, map_columns
 from kernwright.data.parsing.forms import Context
-from kernwright.errors import InputError, one_warning
+from kernwright.errors import InputError, NoRowsError, one_warning
 
 
 @one_warning()
@@ -97,10 +97,11 @@ def read_page(
         with open_source(source) as stream:
             page = _read_format(stream, sheet, separator)
         if page.frame.empty:
-            raise InputError("It has no data rows.")
+            raise NoRowsError("It has no data rows.")
         _check_cell_lengths(page)
     except InputError as error:
-        raise InputError(f"Cannot read {source_name(source)}. {error}") from error
+        kind = NoRowsError if isinstance(error, NoRowsError) else InputError
+        raise kind(f"Cannot read {source_name(source)}. {error}") from error
     return replace(page, decimal=decimal, dayfirst=dayfirst)
 
 

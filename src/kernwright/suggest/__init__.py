@@ -1,0 +1,1 @@
+"""Choosing the next experiments: Bayesian optimization over candidates."""

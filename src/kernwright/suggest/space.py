@@ -1,0 +1,97 @@
+"""The space of experiments. Unlike a model, it tells new levels apart, and values of a constant column."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from kernwright.data.columns.kinds import CategoryColumn, Column, NumberColumn
+from kernwright.data.columns.schema import Schema
+from kernwright.data.names import match_names
+from kernwright.model import Model
+from kernwright.model.variants import row_hashes
+
+_NEAR = 0.1  # Of a range. Added to each distance, since two runs may have to share a value.
+_SHARPNESS = 8  # The higher, the more the nearest run alone counts.
+
+
+@dataclass(frozen=True)
+class Space:
+    """Runs as points, with numbers scaled to about [0, 1] and categories as codes."""
+
+    points: Tensor  # (n, d) the pending runs, then the candidates
+    finished: Tensor  # (m, d)
+    levels: Tensor  # (d,) bool: which features are categories
+
+    @classmethod
+    def of(cls, schema: Schema, tables: list[Any], finished: pd.DataFrame | None = None) -> "Space":
+        """The rows of the `tables`, read by `schema`."""
+        for table in tables:
+            schema = schema.with_levels(table)
+        points = torch.from_numpy(np.vstack([schema.encode(table) for table in tables]))
+        done = points[:0] if finished is None else torch.from_numpy(schema.encode(finished))
+        levels = torch.tensor([bool(it.levels or it.payload) for it in schema.features], dtype=torch.bool)
+        low, high = (torch.from_numpy(end.reduce(points.numpy())).nan_to_num() for end in (np.fmin, np.fmax))
+        low, span = low * ~levels, torch.where(levels | (high == low), 1.0, high - low)
+        # Rounding lets 0.1 + 0.2 be the run at 0.3. A gap lies a range away from every value.
+        return cls(
+            *(it.sub_(low).div_(span).round_(decimals=9).nan_to_num_(-1.0) for it in (points, done)), levels
+        )
+
+    @classmethod
+    def around(cls, model: Model, tables: list[Any]) -> "Space":
+        """With the model's training rows as the finished runs."""
+        schema, names = model.schema, [model.schema.frame(table).names for table in tables]
+        fixed = [it for it in schema.fitted if it.only is not None]
+        fixed = [it for it in fixed if all(match_names([it.name], own) for own in names) or not schema.named]
+        finished = model.decode(model.kept.data.x).assign(**{it.name: it.only for it in fixed})
+        return cls.of(
+            schema.replacing(map(_varying, fixed)), tables, finished.reindex(columns=schema.columns)
+        )
+
+    def repeated(self, *, finished: bool) -> Tensor:
+        """Marks the points that equal an earlier one or, if asked, a `finished` run."""
+        hashes = pd.Series(row_hashes(self.points))
+        return torch.tensor(
+            (hashes.duplicated() | (hashes.isin(row_hashes(self.finished)) & finished)).to_numpy()
+        )
+
+    def unexplored(self, a: Tensor, b: Tensor) -> Tensor:
+        """A prior covariance for what no finished run has tried, between points that broadcast: (..., d).
+
+        Each new level has an effect of its own, and a number's is a Brownian motion past the tried range.
+        """
+        total = a.new_zeros(torch.broadcast_shapes(a.shape, b.shape)[:-1])
+        for j, (tried, is_level) in enumerate(zip(self.finished.T, self.levels, strict=True)):
+            s, t = a[..., j], b[..., j]
+            if is_level:
+                total += (s == t) & ~torch.isin(s, tried)
+            else:
+                total += (s.minimum(t) - tried.max()).clamp(0, 1) + (tried.min() - s.maximum(t)).clamp(0, 1)
+        return total / len(self.levels)
+
+    def spread_out(self, taken: int, free: Tensor, count: int, generator: torch.Generator) -> list[int]:
+        """A maximum projection design (Joseph and others, 2015), grown one of the `free` points at a time.
+
+        Each is far from the runs so far in every column, so that no value is tried twice for nothing.
+        """
+        crowding = torch.rand(len(free), generator=generator, dtype=torch.float64).sub_(1e3)  # Breaks ties.
+        runs, chosen = [*self.finished, *self.points[:taken]], list[int]()
+        crowding[~free] = torch.inf
+        while len(chosen) < count:
+            for run in runs:
+                apart = torch.where(self.levels, self.points != run, self.points - run).abs_()
+                crowding = crowding.logaddexp(apart.add_(_NEAR).log_().mean(1) * -_SHARPNESS)
+            chosen.append(int(crowding.argmin()))
+            runs, crowding[chosen[-1]] = [self.points[chosen[-1]]], torch.inf
+        return chosen
+
+
+def _varying(column: Column) -> Column:
+    if column.style is not None:
+        return NumberColumn(name=column.name, kind=column.style.kind, style=column.style)
+    assert column.only is not None
+    return CategoryColumn(name=column.name, kind="category", labels=(column.only,))
