@@ -42,6 +42,7 @@ def make_table(n, seed):
     return X, y.rename("y")
 
 
+TRADES = ["baker", "brewer", "clerk", "cook", "driver", "mason", "nurse", "pilot", "tailor"]
 X, Y = make_table(400, 0)
 NEW = make_table(700, 1)[0]
 NEW.loc[:3, "colour"] = ["RED", "blue ", "mauve", "N/A"]
@@ -85,6 +86,12 @@ def assert_matches(model, table, folder):
     else:
         assert expected.std() > 0
         np.testing.assert_allclose(found["prediction"], expected, rtol=0, atol=1e-5)
+    assert found["abstain"].tolist() == model.abstain(table).tolist()
+    if isinstance(model, kw.KernelRegressor):
+        ends, std = model.predict_interval(table), model.predict(table, return_std=True)[1]
+        exported = np.stack([found["lower"], found["upper"]], -1)
+        np.testing.assert_allclose(exported, ends, rtol=0, atol=1e-5 * ends.std())
+        np.testing.assert_allclose(found["std"], std, rtol=1e-4)
 
 
 def quick(kind=kw.KernelRegressor, **options):
@@ -232,6 +239,56 @@ def test_the_command_writes_a_file_that_serves_without_torch(default, tmp_path):
     assert float(answer) == pytest.approx(default.predict(pd.DataFrame([row]))[0]) and torch_loaded == "False"
 
 
+@pytest.mark.parametrize("route", ["keep_rows", "compress"])
+def test_a_model_without_rows_needs_no_flag_and_warns_of_nothing(route, default, tmp_path, recwarn):
+    model = default.compress(16) if route == "compress" else quick(keep_rows=False).fit(X, Y)
+    recwarn.clear()
+    model.export_onnx(tmp_path / "m.onnx")
+    assert not recwarn.list
+    assert_matches(model, NEW.assign(size=NEW["size"] * 3), tmp_path)
+
+
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_a_category_that_is_read_by_its_words(keep_rows, tmp_path):
+    trades = [f"{rank} {trade}" for rank in ("junior", "senior", "chief", "acting") for trade in TRADES]
+    table = X[["size", "gappy"]].assign(job=np.random.default_rng(0).choice([*trades, None], len(X)))
+    y = table["size"] + table["job"].str.startswith("chief").eq(True)
+    model = quick(kernel=["words", "rbf"], alpha="auto", keep_rows=keep_rows).fit(table, y)
+    assert model.ledger_.weight["words"] > 0.5
+    known = table["job"].isna() | table["job"].isin(model.model_.schema.column("job").labels)
+    assert_matches(model, table[known].assign(size=table["size"] + 0.1), tmp_path)
+
+
+def test_each_kind_of_row_gets_its_own_model(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"patient_id": np.arange(70).repeat(5), "dose": rng.normal(size=350)})
+    table["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        np.tile(np.arange(5) * 70, 70) + table["patient_id"], "D"
+    )
+    y = rng.normal(size=70).repeat(5) + table["dose"] + np.sin(table["day"].dt.dayofyear / 40) * 2
+    model = kw.KernelRegressor(kernel="in_context").fit(table[:300], y[:300] + 0.1 * rng.normal(size=300))
+    assert model.model_.structure.variants
+    later = table.assign(day=table["day"] + pd.Timedelta(days=90))
+    assert_matches(model, pd.concat([table, later]).sample(200, random_state=0), tmp_path)
+    assert_matches(model, table[:2], tmp_path)
+
+
+def test_the_evidence_can_be_left_out(tmp_path):
+    path = quick().fit(X, Y).export_onnx(tmp_path / "m.onnx", rows=True, coverage=None, rate=None)
+    assert [each.name for each in onnx.load(path).graph.output] == ["prediction", "raw"]
+
+
+def test_the_command_compresses_and_says_what_that_cost(tmp_path, capsys):
+    quick().fit(X[:150], Y[:150]).save(tmp_path / "m.kw")
+    assert main(["export", str(tmp_path / "m.kw"), "--compress"]) == 0
+    said = capsys.readouterr()
+    assert (
+        "Compressing took the RMSE from" in said.out
+        and "holds no row" in said.out
+        and "Warning" not in said.err
+    )
+
+
 class Stretched(K.RBF):
     def embed(self, x):
         return 2 * super().embed(x)
@@ -258,7 +315,7 @@ def test_what_cannot_be_exported_is_refused_by_name(options, extra, message, tmp
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = quick().fit(X, Y)
-    monkeypatch.setattr("kernwright.export.blocks.FAR", 0.5)
+    monkeypatch.setattr("kernwright.export.formulas.FAR", 0.5)
     with pytest.raises(kw.InputError, match="off by up to"):
         model.export_onnx(tmp_path / "m.onnx", rows=True)
     assert not list(tmp_path.iterdir())

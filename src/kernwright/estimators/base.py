@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.outcomes import Targets, read_targets
 from kernwright.edit import adding
-from kernwright.errors import InputError, one_warning, warn
-from kernwright.estimators.calls import count_of, new_axes, pair_of
+from kernwright.errors import one_warning, warn
+from kernwright.estimators.calls import count_of, new_axes, pair_of, require_rate
 from kernwright.evaluation import headline
 from kernwright.explain import effects, reasons
 from kernwright.explain.importance import column_importances
@@ -214,8 +214,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
     def abstain(self, X: Any, rate: float = 0.01) -> np.ndarray:
         """Which rows are too unlike the training rows to trust, (n,). About `rate` of ordinary rows are."""
-        if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
-            raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
+        require_rate(rate)
         return self.familiarity(X) <= rate
 
     def drift(self, X: Any, level: float = 0.05) -> Drift:

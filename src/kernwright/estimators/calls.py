@@ -1,6 +1,6 @@
 """What the estimators' methods share: their simple arguments."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ def count_of(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
     return int(value)
+
+
+def require_rate(rate: Any) -> None:
+    """Refuse a rate of abstention that is no share."""
+    if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
+        raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")
 
 
 def numbers_of(name: str, value: Any) -> Tensor:

@@ -23,7 +23,7 @@ from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators.base import SEEN, KernelEstimator
-from kernwright.estimators.calls import count_of
+from kernwright.estimators.calls import count_of, require_rate
 from kernwright.evaluation import comparison
 from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
 from kernwright.explain import explanation
@@ -41,6 +41,7 @@ from kernwright.monitor.reference import reference_of
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
 from kernwright.uncertainty.conformal import is_calibrated
+from kernwright.uncertainty.sets import require_coverage
 
 # Beside the model and not in it, so that no saved file names the rows that were removed.
 _moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
@@ -206,7 +207,7 @@ class TabularEstimator(KernelEstimator):
         """A new model: one bank of `n_centers` learned centers that imitates this one, and no training rows.
 
         Its ledger and intervals are its own. For them the model is fitted again without the query rows and
-        distilled again, so this takes longer than the fit did.
+        distilled again.
         """
         return self._holding(compressed(self._model, n_centers, self._settings()))
 
@@ -218,15 +219,26 @@ class TabularEstimator(KernelEstimator):
         """
         return centers_of(self._model)
 
-    def export_onnx(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
+    def export_onnx(
+        self,
+        path: str | os.PathLike[str],
+        rows: bool = False,
+        *,
+        coverage: float | None = 0.9,
+        rate: float | None = 0.01,
+    ) -> Path:
         """Write the model as ONNX, with an input named after each column that it uses.
 
-        The outputs are `prediction`, for a classifier `probabilities`, and `raw`. A model that holds its
-        training rows is refused: `compress` it, or pass `rows=True` for a file that only its owner may read.
+        The outputs are `prediction`, `raw` and `abstain` (at that `rate`); for a classifier `probabilities`;
+        for a regressor `lower`, `upper` (at that `coverage`) and `std`. None for either leaves its outputs
+        out, which is faster. A model that holds its training rows is refused: `compress` it, or pass
+        `rows=True` for a file that only its owner may read.
         """
         model = self._model
+        require_coverage(0.9 if coverage is None else coverage)
+        require_rate(rate or 0)
         if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
             raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
         from kernwright.export import write_onnx
 
-        return self._run(lambda: write_onnx(model, path, rows=bool(rows)))
+        return self._run(lambda: write_onnx(model, path, rows=bool(rows), coverage=coverage, rate=rate))

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
 from kernwright.data.columns.levels import UNSEEN, LevelIndex
 from kernwright.data.columns.payloads import NOTHING
+from kernwright.data.columns.texts import SpelledColumn
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.data.parsing.dates import to_local
@@ -62,19 +63,25 @@ def _input(column: Column) -> Input:
 
 
 def encode(graph: Graph, model: Model) -> Value:
-    """`Model.encode` of the inputs, (n, d)."""
+    """`Schema.encode` of the inputs, (n, d)."""
     features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
+    return graph.join([feature.with_axis() for feature in features])
+
+
+def with_added_columns(model: Model, x: Value) -> Value:
+    """The schema's features, and after them the model's target encodings and derived columns."""
+    graph = x.graph
     means = model.encoder
     if means.text is not None:
         raise InputError(
             "A model that reads free text cannot be exported to ONNX. Fit again with it in ignore."
         )
     added = [
-        graph.constant(table).take((features[j] + 2.0).filled(0.0).to(INT64), 0)
+        graph.constant(table).take((x.take(j) + 2.0).filled(0.0).to(INT64), 0)
         for j, table in zip(means.features, means.tables, strict=True)
     ]
-    added += [_derived(each, features[each.left], features[each.right]).with_axis() for each in means.derived]
-    return graph.join([*(feature.with_axis() for feature in features), *added])
+    added += [_derived(each, x.take(each.left), x.take(each.right)).with_axis() for each in means.derived]
+    return graph.join([x, *added])
 
 
 def _derived(derived: Derived, a: Value, b: Value) -> Value:
@@ -99,10 +106,13 @@ def _features(column: Column, cells: Value) -> list[Value]:
     if isinstance(column, CategoryColumn):
         codes = _codes(column, cells)
         known = codes > (UNSEEN if column.ordered else float(_GAP))
-        # No kernel that can be exported reads a text's key, but for whether it is a gap.
-        return [
-            graph("Where", known, NOTHING if each.payload else codes, np.nan) for each in column.features()
-        ]
+        features = [graph("Where", known, codes, np.nan)]
+        if isinstance(column, SpelledColumn):
+            keys = graph.texts[column.name] = column.encode(np.array(column.labels, object))[1]
+            features.append(
+                graph.constant(np.r_[np.nan, NOTHING, keys]).take((codes - float(_GAP)).to(INT64), 0)
+            )
+        return features
     if isinstance(column, DateColumn):
         flags = [(cells / _DAY).then("Floor").then("Equal", float(day)).to() for day in column.placeholders]
         cells = graph("Where", graph("Sum", *flags) > 0.0, np.nan, cells) if flags else cells
@@ -153,7 +163,7 @@ def _local(seconds: Value, zone: str) -> Value:
 
 
 def _cycle(part: str, seconds: Value) -> Value:
-    """`tables.columns.cycle`."""
+    """`data.columns.kinds.cycle`."""
     days = (seconds / _DAY).then("Floor")
     if part == "hour":
         return (seconds - days * _DAY) / 3600.0

@@ -25,6 +25,7 @@ class Value:
 
     graph: "Graph"
     name: str
+    fixed: bool = False  # Whether it follows from constants alone.
 
     __array_ufunc__ = None  # NumPy would otherwise take this for one element.
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
@@ -57,6 +58,12 @@ class Value:
         """With `other` in place of NaN."""
         return self.graph("Where", self.gaps(), other, self)
 
+    def at_least(self, low: Any) -> "Value":
+        return self.then("Max", low)
+
+    def at_most(self, high: Any) -> "Value":
+        return self.then("Min", high)
+
     def rows(self) -> "Value":
         """The length of the first axis, (1,)."""
         return self.then("Shape", end=1)
@@ -67,10 +74,15 @@ class Value:
 
 
 class Graph:
-    """Nodes and constants. Calling it adds a node; an input that is no `Value` becomes a constant."""
+    """Nodes and constants. Calling it adds a node; an input that is no `Value` becomes a constant.
+
+    Nodes on constants alone go in `ahead`, outside every loop, where a runtime computes them once on loading.
+    """
 
     def __init__(self, prefix: str) -> None:
         self.nodes: list[NodeProto] = []
+        self.ahead: dict[tuple[str, ...], tuple[NodeProto, list[Value]]] = {}
+        self.texts: dict[str, np.ndarray] = {}  # For each column that is read by its words, its levels' keys.
         self.constants: dict[tuple[Any, ...], TensorProto] = {}
         self.size = 0  # Of the constants, in bytes.
         self._names = (f"{prefix}{number}" for number in count())
@@ -80,9 +92,14 @@ class Graph:
 
     def several(self, outputs: int, op: str, *inputs: Any, **attributes: Any) -> list[Value]:
         """Add a node with several outputs."""
-        given = ["" if each is None else self.constant(each).name for each in inputs]
-        values = [self._fresh() for _ in range(outputs)]
-        self.nodes.append(helper.make_node(op, given, [value.name for value in values], **attributes))
+        given = [self.constant(each) for each in inputs]
+        fixed, names = op != "Loop" and all(each.fixed for each in given), [each.name for each in given]
+        values = [Value(self, next(self._names), fixed) for _ in range(outputs)]
+        node = helper.make_node(op, names, [value.name for value in values], **attributes)
+        if fixed:
+            key = (op, *names, *(each.SerializeToString().hex() for each in node.attribute))
+            return self.ahead.setdefault(key, (node, values))[1]
+        self.nodes.append(node)
         return values
 
     def _fresh(self) -> Value:
@@ -100,7 +117,7 @@ class Graph:
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, self._fresh().name)
             self.size += array.nbytes
-        return Value(self, self.constants[key].name)
+        return Value(self, self.constants[key].name, fixed=True)
 
     def join(self, parts: list[Value], axis: int = 1) -> Value:
         return parts[0] if len(parts) == 1 else self("Concat", *parts, axis=axis)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,12 +14,22 @@ from torch import Tensor
 
 from kernwright import kernels
 from kernwright.errors import InputError
-from kernwright.export.blocks import apart, decay, matern, products, squared_distances
-from kernwright.export.embeddings import dense_of, ramps_of
+from kernwright.export import in_context, words
+from kernwright.export.formulas import (
+    apart,
+    decay,
+    dense_of,
+    matern,
+    products,
+    raised,
+    ramps_of,
+    squared_distances,
+    totals,
+)
 from kernwright.export.graph import Value
 from kernwright.export.trees import leaves
-from kernwright.kernels.in_context import form as in_context
 from kernwright.kernels.spectral import kernel as spectral
+from kernwright.kernels.text.joined import Joined
 
 
 def embed(kernel: Any, x: Value) -> Value:
@@ -32,13 +42,35 @@ def block(kernel: Any, a: Value, b: Value) -> Value:
     return _form(kernel).block(kernel, a, b)
 
 
-def summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+def diagonal(kernel: Any, z: Value) -> Value:
+    """k(z_i, z_i), (n, 1), for a block of embedded rows."""
+    if own := _form(kernel).diagonal:
+        return own(kernel, z)
+    square = block(kernel, z, z)
+    return (square * square.then("EyeLike")).sum(keep=True)
+
+
+def held_by(kernel: Any, centers: Tensor, x: Value) -> int:
+    """About how many values a block against embedded `centers` holds for each row."""
+    if isinstance(kernel, Joined):
+        return max(len(centers), words.entries(kernel, x.graph))
+    return len(centers) * (centers.shape[1] if kernel.tags.grows_trees else 1)
+
+
+class Centers(NamedTuple):
+    """Embedded centers, and what puts them in the graph if they are needed there."""
+
+    values: Tensor
+    stored: Callable[[], Value]
+
+
+def summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
     """K(x, centers) @ coef, for encoded rows x."""
     return _form(kernel).summed(kernel, centers, coef, x)
 
 
 def _form(kernel: Any) -> "_Form":
-    if kernel.tags.reads:
+    if kernel.tags.reads and type(kernel) is not kernels.Words:
         raise InputError(
             f"The {kernel.name} kernel cannot be exported to ONNX. It {kernel.remark()}: fit again with "
             "each in categorical or in ignore."
@@ -50,12 +82,11 @@ def _form(kernel: Any) -> "_Form":
     return _FORMS[type(kernel)]
 
 
-def _by_blocks(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    held = len(centers) * (centers.shape[1] if kernel.tags.grows_trees else 1)
-    stored = x.graph.constant(centers.double())
-    return x.graph.in_blocks(
-        x, lambda rows: block(kernel, embed(kernel, rows), stored) @ coef, held=held, width=coef.shape[1]
-    )
+def _by_blocks(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    def part(rows: Value) -> Value:
+        return block(kernel, embed(kernel, rows), centers.stored()) @ coef
+
+    return x.graph.in_blocks(x, part, held=held_by(kernel, centers.values, x), width=coef.shape[1])
 
 
 def _plain(kernel: Any, x: Value) -> Value:
@@ -67,34 +98,13 @@ def _scaled(kernel: Any, x: Value) -> Value:
 
 
 def _radial(kernel: Any, a: Value, b: Value) -> Value:
-    return decay(apart(squared_distances(a, b)) ** (float(kernel.exponent()) / 2))
-
-
-def _in_context_embed(kernel: Any, x: Value) -> Value:
-    form, basis = kernel.form_, ramps_of(kernel.ramps_, x) - kernel.centre_
-    count = len(form.warp)
-    linear = form.packed(form.points(torch.eye(count, dtype=torch.float64)))  # But for its last column.
-    log_amplitude = (basis @ (form.log_amplitude[:, None] / in_context.MOST_LOG_AMPLITUDE)).then(
-        "Tanh"
-    ) * in_context.MOST_LOG_AMPLITUDE
-    return x.graph.join([basis * linear.diagonal(), basis @ linear[:, count:-1], log_amplitude])
-
-
-def _in_context(kernel: Any, a: Value, b: Value) -> Value:
-    form = kernel.form_
-    weights = form.flat_weights()
-    columns = (np.arange(span.start, span.stop) for span in form.spans())
-    shared = zip(columns, form.shares()[:2], strict=True)
-    splits, mixed = (squared_distances(a.take(own), b.take(own)) / share for own, share in shared)
-    radial = decay((mixed.then("Max", 0.0) + in_context.SOFTENING) ** float(form.half_power))
-    flat, last = products(a * weights, b) + form.level, len(weights) - 1
-    inside = radial * form.radial_gain + decay(splits) * form.product_gain + flat
-    return inside * a.take([last]).then("Exp") * b.take(last).then("Exp") + in_context.CONSTANT
+    return decay(raised(apart(squared_distances(a, b)), float(kernel.exponent()) / 2))
 
 
 def _metric(kernel: Any, x: Value) -> Value:
-    mix = kernel.mixed(torch.eye(len(kernel.mix_), dtype=torch.float64))
-    return ramps_of(kernel.ramps_, x) @ (kernel.ramp_weights()[:, None] * mix[kernel.slot_])
+    u = totals(ramps_of(kernel.ramps_, x) * kernel.ramp_weights(), kernel.slot_)
+    step = u @ (kernel.mix_ * (0.5 / max(1, len(kernel.mix_)) ** 0.5))
+    return u + (step if kernel.basis_ is None else step @ kernel.basis_)
 
 
 def _bank(kernel: Any, a: Value, b: Value) -> Value:
@@ -116,8 +126,8 @@ def _additive(kernel: Any, x: Value) -> Value:
     return (x.graph.join(terms) - kernel.centre_) * kernel.gain_
 
 
-def _additive_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    slopes = centers.T @ coef
+def _additive_summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    slopes = centers.values.T @ coef
     return x.graph.in_blocks(x, lambda z: embed(kernel, z) @ slopes, held=len(slopes), width=coef.shape[1])
 
 
@@ -159,10 +169,11 @@ def _leaf(kernel: Any, a: Value, b: Value) -> Value:
     return a.with_axis(1).then("Equal", b).to().then("ReduceMean", [2], keepdims=0)
 
 
-def _leaf_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
-    trees, starts, width = centers.shape[1], np.arange(centers.shape[1]) * kernel.max_leaves, coef.shape[1]
+def _leaf_summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    trees, width = centers.values.shape[1], coef.shape[1]
+    starts = np.arange(trees) * kernel.max_leaves
     values = np.zeros((trees * kernel.max_leaves, width))
-    for start, reached in zip(starts, centers.long().numpy().T, strict=True):
+    for start, reached in zip(starts, centers.values.long().numpy().T, strict=True):
         np.add.at(values, start + reached, coef.numpy() / trees)
     table = x.graph.constant(values)
     return x.graph.in_blocks(
@@ -192,29 +203,58 @@ def _sum(kernel: Any, a: Value, b: Value) -> Value:
     return a.graph("Sum", *(weight * block(part, a.take(own), b.take(own)) for (part, own), weight in terms))
 
 
-def _sum_summed(kernel: Any, centers: Tensor, coef: Tensor, x: Value) -> Value:
+def _sum_summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    def within(own: np.ndarray) -> Centers:
+        return Centers(centers.values[:, own], lambda: centers.stored().take(own))
+
     terms = zip(_parts(kernel), kernel.coefficients(), strict=True)
-    return x.graph("Sum", *(summed(part, centers[:, own], weight * coef, x) for (part, own), weight in terms))
+    return x.graph("Sum", *(summed(part, within(own), weight * coef, x) for (part, own), weight in terms))
+
+
+def _in_context_summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    def part(rows: Value) -> Value:
+        return in_context.summed(
+            kernel, in_context.embed(kernel, rows), centers.stored(), centers.values, coef
+        )
+
+    return x.graph.in_blocks(x, part, held=4 * len(coef), width=coef.shape[1])
+
+
+def _words_embed(kernel: Any, x: Value) -> Value:
+    places = [_metric(kernel.metric_, x.take(kernel.features_))] if kernel.products_ else []
+    return x.graph.join([*words.keys_and_curves(kernel, x), *places])
+
+
+def _words_summed(kernel: Any, centers: Centers, coef: Tensor, x: Value) -> Value:
+    if kernel.products_:
+        return _by_blocks(kernel, centers, coef, x)
+    return words.weighed(kernel, kernel.slopes(centers.values, coef), x)
+
+
+def _ones(kernel: Any, z: Value) -> Value:
+    return z.take([0]) * 0.0 + 1.0
 
 
 @dataclass(frozen=True)
 class _Form:
-    """A kernel's `embed` and `forward`, and its `bind` if it sums over its centers ahead."""
+    """A kernel's `embed` and `forward`, and any shortcut to its sum over centers or to its diagonal."""
 
     embed: Callable[[Any, Value], Value]
     block: Callable[[Any, Value, Value], Value]
-    summed: Callable[[Any, Tensor, Tensor, Value], Value] = _by_blocks
+    summed: Callable[[Any, Centers, Tensor, Value], Value] = _by_blocks
+    diagonal: Callable[[Any, Value], Value] | None = None
 
 
 _FORMS: dict[type, _Form] = {
-    kernels.RBF: _Form(_scaled, _radial),
-    kernels.Smooth: _Form(_scaled, _radial),
-    kernels.ARD: _Form(_scaled, _radial),
-    kernels.Laplace: _Form(_scaled, _radial),
+    kernels.RBF: _Form(_scaled, _radial, diagonal=_ones),
+    kernels.Smooth: _Form(_scaled, _radial, diagonal=_ones),
+    kernels.ARD: _Form(_scaled, _radial, diagonal=_ones),
+    kernels.Laplace: _Form(_scaled, _radial, diagonal=_ones),
     kernels.Matern: _Form(_scaled, lambda k, a, b: matern(squared_distances(a, b), k.nu)),
     kernels.Bank: _Form(lambda k, x: dense_of(k.dense_, x, centred=True), _bank),
-    kernels.Metric: _Form(_metric, _radial),
-    kernels.InContext: _Form(_in_context_embed, _in_context),
+    kernels.Metric: _Form(_metric, _radial, diagonal=_ones),
+    kernels.InContext: _Form(in_context.embed, in_context.block, _in_context_summed, in_context.diagonal),
+    kernels.Words: _Form(_words_embed, words.block, _words_summed),
     kernels.Yat: _Form(_plain, _yat),
     kernels.Linear: _Form(_plain, lambda k, a, b: products(a, b) + float(k.bias)),
     kernels.Additive: _Form(_additive, lambda k, a, b: products(a, b), _additive_summed),

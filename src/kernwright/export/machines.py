@@ -1,6 +1,7 @@
 """A model's raw prediction in ONNX: each form of expansion, its calibration and its weight."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from kernwright.expansions import CellExpansion, KernelExpansion, LearnedCenters
 from kernwright.expansions.cells import BLENDED, SHARPNESS
 from kernwright.expansions.naive import LastSeason
 from kernwright.expansions.shards import ShardedCells
-from kernwright.export.blocks import squared_distances
-from kernwright.export.graph import INT64, ML, Value
-from kernwright.export.kernels import block, embed, summed
+from kernwright.expansions.terms import TermExpansion
+from kernwright.export import words
+from kernwright.export.formulas import squared_distances
+from kernwright.export.graph import INT64, ML, Graph, Value
+from kernwright.export.kernels import Centers, block, embed, summed
 from kernwright.export.trees import leaves
 from kernwright.losses.calibration import SOFTNESS
 from kernwright.model import Calibration, Machine, Model
@@ -21,18 +24,19 @@ from kernwright.model.edges import LEAD, REACH, Edges
 _HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
 
 
-def raw_prediction(model: Model, x: Value) -> Value:
-    """`Model.raw`, (n, t)."""
-    terms = [_calibrated(m.calibration, _output(m, x)) * float(m.weight) for m in model.machines]
+def members_and_raw(model: Model, x: Value) -> tuple[list[Value], Value]:
+    """Each machine's raw prediction, and `Model.raw`: (n, t) each."""
+    members = [_calibrated(machine.calibration, _output(machine, x)) for machine in model.machines]
+    terms = [own * float(machine.weight) for machine, own in zip(model.machines, members, strict=True)]
     if model.edges is not None and model.edges.slopes.any():
         edges, twins = model.edges.sloping()
-        excess = _excess(edges, x).then("Min", _excess(twins, x) * LEAD)
-        terms.append(excess.then("Clip", 0.0, REACH) @ edges.slopes)
-    return x.graph("Sum", *terms)
+        terms.append(excess(edges, x).at_most(excess(twins, x) * LEAD).at_most(REACH) @ edges.slopes)
+    return members, x.graph("Sum", *terms)
 
 
-def _excess(edges: Edges, x: Value) -> Value:
-    return (x.take(edges.features).filled(edges.places) - edges.places) / edges.spans
+def excess(edges: Edges, x: Value) -> Value:
+    """`Edges.excess`."""
+    return ((x.take(edges.features).filled(edges.places) - edges.places) / edges.spans).at_least(0.0)
 
 
 def _calibrated(calibration: Calibration, scores: Value) -> Value:
@@ -58,8 +62,20 @@ def _output(machine: Machine, x: Value) -> Value:
     return _FORMS[type(expansion)](expansion, x) + expansion.intercept
 
 
+def stored_centers(expansion: KernelExpansion, graph: Graph) -> Value:
+    """The embedded centers. Rows are stored as they are, which is far smaller, and embedded on loading."""
+    centers = graph.constant(expansion.centers.double())
+    return centers if expansion.free else embed(expansion.kernel, centers)
+
+
 def _centers(expansion: KernelExpansion, x: Value) -> Value:
-    return summed(expansion.kernel, expansion.embedded, expansion.dual_coef, x)
+    centers = Centers(expansion.embedded, partial(stored_centers, expansion, x.graph))
+    return summed(expansion.kernel, centers, expansion.dual_coef, x)
+
+
+def _terms(expansion: TermExpansion, x: Value) -> Value:
+    embed(expansion.kernel, x)  # It refuses a kernel that reads anything but words.
+    return words.weighed(expansion.kernel, expansion.slopes, x)
 
 
 def _trees(expansion: TreeExpansion, x: Value) -> Value:
@@ -100,6 +116,7 @@ def _last_season(expansion: LastSeason, x: Value) -> Value:
 _FORMS: dict[type, Callable[[Any, Value], Value]] = {
     KernelExpansion: _centers,
     LearnedCenters: _centers,
+    TermExpansion: _terms,
     TreeExpansion: _trees,
     CellExpansion: _cells,
     ShardedCells: _sharded,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.export.formulas import count_below
 from kernwright.export.graph import FLOAT, INT64, ML, Value
 from kernwright.trees.bins import Bins
 from kernwright.trees.forest import Forest
@@ -33,13 +34,7 @@ def leaves(forest: Forest, x: Value) -> Value:
 
 
 def _bins(bins: Bins, x: Value) -> Value:
-    """`Bins.__call__` by bisection, since ONNX has no sorted search."""
-    edges = np.pad(bins.edges, ((0, 0), (0, 256 - bins.edges.shape[1])), constant_values=np.inf)
-    table, starts = x.graph.constant(edges.ravel()), np.arange(len(edges)) * 256
-    found = x.graph.constant(starts)
-    for step in (128, 64, 32, 16, 8, 4, 2, 1):
-        found = found + (x > table.take(found + (step - 1), 0)).to(INT64) * step
-    return x.graph("Where", x.gaps(), bins.missing.astype(np.int64), found - starts)
+    return x.graph("Where", x.gaps(), bins.missing.astype(np.int64), count_below(bins.edges, x))
 
 
 def _ensemble(

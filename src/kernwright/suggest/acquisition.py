@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 
-# A run is worth this share of its standard deviation too. Where no gain is left to expect, that explores.
+# A good run is worth this share of its standard deviation too, which explores once no gain is expected.
 _CURIOSITY = 1e-5
 
 
@@ -66,10 +66,12 @@ def batch(
     """
     covariance, chosen = covariance.clone(), list(range(taken))
     floor = 1e-9 * float(covariance.diagonal().max())
+    behind = (best - goal.utility(mean)).clamp(min=0)
+    curiosity = math.log(_CURIOSITY) - behind / behind.mean().clamp(min=1e-300)
     for turn in range(taken + count):
         if turn >= taken:
             variance = covariance.diagonal().clamp(min=floor)
-            worth = goal.log_improvement(mean, variance, best).logaddexp((_CURIOSITY * variance.sqrt()).log())
+            worth = goal.log_improvement(mean, variance, best).logaddexp(curiosity + variance.log() / 2)
             worth = (worth + feasible.log()).nan_to_num(-1e300, neginf=-1e300)
             worth[chosen] = -torch.inf
             chosen.append(int(worth.argmax()))

@@ -22,7 +22,7 @@ from kernwright.solvers.kmeans import group_means, kmeans
 from kernwright.uncertainty.novelty import Limits, RankWhitener
 
 UNFAMILIAR = 0.01  # The familiarity up to which `abstain` flags a row by default.
-_NEIGHBOURS = 3
+NEIGHBOURS = 3
 _PARTS = 10
 _RANKED = 4_000  # Held-out rows to rank among.
 _REFERENCE_CELLS = 2_000_000
@@ -60,7 +60,7 @@ class NoveltyScore:
             reference = z if keep_rows else kmeans(group_means(z, rows.generator()), _MEANS, rows.generator())
             return cls(time_features, whitener, Limits.fit(seen), reference, nothing, nothing)
 
-        sample = data.sample(min(20_000, max(2_000, _REFERENCE_CELLS // data.x.shape[1])))
+        sample = data.sample(reference_size(model))
         part = sample.parts(_PARTS if keep_rows else _PARTS // 2)
         if len(part.unique()) < 2:  # One group or one time is all that an edit left.
             part = torch.arange(len(sample)) % _PARTS
@@ -87,17 +87,22 @@ class NoveltyScore:
                 distance[rows] = z.norm(dim=1) * apart.sqrt()
             else:
                 # The small second term orders the rows that have exact copies.
-                near = nearest(z, self.reference, _NEIGHBOURS)[0]
+                near = nearest(z, self.reference, NEIGHBOURS)[0]
                 distance[rows] = near.mean(1).round(decimals=5) + 0.01 * z.norm(dim=1)
             worst[rows] = self.limits.surprise(values).amax(1)
         return distance.round(decimals=9), worst  # Equal rows must tie, whatever batch they come in.
+
+
+def reference_size(model: Model) -> int:
+    """The most training rows that a new row's neighbours are sought among."""
+    return min(20_000, max(2_000, _REFERENCE_CELLS // len(model.schema.features)))
 
 
 def familiarity(model: Model, x: Tensor) -> Tensor:
     """The share of held-out rows of its own kind that are at least as novel as each encoded row, (n,)."""
 
     def ranks(each: Model, rows: Tensor, _: Tensor) -> Tensor:
-        novelty = _novelty(each)
+        novelty = novelty_of(each)
         distance, worst = novelty.measure(each, rows)
         return _rank(novelty.surprise, worst - _rank(novelty.remoteness, distance).log())
 
@@ -108,13 +113,13 @@ def faults(model: Model, x: Tensor, rows: Tensor) -> pd.DataFrame:
     """For the chosen `rows` of x, the columns that make them unfamiliar, worst first, and why."""
     if not len(rows):
         return _NO_FAULTS.copy()
-    novelty, features = _novelty(model), model.schema.features
+    novelty, features = novelty_of(model), model.schema.features
     lines = []
     for part in spans(len(rows), 256):
         values = novelty.time_features(x[rows[part], : len(features)])
         z = novelty.whitener(values)
         if novelty.reference is not None:
-            z = z - novelty.reference[nearest(z, novelty.reference, _NEIGHBOURS)[1]].mean(1)
+            z = z - novelty.reference[nearest(z, novelty.reference, NEIGHBOURS)[1]].mean(1)
         odd = torch.zeros_like(values).index_add_(1, novelty.whitener.feature, novelty.whitener.blame(z))
         for row, value, breach, oddness in zip(
             rows[part].tolist(), values, novelty.limits.surprise(values), odd, strict=True
@@ -139,7 +144,8 @@ def _leading(values: Tensor, least: float) -> list[int]:
 
 
 @remembered
-def _novelty(model: Model) -> NoveltyScore:
+def novelty_of(model: Model) -> NoveltyScore:
+    """The model's novelty score: the one that it stores, or one made from its training rows."""
     if model.training is not None:
         return NoveltyScore.fit(model, model.training.solved, keep_rows=True)
     if "gauge" not in model.summaries:

@@ -11,11 +11,11 @@ from kernwright.data.rows.data import Data
 from kernwright.kernels.encodings.dense import Indicators
 from kernwright.runtime.records import record
 
-_KNOTS = 65
-_FLAG = 0.4  # The height of an indicator, beside ranks that run from 0 to 1.
+KNOTS = 65
+FLAG = 0.4  # The height of an indicator, beside ranks that run from 0 to 1.
 _NOISE = 1e-3  # The variance that whitening adds in every direction.
 _WHITENED_UP_TO = 512
-_ALARM = 12.0  # A surprise, as minus the log of a chance, that no ordinary row reaches.
+ALARM = 12.0  # A surprise, as minus the log of a chance, that no ordinary row reaches.
 _RARE = 0.002  # A column that brings new levels more often than this raises less of an alarm with one.
 
 
@@ -48,7 +48,7 @@ class Limits:
             data.x.sum(0).isnan(),
             torch.tensor(categories, dtype=torch.int64),
             tuple(count > 0 for count in counts),
-            _ALARM / (1 + (novelty / max(3, _RARE * len(x))) ** 4),
+            ALARM / (1 + (novelty / max(3, _RARE * len(x))) ** 4),
         )
 
     def surprise(self, x: Tensor) -> Tensor:
@@ -56,10 +56,10 @@ class Limits:
         span = self.high - self.low
         span = torch.where(span > 0, span, self.high.abs().clamp(min=1))
         excess = (torch.maximum(x - self.high, self.low - x) / span).clamp(min=0).nan_to_num()
-        surprise = _ALARM * excess.log1p()
+        surprise = ALARM * excess.log1p()
         for j, seen, alarm in zip(self.categories.tolist(), self.seen, self.alarm, strict=True):
             surprise[:, j] = alarm * ~seen[(x[:, j] + 1).nan_to_num().long()]
-        return torch.where(x.isnan(), _ALARM / 2 * ~self.gaps, surprise)
+        return torch.where(x.isnan(), ALARM / 2 * ~self.gaps, surprise)
 
 
 @record("territory")
@@ -81,7 +81,7 @@ class RankWhitener:
         numbers = torch.tensor([j for j, f in enumerate(data.features) if not f.levels], dtype=torch.int64)
         values = np.sort(data.x[:, numbers].numpy().T)  # Gaps sort last.
         last = (np.isfinite(values).sum(1, keepdims=True) - 1).clip(0)
-        knots = np.take_along_axis(values, (last * np.linspace(0, 1, _KNOTS)).round().astype(int), 1)
+        knots = np.take_along_axis(values, (last * np.linspace(0, 1, KNOTS)).round().astype(int), 1)
         plain = cls(
             numbers, torch.from_numpy(knots).nan_to_num(), Indicators.fit(data), torch.zeros(()), None
         )
@@ -98,7 +98,7 @@ class RankWhitener:
         return torch.cat([self.numbers, self.indicators.feature])
 
     def __call__(self, x: Tensor) -> Tensor:
-        u = torch.cat([self._ranks(x).T, _FLAG * self.indicators(x).double()], 1) - self.mean
+        u = torch.cat([self._ranks(x).T, FLAG * self.indicators(x).double()], 1) - self.mean
         return u if self.whitening is None else u @ self.whitening
 
     def blame(self, offset: Tensor) -> Tensor:
@@ -109,9 +109,9 @@ class RankWhitener:
 
     def _ranks(self, x: Tensor) -> Tensor:
         values = x.index_select(1, self.numbers).T
-        values = torch.where(values.isnan(), self.knots[:, _KNOTS // 2, None], values)
+        values = torch.where(values.isnan(), self.knots[:, KNOTS // 2, None], values)
         values = values.clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
         above, past = (torch.searchsorted(self.knots, values, right=side) for side in (False, True))
         low, high = self.knots.gather(1, (above - 1).clamp(min=0)), self.knots.gather(1, above)
         between = above - (high - values) / (high - low)
-        return torch.where(past > above, (above + past - 1) / 2, between) / (_KNOTS - 1)
+        return torch.where(past > above, (above + past - 1) / 2, between) / (KNOTS - 1)

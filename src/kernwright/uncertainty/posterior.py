@@ -12,7 +12,7 @@ from kernwright.losses import loss_for
 from kernwright.model import Model
 
 #: The rows that condition the variance of a single prediction, and those that condition a covariance.
-MARGINAL_ROWS, JOINT_ROWS = 256, 2_000
+MARGINAL_ROWS, JOINT_ROWS = 192, 2_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Posterior:
     """
 
     kernel: Kernel
-    z: Tensor  # (m, e) embedded rows
+    x: Tensor  # (m, d) encoded rows,
+    z: Tensor  # (m, e) and embedded
     lower: Tensor  # (m, m) the Cholesky factor of K + ridge
     noise: float  # The variance of one more observation.
 
@@ -39,7 +40,7 @@ class Posterior:
         gram = kernel.block(z, z)
         noise = max(machine.alpha / float(weight.mean()), 1e-10 * float(gram.diagonal().mean()), 1e-300)
         lower = jittered_cholesky(gram, noise * len(some) / len(rows) * weight.mean() / weight)
-        return None if lower is None else cls(kernel, z, lower, noise)
+        return None if lower is None else cls(kernel, some.x, z, lower, noise)
 
     @torch.no_grad()
     def _explained(self, z: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import kernwright as kw
-from kernwright.cli.options.groups import Force, ModelArgument, file_option
+from kernwright.cli.options.groups import Force, ModelArgument, check_share, file_option
 from kernwright.cli.options.saved import tabular
 from kernwright.cli.output.files import ONNX, PLAYGROUND, REPORT, check_output
 from kernwright.cli.output.terminal import say, working
@@ -31,13 +31,29 @@ def export(
     rows: Annotated[
         bool, typer.Option("--rows", help="Export a model that holds its training rows.")
     ] = False,
+    compress: Annotated[
+        bool, typer.Option("--compress", help="Export a small copy that holds no row.")
+    ] = False,
+    interval: Annotated[
+        float, typer.Option(metavar="P", help="How often lower to upper holds; 0 for none.")
+    ] = 0.9,
+    rate: Annotated[
+        float, typer.Option(metavar="P", help="The share of ordinary rows to abstain on; 0 for none.")
+    ] = 0.01,
     force: Force = False,
 ) -> None:
     """Write a model as ONNX, to serve it without PyTorch."""
+    from kernwright.edit.compression import cost_sentence
+
     fitted, out = _load_for(model, out, ONNX, ".onnx", force)
     tabular(fitted, "export", "ONNX cannot hold their history; serve the saved model.")
+    check_share("--interval", interval or None)
+    check_share("--rate", rate or None)
     with working():
-        fitted.export_onnx(out, rows=rows)
+        fitted = fitted.compress() if compress and fitted.model_.holds_rows else fitted
+        fitted.export_onnx(out, rows=rows, coverage=interval or None, rate=rate or None)
+    if cost := cost_sentence(fitted.model_):
+        say(cost)
     say(f"Wrote {out}, with an input for each column that is used. {_holding(fitted.model_.holds_rows)}")
 
 

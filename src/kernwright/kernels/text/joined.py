@@ -30,7 +30,7 @@ _SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=1.0, warm_up=0.5)
 _READ_ROWS = 50_000  # That a reader is fitted on.
 _RAMPS = 8
 _LONG, _RIDGE_GROWTH = 256, 6.0
-_SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power has a slope at 0.
+SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power has a slope at 0.
 _PRIOR = 1.5  # The spread of each gain's logarithm.
 
 
@@ -123,16 +123,21 @@ class Joined(Kernel):
         return ridge
 
     def embed(self, x: Tensor) -> Tensor:
-        rest, ramps = x[:, self.features_], self.metric_.ramps_
-        gains = (self.log_curves_[ramps.feature] + self.log_levels_[0]).exp()
-        curves = (ramps(rest) - self.centre_) * (gains * (0.3 * ramps.heights / len(self.features_)).sqrt())
+        rest = x[:, self.features_]
+        curves = (self.metric_.ramps_(rest) - self.centre_) * self.curve_gains()
         places = [self.metric_.embed(rest)] if self.products_ else []
         return torch.cat([x[:, self.keys_].nan_to_num(NOTHING), curves, *places], 1)
+
+    def curve_gains(self) -> Tensor:
+        """What each ramp of the other columns is multiplied by in u."""
+        ramps = self.metric_.ramps_
+        gains = (self.log_curves_[ramps.feature] + self.log_levels_[0]).exp()
+        return gains * (0.3 * ramps.heights / len(self.features_)).sqrt()
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         (ours, u, z) = left = self._split(a)
         (theirs, v, w) = left if a is b else self._split(b)
-        added, mixed = self._gains()
+        added, mixed = self.gains()
         total = u @ v.T
         squared = squared_distances(z, w) if self.products_ else total
         for one, other, gain, reach in zip(ours, theirs, added, mixed, strict=True):
@@ -147,7 +152,7 @@ class Joined(Kernel):
     def diagonal(self, z: Tensor) -> Tensor:
         columns, u, _ = self._split(z)
         total = u.square().sum(1) + (self._decay(u.new_zeros(())) if self.products_ else 0)
-        return sum((gain * it.norms() for it, gain in zip(columns, self._gains()[0], strict=True)), total)
+        return sum((gain * it.norms() for it, gain in zip(columns, self.gains()[0], strict=True)), total)
 
     def _split(self, z: Tensor) -> tuple[list[_Column], Tensor, Tensor]:
         start, end = len(self.keys_), len(self.keys_) + len(self.centre_)
@@ -157,13 +162,13 @@ class Joined(Kernel):
             columns.append(_Column(reader(distinct.numpy()), of_row))
         return columns, z[:, start:end], z[:, end:]
 
-    def _gains(self) -> tuple[Tensor, Tensor]:
+    def gains(self) -> tuple[Tensor, Tensor]:
         """Each column's a and b."""
         gains = (2 * self.log_gains_).exp() / max(1, len(self.keys_))
         return gains[0], 0.3 * gains[1]
 
     def _decay(self, squared: Tensor) -> Tensor:
-        raised = ((squared.clamp(min=0) + _SOFTENING).log2() * (self.metric_.exponent() / 2)).exp2()
+        raised = ((squared.clamp(min=0) + SOFTENING).log2() * (self.metric_.exponent() / 2)).exp2()
         return ((2 * self.log_levels_[1] - raised.clamp(max=FAR)) * TO_BASE_2 - 1).exp2()
 
     @torch.no_grad()
@@ -177,7 +182,7 @@ class Joined(Kernel):
         return _weighed(*self._split(z)[:2], slopes)
 
     def _slopes(self, columns: list[_Column], u: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
-        gains = self._gains()[0].detach()
+        gains = self.gains()[0].detach()
         return (*(gain * it.summed(coef) for it, gain in zip(columns, gains, strict=True)), u.T @ coef)
 
     def penalty(self) -> Tensor:
