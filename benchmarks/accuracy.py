@@ -1,14 +1,19 @@
-"""The default model on the 39-table suite, against CatBoost, tuned LightGBM and version 0.1.0.
+"""The default model on the 39-table suite, against CatBoost, tuned LightGBM and an earlier release.
 
-    python benchmarks/accuracy.py --data FOLDER                    # the peers' errors from baselines.json
-    python benchmarks/accuracy.py --data FOLDER --permutation 1    # other rows; CatBoost is rerun and timed
-    python benchmarks/accuracy.py --data FOLDER --rows 256         # fewer training rows
-    python benchmarks/accuracy.py --data FOLDER --kernel NAME      # one kernel alone
-    python benchmarks/accuracy.py --data FOLDER --noise            # targets of pure noise
+    python benchmarks/accuracy.py --data FOLDER                     # the peers' errors from baselines.json
+    python benchmarks/accuracy.py --data FOLDER --more              # with the 40 tables of FOLDER/more
+    python benchmarks/accuracy.py --data FOLDER --rerun catboost    # CatBoost is rerun and timed
+    python benchmarks/accuracy.py --data FOLDER --against 0.3.0     # after a run with that release installed
+    python benchmarks/accuracy.py --data FOLDER --development       # training rows alone, to choose defaults
+    python benchmarks/accuracy.py --data FOLDER --rows 256          # fewer training rows
+    python benchmarks/accuracy.py --data FOLDER --kernel NAME       # one kernel alone
+    python benchmarks/accuracy.py --data FOLDER --noise             # targets of pure noise
 
 Times are wall time from the frame to the predictions, for both sides on the same threads.
 """
 
+import sys
+import time
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
@@ -25,7 +30,8 @@ from protocol import Split
 import kernwright as kw
 
 NOISE_EVERY = 5  # Every fifth table of the suite lends its columns to a shuffled target.
-PEERS = {"catboost": "÷ CatBoost", "lightgbm_tuned": "÷ tuned LightGBM", "released": "÷ 0.1.0"}
+PEERS = {"catboost": "error ÷ CatBoost", "lightgbm_tuned": "error ÷ tuned LightGBM"}
+PREDICTED = 10_000  # Rows, in the timing of a prediction.
 
 
 def ours(table: Split, keep_at: Path | None = None, kernel: Any = "auto") -> dict[str, float]:
@@ -35,7 +41,13 @@ def ours(table: Split, keep_at: Path | None = None, kernel: Any = "auto") -> dic
         predicted = table.predict(model.fit(table.X, table.y))
     if keep_at:
         model.save(keep_at)
-    ledger = model.ledger_
+    ledger, many, start = (
+        model.ledger_,
+        table.X_test.sample(PREDICTED, replace=True, random_state=0),
+        time.perf_counter(),
+    )
+    model.predict(many)
+    cost["predicting"] = time.perf_counter() - start
     expected = {"expected": ledger.loc["fused", "error"], "best_query": ledger["query"].max()}
     return {"error": table.error(predicted), **expected, **cost}
 
@@ -50,21 +62,30 @@ def noise(table: Split) -> dict[str, float]:
     return {"best_query": figures["best_query"], "ratio": figures["error"] / trivial}
 
 
-def recorded(given: Namespace, name: str) -> dict[str, float]:
+def recorded(given: Namespace, folder: Path, name: str) -> dict[str, float]:
     """The peers' errors that the data folder holds for this split."""
-    known = protocol.baselines(given.data)[name] if given.permutation == 0 else {}
+    known = {} if given.permutation or given.development else protocol.baselines(folder)[name]
     suffix = "" if given.rows == protocol.TRAIN_CAP else f"_{given.rows}"
     return {peer: known[peer + suffix] for peer in PEERS if peer + suffix in known}
 
 
 def compare(given: Namespace, name: str, rerun: list[str]) -> dict[str, float]:
     """One table's line of figures."""
-    table = protocol.split(given.data, name, given.permutation, train_cap=given.rows)
-    once = partial(protocol.once, f"accuracy-{given.permutation}-{given.rows}")
-    usual = given.rows == protocol.TRAIN_CAP and given.kernel == "auto"
+    folder = protocol.every_table(given.data)[name]
+    table = protocol.split(
+        folder, name, given.permutation, development=given.development, train_cap=given.rows
+    )
+    once = partial(
+        protocol.once, f"accuracy-{given.permutation}-{given.rows}" + "-development" * given.development
+    )
+    usual = given.rows == protocol.TRAIN_CAP and given.kernel == "auto" and not given.development
     keep_at = protocol.model_path(name, given.permutation) if usual else None
-    line = once(f"{name} {given.kernel}", partial(ours, table, keep_at, given.kernel))
-    errors, threads = recorded(given, name), torch.get_num_threads()
+    line = once(f"{name} {kw.__version__} {given.kernel}", partial(ours, table, keep_at, given.kernel))
+    errors, threads = recorded(given, folder, name), torch.get_num_threads()
+    if given.against:
+        missing = partial(sys.exit, f"Run this first with version {given.against} installed.")
+        old = once(f"{name} {given.against} {given.kernel}", missing)
+        line |= {f"{key} ÷ release": line[key] / old[key] for key in ("error", "seconds", "predicting")}
     if "catboost" in rerun:
         peer = once(f"{name} catboost", partial(peers.catboost, table, threads))
         errors["catboost"], line["time ÷ CatBoost"] = peer["error"], line["seconds"] / peer["seconds"]
@@ -80,16 +101,13 @@ def compare(given: Namespace, name: str, rerun: list[str]) -> dict[str, float]:
 
 def summarize(lines: pd.DataFrame) -> None:
     print(lines.drop(columns="best_query").to_string(float_format="{:.4g}".format))
-    for label in lines.columns.intersection(list(PEERS.values())):
-        ratios = lines[label]
+    for label in (label for label in lines if "÷" in label):
+        ratios = lines[label].dropna()
         print(
-            f"Error {label}: geometric mean {protocol.geometric_mean(ratios):.3f}, "
-            f"median {ratios.median():.3f}, {(ratios < 1).sum()} wins of {len(ratios)}, "
+            f"{label}: geometric mean {protocol.geometric_mean(ratios):.3f}, "
+            f"median {ratios.median():.3f}, {(ratios < 1).sum()} under 1 of {len(ratios)}, "
             f"worst {ratios.max():.3f} ({ratios.idxmax()})"
         )
-    if "time ÷ CatBoost" in lines:
-        print(f"Time ÷ CatBoost, geometric mean: {protocol.geometric_mean(lines['time ÷ CatBoost']):.2f}")
-    print(f"The ledger's error ÷ the test error, median: {lines['ledger ÷ test'].median():.3f}")
     print(f"Peak memory: {lines['peak_gb'].max():.2f} GB; threads: {torch.get_num_threads()}")
 
 
@@ -99,10 +117,13 @@ def main() -> None:
     parser.add_argument("--rerun", nargs="+", choices=["catboost", "lightgbm"], help="peers to run now")
     parser.add_argument("--rows", type=int, default=protocol.TRAIN_CAP, help="the most training rows")
     parser.add_argument("--kernel", default="auto")
+    parser.add_argument("--more", action="store_true")
+    parser.add_argument("--development", action="store_true")
+    parser.add_argument("--against", metavar="VERSION")
     parser.add_argument("--noise", action="store_true")
     given = parser.parse_args()
     kw.KernelRegressor(kernel="rbf").fit(np.eye(8), np.arange(8.0))  # Imports are timed for neither side.
-    suite = list(protocol.baselines(given.data))
+    suite = list((protocol.every_table if given.more else protocol.baselines)(given.data))
     if given.noise:
         lines = {
             name: protocol.once("noise", name, partial(noise, protocol.split(given.data, name)))

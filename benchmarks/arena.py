@@ -1,7 +1,6 @@
 """The default model on 12 of TabArena's tables, against the figures that were published for them.
 
     python benchmarks/arena.py --data FOLDER
-    python benchmarks/arena.py --data FOLDER --longer 10    # also with ten times each fit's time as its limit
 
 Every row is used, in three folds. The error is RMSE, 1 - AUC for two classes, or log loss for more.
 """
@@ -20,10 +19,10 @@ from sklearn.metrics import roc_auc_score
 DROPPED = {"bank_marketing": ["day", "month"]}  # As in TabArena.
 
 
-def ours(table: Split, **settings: Any) -> dict[str, float]:
+def ours(table: Split) -> dict[str, float]:
     """One fold's error, and its cost."""
     with protocol.measured() as cost:
-        predicted = table.predict(table.estimator(**settings).fit(table.X, table.y))
+        predicted = table.predict(table.estimator().fit(table.X, table.y))
     two = table.task == "binary"
     return {
         "error": 1 - roc_auc_score(table.y_test, predicted[:, 1]) if two else table.error(predicted),
@@ -31,28 +30,18 @@ def ours(table: Split, **settings: Any) -> dict[str, float]:
     }
 
 
-def compare(folder: Path, name: str, published: dict[str, Any], longer: float | None) -> dict[str, float]:
+def compare(folder: Path, name: str, published: dict[str, Any]) -> dict[str, float]:
     """One table's errors, each over bagged CatBoost's."""
-    errors: dict[str, list[float]] = {}
-    for k, table in enumerate(protocol.folds(folder, name, DROPPED.get(name, ()))):
-        found = protocol.once("arena", f"{name} {k}", partial(ours, table))
-        errors.setdefault("kernwright", []).append(found["error"])
-        if longer:
-            limited = partial(ours, table, time_limit=longer * found["seconds"])
-            found = protocol.once("arena", f"{name} {k} {longer:g} times", limited)
-            errors.setdefault(f"{longer:g} times the time", []).append(found["error"])
-    return {label: np.mean(own) / published["catboost"] for label, own in errors.items()} | published[
-        "ratios"
-    ]
+    tables = enumerate(protocol.folds(folder, name, DROPPED.get(name, ())))
+    errors = [protocol.once("arena", f"{name} {k}", partial(ours, table))["error"] for k, table in tables]
+    return {"kernwright": np.mean(errors) / published["catboost"]} | published["ratios"]
 
 
 def main() -> None:
-    parser = protocol.parser(__doc__)
-    parser.add_argument("--longer", type=float, help="fit again, with this multiple of the time as the limit")
-    given = parser.parse_args()
+    given = protocol.parser(__doc__).parse_args()
     published = json.loads((given.data / "arena.json").read_text())
     names = given.tables or published
-    lines = pd.DataFrame({name: compare(given.data, name, published[name], given.longer) for name in names}).T
+    lines = pd.DataFrame({name: compare(given.data, name, published[name]) for name in names}).T
     lines.loc["geometric mean"] = protocol.geometric_mean(lines)
     print("Error ÷ bagged default CatBoost's")
     print(lines.to_string(float_format="{:.3f}".format))

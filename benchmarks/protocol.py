@@ -86,11 +86,19 @@ def positions(
     return order[:cut][:train_cap], order[cut:][:test_cap]
 
 
-def split(folder: Path, name: str, permutation: int = 0, **caps: int | None) -> Split:
-    """A table with one target, divided by `positions`. Test rows of unseen classes are dropped."""
+def split(
+    folder: Path, name: str, permutation: int = 0, *, development: bool = False, **caps: int | None
+) -> Split:
+    """A table with one target, divided by `positions`. Test rows of unseen classes are dropped.
+
+    For `development`, both parts come from permutation 0's training rows, which no published figure scores.
+    """
     frame, entry = load(folder, name)
     frame = frame[frame[entry["target"]].notna()]
     train, test = positions(len(frame), permutation, **caps)
+    if development:
+        inside, _ = positions(len(frame), train_cap=None)
+        train, test = (inside[part] for part in positions(len(inside), permutation, **caps))
     X, target = frame.drop(columns=entry["target"]), frame[entry["target"]]
     y = target.to_numpy(float) if entry["task"] == "regression" else pd.factorize(target, sort=True)[0]
     if entry["task"] != "regression":
@@ -120,7 +128,7 @@ def geometric_mean(ratios: Any) -> Any:
 
 def model_path(name: str, permutation: int = 0) -> Path:
     """Where a table's default model is kept. Delete the results folder after changing the library."""
-    folder = RESULTS / f"models-{permutation}"
+    folder = RESULTS / f"models-{kw.__version__}-{permutation}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{name}.kw"
 

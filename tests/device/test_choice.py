@@ -34,7 +34,7 @@ def machine(monkeypatch):
 def test_names(machine):
     machine(2)
     names = ["auto", "cpu", "cuda", "cuda:0", torch.device("cuda", 0)]
-    assert [str(resolve(name)) for name in names] == ["cuda:1", "cpu", "cuda:1", "cuda:0", "cuda:0"]
+    assert [str(resolve(name)) for name in names] == ["cpu", "cpu", "cuda:1", "cuda:0", "cuda:0"]
     assert str(resolve("cuda:5", required=False)) == "cuda:1"
     machine(0)
     assert resolve("auto") == resolve("cuda:1", required=False) == HOST
@@ -58,7 +58,7 @@ def test_refusals(machine, table, count, name, message):
 
 def test_the_cpu_and_a_few_rows_never_touch_the_gpu(pretend_gpu, table):
     with pretend_gpu.watched() as traffic:
-        model = quick(device="cpu").fit(*table)
+        model = quick().fit(*table)
         model.predict(table[0])
         model.set_params(device="cuda").predict(table[0].iloc[:10])
     assert not traffic.calls
@@ -72,7 +72,7 @@ def test_a_torch_device_is_saved_by_its_name(table, tmp_path):
 def test_the_gpus_memory_bounds_the_solver(pretend_gpu, table):
     pretend_gpu.free = 500_000
     with pytest.raises(kw.InputError, match=r"cholesky solver needs .* but 39\d\.\d kB is allowed"):
-        quick(solver="cholesky").fit(*table)
+        quick(solver="cholesky", device="cuda").fit(*table)
 
 
 @pytest.mark.parametrize(
@@ -98,15 +98,15 @@ def test_a_failing_gpu_is_named(pretend_gpu, table, monkeypatch, owner, name, fa
 
 
 @pytest.mark.parametrize(("owner", "name"), [(torch.cuda, "current_device"), (device, "_started")])
-def test_auto_passes_over_a_gpu_that_pytorch_cannot_drive(machine, table, monkeypatch, owner, name):
+def test_a_fitted_model_passes_over_a_gpu_that_pytorch_cannot_drive(machine, table, monkeypatch, owner, name):
     def fail(*_):
         raise RuntimeError("CUDA error: no kernel image is available\nCompile with more.")
 
-    expected = quick(device="cpu").fit(*table).predict(table[0])
+    model = quick().fit(*table)
+    expected = model.predict(table[0])
     machine(1)
     monkeypatch.setattr(owner, name, fail)
-    with pytest.warns(kw.KernwrightWarning, match=r"no kernel image is available\), so the CPU is used"):
-        np.testing.assert_array_equal(quick().fit(*table).predict(table[0]), expected)
+    np.testing.assert_array_equal(model.set_params(device="cuda").predict(table[0]), expected)
 
 
 def precision_settings():
@@ -157,7 +157,7 @@ def test_tf32_is_off_inside_and_as_it_was_after(gpu, default_precision, allow):
 def test_no_product_of_a_fit_allows_tf32(pretend_gpu, default_precision, table):
     MATMUL.allow_tf32 = True
     with pretend_gpu.watched() as traffic:
-        quick(solver=kw.solvers.Cells(100)).fit(*table)
+        quick(solver=kw.solvers.Cells(100), device="cuda").fit(*table)
     assert traffic.precisions == {"ieee"} and MATMUL.allow_tf32
 
 

@@ -76,7 +76,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
     keep_rows : bool
         False ships centers and trees that hold no training row. The ledger scores them in that form.
     device : "auto", "cpu", "cuda" or "cuda:N"
-        "auto" takes a CUDA GPU if there is one. The fitted model is held on the CPU, and predicts anywhere.
+        "auto" is the CPU. Wherever it was fitted, the model is held on the CPU, and predicts anywhere.
     max_memory : "auto", bytes, or a size such as "2GB"
         What the solvers may allocate.
     time_limit : float, optional

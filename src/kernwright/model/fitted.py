@@ -153,7 +153,7 @@ class Model:
     def raw(self, x: Tensor, threads: int | None = None, device: str = "cpu") -> Tensor:
         """The raw prediction, (n, t), of encoded rows. Memory beyond the input and the answer is bounded.
 
-        A `device` that this machine lacks counts as "auto". A few rows are not worth the trip to any.
+        A `device` that this machine lacks counts as the CPU. A few rows are not worth the trip to any.
         """
         out = self.carried(x)
 

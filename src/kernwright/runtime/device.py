@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from kernwright.errors import InputError, warn
+from kernwright.errors import InputError
 
 T = TypeVar("T")
 
@@ -24,9 +24,8 @@ HOST = torch.device("cpu")
 
 _LARGEST_TILE = 1 << 25  # Values. This many keep any GPU busy.
 _SOLVERS_SHARE = 0.8
-_TILES_IN_MEMORY = (
-    64  # A tile has temporaries, tasks run side by side, and the solver needs most of the room.
-)
+# A tile has temporaries, tasks run side by side, and the solver needs most of the room.
+_TILES_IN_MEMORY = 64
 
 _current: ContextVar[torch.device] = ContextVar("device", default=HOST)
 _tile: ContextVar[int] = ContextVar("tile", default=0)
@@ -38,32 +37,27 @@ def _gpus() -> list[torch.device]:
 
 
 def resolve(name: Any, *, required: bool = True) -> torch.device:
-    """The device that a `device=` setting names. An absent GPU that is not `required` counts as "auto".
+    """The device that a `device=` setting names. A GPU that is absent and not `required` gives the CPU.
 
-    "auto" passes over a GPU that the installed PyTorch cannot drive, with a warning.
+    So does "auto", since the CUDA path has been tested only on a stand-in for a GPU.
     """
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", str(name))
     if not match:
         raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
-    gpus = [] if match[0] == "cpu" else _gpus()
+    gpus = _gpus() if match[0].startswith("cuda") else []
     index = int(match[1]) if match[1] and int(match[1]) < len(gpus) else None
-    insisted = required and match[0].startswith("cuda")
-    if insisted and index is None and (match[1] or not gpus):
+    if required and match[0].startswith("cuda") and index is None and (match[1] or not gpus):
         found = {0: "no GPU", 1: "only cuda:0"}.get(len(gpus), f"only cuda:0 to cuda:{len(gpus) - 1}")
         why = "" if gpus or torch.backends.cuda.is_built() else ", since it was built without CUDA"
-        raise InputError(f"device={match[0]!r} is not available: PyTorch finds {found}{why}. Use 'auto'.")
-    if not gpus:
-        return HOST
+        raise InputError(f"device={match[0]!r} is not available: PyTorch finds {found}{why}. Use 'cpu'.")
     try:
         # The index is spelled out, because each new thread would take "cuda" to mean the first GPU.
-        return _started(gpus[torch.cuda.current_device() if index is None else index])
+        return _started(gpus[torch.cuda.current_device() if index is None else index]) if gpus else HOST
     except RuntimeError as fault:
-        cause = "PyTorch cannot compute on the GPU ({})".format(str(fault).partition("\n")[0])
-        if insisted:
-            raise InputError(f"{cause}. Use device='cpu'.") from fault
-        message = f"{cause}, so the CPU is used. device='cpu' silences this."
-        warn(message)
-        return HOST
+        if not required:
+            return HOST
+        cause = str(fault).partition("\n")[0]
+        raise InputError(f"PyTorch cannot compute on the GPU ({cause}). Use device='cpu'.") from fault
 
 
 def current() -> torch.device:
