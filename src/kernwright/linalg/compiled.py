@@ -1,7 +1,7 @@
-"""A formula of rows' inner products as one loop, compiled for this processor when it is first used.
+"""JIT-compiles an elementwise formula of rows' inner products into one fused SIMD loop.
 
-The loop skips zeros, and no value leaves the registers until it is finished. LLVM compiles it in a tenth
-of a second. Numba took four seconds over a like loop, which a time limit cannot spare.
+The loop skips zeros and keeps intermediate values in registers. LLVM compiles it in a tenth of a second.
+Numba took four seconds over a similar loop, too long for a fit under a time limit.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ _ZERO, _ONE = _WHOLE(0), _WHOLE(1)
 
 
 class Loop:
-    """`formula` of so many `products` and then of so many `numbers`, as machine code."""
+    """Machine code for `formula`, whose arguments are `products` inner products, then `numbers` scalars."""
 
     def __init__(self, formula: Callable[..., Any], products: int, numbers: int) -> None:
         llvm.check_jit_execution()
@@ -35,10 +35,10 @@ class Loop:
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(source)), machine)
         self.engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9, *[ctypes.c_int64] * 3)
-        self.run = signature(self.engine.get_function_address("block"))  # Other threads go on meanwhile.
+        self.run = signature(self.engine.get_function_address("block"))  # ctypes releases the GIL.
 
     def __call__(self, a: Tensor, b: Tensor, widths: Sequence[int], numbers: Sequence[float]) -> Tensor:
-        """The block (n, m) for float64 rows, whose columns lie in one span of `widths` for each product."""
+        """The block (n, m) for float64 rows. Each inner product takes the next `widths[k]` columns."""
         (n, width), m = a.shape, len(b)
         if not width == b.shape[1] == sum(widths):
             raise ValueError(f"Rows of {width} and {b.shape[1]} columns do not have the spans {widths}.")
@@ -51,10 +51,10 @@ class Loop:
 
 
 class _Writer:
-    """Writes the function that `Loop` calls.
+    """Emits the LLVM IR of the function that `Loop` calls.
 
-    It lists the entries of `a` that are not 0. Then it lays a few rows of `b` side by side as a `tile`, takes
-    every row of `a` past that tile, and goes on to the next rows of `b`.
+    That function packs `a` in a CSR-like sparse format. It then transposes `lanes` rows of `b` at a time into
+    a `tile`, one row per SIMD lane, and multiplies every row of `a` with that tile.
     """
 
     def __init__(self, products: int, lanes: int) -> None:
@@ -84,7 +84,7 @@ class _Writer:
         return code.module
 
     def _list_entries(self, run: ir.Value) -> None:
-        """List one span of one row. Every entry is written down, and the next overwrites it if it is 0."""
+        """Pack the nonzeros of one span of one row, without branching: the next entry overwrites a 0."""
         code = self.code
         row, span = code.sdiv(run, _WHOLE(self.products)), code.srem(run, _WHOLE(self.products))
 
@@ -98,7 +98,7 @@ class _Writer:
         self._write(count, self.starts, code.add(run, _ONE))
 
     def _lay(self, row: ir.Value, lane: ir.Value) -> None:
-        """Copy a row of `b` into a lane of the tile. Its last row fills the lanes that are left over."""
+        """Copy a row of `b` into a lane of the tile. The last row of `b` pads the final tile."""
         code = self.code
         row = code.select(code.icmp_signed("<", row, self.m), row, code.sub(self.m, _ONE))
 
@@ -120,7 +120,7 @@ class _Writer:
         return Lanes(self.code, self._fold(*entries, self.vector(None), add))
 
     def _fold(self, start: ir.Value, stop: ir.Value, first: ir.Value, step: Callable[..., Any]) -> ir.Value:
-        """A value that starts as `first`, and becomes `step(index, value)` for each index in the range."""
+        """Emit a loop that starts from `first` and sets value = step(index, value) for each index."""
         code, before = self.code, self.code.block
         test, body, after = (code.append_basic_block() for _ in range(3))
         code.branch(test)

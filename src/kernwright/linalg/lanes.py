@@ -1,4 +1,4 @@
-"""Runs of float64 numbers in code that LLVM is to compile. They have a few of a tensor's methods."""
+"""SIMD vectors of float64 in LLVM IR, with the few tensor methods that kernel formulas use."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
 _FRACTION_BITS, _BIAS = 52, 1023
-_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # Adding it leaves the nearest whole number in the low bits.
-_BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Added to the bits, it carries from √2 up.
-_FUSED = ("contract",)  # A product and a sum may become one instruction.
+_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # Adding it leaves the nearest integer in the low bits.
+_BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Carries into the exponent from √2 up.
+_FUSED = ("contract",)  # Allows fused multiply-add.
 
 
 def _shortened(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
-    """A power series in fewer `terms` that is as good between `low` and `high`, by Chebyshev's method."""
+    """Chebyshev economization: approximate a power series on [low, high] with fewer `terms`."""
     shorter = Polynomial(taylor).convert([low, high], Chebyshev).truncate(terms)
     return shorter.convert(kind=Polynomial).coef.astype(float).tolist()
 
@@ -26,7 +26,7 @@ _LOG2 = _shortened([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 
 
 @dataclass(frozen=True)
 class Lanes:
-    """Each operation writes its instructions, and returns the new lanes. NaN passes through all of them."""
+    """A SIMD vector. Each operation emits its instructions and returns a new vector. NaN propagates."""
 
     code: ir.IRBuilder
     value: ir.Value
@@ -79,7 +79,7 @@ class Lanes:
         return s * (s * s)._series(_LOG2) + (exponent + -(_ROUNDER + _BIAS))
 
     def _series(self, terms: Sequence[float]) -> "Lanes":
-        """An odd number of terms, by Horner's rule on pairs: half as many steps then wait for each other."""
+        """A polynomial of even degree, by second-order Horner's rule, which halves the dependency chain."""
         square, known = self * self, [self._of(self._lifted(term)) for term in terms]
         pairs = [self * odd + even for even, odd in zip(known[::2], known[1::2], strict=False)]
         return reduce(lambda total, pair: total * square + pair, reversed(pairs), known[-1])

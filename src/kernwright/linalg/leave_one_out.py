@@ -1,7 +1,7 @@
 """Leave-one-out algebra for kernel ridge regression (Rasmussen and Williams, 2006, section 5.4.2).
 
-With P = (K + ridge)⁻¹, a row that is left out is missed by (P y)_i / P_ii. If its whole group is left out,
-the misses are r = B⁻¹ P y, where B holds the entries of P within each group.
+With P = (K + ridge)⁻¹, row i's leave-one-out residual is (P y)_i / P_ii. The leave-one-group-out residuals
+are r = B⁻¹ P y, where B is the block diagonal of P over the groups.
 """
 
 import torch
@@ -11,7 +11,7 @@ from kernwright.errors import InputError
 
 
 def jittered_cholesky(gram: Tensor, ridge: Tensor) -> Tensor | None:
-    """The factors of Gram matrices (..., n, n) with `ridge` on their diagonals, or None if they have none.
+    """Lower Cholesky factors of Gram matrices (..., n, n) plus diag(`ridge`), or None on failure.
 
     The least jitter that works is added unreported, so this is for gradients and never for a model's solve.
     """
@@ -47,7 +47,7 @@ class LeaveOut:
     def crossed(self, u: Tensor) -> Tensor:
         """C, the symmetric part of u rᵀ within groups: (..., n, n), or without groups its diagonal (..., n).
 
-        For u = B⁻¹ ∂loss/∂guess, the derivative of a left-out loss in K is P u (P y)ᵀ - P C P.
+        For u = B⁻¹ ∂loss/∂ŷ, the gradient of a leave-out loss with respect to K is P u (P y)ᵀ - P C P.
         """
         if self.together is None:
             return (u * self.residuals).sum(-1)
@@ -61,7 +61,7 @@ def times_crossed(inverse: Tensor, crossed: Tensor) -> Tensor:
 
 
 class Spectrum:
-    """A system in the eigenvectors V of its Gram matrix: O(n³) once, and then O(n²) for each ridge.
+    """Kernel ridge regression by the eigenvectors V of K: O(n³) once, and then O(n²) for each ridge.
 
     With eigenvalues θ, the hat matrix is S = V diag(θ / (θ + alpha)) Vᵀ. Methods take the ridges as (a,).
     """
@@ -86,7 +86,7 @@ class Spectrum:
         return self.rotated.square().mean(1) @ self._left(alphas).square() / len(self.values)
 
     def slack(self, alphas: Tensor) -> Tensor:
-        """1 - tr S / n: the share of the degrees of freedom that the fit leaves unspent."""
+        """1 - tr S / n: the residual degrees of freedom, as a fraction of n."""
         return self._left(alphas).mean(0)
 
     def left_out(self, alphas: Tensor) -> Tensor:

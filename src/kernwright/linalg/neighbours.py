@@ -21,7 +21,7 @@ def nearest(
 ) -> tuple[Tensor, Tensor]:
     """The distances to each row's `count` nearest reference rows, and their positions: (n, count) each.
 
-    `hidden(rows)` marks the pairs that must not meet. They come last, at an infinite distance.
+    `hidden(rows)` masks the pairs to exclude. They come last, at an infinite distance.
     """
     count = min(count, len(reference))
     distances, positions = z.new_empty(len(z), count), torch.empty(len(z), count, dtype=torch.int64)

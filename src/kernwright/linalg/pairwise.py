@@ -13,7 +13,7 @@ _FEWEST = 1 << 14  # Values. A smaller block is not worth loading a compiler for
 
 
 def compiles(a: Tensor, b: Tensor) -> bool:
-    """Whether the block of these rows is one for a compiled loop."""
+    """Whether the block of these rows should use the compiled loop."""
     plain = a.is_cpu and a.dtype == b.dtype == torch.float64
     return plain and a.shape[1] <= WIDEST and len(a) * len(b) >= _FEWEST
 

@@ -26,7 +26,7 @@ def spans(n: int, step: int) -> Iterator[slice]:
 
 
 def shared_out(work: Callable[[slice], T], parts: Iterable[slice], a: Tensor, b: Tensor) -> list[T]:
-    """`work` on each part of the block of rows `a` and `b`, without gradients.
+    """Map `work` over the `parts` of the block of rows `a` and `b`, without gradients.
 
     A large block's parts go to a thread each, since one tile is too small to keep several busy.
     """
@@ -36,7 +36,7 @@ def shared_out(work: Callable[[slice], T], parts: Iterable[slice], a: Tensor, b:
 
 
 def symmetric_product(block: Callable[[slice, slice], Tensor], z: Tensor) -> Callable[[Tensor], Tensor]:
-    """The function v -> K @ v, from the blocks of K between runs of the rows `z`. Only half is computed."""
+    """The function v -> K @ v for the symmetric K of rows `z`, from the tiles of its lower triangle."""
     side = math.isqrt(tile(z, TILE))
 
     def add_up(v: Tensor, turn: slice) -> Tensor:

@@ -1,1 +1,1 @@
-"""What the machine offers a fit: threads, memory, and the registry of what a model file may hold."""
+"""Threads, memory, the device, progress, and the registry of classes that a model file may hold."""

@@ -1,4 +1,4 @@
-"""Evidence is computed when first asked for, and kept beside its model rather than in it."""
+"""A cache for what is computed lazily from a model, kept outside it so that it is never saved."""
 
 import threading
 from collections.abc import Callable
@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def remembered(compute: F) -> F:
-    """Keep `compute(owner, *key)` for as long as `owner` lives, and let only one thread compute it.
+    """Memoize `compute(owner, *key)` for as long as `owner` lives. Only one thread computes each result.
 
     A result must not refer to its owner, or neither would ever be freed.
     """

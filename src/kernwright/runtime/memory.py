@@ -13,7 +13,7 @@ _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**
 # psutil reports the host's memory, even inside a container: these hold the limit under cgroups 2 and 1.
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _SHARE_OF_FREE = 0.8
-# PyTorch has no class for running out on the CPU, and Python none for a thread whose stack does not fit.
+# Messages that mean out of memory: PyTorch on the CPU and Python's threads have no exception class for it.
 _REFUSALS = ("DefaultCPUAllocator", "bad_alloc", "bad allocation", "can't start new thread")
 
 
@@ -42,13 +42,13 @@ def _free() -> int:
 
 
 def ran_out(message: str) -> bool:
-    """Whether a library's message says that it was refused memory."""
+    """Whether a library's error message reports a failed allocation."""
     return any(sign in message for sign in _REFUSALS)
 
 
 @contextmanager
 def naming_exhaustion() -> Iterator[None]:
-    """Turn a library's own way of running out of memory into `OutOfMemoryError`."""
+    """Re-raise a library's out-of-memory `RuntimeError` as `OutOfMemoryError`."""
     try:
         yield
     except RuntimeError as fault:

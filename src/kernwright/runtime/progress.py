@@ -13,7 +13,7 @@ _bar: ContextVar[tqdm | None] = ContextVar("bar", default=None)
 
 
 def expect(steps: int) -> None:
-    """Add steps to come to the bar, if one is on show."""
+    """Add `steps` to the progress bar's total, if a bar is showing."""
     if (bar := _bar.get()) is not None:
         bar.total += steps
 

@@ -1,4 +1,4 @@
-"""Ending in good order when the process is told to stop."""
+"""Graceful shutdown on termination signals."""
 
 import signal
 import sys

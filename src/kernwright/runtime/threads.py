@@ -36,7 +36,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def checkpoint() -> None:
-    """Stop here if the caller was interrupted or a sibling task failed. Long loops call this."""
+    """Raise `CancelledError` if the caller was interrupted or a sibling task failed. Long loops call this."""
     if any(stop.is_set() for stop in _stops.get()):
         raise CancelledError
 
