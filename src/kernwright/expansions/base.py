@@ -1,4 +1,4 @@
-"""What every form of f(x) = c + Σ_j a_j k(x, z_j) offers: its values, its terms, and edits of itself."""
+"""The base class of expansions f(x) = c + Σ_j a_j k(x, z_j): evaluation, attribution and editing."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Votes:
-    """How n predictions divide among m witnesses (training rows or centers): (n, m) each."""
+    """The attribution of n predictions to m witnesses (training rows or centers): (n, m) each."""
 
     terms: Tensor  # Each witness's additive contribution.
     shares: Tensor  # How far the output moves with each witness's label: a row of the hat matrix.
@@ -53,7 +53,7 @@ class Expansion:
     )
 
     def __call__(self, x: Tensor) -> Tensor:
-        # On a GPU a copy does the work, so its caches go with it and this record stays on the host.
+        # On a GPU a copy is evaluated, so its caches are freed with it and this record stays on the host.
         twin, x = sent((self, x), self.device())
         return twin._evaluate(x).cpu()
 
@@ -71,7 +71,7 @@ class Expansion:
         raise NotImplementedError
 
     def costly_to_call(self) -> bool:
-        """Whether each call has work to do anew, such as going to a GPU. Its calls are then few."""
+        """Whether each call has a fixed overhead, such as a copy to the GPU. Callers then batch their calls."""
         return self.device() != HOST
 
     def holds_rows(self) -> bool:
@@ -79,31 +79,31 @@ class Expansion:
         return False
 
     def count_free(self) -> int:
-        """How many numbers moved freely in its fit: none, unless its centers did."""
+        """The number of parameters fitted by gradient descent: 0, unless its centers were learned."""
         return 0
 
     def votes_by_rows(self) -> bool:
-        """Whether each of its terms belongs to training rows."""
+        """Whether its output can be attributed to training rows."""
         return self.holds_rows()
 
     def own_centers(self, *, rows_kept: bool) -> Tensor | None:
-        """Its centers as encoded rows (m, d), if they are witnesses in their own right."""
+        """Its centers as encoded rows (m, d), if they serve as witnesses in place of the training rows."""
         return None
 
     def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
-        """What attributes its output to the `rows` that it was solved on, with that `ridge` (n,)."""
+        """A function that attributes outputs to the training `rows`, given the solve's `ridge` (n,)."""
         raise NotImplementedError
 
     def poll_centers(self) -> Poll:
-        """What attributes its output to its own centers."""
+        """A function that attributes outputs to the expansion's own centers."""
         raise NotImplementedError
 
     def keeping(self, centers: Tensor) -> "Expansion":
-        """With only the marked ones (m,) of its own centers."""
+        """A copy with only the centers that the boolean mask `centers` (m,) selects."""
         raise NotImplementedError
 
     def without_traces(self, rows: Data, fewest: int) -> Self:
-        """Without hashes of rows, and without any word that fewer than `fewest` of the `rows` hold."""
+        """Drop the hashes of training rows, and any word that occurs in fewer than `fewest` of the `rows`."""
         if "kernel" not in vars(self):
             return self
         changed: dict[str, Any] = {"kernel": copy.deepcopy(vars(self)["kernel"])}
@@ -118,11 +118,11 @@ class Expansion:
         return x.new_zeros(len(x))
 
     def sketched(self, x: Tensor) -> "Expansion":
-        """A cheaper function that all but equals this one on rows like the encoded rows `x`; or itself."""
+        """A cheaper approximation that is accurate on rows like the encoded rows `x`, or else itself."""
         return self
 
     def refitted(self, data: Data, solve: "Callable[[Kernel], Solution]") -> "Solution":
-        """On other rows, with its kernel or its splits as they are. `solve` is its solver on those rows."""
+        """Refit on other rows, with the kernel or the tree splits fixed. `solve` solves on those rows."""
         return solve(vars(self)["kernel"])
 
     def __getstate__(self) -> dict[str, object]:
@@ -130,7 +130,7 @@ class Expansion:
 
 
 def common_terms(kernel: Joined, rows: Data, fewest: int) -> Iterator[tuple[Reader, np.ndarray | slice]]:
-    """Each reader with only the words or sparse columns that `fewest` rows hold, and their positions."""
+    """Each reader with only the words or sparse columns found in `fewest` rows or more, and their indices."""
     carrier = {feature.column: j for j, feature in enumerate(rows.features) if feature.payload}
     for reader, column in zip(kernel.readers_, kernel.columns_, strict=True):
         if not isinstance(reader, Vocabulary | SparseReader):
@@ -157,5 +157,5 @@ class Solution:
     residual: float = 0.0  # The largest over the targets, relative to the target's norm.
     iterations: int = 0
     added_ridge: float = 0.0  # Beyond the `alpha` that was asked for.
-    linked: bool = False  # Whether the outputs are on the link's scale (logits), not the targets' own.
+    linked: bool = False  # Whether the outputs are on the raw scale (such as logits), not the targets' own.
     warning: str = ""  # What the user should know, and what to do about it.

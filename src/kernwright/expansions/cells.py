@@ -1,4 +1,4 @@
-"""Overlapping local expansions, and the route from a row to its cells."""
+"""A mixture of local experts: one expansion per k-means cell, blended by distance to the centroids."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class CellExpansion(Expansion):
         return out
 
     def visits(self, x: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """For each cell in use: its run of `members`, the rows routed to it, and their shares."""
+        """For each cell in use: its slice of `members`, the rows routed to it, and their blending weights."""
         if not len(x):
             return
         cells, shares = route(self.kernel, self.centroids, x)
@@ -86,7 +86,7 @@ class CellExpansion(Expansion):
 
 
 def route(kernel: Kernel, centroids: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's cells, and its shares in them, (n, 3) each, or fewer if the cells are."""
+    """Each row's nearest cells and their inverse-distance weights: (n, 3) each, or fewer with fewer cells."""
     step = max(64, tile(x, 8 * TILE) // len(centroids))
     routes = [_route(kernel.embed_all(x[rows]), centroids) for rows in spans(len(x), step)]
     return torch.cat([cells for cells, _ in routes]), torch.cat([shares for _, shares in routes])
@@ -97,13 +97,13 @@ def _route(z: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
     near, cells = distances.topk(min(BLENDED + 1, len(centroids)), largest=False)
     pull = (near[:, :1] / near) ** SHARPNESS
     if cells.shape[1] > BLENDED:
-        # A share reaches 0 just as the next centroid takes its place, so the blend has no jumps.
+        # A weight reaches 0 just as the next centroid takes its place, so the blend is continuous.
         pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
     return cells, pull / pull.sum(1, keepdim=True)
 
 
 def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """For each cell that `cells` names: its run within `bounds`, and where it is named."""
+    """For each distinct cell in `cells`: its slice from `bounds`, and its positions in `cells`."""
     order, bounds = cells.argsort(stable=True), bounds.cpu()
     used, counts = cells[order].unique_consecutive(return_counts=True)
     for cell, picks in zip(used.tolist(), order.split(counts.tolist()), strict=True):

@@ -20,13 +20,13 @@ from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
 
 _SKETCH = 320  # Centers.
-_SKETCH_ERROR = 0.03  # Of the spread of the values.
+_SKETCH_ERROR = 0.03  # The largest error allowed, relative to the outputs' standard deviation.
 
 
 @record("kernel_expansion")
 @dataclass(frozen=True, eq=False)
 class KernelExpansion(Expansion):
-    """One term per center. Centers are training rows, or points that moved freely in the embedding."""
+    """One term per center. Centers are training rows, or `free` points of the embedding."""
 
     kernel: Kernel
     centers: Tensor  # (m, d) encoded rows, or (m, e) embedded points if `free`
@@ -75,7 +75,7 @@ class KernelExpansion(Expansion):
         return found
 
     def sketched(self, x: Tensor) -> Expansion:
-        """A few of its centers, fitted to its values. The first fifth of `x` checks them."""
+        """A least-squares fit of its outputs by a random subset of centers, validated on a fifth of `x`."""
         if len(self.centers) < 4 * _SKETCH or not self.kernel.spatial:
             return self
         chosen = torch.randperm(len(self.centers), generator=torch.Generator().manual_seed(0))[:_SKETCH]
@@ -87,7 +87,8 @@ class KernelExpansion(Expansion):
         return KernelExpansion(self.intercept, self.kernel, self.centers[chosen], coef, free=self.free)
 
     def _block(self, z: Tensor) -> Tensor:
-        # The leaf kernel is far faster with the few rows second. A free center may hold more than a row does.
+        # The leaf kernel is far faster with the few rows second. Free centers must come second, since they
+        # can hold more than an embedded row does.
         return self.kernel.block(z, self.embedded) if self.free else self.kernel.block(self.embedded, z).T
 
     def poll_centers(self) -> Poll:
@@ -108,14 +109,14 @@ class KernelExpansion(Expansion):
                 gain @ self.dual_coef.T
             )
             weigh(votes, z, block)
-            if not linked:  # The intercept is the labels' mean, so all rows share what the kernel leaves.
+            if not linked:  # The intercept is the labels' mean, which adds this term to the hat matrix.
                 votes.shares.addr_(1 - votes.shares.sum(1), rows.weights() / rows.weights().sum())
             return votes
 
         return poll
 
     def _on_every_row(self, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
-        """What fills in the shares and the similarities, given embedded rows and their block."""
+        """A function that fills in `Votes.shares` and `.similarities` from embedded rows and their block."""
         kernel, centers, whole = self.kernel, self.embedded, None
         if linear := isinstance(Gram.of(kernel, centers), LinearGram) and not getattr(kernel, "bias", 0):
             whole = smoother.linear_smoother(centers, ridge)
@@ -152,9 +153,9 @@ class KernelExpansion(Expansion):
 @record("bank")
 @dataclass(frozen=True, eq=False)
 class LearnedCenters(KernelExpansion):
-    """Centers that moved freely in the embedding. `places` only describes them: no prediction reads it."""
+    """Centers learned by gradient descent in the embedding. `places` is for display, not prediction."""
 
-    places: Tensor = field(kw_only=True)  # (m, d) for each center, the encoded row that is most like it
+    places: Tensor = field(kw_only=True)  # (m, d) each center's approximate pre-image, as an encoded row
 
     def own_centers(self, *, rows_kept: bool) -> Tensor:
         return self.places
@@ -163,7 +164,7 @@ class LearnedCenters(KernelExpansion):
         return replace(super().keeping(centers), places=self.places[centers])
 
     def without_traces(self, rows: Data, fewest: int) -> Self:
-        """Among categories alone, the row most like a center can be somebody's own."""
+        """Also blank any of `places` that equals a rare training row, as can happen with only categories."""
         own = [j for j, feature in enumerate(rows.features) if feature.role not in ADDED_ROLES]
         copies = Counter(_hashes(rows.x[:, own]))
         rare = torch.tensor([0 < copies[key] < fewest for key in _hashes(self.places[:, own])])
@@ -172,5 +173,5 @@ class LearnedCenters(KernelExpansion):
 
 
 def _hashes(x: Tensor) -> list[int]:
-    """Of each row, in single precision so that rounding does not tell equal rows apart."""
+    """Each row's hash, in single precision so that rounding does not tell equal rows apart."""
     return pd.util.hash_pandas_object(pd.DataFrame(x.float().numpy() + 0.0), index=False).tolist()

@@ -1,4 +1,4 @@
-"""Forecasts that are looked up and not solved for."""
+"""Naive forecasts, which are looked up and not solved for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,22 +15,22 @@ from kernwright.runtime.records import record
 @record("slots")
 @dataclass(frozen=True, eq=False)
 class Slots:
-    """Gives each row a whole number for its series, and one for its place in the season."""
+    """Maps each row to an integer id for its series, and an integer index for its period."""
 
     axis: int  # The feature that holds the time.
     start: float
     step: float
     season: int
-    keys: Tensor  # (k,) the features, of whole numbers, that tell the series apart
-    low: Tensor  # (k,) just below their known values,
-    high: Tensor  # (k,) and just above
+    keys: Tensor  # (k,) the integer features that identify a series
+    low: Tensor  # (k,) one below their training values
+    high: Tensor  # (k,) one above their training values
 
     def periods(self, x: Tensor) -> Tensor:
         """The period of each encoded row, (n,)."""
         return ((x[:, self.axis].nan_to_num(self.start) - self.start) / self.step).round().long()
 
     def places(self) -> Tensor:
-        """What a step of each key adds to a series' number, (k,)."""
+        """The place value of each key in the mixed-radix series id, (k,)."""
         sizes = self.high - self.low + 1
         return sizes.cumprod(0) / sizes
 
@@ -51,7 +51,7 @@ class _LookUp(Expansion):
 @record("last_season")
 @dataclass(frozen=True, eq=False)
 class LastSeason(_LookUp):
-    """One term for each series and place in the season: the latest target there."""
+    """The seasonal naive forecast: the latest target for each series and phase of the season."""
 
     slots: Slots
     known: Tensor  # (s,) the series, sorted

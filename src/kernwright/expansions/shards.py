@@ -1,4 +1,4 @@
-"""Cells too many to hold at once: a file for each region of them, read when a row first needs it."""
+"""Cells too large for memory, sharded into files by region and loaded on demand."""
 
 import hashlib
 import shutil
@@ -21,7 +21,7 @@ from kernwright.expansions.cells import evaluate_cell, route, runs_of
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
 
-_KEPT_BYTES = 256_000_000  # Of the shards last read.
+_KEPT_BYTES = 256_000_000  # The size of the LRU cache of shards.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Shard:
 
 
 class Folder:
-    """Shards on disk, each named for its SHA-256. Without a path, in a folder that goes with this object."""
+    """Shards on disk, each named for its SHA-256. Without a path, in a temporary folder that it owns."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or Path(tempfile.mkdtemp(prefix="kernwright-cells-"))
@@ -81,33 +81,33 @@ class Folder:
 
 @dataclass(frozen=True)
 class Visits:
-    """Each pair of a row and a cell that it blends, shard after shard."""
+    """The (row, cell) pairs of a prediction with their blending weights, sorted by shard."""
 
     rows: Tensor  # (v,)
     cells: Tensor  # (v,) numbered within their shards
     shares: Tensor  # (v,)
-    counts: list[int]  # Of each shard.
+    counts: list[int]  # The number of pairs in each shard.
 
     def by_shard(self) -> list[tuple[Tensor, Tensor]]:
         """Each shard's rows and cells."""
         return list(zip(self.rows.split(self.counts), self.cells.split(self.counts), strict=True))
 
     def blend(self, values: list[Tensor], n: int) -> Tensor:
-        """The sums (n, t) for the rows, from the shards' values at their visits."""
+        """Each row's weighted sum (n, t) of its cells' `values`, which come shard by shard."""
         terms = torch.cat(values) * self.shares[:, None]
         return terms.new_zeros(n, terms.shape[1]).index_add_(0, self.rows, terms)
 
 
 @dataclass(frozen=True, eq=False)
 class Routed(Expansion):
-    """What sends a row to its cells and their shards, wherever those are kept."""
+    """Routes rows to their cells and shards, wherever the shards are stored."""
 
     kernel: Kernel
     centroids: Tensor  # (k, e)
     starts: Tensor  # (shards + 1,) each shard's first cell
 
     def visits(self, x: Tensor) -> Visits:
-        """Where the rows go. There must be at least one."""
+        """The (row, cell) pairs of `x`, which must not be empty."""
         cells, shares = route(self.kernel, self.centroids, x)
         ordered, order = cells.ravel().sort(stable=True)
         shard = torch.searchsorted(self.starts, ordered, right=True) - 1

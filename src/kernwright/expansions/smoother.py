@@ -1,4 +1,4 @@
-"""The smoother's row: how far a solve's output moves with each training label."""
+"""Rows of the hat (smoother) matrix: the derivative of a prediction in each training label."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.factor import Factor
 
-EXACT_UP_TO = 5_000  # Rows. A larger factor takes longer to read than a prediction may.
+EXACT_UP_TO = 5_000  # Rows. With more, solving against the full Cholesky factor is too slow for a prediction.
 LOCAL_ROWS = 384
 _LANDMARK_CELLS = 1 << 23
 
@@ -31,7 +31,7 @@ def factor_of(kernel: Kernel, z: Tensor, ridge: Tensor) -> Factor:
 
 
 def exact_smoother(kernel: Kernel, z: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-    """For a solve on all the rows `z`: the map from new rows' kernel values (n, rows) to their shares."""
+    """For an exact solve on rows `z`: the map from kernel values k (n, rows) to hat rows k (K + R)⁻¹."""
     factor = factor_of(kernel, z, ridge)
     steps = [
         (columns, torch.linalg.inv(panel[: panel.shape[1]].double()).numpy(), panel[panel.shape[1] :].numpy())
@@ -56,20 +56,20 @@ def exact_smoother(kernel: Kernel, z: Tensor, ridge: Tensor) -> Callable[[Tensor
 
 
 def linear_smoother(z: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-    """For the kernel z·z': from new embedded rows to their shares, z (Zᵀ R⁻¹ Z + I)⁻¹ Zᵀ R⁻¹."""
+    """For the kernel z·z': the map from new embedded rows to their hat rows, z (Zᵀ R⁻¹ Z + I)⁻¹ Zᵀ R⁻¹."""
     inverse = torch.linalg.inv(z.T @ (z / ridge[:, None]) + torch.eye(z.shape[1]))
     return lambda new: new @ inverse @ z.T / ridge
 
 
 def local_row(kernel: Kernel, z: Tensor, ridge: Tensor, values: Tensor) -> Tensor:
-    """The smoother's row for a solve on the rows `z` alone, given their kernel `values` with the new row."""
+    """One hat row, approximated by a solve on the neighbours `z` alone, given its kernel `values` at them."""
     return factor_of(kernel, z, ridge).solve(values[:, None])[:, 0]
 
 
 def landmark_smoother(
     kernel: Kernel, landmarks: Tensor, data: Data, ridge: Tensor
 ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """For a solve on landmarks: training rows, and the map from kernel values (n, landmarks) to their shares.
+    """For Nyström: the training rows used, and the map from kernel values (n, landmarks) to hat rows.
 
     The row is R⁻¹ K (Kᵀ R⁻¹ K + G)⁻¹ k, with K the rows against the landmarks, G the landmarks' Gram matrix
     and R the ridge. On a large table a sample of rows stands for all of them.

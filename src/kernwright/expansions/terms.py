@@ -14,7 +14,7 @@ from kernwright.runtime.records import record
 @record("term_expansion")
 @dataclass(frozen=True, eq=False)
 class TermExpansion(Expansion):
-    """A kernel without products is linear in its terms, so their weights can stand in for the rows."""
+    """The primal form of a `Joined` kernel with products=False: one weight per term, and no rows."""
 
     kernel: Joined
     slopes: tuple[Tensor, ...]  # (terms, t) for each column that it reads, and then for the other columns

@@ -1,4 +1,4 @@
-"""A booster's own output."""
+"""Gradient-boosted trees as an expansion."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class TreeExpansion(Expansion):
     """A booster's own output: a center per leaf, whose kernel is 1 inside the leaf and 0 outside."""
 
     forest: Forest
-    rate: float = 0.1  # The booster's step and the penalty on its leaves, for refitting them.
+    rate: float = 0.1  # The learning rate and the L2 penalty on leaves, kept for refitting them.
     l2: float = 3.0
     no_witnesses = ""
 
@@ -64,7 +64,7 @@ class TreeExpansion(Expansion):
         return poll
 
     def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
-        """Boost again through the same trees: each leaf takes a damped step on the rows that now reach it."""
+        """Refit the leaf values with the splits fixed: each takes a shrunken Newton step on its new rows."""
         data = loss_for(data).for_trees(data)
         forest, loss = self.forest, loss_for(data)
         start = loss.baseline(data)
@@ -76,7 +76,7 @@ class TreeExpansion(Expansion):
             reached = np.ascontiguousarray(forest.take(trees).leaves(data.x.numpy()).T)
             for tree, leaves in enumerate(reached, trees.start):
                 output = int(forest.output[tree])
-                if output in stale:  # A round's trees all step from the same raw prediction.
+                if output in stale:  # All trees of one boosting round share the same gradients.
                     slope, curvature = (side.T.numpy() * weight for side in loss.tree_slopes(raw, data))
                     stale.clear()
                 mass = np.bincount(leaves, curvature[output], width) + self.l2
@@ -91,9 +91,9 @@ class TreeExpansion(Expansion):
 
 
 def _order(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
-    """Clip a tree's leaves so that each split on a monotone feature has one side wholly below the other.
+    """Enforce monotone constraints: clip leaf values so that each such split has one side below the other.
 
-    Parents go first. A child's cut is a mean of leaves that its parent has clipped, so it undoes nothing.
+    Parents go first. A child's threshold lies among values that its parent has clipped, so it undoes nothing.
     """
     features, children = forest.feature[tree].tolist(), forest.children[tree].tolist()
 

@@ -1,6 +1,7 @@
 """A file per loss, which owns its link, tree objective, calibration, measures and wording.
 
-A raw prediction is what the link turns into the answer.
+A raw prediction is a GLM's linear predictor, such as a logit or a log rate. `link` maps it to the targets'
+scale.
 """
 
 from kernwright.losses.base import Loss, LossOptions

@@ -1,4 +1,4 @@
-"""What every loss offers. The defaults suit a loss on one number, in that number's own units."""
+"""The base class of losses. Its defaults suit regression on one target with the identity link."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -31,16 +31,16 @@ class LossOptions:
 class TreeTargets:
     """A task as LightGBM takes it. A raw prediction is `offset` + `spread` × the trees' sum."""
 
-    y: Tensor  # (n, t) near 1 in size, since LightGBM holds them in float32
+    y: Tensor  # (n, t) scaled to about 1, since LightGBM holds them in float32
     offset: Tensor  # (t,)
     spread: Tensor  # (t,)
     objective: dict[str, Any] = field(default_factory=dict)  # LightGBM's settings.
-    rarity: float = 1.0  # How many times the penalty on leaves counts.
+    rarity: float = 1.0  # Multiplies the L2 penalty on leaf values.
 
 
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """How raw predictions (n, t) are judged against targets (n, t).
+    """A loss of raw predictions (n, t) against targets (n, t).
 
     A subclass is a frozen dataclass with `names`, a `measure`, and `pointwise`, `gradient` and `curvature`.
     """
@@ -49,13 +49,14 @@ class Loss:
     names: ClassVar[tuple[str, ...]] = ()
     #: The kind of problem, in words.
     task: ClassVar[str] = "regression"
-    #: Whether one least-squares solve serves it. Any other loss takes Newton's steps.
+    #: Whether one least-squares solve fits it. Any other loss is fitted by IRLS (Newton's method).
     least_squares: ClassVar[bool] = False
-    #: Whether targets may be cut short. A row then has no error of its own, and is judged among the others.
+    #: Whether targets may be right-censored. The loss then couples the rows, so no row has an error of its
+    #: own.
     censored: ClassVar[bool] = False
     #: Multiples of the least-squares ridge to choose among, if that ridge does not suit the loss.
     ridge_factors: ClassVar[tuple[float, ...]] = ()
-    #: Whether the loss is a log likelihood only up to an unknown scale, as a squared error is.
+    #: Whether the likelihood has an unknown dispersion parameter, as squared error has its noise variance.
     dispersed: ClassVar[bool] = True
     #: Whether raw predictions are logarithms: of odds, of a rate or of a hazard.
     logarithmic: ClassVar[bool] = False
@@ -71,21 +72,21 @@ class Loss:
         return cls()
 
     def scaled_to(self, data: Data) -> "Loss":
-        """This loss, with any scale that it takes from the targets taken from these rows."""
+        """This loss, with any scale parameter estimated again from these rows."""
         return self
 
     @property
     def quantile(self) -> float | None:
-        """The share of targets that should lie below their predictions, if the loss aims for one."""
+        """The quantile level that the loss estimates, if it estimates one."""
         return None
 
     @property
     def measure(self) -> str:
-        """What `error` is, in words."""
+        """The name of the metric that `error` returns."""
         raise NotImplementedError
 
     def check(self, y: Tensor, positions: np.ndarray) -> None:
-        """Refuse targets that the loss cannot judge. `positions` are their rows in the user's table."""
+        """Refuse targets outside the loss's domain. `positions` are their rows in the user's table."""
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
         """Each row's loss, (n,)."""
@@ -96,35 +97,35 @@ class Loss:
         raise NotImplementedError
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        """The second derivative in each raw prediction, or a safe stand-in for it, (n, t)."""
+        """The diagonal of the Hessian in `raw`, or a safe surrogate for it, (n, t)."""
         raise NotImplementedError
 
     def link(self, raw: Tensor) -> Tensor:
-        """A raw prediction on the targets' own scale."""
+        """Map a raw prediction to the targets' scale. In a GLM's terms this is the inverse link."""
         return raw
 
     def answer(self, raw: Tensor) -> Tensor:
-        """What users get for a raw prediction, per unit of any exposure."""
+        """The prediction that users see, per unit of any exposure."""
         return self.link(raw)
 
     def reach(self) -> Tensor | float:
-        """How far raw predictions typically lie from the baseline."""
+        """The typical distance of raw predictions from the baseline."""
         return 1.0
 
     def precision(self) -> float:
-        """The change of a raw prediction that counts as 1 in the tolerance of Newton's steps."""
+        """The unit of raw prediction in which the tolerance of IRLS is measured."""
         return 1.0
 
     def baseline(self, data: Data) -> Tensor:
-        """The best raw prediction that ignores the columns, (t,)."""
+        """The best constant raw prediction (the null model), (t,)."""
         return data.mean()
 
     def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
-        """The mean loss in the units that people quote."""
+        """The reported error metric: by default, the weighted mean loss."""
         return float(weight @ self.pointwise(raw, y) / weight.sum())
 
     def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        """How far each row moves `error`, (n,), for `standard_error`."""
+        """Each row's empirical influence on `error`, (n,), for `standard_error`."""
         return weight / weight.sum() * (self.pointwise(raw, y) - self.error(raw, y, weight))
 
     def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
@@ -136,7 +137,7 @@ class Loss:
         return float(1 - ratio), standard_error((own - ratio * base) / base.sum(), rows)
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        """The task's own figures for `evaluate`, in the targets' units."""
+        """The task's own metrics for `evaluate`, in the targets' units."""
         exposure = torch.ones(len(rows), dtype=torch.float64) if rows.exposure is None else rows.exposure
         weight, miss = rows.weights() / exposure, (self.link(raw) - rows.y) * exposure[:, None]
         return {
@@ -145,16 +146,16 @@ class Loss:
         }
 
     def verdict(self, targets: str, error: str, score: float) -> str:
-        """What follows "On rows it never saw," for the `targets` and their `error`, as they are shown."""
+        """The end of the report's sentence "On rows it never saw, ...". `error` is formatted already."""
         gain = f"{score:.1%} less than" if score > 0 else "no better than"
         return f"the model's {self.measure} for {targets} is {error}: {gain} a constant's."
 
     def working(self, data: Data) -> Data:
-        """A least-squares problem on the link's scale that resembles this one. Kernels are learned on it."""
+        """A least-squares surrogate on the raw scale (a working response), on which kernels are learned."""
         return data.with_task(loss=None)
 
     def quadratic(self, raw: Tensor, data: Data) -> Data:
-        """The least-squares problem that matches the loss's slope and curvature at `raw`."""
+        """The IRLS subproblem at `raw`: working response raw - gradient / curvature, weight curvature / 2."""
         curvature = self.curvature(raw, data.y).sum(1, keepdim=True)
         curvature = curvature.clamp(min=1e-4 * float(curvature.mean()) or 1e-12)
         return replace(
@@ -165,24 +166,24 @@ class Loss:
         )
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
-        """What to add to raw predictions (t,) for their level to be right on these rows."""
+        """The intercept correction (t,) that removes the bias of raw predictions on these rows."""
         return raw.new_zeros(raw.shape[1])
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        """From a machine's `scores` on the `query` rows. `linked` scores are on the link's scale already."""
+        """Calibrate a machine's `scores` on the `query` rows. `linked` scores are on the raw scale."""
         return Calibration()
 
     def uneventful(self, data: Data) -> Tensor:
-        """Marks the rows of the commonest class, or with no event, (n,)."""
+        """A mask (n,) of the rows in the majority class, or with no event."""
         return torch.zeros(len(data), dtype=torch.bool)
 
     def common(self, data: Data) -> Tensor | None:
-        """The marks of the `uneventful` rows, if they are nearly all the rows."""
+        """The `uneventful` mask if it covers over 85% of the rows but not all of them, else None."""
         marked = self.uneventful(data)
         return marked if _NEARLY_ALL < marked.double().mean() < 1 else None
 
     def for_trees(self, data: Data) -> Data:
-        """The problem as boosting can take it. Its own loss then answers for the trees."""
+        """The task restated with a loss that LightGBM supports, which the trees then use."""
         return data
 
     def tree_objective(self, spread: float) -> dict[str, Any]:
@@ -195,16 +196,16 @@ class Loss:
         return TreeTargets((data.y - offset) / spread, offset, spread, self.tree_objective(float(spread[0])))
 
     def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-        """Each row's slope and curvature, (n, t), on the scale that the trees were grown on."""
+        """Each row's gradient and Hessian, (n, t), on the scale that the trees were grown on."""
         return raw - data.y, torch.ones_like(raw)
 
     def leaf_steps(self, newton: np.ndarray, leaves: np.ndarray, raw: Tensor, data: Data) -> np.ndarray:
-        """Each leaf's step, given Newton's and the `leaves` (n,) that the rows reach."""
+        """Each leaf's value, given its `newton` step and the leaf of each row, `leaves` (n,)."""
         return newton
 
 
 def standard_error(influence: Tensor, rows: Data) -> float:
-    """From how far each row moves a figure. Rows of one group count as one observation."""
+    """The standard error of a statistic from each row's influence on it, clustered by any groups."""
     if rows.groups is not None:
         influence = rows.groups.unique(return_inverse=True)[1].bincount(influence)
     n = len(influence)

@@ -12,7 +12,7 @@ _MARGIN = 0.15  # Of the targets' range.
 
 
 def soft_log(scores: Tensor) -> Tensor:
-    """The logarithm of a smooth max(score, 0): least squares can estimate a probability below 0."""
+    """A smooth logarithm that is defined at and below 0, where least squares can put a probability."""
     return torch.asinh(scores / SOFTNESS)
 
 
@@ -24,7 +24,7 @@ class Calibration:
     slope: float = 1.0
     bend: float = 0.0
     offset: Tensor | None = None  # (t,)
-    limits: Tensor | None = None  # (2, t) that `raw` is held between
+    limits: Tensor | None = None  # (2, t) the bounds that `raw` is clipped to
 
     def __call__(self, scores: Tensor) -> Tensor:
         raw = self.slope * scores + self.bend * soft_log(scores) if self.bend else self.slope * scores
@@ -33,11 +33,11 @@ class Calibration:
 
     @property
     def straight(self) -> bool:
-        """Whether its slope is the same everywhere."""
+        """Whether the map is affine."""
         return not self.bend and self.limits is None
 
     def held_near(self, y: Tensor) -> "Calibration":
-        """With limits a little past the targets `y`. They are rounded outward, so they quote no row."""
+        """Clip to a little past the range of `y`. The bounds are rounded outward, so they reveal no row."""
         low, high = y.aminmax(dim=0)
         margin = (_MARGIN * (high - low)).clamp(min=1e-100)
         step = (margin / 2).log2().floor().exp2()

@@ -1,4 +1,4 @@
-"""From a regressor's settings to the loss that its rows carry."""
+"""Choosing the loss from a regressor's settings."""
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError

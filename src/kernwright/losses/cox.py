@@ -19,12 +19,12 @@ _PAIRS_AT_ONCE = 1 << 19
 
 @dataclass(frozen=True)
 class RiskSets:
-    """Who is still at risk at each event. Tied events leave their risk set gradually (Efron, 1977)."""
+    """The risk set at each event time, with Efron's (1977) correction for tied events."""
 
-    times: Tensor  # (m,) distinct and rising
+    times: Tensor  # (m,) distinct, ascending
     at: Tensor  # (n,) each row's place in `times`
     events: Tensor  # (e,) the rows with an event
-    gone: Tensor  # (e,) the share of its ties that have left before each event
+    gone: Tensor  # (e,) Efron's fraction: the event's rank among its ties, over their number
 
     @classmethod
     def of(cls, y: Tensor) -> "RiskSets":
@@ -45,7 +45,7 @@ class RiskSets:
         return remaining[when] - self.gone * tied[when]
 
     def hazard(self, risk: Tensor) -> Tensor:
-        """The cumulative hazard, at each of `times`, of a row whose risk is 1."""
+        """The baseline cumulative hazard at each of `times`."""
         return self._by_time(self.events, 1 / self.totals(risk)).cumsum(0)
 
     def expected(self, risk: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class Cox(Loss):
         return data.y.new_zeros(1)
 
     def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
-        """One minus the concordance."""
+        """One minus Harrell's concordance index."""
         right, pairs = concordant_pairs(raw, y)
         return float(1 - right.sum() / pairs.sum()) if pairs.any() else 0.5
 
@@ -130,23 +130,23 @@ class Cox(Loss):
         return data.y[:, 1] == 0
 
     def for_trees(self, data: Data) -> Data:
-        """Events as counts, with the hazard that all rows share as their exposure (Whitehead, 1980)."""
+        """The Poisson form of the Cox model, with the pooled hazard as exposure (Whitehead, 1980)."""
         exposure = self.curvature(data.y.new_zeros(len(data), 1), data.y).clamp(min=1 / len(data))
         rates = data.y[:, 1:] / exposure
         return replace(data, y=rates, weight=exposure[:, 0]).with_task(loss=Tweedie(1.0))
 
     def working(self, data: Data) -> Data:
         counts = self.for_trees(data)
-        # Half an event's worth of exposure keeps an early event from standing for an enormous hazard.
+        # Adding half an event to the exposure bounds the working response of an early event.
         exposure = counts.weights()[:, None]
         y = (data.y[:, 1:] - exposure) / (exposure + data.y[:, 1:] / 2)
         return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2).with_task(loss=None)
 
 
 def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row: its pairs that are ordered rightly (a tie counts half), and all that can be ordered.
+    """For each row, the number of its concordant pairs (a tie counts half) and of its comparable pairs.
 
-    A pair can be ordered when one row has its event while the other is known to be still at risk.
+    A pair is comparable when one row has its event while the other is known to be still at risk.
     """
     time, event, risk = y[:, 0], y[:, 1] > 0, raw[:, 0]
     right, pairs = torch.zeros_like(time), torch.zeros_like(time)

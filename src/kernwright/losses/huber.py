@@ -1,4 +1,4 @@
-"""Regression that no wild target can pull far."""
+"""Robust regression, by the Huber loss."""
 
 from dataclasses import dataclass, replace
 
@@ -8,16 +8,17 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, LossOptions, TreeTargets
 
-_CORNER = 1.345 * 1.4826  # Times the median miss. Normal noise then costs 5% more than under squared error.
+# Huber's constant for 95% efficiency under normal noise, times the factor from MAD to standard deviation.
+_CORNER = 1.345 * 1.4826
 _NEIGHBOURS, _REFERENCE_ROWS = 7, 2_000
 _HALVINGS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Huber(Loss):
-    """Half the squared miss up to `delta`, and a straight line past it (Huber, 1964).
+    """Half the squared residual up to `delta`, and linear beyond it (Huber, 1964).
 
-    `delta` is about twice the typical miss of a rough guess: the median target of a row's neighbours.
+    `delta` is about twice the median absolute residual of a nearest-neighbour median regression.
     """
 
     delta: float
@@ -39,7 +40,7 @@ class Huber(Loss):
         return (raw - y).clamp(-self.delta, self.delta)
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        """That of the parabola which touches the loss from above."""
+        """The IRLS weight: the curvature of the quadratic that majorizes the loss."""
         return self.delta / (raw - y).abs().clamp(min=self.delta)
 
     def reach(self) -> float:
@@ -52,7 +53,7 @@ class Huber(Loss):
         return self.shift(torch.zeros_like(data.y), data)
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
-        """By bisection. The answer lies within `delta` of the weighted median miss."""
+        """The Huber M-estimate of location, by bisection within `delta` of the weighted median residual."""
         misses, order = (data.y - raw)[:, 0].sort()
         weight = data.weights()[order]
         found = misses[torch.searchsorted(weight.cumsum(0), weight.sum()[None] / 2)]
@@ -61,7 +62,7 @@ class Huber(Loss):
         return found
 
     def working(self, data: Data) -> Data:
-        """Wild targets are drawn in toward their neighbours', or they would hide what the columns say."""
+        """Clip each target to 2 `delta` around its neighbours' median, so outliers cannot mask the signal."""
         guess = _rough_guess(data)
         y = data.y.clamp(guess - 2 * self.delta, guess + 2 * self.delta)
         return replace(data, y=y, weight=data.weights() / 2).with_task(loss=None)
@@ -78,7 +79,7 @@ class Huber(Loss):
 
 
 def _rough_guess(data: Data) -> Tensor:
-    """The median target of each row's nearest others, (n, 1). Columns count by their tie to the target."""
+    """The median target of each row's neighbours, (n, 1), in column ranks weighted by relevance to y."""
     if len(data) < 2:
         return data.y
     ranks = torch.cat([data.x.nan_to_num(torch.inf), data.y], 1).T.contiguous()

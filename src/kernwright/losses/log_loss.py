@@ -1,4 +1,4 @@
-"""Classes."""
+"""Classification, by the log loss."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from kernwright.runtime.records import record
 @record("log_loss")
 @dataclass(frozen=True, eq=False)
 class LogLoss(Loss):
-    """Classes: raw predictions are logits, and the link is the softmax."""
+    """Cross-entropy: raw predictions are logits, and `link` is the softmax."""
 
     task = "classification"
     measure = "log loss"
@@ -45,7 +45,7 @@ class LogLoss(Loss):
         return (rates / rates.sum()).log()
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
-        """Brier score and AUC; for two classes, Gini and KS too. More average each against the rest."""
+        """Log loss, Brier score and AUC (one-vs-rest for many classes); for two classes, Gini and KS too."""
         one_hot, chances, weight = rows.y.numpy(), raw.softmax(1).numpy(), rows.weights().numpy()
         both = one_hot.any(0) & ~one_hot.all(0)
         two = one_hot.shape[1] == 2
@@ -74,5 +74,5 @@ class LogLoss(Loss):
 
     def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
         classes = raw.shape[1]
-        damping = classes / (classes - 1) if classes > 2 else 1  # As LightGBM damps a softmax.
+        damping = classes / (classes - 1) if classes > 2 else 1  # LightGBM's factor on a softmax's Hessian.
         return self.gradient(raw, data.y), self.curvature(raw, data.y) * damping

@@ -1,4 +1,4 @@
-"""A quantile of the target."""
+"""Quantile regression, by the pinball loss."""
 
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -13,7 +13,7 @@ from kernwright.errors import InputError
 from kernwright.losses.base import Loss, LossOptions
 from kernwright.losses.calibration import Calibration
 
-_ROUNDING = 2e-3  # Of the target's spread: the width over which the derivatives round the loss's corner.
+_ROUNDING = 2e-3  # Of the target's standard deviation: the width over which the loss's kink is smoothed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Quantile(Loss):
     names = ("quantile",)
     task = "quantile regression"
     measure = "pinball loss"
-    # The ridge that suits the mean lets a quantile pass through every row.
+    # The ridge chosen for squared error is too weak here: the quantile would interpolate the rows.
     ridge_factors = (256.0, 64.0, 16.0, 4.0, 1.0)
 
     @classmethod
@@ -48,7 +48,7 @@ class Quantile(Loss):
         return (raw - y) * self.curvature(raw, y) + 0.5 - self.level
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        """That of the parabola which touches the loss from above (Hunter and Lange, 2000)."""
+        """The IRLS weight: the curvature of a quadratic majorizer of the loss (Hunter and Lange, 2000)."""
         return 0.5 / (raw - y).abs().clamp(min=_ROUNDING * self.spread)
 
     def reach(self) -> float:
@@ -73,11 +73,11 @@ class Quantile(Loss):
         return misses[torch.searchsorted(below, self.level * below[-1:]).clamp(max=len(misses) - 1)]
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        """A shift, since a machine's own rows are too close to show the level."""
+        """An offset from the query rows' residuals, since training residuals understate the spread."""
         return Calibration(offset=self.shift(scores, query) if len(query) else None)
 
     def for_trees(self, data: Data) -> Data:
-        """LightGBM cannot hold a quantile monotone. Such trees grow for the mean, and are shifted."""
+        """LightGBM has no monotone quantile objective, so monotone trees fit the mean, and are shifted."""
         return data.with_task(loss=None) if any(data.task.monotone) else data
 
     def tree_objective(self, spread: float) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from kernwright.losses.base import Loss, LossOptions
 
 @dataclass(frozen=True, eq=False)
 class SquaredError(Loss):
-    """Regression. Each target counts relative to its own spread, so none dominates by its units."""
+    """Squared error, with each target standardized so that none dominates by its units."""
 
     spread: Tensor  # (t,)
     names = ("squared_error",)

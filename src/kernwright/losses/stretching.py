@@ -1,4 +1,4 @@
-"""Fitting a few multipliers of machines' outputs, by any loss, on query rows."""
+"""Calibration after Platt scaling: a few coefficients on machines' outputs, fitted on query rows."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration, soft_log
 
 _PULL_SCORES, _PULL_LOGITS, _PULL_SHIFT = 0.02, 20.0, 3.0
-_FEW = 70  # With so many rows outside the commonest class, the shift is held twice as hard.
+_FEW = 70  # With this many rows outside the majority class, the prior on the shift is twice as strong.
 _BOUNDS = ((0, 30), (0, 30), (-5, 5))  # Of the slope, the bend and the shift.
 
 
@@ -42,9 +42,9 @@ def least(
 
 
 def stretch(loss: Loss, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-    """Stretch the scores about those of an average row, so that no stretch at all gives the base rates.
+    """Fit a `Calibration` by penalized likelihood. Scores are centred, so zero slopes give the base rates.
 
-    Least squares pulls a rare class's scores toward the others', so they may also shift along the base rates.
+    Least squares biases a rare class's scores, so a shift along the centred log base rates is also fitted.
     """
     if linked:
         terms, centre, prior, pull = scores[None], baseline[None], [1.0], [_PULL_LOGITS]

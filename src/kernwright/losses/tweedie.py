@@ -60,7 +60,8 @@ class Tweedie(Loss):
         return 2 * (raw.exp() - y) * (raw * (1 - self.power)).exp()
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        # The observed curvature is 0 at best and so can overshoot; the expected one can undershoot.
+        # The observed information can be 0, which makes Newton's method overshoot, and the expected (Fisher)
+        # information can be too small too, so take the larger.
         expected = (raw * (2 - self.power)).exp()
         observed = (2 - self.power) * expected + (self.power - 1) * y * (raw * (1 - self.power)).exp()
         return 2 * torch.maximum(expected, observed)
@@ -101,7 +102,8 @@ class Tweedie(Loss):
         return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, rarity)
 
     def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-        unit = 2 * (self.baseline(data) * (2 - self.power)).exp()  # Half a deviance, of targets of mean 1.
+        # To half the deviance, for targets of mean 1.
+        unit = 2 * (self.baseline(data) * (2 - self.power)).exp()
         return self.gradient(raw, data.y) / unit, self.curvature(raw, data.y) / unit
 
 
