@@ -1,4 +1,4 @@
-"""A bank of Yat kernels as a layer."""
+"""A sum of Yat kernels with learned centers, as a PyTorch layer."""
 
 import math
 from numbers import Integral, Real

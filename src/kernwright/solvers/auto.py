@@ -22,10 +22,10 @@ _SHRINKING_FROM = 25_000  # Rows.
 def choose(kernel: Kernel, shape: Shape, budget: int, *, cells: bool = True) -> tuple[Solver, str]:
     """The solver for `solver="auto"`, and why.
 
-    Cholesky up to 12,000 rows, if it fits. Past that, cells: of 2,048 rows at first, falling to 1,024 by
-    100,000 rows, or smaller ones if memory is short. Conjugate gradients serve a kernel without distances,
-    and the leaf kernel at any size, since its products cost only rows × trees. Where `cells` cannot serve
-    the task, learned centers take their place.
+    Cholesky up to 12,000 rows, if it fits in memory. Past that, cells: of 2,048 rows at first, falling to
+    1,024 by 100,000 rows, or smaller ones if memory is short. Conjugate gradients serve a kernel without
+    distances, and the leaf kernel at any size, since its products cost only rows × trees. If `cells` is
+    false, learned centers take their place.
     """
     if suits(Primal(), kernel):
         return Primal(), f"it suits the {kernel.name} kernel at any size"

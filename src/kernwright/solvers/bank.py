@@ -1,4 +1,4 @@
-"""Where free centers lie in the table's own units."""
+"""The pre-image problem: mapping learned centers from the embedding back to the table's own units."""
 
 import torch
 from torch import Tensor
@@ -54,7 +54,7 @@ def _regress(inputs: Tensor, outputs: Tensor, new: Tensor) -> Tensor:
 def _refine(
     kernel: Kernel, centers: Tensor, places: Tensor, dense: Dense, start: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
-    """Move standardized numbers from `start` toward the centers, within the range where warps have slope."""
+    """Refine standardized numbers by Adam, clipped to the data's range, outside which the warps are flat."""
     numbers = start.clamp(0.99 * low, 0.99 * high).requires_grad_()
     optimizer = Adam([numbers], betas=(0.6, 0.9))
     for step in range(_STEPS):

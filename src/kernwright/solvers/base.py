@@ -36,11 +36,12 @@ class Solver(Parameters):
     penalized: ClassVar[bool] = True
     #: Whether `solve_nested` costs little more than one `solve`.
     nests: ClassVar[bool] = False
-    #: Whether it minimizes the task's own loss, by reweighted solves of another solver, its `core`.
+    #: Whether it minimizes the task's own loss by IRLS, with another solver, its `core`, for each step.
     links: ClassVar[bool] = False
-    #: Whether it can hold a column monotone.
+    #: Whether it supports monotone constraints.
     holds_monotone: ClassVar[bool] = False
-    #: Whether it solves neighbourhoods apart, which a loss that compares distant rows cannot allow.
+    #: Whether it solves neighbourhoods independently, which rules out a loss that couples rows, such as
+    #: Cox's.
     local: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
@@ -55,7 +56,7 @@ class Solver(Parameters):
         return self.name
 
     def core(self) -> "Solver":
-        """The solver that does the solving: this one, unless it `links`."""
+        """The inner least-squares solver: this one, unless it `links`."""
         return self
 
     def check(self, kernel: Kernel) -> None:
@@ -70,11 +71,11 @@ class Solver(Parameters):
         raise NotImplementedError
 
     def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
-        """`solve`, when its answer on the leading rows is `known`. A solver may keep part of that."""
+        """`solve` after rows were appended, given the `known` solution on the old ones to reuse."""
         return self.solve(kernel, data, alpha)
 
     def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
-        """Iteratively reweighted least squares (IRLS), by a solve for each step. They may share work."""
+        """Iteratively reweighted least squares (IRLS). A solver may share work between the steps."""
         return solving_each(steps, lambda problem: self.solve(kernel, problem, alpha))
 
     def solve_nested(
@@ -85,7 +86,7 @@ class Solver(Parameters):
 
 
 def solving_each(steps: Steps, solve: Callable[[Data], Solution]) -> tuple[Solution, Progress]:
-    """The last solution of the steps' problems, and where the steps ended."""
+    """Run IRLS with an independent `solve` for each step. Returns the last solution and the final state."""
     last: list[Solution] = []
 
     def fit(problem: Data) -> Tensor:
@@ -97,7 +98,7 @@ def solving_each(steps: Steps, solve: Callable[[Data], Solution]) -> tuple[Solut
 
 
 class PrefixSolver(Solver):
-    """A solver whose one pass over the rows also solves on the leading ones."""
+    """A solver that gets the solutions on prefixes of the rows from its one pass over all of them."""
 
     nests = True
 
@@ -111,5 +112,5 @@ class PrefixSolver(Solver):
         return support, whole
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
-        """For each of the rising `sizes`, the solution on that many leading rows."""
+        """For each of the ascending `sizes`, the solution on that many leading rows."""
         raise NotImplementedError

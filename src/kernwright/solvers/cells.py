@@ -1,4 +1,4 @@
-"""Overlapping exact solves on neighbourhoods in the kernel's own embedding."""
+"""Local kernel ridge regression: exact solves on overlapping k-means cells in the kernel's embedding."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,9 +26,9 @@ from kernwright.solvers.stacked import solve_stacked
 from kernwright.solvers.steps import Progress, Steps
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
-_STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.
+_STRETCH = 3  # A cell may grow to this multiple of `size` to hold the rows whose nearest centroid is its own.
 _BLENDED_ROWS = 20_000
-_TOL = 1e-2  # Far below the error of solving locally at all.
+_TOL = 1e-2  # The relative residual allowed: far below the error of the local approximation itself.
 
 
 class Cells(PrefixSolver, name="cells"):
@@ -77,7 +77,7 @@ class Cells(PrefixSolver, name="cells"):
         return [cell_solution(expansion, found, len(cells), left_out) for expansion in expansions]
 
     def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
-        """Each cell takes the steps on its own rows, so that its Gram matrix is computed once."""
+        """Run IRLS in each cell independently, so that its Gram matrix is computed once."""
         if device_for(kernel) != HOST:
             return super().follow(kernel, steps, alpha)
         data, intercept = steps.data, steps.loss.baseline(steps.data)
@@ -122,7 +122,7 @@ class Cells(PrefixSolver, name="cells"):
         return cell_solution(grown, found, len(cells), len(data) - len(grown.members.unique()))
 
     def layout(self, z: Tensor, generator: torch.Generator) -> tuple[Tensor, list[Tensor]]:
-        """The centroids, and each cell's rows in rising order, so that its support rows come first."""
+        """The centroids, and each cell's rows in ascending order, so that its support rows come first."""
         origin = z.mean(0)
         centroids = kmeans(z.sub_(origin), self.count(len(z)), generator)
         distances, near = fetched(nearest(z, centroids, min(CANDIDATES, len(centroids))), z.device)
@@ -137,9 +137,9 @@ class Cells(PrefixSolver, name="cells"):
         return 1 if n <= self.size else min(n, max(1, round(n * self.overlap / self.size)))
 
     def admit(self, cells: Tensor, remoteness: Tensor, own: Tensor) -> list[Tensor]:
-        """The offers that each cell takes, as positions in `cells`, which says to whom each is made.
+        """Fill each cell with its least remote candidates, and return their positions in `cells`.
 
-        `own` counts for each cell the rows that are nearest to it.
+        `cells` names each candidate's cell. `own` counts the rows whose nearest centroid is each cell's.
         """
         quotas = (1.25 * own).long().clamp(self.size, _STRETCH * self.size).tolist()
         offers = cells.int().argsort(stable=True).split(cells.bincount(minlength=len(own)).tolist())
@@ -150,9 +150,9 @@ class Cells(PrefixSolver, name="cells"):
 
 
 def _blended(expansion: CellExpansion, values: Tensor, generator: torch.Generator) -> Tensor:
-    """The expansion at its own rows (n, t), given each cell's `values` at its members.
+    """The blended predictions on the training rows (n, t), given each cell's `values` at its members.
 
-    On a large table, most rows take their mean over their cells, moved by how far off that is on the others.
+    Exact on a sample. The other rows take the plain mean of their cells, corrected by its bias on the sample.
     """
     members, n = expansion.members, len(expansion.centers)
     sums = values.new_zeros(n, values.shape[1]).index_add_(0, members, values - expansion.intercept)
@@ -163,8 +163,8 @@ def _blended(expansion: CellExpansion, values: Tensor, generator: torch.Generato
 
 
 def remoteness_of(distances: Tensor, generator: torch.Generator) -> Tensor:
-    """What ranks each row's offers to its nearest centroids, from their rising squared `distances`."""
-    # A cell takes its own rows, and then those for which it is most nearly the nearest.
+    """Each row's rank key for its nearest centroids' cells (lower is better), from sorted `distances`."""
+    # A cell takes its own rows, in random order, and then those closest to its boundary.
     remoteness = distances - 0.9 * distances[:, :1]
     remoteness[:, 0] = -torch.rand(len(distances), generator=generator)
     return remoteness
@@ -186,7 +186,7 @@ def solve_cells(
 
 
 def joined(found: list[Exact]) -> Exact:
-    """The cells' coefficients in turn, with the worst of their figures."""
+    """The cells' coefficients concatenated, with the worst residual, refinement count and added ridge."""
     return Exact(
         torch.cat([cell.coef for cell in found]),
         max(cell.residual for cell in found),
@@ -203,7 +203,7 @@ def cell_solution(expansion: Expansion, found: Exact, n_cells: int, left_out: in
 
 
 def solve_cell(kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor) -> Exact:
-    """One cell's solve: a float32 factor checked on a sample of rows, or the careful solve if that fails."""
+    """Solve one cell by float32 Cholesky, checked on a sample of rows, or else by `solve_exactly`."""
     z = kernel.embed_all(x)
     if factor := Factor.build(kernel, z, ridge, torch.float32):
         coef, some = factor.solve(rhs, within), slice(None, None, 1 + len(z) // 32)

@@ -1,4 +1,4 @@
-"""A few centers, moved freely by descent."""
+"""A few centers learned by gradient descent, as in an RBF network."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,24 +11,24 @@ from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.descent import RATES, Descent, Objective
 
-# Without `max_epochs`: these steps, within these epochs.
+# Without `max_epochs`: the target number of steps, and the bounds on the number of epochs.
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2500, 15, 600
 _LARGE_BATCHES_FROM = 20_000
 
 
 class Centers(PrefixSolver, name="centers"):
-    """f(x) = c + Σ_u a_u k(x, w_u), with m centers w that Adam moves along with a and c.
+    """f(x) = c + Σ_u a_u k(x, w_u), with m centers w that Adam learns along with a and c.
 
-    It descends on the task's own loss, and uses no `alpha`. A tenth of its rows (a fifth of a small table)
-    choose the rate and the stopping epoch, and join the others for a last, short stage. Parameters of the
-    kernel that are learned go on moving. O(n m) time an epoch.
+    It minimizes the task's own loss, and uses no `alpha`. A tenth of its rows (a fifth of a small table)
+    validate the learning rate and early stopping, and rejoin the others for a short fine-tuning. The kernel's
+    learnable parameters are trained too. O(n m) time an epoch.
 
     Parameters
     ----------
     n_centers : int
         m.
     learning_rate : float, optional
-        Left out, the best of 0.01, 0.03 and 0.1. A rate that blows up is lowered.
+        Left out, the best of 0.01, 0.03 and 0.1. A rate that diverges is lowered.
     max_epochs : int, optional
         Left out, 2,500 steps' worth, but from 15 to 600.
     batch_size : int, optional
@@ -65,7 +65,8 @@ class Centers(PrefixSolver, name="centers"):
 
     def memory(self, shape: Shape) -> int:
         m, batch = min(self.n_centers, shape.rows), self._batch(shape.rows)
-        states = 24 * m * (shape.width + shape.targets)  # Of three rates, with their averages and moments.
+        # Three learning rates, each with its averaged weights and Adam's moments.
+        states = 24 * m * (shape.width + shape.targets)
         start = 4 * min(shape.rows, max(2048, 32 * m)) * shape.width + 2048 * m + 3 * shape.width**2
         return shape.embedded_bytes() + 8 * (states + start + 8 * batch * (m + 12 * shape.width))
 
@@ -80,7 +81,7 @@ class Centers(PrefixSolver, name="centers"):
         )
         if loss.least_squares:
             return found
-        # Stopping early leaves a count's total, or a quantile's level, slightly off.
+        # Early stopping leaves a count's total or a quantile's coverage slightly off, so refit the intercept.
         return [
             _levelled(each, loss, data.take(slice(size))) for each, size in zip(found, sizes, strict=True)
         ]
@@ -94,10 +95,10 @@ class Centers(PrefixSolver, name="centers"):
         *,
         make: Callable[..., Descent] = Descent,
     ) -> list[Solution]:
-        """Descend on any `objective`.
+        """Minimize any `objective` by gradient descent.
 
-        There is a solution on each leading run of rows in `sizes`, by default one on all. They share the
-        search, which sees the first run alone.
+        Returns a solution for each prefix of the rows in `sizes`, by default one on all. They share the
+        search for the learning rate and the stopping epoch, which sees only the first prefix.
         """
         sizes = sizes or (len(data),)
         descent = make(

@@ -15,9 +15,9 @@ from kernwright.solvers.steps import Progress, Steps
 
 
 def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Several problems on leading runs of the rows, side by side as columns.
+    """The right-hand sides for several prefixes of the rows, side by side as columns.
 
-    Returns each run's intercept, the centred targets (n, t × runs), and the mask of each column's run.
+    Returns each prefix's intercept, the centred targets (n, t × prefixes), and each column's mask of rows.
     """
     intercepts = [data.take(slice(size)).mean() for size in sizes]
     within = torch.arange(len(data))[:, None] < torch.tensor(sizes).repeat_interleave(data.y.shape[1])
@@ -32,7 +32,7 @@ class Cholesky(PrefixSolver, name="cholesky"):
     Parameters
     ----------
     tol : float
-        The relative residual, measured in float64, at which refinement stops.
+        The relative residual, measured in float64, at which iterative refinement stops.
     """
 
     def __init__(self, *, tol: float = 1e-6) -> None:

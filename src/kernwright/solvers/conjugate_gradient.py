@@ -1,4 +1,4 @@
-"""The exact solution by iteration, without ever holding the Gram matrix."""
+"""Matrix-free preconditioned conjugate gradients: the Gram matrix is never stored."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Moving a bank of centers by Adam on minibatches, for any differentiable loss."""
+"""Learning centers and their coefficients by Adam on minibatches, for any differentiable loss."""
 
 import copy
 import math
@@ -22,9 +22,9 @@ from kernwright.solvers.kmeans import away_from_rows, kmeans, spread_of
 
 RATES = (0.01, 0.03, 0.1)
 MOST_VALIDATION_ROWS = 10_000
-_TRIAL = 0.05  # The share of the steps for which every rate is tried.
-_FINE_TUNING = 0.25  # The last stage's length, as a share of the steps that led to the best epoch.
-_PATIENCE = 10  # Checks without a better validation loss, at least, before stopping.
+_TRIAL = 0.05  # The fraction of the steps for which every learning rate is tried.
+_FINE_TUNING = 0.25  # The length of fine-tuning, as a fraction of the steps up to the best epoch.
+_PATIENCE = 10  # Early stopping waits for at least this many validation checks without improvement.
 _LOWEST_RATE = 1e-5
 
 
@@ -39,14 +39,14 @@ def weighted_sum(
 def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Centers from k-means on embedded rows, no more than there are rows."""
     centers = away_from_rows(kmeans(z, count, generator, rounds=8), z, generator)
-    # Repeated rows can leave k-means short of centroids. The jitter parts the copies.
+    # Repeated rows can leave k-means short of centroids. The jitter separates the duplicates.
     centers = centers[torch.arange(min(count, len(z))) % len(centers)]
     return centers + 0.05 * spread_of(z) * torch.randn(centers.shape, generator=generator, dtype=z.dtype)
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A loss, with the targets (n, ...) and weights (n,) that it judges raw predictions against."""
+    """A loss, with its targets (n, ...) and row weights (n,)."""
 
     loss: Loss
     y: Tensor
@@ -69,7 +69,7 @@ class Objective:
 
 @dataclass
 class State:
-    """What descent moves. Each part is held in a unit that makes one learning rate suit them all."""
+    """The trainable parameters, each rescaled so that one learning rate suits them all."""
 
     kernel: Kernel
     centers: Tensor  # (m, e) in units of `stride`
@@ -85,12 +85,12 @@ class State:
         )
 
     def moving(self) -> list[Tensor]:
-        """The bank's parameters, then those of the kernel that are learned."""
+        """The centers, coefficients and intercept, then the kernel's learnable parameters."""
         learned = [p for p in self.kernel.parameters() if p.requires_grad]
         return [self.centers, self.coef, self.intercept, *learned]
 
     def copy(self) -> "State":
-        """A state that shares nothing that moves."""
+        """A copy that shares no trainable tensor."""
         centers, coef, intercept, *learned = self.moving()
         kernel = copy.deepcopy(self.kernel) if learned else self.kernel
         parts = (part.detach().clone().requires_grad_() for part in (centers, coef, intercept))
@@ -99,21 +99,21 @@ class State:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Where descent stopped."""
+    """The best checkpoint of a run."""
 
     state: State
-    loss: float  # On the validation rows, before the last stage took them in.
+    loss: float  # On the validation rows, before fine-tuning trained on them.
     rate: float
     steps: int
     exhausted: bool = False  # Whether the steps ran out while that loss was still falling.
 
 
 class Descent:
-    """The problem of fitting raw = baseline + unit × bank(x) to `data`, judged by `objective`.
+    """Fits raw = baseline + unit × state(x) to `data` by minimizing `objective`.
 
-    Only `data`'s first `n_seen` rows (all, by default) shape the start and `search`. Its targets serve
-    only to balance the validation rows. The kernel's learned parameters go on moving, in a copy.
-    States and row positions lie on the kernel's device; only `bank` comes back to the host.
+    Only the first `n_seen` rows (all, by default) are used for initialization and `search`. The targets of
+    `data` only stratify the validation split. The kernel's learnable parameters are trained in a copy. States
+    and row positions lie on the kernel's device; only the result of `bank` returns to the host.
     """
 
     def __init__(
@@ -152,7 +152,7 @@ class Descent:
         order = self.kept[torch.randperm(len(self.kept), generator=self.generator)]
         z = kernel.embed_all(self.data.x[order[: max(2048, 32 * n_centers)]])
         centers, stride = starting_centers(z, n_centers, self.generator), spread_of(z)
-        # A center among outliers can have Yat values thousands of times the others', and would blow up.
+        # A center among outliers can have Yat values thousands of times the others', and would diverge.
         sizes = kernel.block(z[:1024], centers).square().mean(0).sqrt()
         if not sizes.isfinite().all():
             raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
@@ -195,7 +195,7 @@ class Descent:
         optimizer.step(rate)
 
     def search(self, rates: tuple[float, ...], steps: int) -> Outcome:
-        """Try each of the `rates`, then go on with the best for up to `steps`, while validation improves."""
+        """Try each of the learning `rates` briefly, then train the best for up to `steps`, stopping early."""
         runs = [_Run(self, rate, steps) for rate in rates]
         for run in runs[: len(runs) * (len(runs) > 1)]:
             run.advance(max(1, round(_TRIAL * steps)))
@@ -204,7 +204,7 @@ class Descent:
         return replace(run.best, exhausted=run.best.steps >= 0.9 * steps)
 
     def fine_tune(self, found: Outcome, n_rows: int) -> State:
-        """A last stage on the first `n_rows` rows, validation rows too, in which the rate falls to 0."""
+        """Fine-tune on the first `n_rows` rows, validation rows too, as the rate decays linearly to 0."""
         rows, state = torch.arange(n_rows, device=self.device), found.state.copy()
         steps = max(self.steps_per_epoch(n_rows), round(_FINE_TUNING * found.steps))
         optimizer = Adam(state.moving())
@@ -214,7 +214,7 @@ class Descent:
         return state if self.loss(state, probe) <= self.loss(found.state, probe) else found.state
 
     def bank(self, state: State, n_rows: int) -> LearnedCenters:
-        """The expansion that `state` stands for, its centers located among the first `n_rows` rows."""
+        """The expansion for `state`, with its centers' pre-images estimated from the first `n_rows` rows."""
         state, baseline, unit = fetched((state, self.baseline, self.unit), self.device)
         centers = (state.centers * state.stride).detach().double()
         coef, intercept = ((part.detach() * unit) for part in (state.coef * state.gain, state.intercept))
@@ -223,9 +223,9 @@ class Descent:
 
 
 class _Run:
-    """Descent at one rate. A running average of the parameters is what gets validated, and kept if best.
+    """Training at one learning rate. A moving average of the parameters is validated and checkpointed.
 
-    When the loss blows up, the run goes back to its best state with a lower rate, so none can diverge.
+    If the loss diverges, the run restarts from its best checkpoint with a third of the rate.
     """
 
     def __init__(self, descent: Descent, rate: float, limit: int) -> None:
@@ -265,7 +265,7 @@ class _Run:
 
 
 def _single_suffices(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> bool:
-    """Whether the kernel takes float32, and these rows are small enough for it to hold the answer."""
+    """Whether the kernel supports float32, and agrees with float64 on these rows to 1e-3."""
     if not (kernel.tags.float32 or hasattr(kernel, "weighted_sum")):
         return False
     exact = weighted_sum(kernel, z, centers, coef)

@@ -1,7 +1,7 @@
 """Knowledge distillation: fitting a few free centers to the answers of a larger model, the teacher.
 
-Neighbouring centers have nearly the same kernel values, so descent on their coefficients crawls. A teacher
-has no noise to overfit, so the coefficients are solved for, and only the rest descends (variable projection).
+Neighbouring centers make the coefficients ill-conditioned, so gradient descent on them is slow. A teacher has
+no noise to overfit, so they are solved exactly, and only the rest is learned by Adam (variable projection).
 """
 
 import math
@@ -28,15 +28,15 @@ from kernwright.solvers.kmeans import away_from_rows, neighbours, spread_of
 from kernwright.solvers.streaming import ridge_sums
 
 MOST_ROWS = 16_384  # Training rows in a transfer set.
-_FEW_VALUES = 12  # A number with no more values than this is a code, with nothing in between.
+_FEW_VALUES = 12  # A number with at most this many values is treated as a code, and not interpolated.
 _RATE = 0.2
 _ROWS_AT_ONCE = 2048
-# A classifier is surest at its own rows. For logits, farther neighbours and more ridge keep that from the
-# student.
+# A classifier is overconfident at its training rows. For logits, more neighbours and a larger ridge keep the
+# student from copying that.
 _NEIGHBOURS = {False: 9, True: 60}
-_RIDGE = {False: 1e-9, True: 1e-5}  # Of the features' mean square.
+_RIDGE = {False: 1e-9, True: 1e-5}  # Relative to the features' mean square.
 _LEAST_CHANCE = 1e-3
-_FLOOR = 0.03  # The weight of a row that the teacher is sure of.
+_FLOOR = 0.03  # The least IRLS weight in the first step, for rows that the teacher is sure of.
 _NEWTON_STEPS = 4
 
 
@@ -82,7 +82,7 @@ class _TransferSet:
             wanted = targets.softmax(1)
             raw = (wanted + _LEAST_CHANCE).log() if coef is None else features @ coef
             chances = raw.softmax(1)
-            # The classes share one curvature, so one factor serves them all. Its floors bound the step.
+            # The classes share one Hessian bound, so one factorization serves all. Its floors limit the step.
             curvature = torch.maximum(2 * chances * (1 - chances), (chances - wanted).abs() / 2).amax(1)
             curvature += _FLOOR if coef is None else _LEAST_CHANCE
             targets = raw - raw.mean(1, keepdim=True) - (chances - wanted) / curvature[:, None]
@@ -90,7 +90,7 @@ class _TransferSet:
         return Data(features, targets, (), weight=weight)
 
     def solve(self, problems: Iterable[Data]) -> Tensor:
-        """The coefficients that are best over all the `problems`."""
+        """The ridge coefficients for all the `problems`, which are blocks of rows of one regression."""
         gram = moments = origin = self.answers.new_zeros(self.answers.shape[1])
         for k, each in enumerate(problems):
             sums = ridge_sums(torch.clone, each.x.shape[1], each, origin)
@@ -110,8 +110,8 @@ def distil(
 ) -> Solution:
     """An expansion on the embedded `centers` that matches the `teacher` on `data`'s rows and between them.
 
-    With `steps`, the centers and the kernel's learned parameters first descend, the kernel in place. No
-    center ends on a row. The expansion's `places` are left empty, for `locate` to fill.
+    With `steps`, the centers and the kernel's learnable parameters (in place) are first trained by Adam. No
+    center ends on a training row. The expansion's `places` are left empty, for `locate` to fill.
     """
     data = data.sample(MOST_ROWS)
     x, source = _with_rows_between(data, kernel, min(_NEIGHBOURS[logits], max(9, len(data) // 16)))
@@ -134,10 +134,10 @@ def distil(
 
 
 def _with_rows_between(data: Data, kernel: Kernel, n_neighbours: int) -> tuple[Tensor, Tensor]:
-    """The encoded rows, then made-up ones, each part of the way from a row to a neighbour (as in SMOTE).
+    """The encoded rows, then synthetic ones, each interpolated from a row toward a neighbour (as in SMOTE).
 
-    A teacher has spikes at its own rows, and these show what it says between them. With them comes the
-    position of the row that each started from.
+    A teacher has spikes at its training rows, and these sample it in between. Also returns the position of
+    the row that each came from.
     """
     generator, n, count = data.generator(), len(data), _made_up(len(data))
     near = neighbours(kernel.embed_all(data.x), 1 + n_neighbours)
@@ -169,7 +169,7 @@ def _descend(
             block = kernel(batch.to(dtype), (centers * stride).to(dtype))
         problem = transfer.problem(pad(block.detach().double(), (0, 1), value=1), rows, None)
         coef = transfer.solve([problem])
-        # The coefficients are at their best, so their own change adds nothing to the gradient.
+        # The coefficients are optimal, so the gradient through them is 0 (the envelope theorem).
         gradient = (problem.x @ coef - problem.y) * problem.weights()[:, None] / len(rows)
         block.backward((gradient @ coef[:-1].T).to(block.dtype))
         optimizer.step(_RATE * min((step + 1) / 4, (1 + math.cos(math.pi * step / steps)) / 2))

@@ -1,4 +1,4 @@
-"""The exact solve, by the cheapest Cholesky factor that holds the answer."""
+"""The exact solve: mixed-precision Cholesky with iterative refinement."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from kernwright.kernels.factor import Factor, gram_panels, times
 from kernwright.kernels.gram import Gram
 
 DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.
-_HELD_UP_TO = 4200  # Rows whose Gram matrix is kept for the refinement, and not computed again.
+_HELD_UP_TO = 4200  # Up to this many rows, the Gram matrix is cached for the refinement.
 _USABLE = 1e-4  # A float64 residual above this means that the matrix is singular in practice.
 
 
@@ -48,9 +48,9 @@ def relative_sizes(residual: Tensor, rhs: Tensor) -> Tensor:
 
 @torch.no_grad()
 def solve_exactly(kernel: Kernel, z: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor, tol: float) -> Exact:
-    """Solve (K + diag(ridge)) coef = rhs by the cheapest factor that holds the answer.
+    """Solve (K + diag(ridge)) coef = rhs to `tol`, by the cheapest Cholesky factorization that reaches it.
 
-    In turn: float32, refined against float64 residuals; float64; float64 with a growing added ridge.
+    It tries in turn float32 with iterative refinement in float64, float64, and float64 with growing jitter.
     """
     held = gram_panels(kernel, z, torch.float64) if len(z) <= _HELD_UP_TO else []
     product = partial(times, held) if held else Gram.of(kernel, z).product()

@@ -1,4 +1,4 @@
-"""Many solves with one kernel on the same rows, whose weights differ."""
+"""The repeated solves of IRLS on one cached Gram matrix."""
 
 import torch
 from torch import Tensor
@@ -9,16 +9,16 @@ from kernwright.kernels.factor import Factor, gram_panels, times
 from kernwright.solvers.conjugate_gradient import conjugate_gradients
 from kernwright.solvers.factor import DOUBLE_UP_TO, Exact, solve_exactly
 
-_TOL = 1e-2  # Of what the last solve left. The next of Newton's steps removes as much again.
-_MOST_PRODUCTS = 12  # About the cost of a factor.
-_LEAST_RIDGE = 1e-4  # Of the diagonal. Below it, float32 cannot hold the answer.
+_TOL = 1e-2  # Relative to the warm start's residual. Each later step of IRLS reduces it as much again.
+_MOST_PRODUCTS = 12  # CG steps that cost about one factorization.
+_LEAST_RIDGE = 1e-4  # Relative to the diagonal. Below it, the system is too ill-conditioned for float32.
 
 
 class HeldGram:
-    """Solves (K + diag(ridge)) coef = rhs again and again, computing K once.
+    """Solves (K + diag(ridge)) coef = rhs for a sequence of ridges and right-hand sides, computing K once.
 
-    Many rows are solved by conjugate gradients from the last answer, with the last factor as preconditioner.
-    K is factored anew only when that is slow, and so never under a heavy ridge.
+    Large systems use conjugate gradients, warm-started and preconditioned by the last Cholesky factor. K is
+    factored again only when CG converges slowly, and so never under a large ridge.
     """
 
     def __init__(self, kernel: Kernel, z: Tensor, *, single: bool = False) -> None:
@@ -30,10 +30,10 @@ class HeldGram:
         self.fitted = self.found.coef  # K coef
 
     def solve(self, ridge: Tensor, rhs: Tensor) -> Tensor:
-        """K coef, (n, t), for the answer, which is then `found`."""
+        """Return the fitted values K coef, (n, t). The coefficients are left in `found`."""
         usable = bool(self.panels) and float(ridge.median()) > _LEAST_RIDGE * self.size
         if not usable or not ((self.single and self._iterate(ridge, rhs)) or self._refactor(ridge, rhs)):
-            self.panels, self.factor = [], None  # The careful solve needs their memory.
+            self.panels, self.factor = [], None  # `solve_exactly` needs their memory.
             self.found = solve_exactly(self.kernel, self.z, ridge, rhs, torch.ones_like(rhs), 1e-6)
             self.fitted = rhs - (ridge + self.found.added_ridge)[:, None] * self.found.coef
         return self.fitted
@@ -44,7 +44,7 @@ class HeldGram:
         return self.factor is not None and self._iterate(ridge, rhs)
 
     def _iterate(self, ridge: Tensor, rhs: Tensor) -> bool:
-        """Improve the last answer, and say if that went well. The rows are scaled to a ridge of 1."""
+        """Run CG from the last solution, with the ridge scaled to I, and return whether it converged."""
         root, factor = ridge.sqrt()[:, None], self.factor
         left = (rhs - self.fitted) / root - root * self.found.coef
         try:
@@ -55,7 +55,7 @@ class HeldGram:
                 _TOL,
                 _MOST_PRODUCTS,
             )
-        except InputError:  # Rounding made K indefinite, or the careful solve will say what is wrong.
+        except InputError:  # Rounding made K indefinite, or else `solve_exactly` will report the fault.
             return False
         if residual <= _TOL:
             self.found = Exact(self.found.coef + change / root, residual, count)

@@ -1,4 +1,4 @@
-"""Centers for embedded rows: k-means, and means of five rows that stand for no single one.
+"""Centers for embedded rows: k-means, and microaggregation into means of five rows, for privacy.
 
 It is written in PyTorch, since scikit-learn's brings a second OpenMP runtime, which crashes on macOS.
 """
@@ -12,7 +12,9 @@ from kernwright.linalg.tiles import TILE, shared_out, spans
 from kernwright.runtime.device import tile
 
 _SEARCHED_WIDTH = 64
-_SINGLING = 0.5  # A center singles a row out if it is nearer to it than this share of the way to the fifth.
+# A center discloses its nearest row if that is closer than this fraction of its distance to the fifth
+# nearest.
+_SINGLING = 0.5
 
 
 def nearest(z: Tensor, centroids: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -30,7 +32,7 @@ def nearest(z: Tensor, centroids: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def kmeans(z: Tensor, k: int, generator: torch.Generator, *, rounds: int = 5, rows_each: int = 64) -> Tensor:
-    """At most `k` distinct centroids, by Lloyd's rounds on a sample of `rows_each` rows per centroid."""
+    """At most `k` distinct centroids, by Lloyd's algorithm on a sample of `rows_each` rows per centroid."""
     sample = z[torch.randperm(len(z), generator=generator)[: k * rows_each]]
     origin = sample.mean(0)
     sample = sample - origin
@@ -52,7 +54,7 @@ def spread_of(z: Tensor) -> Tensor:
 def neighbours(z: Tensor, count: int) -> Tensor:
     """The positions of each row's `count` nearest rows, itself among them."""
     points = (z - z.mean(0)).float()
-    if _SEARCHED_WIDTH < z.shape[1] <= len(z):  # The principal components hold nearly all of each distance.
+    if _SEARCHED_WIDTH < z.shape[1] <= len(z):  # Search in the leading principal components.
         points = points @ torch.linalg.eigh(points.T @ points)[1][:, -_SEARCHED_WIDTH:]
     return nearest(points, points, min(count, len(z)))[1]
 
@@ -76,13 +78,13 @@ def group_means(z: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def away_from_rows(centers: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
-    """The centers, with each that singles out fewer than five rows moved to the mean of its nearest five."""
+    """The centers, with each that is close enough to disclose a row moved to the mean of its nearest five."""
     squared, near = nearest(centers - z.mean(0), z - z.mean(0), min(COMMON, len(z)))
     singling = squared[:, :1] < _SINGLING**2 * squared[:, -1:]
     return torch.where(singling, _uneven_means(z[near], generator), centers)
 
 
 def _uneven_means(groups: Tensor, generator: torch.Generator) -> Tensor:
-    """Of groups (m, rows, e). On a grid, such as whole years, the plain mean of five is the middle row."""
+    """Randomly weighted means of groups (m, rows, e). On a grid, a plain mean can equal the middle row."""
     weights = 1 + 0.5 * torch.rand(*groups.shape[:2], 1, generator=generator, dtype=groups.dtype)
     return (groups * weights).sum(1) / weights.sum(1)

@@ -22,10 +22,10 @@ _BINS = 50
 
 
 class Naive(Solver, name="naive"):
-    """The seasonal naive forecast: the same as a season ago, in the same series.
+    """The seasonal naive forecast: the value one season earlier, in the same series.
 
-    A forecaster's rows already hold their baselines, and `baseline` names one of those. For any other rows in
-    time, the season and the columns that tell series apart are found here.
+    A forecaster's rows already hold baseline forecasts as features, and `baseline` names one. For other
+    time-ordered rows, the season and the columns that identify a series are inferred here.
     """
 
     penalized = False
@@ -43,7 +43,7 @@ class Naive(Solver, name="naive"):
         return self.forecast(data)
 
     def forecast(self, data: Data) -> Solution:
-        """The forecast that these rows give."""
+        """Fit the baseline to these rows."""
         if self.baseline is not None:
             feature = dict(data.task.guesses)[self.baseline]
             return Solution(ForecastColumn(data.y.new_zeros(1), feature), linked=True)
@@ -59,7 +59,7 @@ def time_axis(data: Data) -> int | None:
 
 
 def _last_season(data: Data, slots: Slots) -> LastSeason:
-    """For each series and place in the season, the mean target of the latest period there."""
+    """For each series and phase of the season, the mean target of the latest period with that phase."""
     loss, periods = loss_for(data), slots.periods(data.x)
     known, series = slots.series(data.x).unique(return_inverse=True)
     slot, never = series * slots.season + periods % slots.season, int(periods.min()) - 1
@@ -68,12 +68,12 @@ def _last_season(data: Data, slots: Slots) -> LastSeason:
     mass = weight.new_zeros(len(source)).index_add_(0, slot, weight)
     values = data.y.new_zeros(len(source), data.y.shape[1]).index_add_(0, slot, weight[:, None] * data.y)
     values, source = (values / mass[:, None]).unflatten(0, (len(known), -1)), source.view(len(known), -1)
-    # Where a series has yet to pass through the season, its last value stands in.
+    # For a phase that a series has not reached yet, use its last value.
     last, place = source.max(1, keepdim=True)
     place = torch.where(source > never, torch.arange(slots.season), place)
     values, baseline = values[torch.arange(len(known))[:, None], place], loss.baseline(data)
     if loss.logarithmic:
-        values = values.clamp(min=loss.link(baseline) / 20).log()  # No deviance forgives a forecast of 0.
+        values = values.clamp(min=loss.link(baseline) / 20).log()  # A forecast of 0 has infinite deviance.
     return LastSeason(baseline, slots, known, torch.where(source > never, source, last), values - baseline)
 
 
@@ -83,7 +83,7 @@ def _slots(data: Data, axis: int) -> Slots:
     calendar, span, distinct = Calendar.of(times, dates=dates), float(np.ptp(times)), len(pd.unique(times))
     start, step = calendar.start, calendar.step
     if calendar.between_periods(times).mean() > 0.1 or span / step > 20 * distinct:
-        # Events at any moment are gathered by the day, or else into stretches of equal length.
+        # Irregular times are binned by day, or else into intervals of equal length.
         start, step = (start // 1 + 0.499, 1.0) if dates and span >= 14 else (start, span / _BINS)
     periods = np.round((times - start) / step).astype(np.int64)
     latest = times.argsort(kind="stable")[-_LATEST_ROWS:]
@@ -102,7 +102,7 @@ def _slots(data: Data, axis: int) -> Slots:
 
 
 def _balanced(codes: np.ndarray, periods: np.ndarray) -> bool:
-    """Whether each value has about as many rows in one period as in the next, which chance would not give."""
+    """Whether each value's row count varies less from period to period than Poisson counts would."""
     shape = (codes.max() + 1, periods.max() + 1)
     if shape[0] * shape[1] > 10 * len(codes):
         return False
@@ -112,7 +112,7 @@ def _balanced(codes: np.ndarray, periods: np.ndarray) -> bool:
 
 
 def _series_keys(data: Data, periods: np.ndarray, time: str) -> Tensor:
-    """The features that, with the period, lay the rows out in the largest and fullest grid."""
+    """Greedily choose the features that identify a series: those giving the fullest series × period grid."""
     x = np.nan_to_num(data.x.numpy(), nan=-2)
     whole = [j for j, it in enumerate(data.features) if it.column != time and not (x[:, j] % 1).any()]
     whole = sorted(whole, key=lambda j: not data.features[j].levels)[:_MOST_CANDIDATES]

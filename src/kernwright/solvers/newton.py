@@ -1,4 +1,4 @@
-"""Any loss, by a run of weighted least-squares solves."""
+"""Newton's method for any loss, as iteratively reweighted least squares (IRLS)."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from kernwright.solvers.steps import Progress, Steps
 
 
 class Newton(Solver, name="newton"):
-    """Minimizes Σ_i w_i loss(f(x_i), y_i) + alpha |f|² for the task's own loss, through its link.
+    """Minimizes Σ_i w_i loss(f(x_i), y_i) + alpha |f|² for the task's own loss, by IRLS.
 
     Each step is one solve by `solver`. The estimators put this around any solver when the loss needs it.
 

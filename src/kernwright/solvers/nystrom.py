@@ -1,4 +1,4 @@
-"""The best expansion on a random sample of the rows."""
+"""The Nyström approximation: kernel ridge regression with centers on a sample of the rows."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -14,8 +14,8 @@ from kernwright.runtime.parameters import require_count
 from kernwright.solvers.base import Shape, Solution, Solver
 from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
 
-_BLOCK = 64  # Landmarks drawn at once,
-_POOL = 4  # from so many times as many rows as are wanted.
+_BLOCK = 64  # Landmarks that pivoted Cholesky draws at once.
+_POOL = 4  # It draws them from a pool of this many rows per landmark.
 
 
 class Nystrom(Solver, name="nystrom"):
@@ -28,7 +28,7 @@ class Nystrom(Solver, name="nystrom"):
     n_centers : int
         m. With as many as there are rows, the answer is that of `Cholesky`.
     pivoted : bool
-        Draw each landmark where the earlier ones explain least, which takes fewer of them.
+        Draw the landmarks by randomly pivoted Cholesky, which needs fewer of them than uniform sampling.
     """
 
     nests = True
@@ -49,7 +49,8 @@ class Nystrom(Solver, name="nystrom"):
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
     ) -> tuple[Solution, Solution]:
-        if n_support < 2 * self.n_centers:  # The later rows would be missed as landmarks.
+        # Landmarks from the support rows alone would represent the whole table poorly.
+        if n_support < 2 * self.n_centers:
             return super().solve_nested(kernel, data, alpha, n_support)
         support, whole = self.solve_runs(kernel, data, alpha, (n_support, len(data)))
         return support, whole
@@ -62,7 +63,7 @@ class Nystrom(Solver, name="nystrom"):
         sizes: tuple[int, ...],
         stream: Callable[..., Iterable[Readout]] = stream_ridge,
     ) -> list[Solution]:
-        """A solution on each leading run of rows in `sizes`, with `stream` passing over the rows."""
+        """A solution for each prefix of the rows in `sizes`. `stream` does the ridge regression."""
         rows = torch.randperm(sizes[0], generator=data.generator())
         if self.pivoted:
             steps = _pivots(kernel, data.x[rows[: _POOL * self.n_centers]], data.generator())
@@ -90,7 +91,7 @@ class Nystrom(Solver, name="nystrom"):
 
 
 def enough_landmarks(kernel: Kernel, data: Data, most: int, tolerance: float) -> int | None:
-    """How many pivoted landmarks leave under `tolerance` of the prior variance unexplained, if `most` do."""
+    """The number of pivoted landmarks that leave a residual variance of `tolerance`; None if over `most`."""
     steps = _pivots(kernel, data.sample(_POOL * most).x, data.generator())
     for count, (_, unexplained) in zip(range(_BLOCK, most + 1, _BLOCK), steps, strict=False):
         if unexplained <= tolerance:
@@ -101,7 +102,7 @@ def enough_landmarks(kernel: Kernel, data: Data, most: int, tolerance: float) ->
 
 
 def _pivots(kernel: Kernel, x: Tensor, generator: torch.Generator) -> Iterator[tuple[Tensor, float]]:
-    """Randomly pivoted Cholesky (Chen and others, 2022): each block of rows, and the mean variance left."""
+    """Randomly pivoted Cholesky (Chen and others, 2022): each block of pivots, and the mean variance left."""
     z = kernel.embed_all(x)
     left, factor = kernel.diagonal(z).detach().clone(), z.new_zeros(len(z), 0, dtype=torch.float64)
     floor, free = 1e-9 * float(left.mean()) + 1e-300, torch.ones(len(z), dtype=torch.bool)

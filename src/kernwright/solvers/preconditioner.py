@@ -1,4 +1,4 @@
-"""An approximate inverse of K + diag(ridge): a low-rank part for the smooth, neighbours for the rough."""
+"""A preconditioner for K + diag(ridge): Nyström's low-rank part, and Vecchia's approximation of the rest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from kernwright.runtime.device import sent_together
 from kernwright.solvers.base import Shape
 from kernwright.solvers.streaming import whitener
 
-_BLOCKS_IN_WINDOW = 4  # A block takes one such part of a window at most, and its neighbours the rest.
-_CANDIDATES = 8  # Times the neighbours wanted: rows near a block's centroid, which are then measured exactly.
+# A window is a block of rows and its earlier neighbours. The block is at most 1/4 of it.
+_BLOCKS_IN_WINDOW = 4
+_CANDIDATES = 8  # Rows shortlisted by distance to a block's centroid, per neighbour wanted.
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _windows(
 
 
 def _halve(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
-    """Cut the rows at the median of their longest direction, until no part has more than `size`."""
+    """Split the rows at the median of their first principal component, until each part fits in `size`."""
     if len(rows) <= size:
         yield rows
         return

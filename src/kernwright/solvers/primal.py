@@ -1,4 +1,4 @@
-"""The additive kernel's solve: one weight per term, of a fixed sign where a column is monotone."""
+"""Ridge regression in the primal for the additive kernel, with sign constraints for monotone columns."""
 
 import numpy as np
 import torch
@@ -15,18 +15,18 @@ from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
 
 _ROWS_AT_ONCE = 4096
-_MOST_KEPT_VALUES = 20_000_000  # Past this many embedded values, the answer is kept as weights, not as rows.
+_MOST_KEPT_VALUES = 20_000_000  # Past this many embedded values, the solution is kept in primal form.
 
 
 class Primal(Solver, name="primal"):
     """Solves the same system as `Cholesky` for the additive kernel, in O(n e²) time for e terms.
 
-    It is the one solver besides boosting that can hold a column monotone.
+    It is the one solver besides boosting that supports monotone constraints.
 
     Parameters
     ----------
     keep_rows : bool
-        Give the answer as one term per training row, which has witnesses, where memory allows.
+        Return the dual form, one term per training row, which has witnesses, where memory allows.
     """
 
     holds_monotone = True
@@ -45,7 +45,8 @@ class Primal(Solver, name="primal"):
         kernel = _additive(kernel)
         intercept, weight, width = data.mean(), data.weights()[:, None], len(kernel.gain_)
         system, rhs = _sums(*sent((kernel, data.x, data.y - intercept, weight), device_for(kernel)))
-        added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)  # A trend repeats its ramps.
+        # A trend is collinear with its ramps.
+        added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)
         system.diagonal().add_(alpha + added)
         factor = torch.linalg.cholesky(system)
         if any(data.task.monotone):
@@ -78,12 +79,12 @@ def _sums(kernel: Additive, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tenso
 
 
 def _signed(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:
-    """The least-squares weights that have the given signs. The first of two classes mirrors the second."""
+    """Sign-constrained least squares (BVLS). With two classes, the first's weights negate the second's."""
     target = torch.linalg.solve_triangular(factor, rhs, upper=False)[:, -1]
     size = float(target.norm()) or 1.0
     bounds = (np.where(signs.numpy() > 0, 0, -np.inf), np.where(signs.numpy() < 0, 0, np.inf))
     found = lsq_linear(factor.T.numpy(), target.numpy() / size, bounds, method="bvls", tol=1e-12).x
     slopes = torch.from_numpy(found)[:, None] * size
-    # A weight that is 0 but for rounding could come back from the rows' terms with the wrong sign.
+    # Rounding could give a weight near 0 the wrong sign once it is converted to the dual form.
     slopes[(signs != 0) & (slopes[:, 0] * signs < 1e-9 * slopes.abs().max())] = 0
     return slopes if rhs.shape[1] == 1 else torch.cat([-slopes, slopes], 1)

@@ -12,7 +12,7 @@ from kernwright.solvers.streaming import stream_ridge, streaming_bytes
 
 
 class RandomFeatures(PrefixSolver, name="random_features"):
-    """Replaces the kernel by the product of m random features, which equals it on average.
+    """Approximates the kernel by m random Fourier features (Rahimi and Recht, 2007).
 
     It serves the radial kernels, of any exponent, and Yat, and streams the rows: O(n m²) time, O(m²) memory.
 

@@ -1,4 +1,4 @@
-"""Any solver's answer in a form that holds no training row."""
+"""Converting any solver's solution to a form that stores no training row, for `keep_rows=False`."""
 
 import copy
 from dataclasses import replace
@@ -23,7 +23,7 @@ _MOST_CENTERS = 2048
 
 
 def restatable(kernel: Kernel) -> Kernel:
-    """The kernel, set so that `restated` can serve its solutions. One that cannot be set so is refused."""
+    """The kernel, configured so that `restated` can convert its solutions. One that cannot be is refused."""
     if isinstance(kernel, Joined):
         return kernel.without_rows()
     if isinstance(kernel, Leaf):
@@ -42,10 +42,10 @@ def restating_bytes(shape: Shape, budget: int) -> int:
 
 
 def restated(solution: Solution, data: Data) -> Solution:
-    """A solution on `data`, with nothing in it that rests on fewer than five of those rows.
+    """The solution on `data`, converted so that no part of it depends on fewer than five of those rows.
 
-    A kernel that is linear in its terms gets a weight for each, exactly, and the leaf kernel a value for each
-    leaf. Any other is distilled into centers that are each a mean of five rows.
+    A kernel that is linear in its terms goes exactly to primal weights, and the leaf kernel to leaf values.
+    Any other is distilled into centers that are each a mean of five rows.
     """
     old: Any = solution.expansion
     if isinstance(old, TreeExpansion):
@@ -84,20 +84,19 @@ def _as_trees(expansion: KernelExpansion) -> TreeExpansion:
 def _without_small_leaves(expansion: TreeExpansion, data: Data) -> TreeExpansion:
     """Prune each split that has under five rows on a side, by sending every row to the other side.
 
-    LightGBM's own least leaf size is only estimated, from the curvature. Pruning keeps a tree monotone.
+    LightGBM only estimates a leaf's row count, from the Hessian. Pruning keeps a tree monotone.
     """
     forest, x = expansion.forest, without_copies(data).x.numpy()
     (n_trees, width), goes_left = forest.value.shape, forest.goes_left.copy()
     sizes = np.zeros(n_trees * width)
     for rows in spans(len(x), 4096):
         sizes += np.bincount((forest.leaves(x[rows]) + np.arange(n_trees) * width).ravel(), None, len(sizes))
-    # Nodes, and then leaves backwards, so that a child's number (negative for a leaf) is its index.
+    # Nodes, then leaves in reverse, so that a child's number (negative for a leaf) is its index. For a node
+    # with few rows, `leaf` holds the one leaf left under it.
     size, value = (
         np.hstack([np.zeros_like(it), it[:, ::-1]]) for it in (sizes.reshape(-1, width), forest.value)
     )
-    leaf = np.tile(
-        np.arange(2 * width), (n_trees, 1)
-    )  # For a node with few rows, the one leaf left under it.
+    leaf = np.tile(np.arange(2 * width), (n_trees, 1))
     for node in reversed(range(width - 1)):
         trees = np.flatnonzero(forest.feature[:, node] >= 0)
         left, right = forest.children[trees, node].T

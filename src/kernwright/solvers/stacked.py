@@ -1,4 +1,4 @@
-"""Many small exact solves at once. One cell is too little work for a GPU, so they are factored in stacks."""
+"""Batched Cholesky solves of many cells, since one cell is too little work for a GPU."""
 
 from collections.abc import Iterator
 
@@ -20,9 +20,9 @@ _TILES_IN_STACK = 2
 def solve_stacked(
     kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor, cells: list[Tensor], tol: float
 ) -> list[Exact]:
-    """Solve (K + diag(ridge)) coef = rhs on each cell's rows, where the operands lie.
+    """Solve (K + diag(ridge)) coef = rhs on each cell's rows, on the operands' device.
 
-    `cells` and the answers are on the host. A cell whose float32 factor misses `tol` gets the careful solve.
+    `cells` and the results are on the host. A cell whose float32 solve misses `tol` goes to `solve_exactly`.
     """
     found: dict[int, Exact] = {}
     for stack in _stacks([len(rows) for rows in cells], _TILES_IN_STACK * tile(x, TILE)):
@@ -30,7 +30,7 @@ def solve_stacked(
         sizes = [len(cells[k]) for k in stack]
         places = pad_sequence([cells[k] for k in stack], batch_first=True, padding_value=-1).to(x.device)
         z = kernel.embed_all(x[places.ravel()]).unflatten(0, places.shape)
-        # The padding is an identity with no targets, which leaves each cell's own answer as it is.
+        # Padding with an identity block and zero targets leaves each cell's solution unchanged.
         system, real = x.new_zeros(len(stack), sizes[0], sizes[0]), places >= 0
         for square, rows, size in zip(system, z, sizes, strict=True):
             square[:size, :size] = kernel.block(rows[:size], rows[:size])
@@ -48,7 +48,7 @@ def solve_stacked(
 
 
 def _stacks(sizes: list[int], room: int) -> Iterator[list[int]]:
-    """Cells of like size, the largest first, as many at a time as have `room` values once padded."""
+    """Batches of cells of similar size, largest first, each of at most `room` values once padded."""
     order = sorted(range(len(sizes)), key=lambda k: -sizes[k])
     while order:
         count = max(1, room // sizes[order[0]] ** 2)

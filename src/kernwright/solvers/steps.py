@@ -1,4 +1,4 @@
-"""Newton's steps: a run of weighted least-squares problems that ends at a loss's minimum."""
+"""The outer loop of iteratively reweighted least squares (IRLS), which is Newton's method on a loss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,21 +8,21 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.losses import Loss
 
-_LONGEST_STEP = 2.0  # On a log scale. Beyond it, the quadratic says little about the loss.
+_LONGEST_STEP = 2.0  # The largest step on a log scale. Beyond it, the quadratic approximation is poor.
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where the steps ended."""
+    """The final state of IRLS."""
 
     fitted: Tensor  # (n, t) raw predictions for the rows
-    change: float  # In the last step, in the units of the tolerance.
+    change: float  # The root mean square of the last step, in units of `Loss.precision`.
     count: int
 
 
 @dataclass(frozen=True)
 class Steps:
-    """The steps to take on `data`, from the raw predictions `raw` and the `problem` to solve first."""
+    """IRLS on `data`, starting from the raw predictions `raw` and the first least-squares `problem`."""
 
     loss: Loss
     data: Data
@@ -36,7 +36,7 @@ class Steps:
         return replace(self, data=self.data.take(rows), raw=self.raw[rows], problem=self.problem.take(rows))
 
     def take(self, fit: Callable[[Data], Tensor]) -> Progress:
-        """Hand each problem to `fit`, which solves it and returns its values at the rows."""
+        """Iterate to convergence. `fit` solves a weighted least-squares problem and returns fitted values."""
         raw, problem, loss = self.raw, self.problem, self.loss
         for count in range(1, self.most + 1):
             step = (fitted := fit(problem)) - raw

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-13  # Of the largest eigenvalue. Smaller ones are rounding.
 
 @dataclass(frozen=True)
 class Readout:
-    """The ridge solution on a leading run of rows."""
+    """The ridge solution on a prefix of the rows."""
 
     intercept: Tensor  # (t,)
     coef: Tensor  # (m, t)
@@ -41,7 +41,8 @@ def whitener(kernel: Kernel, landmarks: Tensor) -> Tensor:
         raise InputError(
             f"The {kernel.name} kernel is not finite on these rows. Check their size, or scale them."
         )
-    size = gram.diagonal().clamp(min=1e-300).sqrt()[:, None]  # So that one long row cannot hide the others.
+    # Normalize, so that one row of large norm cannot dominate the eigenvalues.
+    size = gram.diagonal().clamp(min=1e-300).sqrt()[:, None]
     values, vectors = torch.linalg.eigh(gram.div_(size).div_(size.T))
     kept = values > 10 * _NEGLIGIBLE * values[-1]
     return vectors[:, kept].div_(values[kept].sqrt()).div_(size).mul_(size > 1e-100)
@@ -70,7 +71,7 @@ def stream_ridge(
 def ridge_sums(
     features: Callable[[Tensor], Tensor], count: int, data: Data, origin: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), on `origin`'s device. Sums of parts add up."""
+    """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), on `origin`'s device. Both are additive in rows."""
     gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
     x, y, root = sent((data.x, data.y, data.weights().sqrt()[:, None]), origin.device)
     for rows in spans(len(data), _ROWS):
@@ -87,7 +88,7 @@ def readout(gram: Tensor, moments: Tensor, origin: Tensor, intercept: Tensor, al
 
 
 def _solve(lower: Tensor, rhs: Tensor, alpha: float) -> tuple[Tensor, float]:
-    """The solution and its residual. If alpha is too small to settle it, the solution of least norm."""
+    """The solution and its residual. If alpha leaves the system singular, the minimum-norm solution."""
     if not len(rhs):
         return rhs, 0.0
     system = lower.tril().add_(lower.tril(-1).T)

@@ -17,7 +17,7 @@ class Bins:
     """A value's bin is the number of its feature's edges that lie below it."""
 
     edges: np.ndarray  # (d, 253), padded with infinity
-    missing: np.ndarray  # (d,) the bin of a gap: its own if training had gaps, else the median's
+    missing: np.ndarray  # (d,) the bin for missing values: their own if training had any, else the median's
     categorical: np.ndarray  # (d,) bool
 
     @classmethod
@@ -27,7 +27,7 @@ class Bins:
         # Every row counts: sorting is cheap beside boosting, and a stride can miss a whole series.
         for j, column in enumerate(x.T):
             values = np.sort(column[~np.isnan(column)])
-            # Codes fall in frequency, so bin 0 takes the unseen levels and the last bin the rare ones.
+            # Codes are sorted by frequency: bin 0 takes the unseen levels, and the last bin the rare ones.
             cuts = np.arange(_EDGES) - 0.5 if categorical[j] else _cuts(values)
             edges[j, : len(cuts)] = cuts
             if len(values) == len(column):
@@ -49,5 +49,5 @@ def _cuts(values: np.ndarray) -> np.ndarray:
     if len(below) > _EDGES:
         marks = values[np.linspace(0, len(values) - 1, _EDGES + 2).astype(int)[1:-1]]
         below = np.unique(np.searchsorted(distinct, marks).clip(max=len(below) - 1))
-    # A little off the middle: on a grid, a new value would sit on the midpoint, for rounding to place.
+    # Just off the midpoint: on a grid, a new value could equal it, and rounding would decide its bin.
     return distinct[below] * 0.4999 + distinct[below + 1] * 0.5001

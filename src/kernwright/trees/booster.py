@@ -15,7 +15,7 @@ from kernwright.trees.forest import Forest
 
 _MOST_WATCHED = 10_000
 _PERIODS = 40
-_OFFERED = 200  # Features for one tree. Of more, each tree draws its own, so that its cost stays bounded.
+_OFFERED = 200  # The most features for one tree. A wider table is subsampled per tree, to bound the cost.
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
@@ -29,7 +29,7 @@ class Ensemble:
     offset: Tensor  # (t,)
     spread: Tensor  # (t,)
     l2: float  # The penalty on leaves that was used.
-    n_rows: int  # That the trees grew on.
+    n_rows: int  # The number of rows that the trees were trained on.
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Booster:
     random_splits: bool = False
 
     def grow(self, data: Data, *, regrow: bool = True) -> Ensemble:
-        """Boost until held-out rows stop improving. With `regrow`, then boost again on all the rows."""
-        # The latest rows alone would stop the boosting at once wherever the target's level has shifted.
+        """Boost with early stopping on held-out rows. With `regrow`, then refit on all the rows."""
+        # Hold out scattered periods: validating on the latest rows stops at once if the level has shifted.
         scattered = data if data.times is None else replace(data, groups=data.parts(_PERIODS), times=None)
         kept, watched = scattered.holdout(_MOST_WATCHED)
         if self.n_trees or not len(watched):
@@ -56,11 +56,11 @@ class Booster:
         affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
         rounds = min(self.max_rounds, max(100, affordable))
         stopped = self._boost(data.take(torch.cat([kept, watched])), rounds, len(watched))
-        # Growing again for under a twentieth more rows would double the time for next to nothing.
+        # Refitting for under 5% more rows would double the time for next to nothing.
         return self.regrow(stopped, data) if regrow and len(watched) > len(data) / 20 else stopped
 
     def regrow(self, known: Ensemble, data: Data) -> Ensemble:
-        """Boost on more rows than `known` grew on, for as many rounds as it suggests."""
+        """Boost on `data`, with the rounds of `known` scaled up for the larger number of rows."""
         rounds = np.bincount(known.forest.output).max() * (len(data) / known.n_rows) ** _GROWTH
         return self._boost(data, self.n_trees or round(rounds))
 

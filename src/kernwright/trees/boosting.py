@@ -29,7 +29,7 @@ def boost(
     n_watched: int = 0,
     patience: int = 30,
 ) -> Forest:
-    """Boost for at most `rounds`, stopping early on the last `n_watched` rows, which grow no tree.
+    """Boost for at most `rounds`, with the last `n_watched` rows held out for early stopping.
 
     `params` are LightGBM's. Two classes share one logit, which is output 1.
     """

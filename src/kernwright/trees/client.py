@@ -69,7 +69,7 @@ def _exchange(process: "subprocess.Popen[bytes]", request: dict[str, Any]) -> tu
 
 
 def _failure(outcome: str, text: str) -> MachineError:
-    """One line for a reply that holds no trees."""
+    """The error to raise for a failed request."""
     detail = textwrap.shorten(text, 160, placeholder=" …")
     if outcome == "unloadable":
         cure = next((cure for name, cure in _CURES.items() if name in text), "Reinstall lightgbm.")
@@ -84,7 +84,7 @@ def _failure(outcome: str, text: str) -> MachineError:
     return MachineError(f"The trees could not be grown ({outcome}: {detail}). {_NO_TREES}")
 
 
-# Each idle worker, and what will end it. Whoever pops a worker from here owns it.
+# Each idle worker, and the timer that will stop it. Whoever pops a worker from here owns it.
 _idle: dict[_Worker, threading.Timer] = {}
 
 
@@ -107,7 +107,7 @@ def end_workers() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # They answer to the parent.
+    os.register_at_fork(after_in_child=_idle.clear)  # They belong to the parent.
 
 
 def ask(**request: Any) -> str:

@@ -28,7 +28,7 @@ def grow(
     n_watched: int,
     patience: int,
 ) -> str:
-    """LightGBM's text model. The last `n_watched` rows only stop the boosting."""
+    """LightGBM's text model. The last `n_watched` rows are held out for early stopping."""
     import lightgbm as lgb
 
     x = np.where(bins == MISSING_BIN, np.float32("nan"), bins)
