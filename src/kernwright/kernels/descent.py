@@ -19,36 +19,35 @@ from kernwright.runtime.threads import checkpoint
 if TYPE_CHECKING:
     from kernwright.kernels.base import Kernel
 
-_LOWEST_RIDGE = 2e-5  # Of the mean diagonal: what a float32 factor of a batch can bear.
+_LOWEST_RIDGE = 2e-5  # Relative to the mean diagonal: the least for a stable float32 Cholesky of a batch.
 _POOL_CELLS = 20_000_000  # Embedded values kept for finding a row's neighbours.
 _TIME_BLOCKS = 24
-_RARE_SHARE = 0.25  # Of a batch, when nearly all rows are of one class.
+_RARE_SHARE = 0.25  # The minority's share of a batch, when nearly all rows are of one class.
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a kernel is to learn. The cost does not grow with the table."""
+    """Settings for learning a kernel by minibatch gradient descent. The cost does not grow with the table."""
 
     steps: int = 100
     batch: int = 512
     rate: float = 0.1
     likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
-    warm_up: float = (
-        0.0  # The share of the steps, at the start, that take half a batch at a sixth of the cost.
-    )
-    prior: float = 1.0  # How many times the kernel's penalty counts.
+    # The share of the steps, at the start, that take half a batch at a sixth of the cost.
+    warm_up: float = 0.0
+    prior: float = 1.0  # The weight of the kernel's prior, `penalty`.
     ridge: float | None = None  # A ridge to keep, or None to learn one.
-    linked: bool = False  # Whether the solves will go through the loss's link.
+    linked: bool = False  # Whether the solves will minimize the task's own loss by IRLS.
 
 
 def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.device) -> float:
     """Train the prepared `kernel` in place by Adam, and return the ridge.
 
-    Each step predicts every row of a batch from the others (leaving out its whole group or period, if it
-    has one) and descends on that loss: the rule of support and query, applied to every row. Batches are
-    in turn random and one row's nearest neighbours, which shows the kernel the table's true density.
+    Each step minimizes a batch's leave-one-out loss (leave-one-group-out, if rows have groups or periods).
+    Batches alternate between random rows and one row's nearest neighbours, which are as close together as
+    rows are in the whole table.
     """
-    if kernel.tags.extrapolates and data.labels is None:  # Leaving out a period tests only filling it in.
+    if kernel.tags.extrapolates and data.labels is None:  # Leaving out a period only tests interpolation.
         schedule = replace(schedule, likelihood=1.0)
     alpha, parameters = schedule.ridge, [p for p in kernel.parameters() if p.requires_grad]
     if alpha is not None and not parameters:
@@ -75,7 +74,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
             gram, ridge = twin(z, z), log_ridge.exp() + floor
             gradient = objective.gradient(gram.detach(), number(ridge.detach()), rows)
             if gradient is None and step and gram.isfinite().all():
-                break  # Copies can drive the lengths below what float32 resolves. float64 solves it.
+                break  # Duplicates can drive length scales below float32's resolution. The solve has float64.
             if gradient is None:
                 raise InputError(
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
@@ -92,7 +91,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
 
 
 def _chances(pool: Data, schedule: Schedule) -> Tensor:
-    """Each row's chance of being on offer for a batch. One row of a dominant class stands for several."""
+    """Each row's sampling probability. A dominant class is undersampled, and later weighted back up."""
     chance, common = torch.ones(len(pool)), loss_for(pool).common(pool)
     if common is not None and not schedule.likelihood:
         n_common = int(common.sum())
@@ -102,7 +101,7 @@ def _chances(pool: Data, schedule: Schedule) -> Tensor:
 
 
 def _draws(chance: Tensor, sizes: list[int], generator: torch.Generator) -> Iterator[Tensor]:
-    """For each step in turn: the rows on offer, and then a random batch of them."""
+    """For each step in turn: the rows left by undersampling, and then a random batch of them."""
     for size in sizes:
         offered = (torch.rand(len(chance), generator=generator) < chance).nonzero()[:, 0]
         yield offered
@@ -137,7 +136,7 @@ class _Objective:
         self.weight = pool.weights() / pool.weights().mean() / chance
         self.blocks = pool.parts(_TIME_BLOCKS) if pool.times is not None else pool.groups
         self.likelihood = likelihood
-        self.log_sharpness = torch.tensor(0.3)  # Turns scores near one-hot into logits.
+        self.log_sharpness = torch.tensor(0.3)  # The log inverse temperature from one-hot scores to logits.
         self.bias = pool.mean().clamp(min=0.5 / len(pool)).log().float()  # Of classes' logits.
         self.averages: dict[str, Any] = {}
         vars(self).update(sent(vars(self), device))
@@ -169,7 +168,7 @@ class _Objective:
         gradient.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
 
     def _loss_gradient(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
-        """The derivative of the task's own loss in the left-out guesses."""
+        """The gradient of the task's own loss in the leave-one-out predictions."""
         if self.one_hot is None:
             # Half the log of the mean squared error, so that the prior weighs the same at any noise level.
             error = share @ residual.square().mean(1) / share.sum()

@@ -1,4 +1,4 @@
-"""A Cholesky factor, built straight from a kernel."""
+"""A blocked Cholesky factorization, computed straight from a kernel."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.gram import Gram
 from kernwright.linalg.tiles import shared_out, spans
 
-_GPU_PANEL = 1024  # Columns. Each panel waits for its flag, so a GPU takes few and wide ones.
+_GPU_PANEL = 1024  # Columns. Each panel's failure check synchronizes the GPU, so use few wide ones.
 
 
 def gram_panels(kernel: Kernel, z: Tensor, dtype: torch.dtype) -> list[tuple[slice, Tensor]]:
-    """K as runs of columns, each from the diagonal down."""
+    """The lower triangle of K, as panels of consecutive columns from the diagonal down."""
     step, block = (
         128 if len(z) <= 1500 else 256 if len(z) <= 6000 else 512,
         Gram.of(kernel, z).blocks(z, dtype),
@@ -43,7 +43,7 @@ class Factor:
 
     @classmethod
     def build(cls, kernel: Kernel, z: Tensor, ridge: Tensor, dtype: torch.dtype) -> "Factor | None":
-        """Compute the panels of K, and factor them where they lie. None if rounding made K indefinite."""
+        """Compute the panels of K and factor them in place. None if rounding made K indefinite."""
         return cls.of(gram_panels(kernel, z, dtype), ridge)
 
     @classmethod
@@ -60,7 +60,8 @@ class Factor:
             if failed:
                 return None
             panel[:width] = corner
-            if dtype == torch.float32:  # A product is thrice as fast, and the answer is checked anyway.
+            # Multiplying by the inverse is 3x faster, and the residual is checked.
+            if dtype == torch.float32:
                 identity = torch.eye(width, dtype=dtype, device=panel.device)
                 panel[width:] = panel[width:] @ solve_triangular(corner, identity, upper=False).T
             else:
@@ -71,8 +72,8 @@ class Factor:
     def solve(self, rhs: Tensor, within: Tensor | None = None) -> Tensor:
         """(K + diag(ridge))⁻¹ rhs.
 
-        `within` (n, t) marks for each column a run of leading rows. That column is solved on those rows
-        alone and is 0 below them, since a leading block of L is the factor of the leading block of K.
+        `within` (n, t) masks a prefix of the rows for each column. That column is solved on those rows alone
+        and is 0 below them, since a leading block of L is the factor of the leading block of K.
         """
         size = rhs.abs().amax(0).clamp(min=1e-300)  # float32 has too little range for arbitrary units.
         v = (rhs / size).to(self.panels[0][1].dtype)

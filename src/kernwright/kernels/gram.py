@@ -33,7 +33,7 @@ class Gram:
 
     def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
         """The function a -> K(a, z) @ coef."""
-        coef = coef.T.contiguous().T  # A product with a few columns is thrice as fast if each is one run.
+        coef = coef.T.contiguous().T  # With few columns, column-major order makes the product 3x faster.
         kernel, z = self.kernel, self.z
 
         def apply(a: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Knowing which labels built a kernel."""
+"""Detecting leakage: tracking which rows' labels a kernel was fitted on."""
 
 from dataclasses import replace
 from typing import Any
@@ -33,7 +33,7 @@ def built_on(kernel: Kernel) -> Tensor | None:
 
 
 def saw_labels(kernel: Kernel, data: Data) -> bool:
-    """Whether labels of these rows built the kernel, so that a score on them would flatter it."""
+    """Whether the kernel was fitted on these rows' labels, so that a score on them would be optimistic."""
     return (rows := built_on(kernel)) is not None and overlaps(rows, fingerprints(data))
 
 
@@ -60,7 +60,7 @@ def overlaps(built: Tensor, scored: Tensor) -> bool:
         return True
     values, counts = built.unique(return_counts=True)
     shared = int(torch.isin(scored, values[counts == 1]).sum())
-    # Good and Turing: a fresh row repeats one seen once with probability 2 × (rows seen twice) / n.
+    # Good-Turing estimate: a new row equals one seen once with probability 2 × (rows seen twice) / n.
     expected = 2 * int((counts == 2).sum()) / len(built) * len(scored)
     return shared > min(2 * expected + 4, len(scored) - 1)
 

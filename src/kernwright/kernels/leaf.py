@@ -41,22 +41,22 @@ class Leaf(Kernel, name="leaf"):
     Parameters
     ----------
     n_trees : int, optional
-        Rounds of boosting. Left out, a fifth of the support rows stop the boosting. If the rows have
-        times, those are whole periods from all over the span.
+        Rounds of boosting. Left out, a fifth of the support rows are held out for early stopping. If the rows
+        have times, those are whole periods from all over the span.
     max_rounds : int
-        Where the boosting ends in any case, if `n_trees` is left out.
+        The limit on rounds under early stopping.
     max_leaves : int
         Per tree, at most 64.
     max_depth : int, optional
     learning_rate : float
     min_rows : int
-        In a leaf.
+        The fewest rows in a leaf.
     l2 : float
-        The penalty on a leaf's value.
+        The L2 penalty on a leaf's value.
     column_share : float
-        Of the features, on offer at each split.
+        The fraction of the features sampled at each split.
     random_splits : bool
-        Draw each candidate threshold at random, which smooths the ensemble.
+        Draw each candidate threshold at random, as extremely randomized trees do.
     """
 
     spatial = False
@@ -88,7 +88,7 @@ class Leaf(Kernel, name="leaf"):
         self.random_splits = random_splits
 
     def booster(self) -> Booster:
-        """What grows its trees."""
+        """The booster for these parameters, after validating them."""
         require_count(self, "max_leaves", 2, MAX_LEAVES)
         require_count(self, "min_rows")
         require_count(self, "max_rounds")
@@ -104,7 +104,7 @@ class Leaf(Kernel, name="leaf"):
         self._adopt(self.booster().grow(data), data)
 
     def fit(self, data: Data, schedule: Schedule) -> float:
-        """Grow the trees again on these rows. They cannot choose a ridge for the rows that they memorize."""
+        """Regrow the trees on these rows. The ridge is a placeholder, since the trees memorize the rows."""
         self._adopt(self.booster().regrow(self.trees_, data), data)
         return 1.0
 

@@ -1,4 +1,4 @@
-"""The additive kernel: one smooth curve per column, and no interactions."""
+"""The additive kernel, a generalized additive model (GAM): one curve per column, and no interactions."""
 
 import copy
 from collections.abc import Sequence
@@ -17,10 +17,10 @@ from kernwright.runtime.parameters import require_count
 
 
 class Additive(Kernel, name="additive"):
-    """k(x, x') = z·z', where z holds every ramp and indicator, and each number's ramps summed to a trend.
+    """k(x, x') = z·z', where z holds each number's piecewise-linear ramps and trend, and the indicators.
 
-    A column's ramps share one gain and its trend has another, both learned by the evidence, so an effect
-    can be absent, straight or curved. Weights of one sign on a column's terms make it monotone.
+    A column's ramps share one scale and its trend has another, both learned by marginal likelihood, so an
+    effect can be absent, straight or curved. Weights of one sign on a column's terms make it monotone.
 
     Parameters
     ----------
@@ -59,11 +59,11 @@ class Additive(Kernel, name="additive"):
     def signs(self, monotone: Sequence[int]) -> Tensor:
         """The sign that each term's weight must have, or 0, given each feature's direction."""
         signs = torch.tensor(monotone, dtype=torch.float64)[self.feature_]
-        signs[len(self.slot_) : len(self.ramps_.feature)] = 0  # A gap is off the number line.
+        signs[len(self.slot_) : len(self.ramps_.feature)] = 0  # Indicators have no order.
         return signs
 
     def keeping(self, terms: Tensor) -> "Additive":
-        """This kernel with only the marked terms."""
+        """This kernel with only the terms that the boolean mask selects."""
         kernel = copy.copy(self)
         kernel.gain_ = self.gain_ * terms
         return kernel

@@ -1,4 +1,4 @@
-"""Learning how much each of the additive kernel's curves may bend."""
+"""Choosing the smoothness of each of the additive kernel's curves by empirical Bayes."""
 
 import torch
 from torch import Tensor
@@ -9,14 +9,14 @@ from kernwright.losses import loss_for
 
 _ROUNDS = 7
 _MOST_VALUES = 12_000_000
-_POOLING = 0.5  # Degrees of freedom that each curve borrows from the average curve.
+_POOLING = 0.5  # Shrinks each group's variance toward the median, with this many degrees of freedom.
 
 
 def learn_smoothness(kernel: Kernel, group: Tensor, data: Data, *, linked: bool) -> tuple[Tensor, float]:
-    """The gain of each embedded term, and the ridge, by the evidence. Terms of one `group` share a gain.
+    """Each term's prior scale, shared within a `group`, and the ridge, by maximum marginal likelihood.
 
-    Each round solves for the weights, and then gives each group of them the variance that its own
-    weights show per degree of freedom (MacKay, 1992). `linked` takes a Newton step on the loss each round.
+    Each round solves for the weights, then sets each group's variance to its squared weights per effective
+    degree of freedom (MacKay, 1992). With `linked`, each round is also a step of IRLS on the task's loss.
     """
     if not len(group):
         return group.double(), 1.0

@@ -74,11 +74,11 @@ class Composite(Kernel):
         self.probe_ = torch.zeros_like(x[:1])
         embedded = [part.embed_all(self.probe_) for part in parts]
         self.widths_ = [z.shape[1] for z in embedded]
-        # Leaf numbers travel as floats beside the other embeddings, and are turned back for their part.
+        # Leaf indices are stored as floats beside the other embeddings, and cast back in `split`.
         self.types_ = [None if z.is_floating_point() else torch.zeros(1, dtype=z.dtype) for z in embedded]
 
     def fit(self, data: Data, schedule: Schedule) -> float:
-        """If some parts have trees, only those learn: they grow again, and would memorize the rows."""
+        """If some parts have trees, fit only those: they memorize the rows, and would mislead the rest."""
         if not self.tags.grows_trees:
             return super().fit(data, schedule)
         ridges = [part.fit(self._view(data), schedule) for part in self.parts() if part.tags.grows_trees]

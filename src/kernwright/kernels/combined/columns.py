@@ -39,7 +39,7 @@ class Columns(Composite, name="columns"):
     ----------
     kernel : Kernel or name
     columns : name or sequence of names
-        For an array, positions. A date brings its cycles with it.
+        For an array, positions. A date includes its cyclic features.
     """
 
     def __init__(self, kernel: Kernel | str = "rbf", columns: str | int | Sequence[str | int] = ()) -> None:

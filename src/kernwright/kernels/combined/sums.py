@@ -12,7 +12,7 @@ from kernwright.kernels.gram import Gram
 
 
 class _SumGram(Gram):
-    """Each part keeps its own way to multiply, which for leaves is far cheaper than their block."""
+    """Each part uses its own matrix-vector product, which for the leaf kernel is far cheaper than a block."""
 
     def _parts(self) -> list[Gram]:
         return list(map(Gram.of, self.kernel.parts(), self.kernel.split(self.z)))
@@ -61,7 +61,7 @@ class Sum(Several, name="sum"):
         return kernel
 
     def coefficients(self) -> Tensor:
-        """w."""
+        """The weights w."""
         return self.log_weights_.exp()
 
     def combine(self, values: list[Tensor]) -> Tensor:

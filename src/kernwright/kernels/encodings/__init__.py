@@ -1,1 +1,1 @@
-"""How kernels turn numbers, categories and gaps into vectors."""
+"""How kernels turn numbers, categories and missing values into vectors."""

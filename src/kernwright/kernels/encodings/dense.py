@@ -1,4 +1,4 @@
-"""The plain encoding: standardized numbers, and an indicator for each common level and for gaps."""
+"""The plain encoding: standardized numbers, one-hot common levels, and missing-value indicators."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from kernwright.data.columns.payloads import withheld
 from kernwright.data.rows.data import Data
 from kernwright.runtime.records import record
 
-MAX_LEVELS = 64  # Rarer levels reach a kernel through their cross-fitted target means.
+MAX_LEVELS = 64  # Rarer levels reach a kernel through cross-fitted target encoding.
 _SAMPLE_CELLS = 20_000_000
 ABSURD = 1e3  # Standardized values are clipped to this many standard deviations.
 
@@ -23,7 +23,7 @@ def summary_rows(data: Data) -> Tensor:
 @record("indicators")
 @dataclass(frozen=True, eq=False)
 class Indicators:
-    """A 0/1 column for each common level of a category, then one for each feature that has gaps."""
+    """A 0/1 column for each common level of a category, then one for each feature with missing values."""
 
     level_of: Tensor  # (k,) feature
     code: Tensor  # (k,)
@@ -49,7 +49,7 @@ class Indicators:
 @record("dense")
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """Rows as finite vectors: the numbers, with gaps at the mean, and then the indicators."""
+    """Rows as finite vectors: the numbers, with missing ones imputed by the mean, and then the indicators."""
 
     numbers: Tensor  # (k,) feature
     mean: Tensor  # (k,)
@@ -61,7 +61,7 @@ class Dense:
     def fit(cls, data: Data) -> "Dense":
         numbers = torch.tensor([j for j, f in enumerate(data.features) if not f.levels], dtype=torch.int64)
         x = summary_rows(data)[:, numbers]
-        # One absurd value would set the spread and flatten every other row, so it is left out here.
+        # One extreme outlier would dominate the standard deviation, so it is left out here.
         away = (x - x.nanmedian(0).values).abs()
         usual = away.masked_fill(away == 0, torch.nan).nanmedian(0).values
         x = x.masked_fill(away > ABSURD**2 * usual, torch.nan)

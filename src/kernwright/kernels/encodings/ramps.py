@@ -1,4 +1,4 @@
-"""The learned kernels' encoding: a number becomes ramps between its quantiles."""
+"""Piecewise-linear encoding (Gorishniy and others, 2022): a number becomes ramps between its quantiles."""
 
 from dataclasses import dataclass
 
@@ -22,8 +22,8 @@ class Ramps:
     ramp_of: Tensor  # (r,) feature
     start: Tensor  # (r,) the knot where each ramp leaves 0
     run: Tensor  # (r,) the distance to the knot where it reaches 1
-    height: Tensor  # (r,) starting weights: together, a gently compressed warp of unit spread
-    median: Tensor  # (d,) stands in for a gap
+    height: Tensor  # (r,) initial weights, which sum the ramps to a mildly compressive warp of unit variance
+    median: Tensor  # (d,) imputes missing values
     indicators: Indicators
 
     @classmethod
@@ -56,7 +56,7 @@ class Ramps:
 
     @property
     def slots(self) -> Tensor:
-        """Numbers the columns so that one feature's ramps share a slot, and each indicator has its own."""
+        """Each column's index after summing ramps: one feature's ramps share it, and indicators do not."""
         warped, slots = self.ramp_of.unique(return_inverse=True)
         return torch.cat([slots, len(warped) + torch.arange(len(self.indicators.feature))])
 
@@ -74,7 +74,7 @@ class Ramps:
 
 
 def _knots(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """Knots at the quantiles of sorted `values`. A common value counts once, so it cannot swallow them."""
+    """Knots at the quantiles of sorted `values`. Ties are capped, so a common value cannot take them all."""
     first = np.searchsorted(values, values)
     capped = values[np.arange(len(values)) - first < max(1, len(values) // len(quantiles))]
     return np.unique(capped[np.round(quantiles * (len(capped) - 1)).astype(int)])

@@ -18,7 +18,7 @@ from kernwright.runtime.parameters import require_count
 class Bank(Kernel, name="bank"):
     """k = Σ_h w_h exp(-|x - x'|² / 2ℓ_h²), with w on the simplex and the bandwidths ℓ_h fixed.
 
-    Choosing among H bandwidths by a convex mixture costs about log H in error, so many are nearly free.
+    Aggregating H bandwidths by a convex mixture adds error of order only log H, so many are nearly free.
 
     Parameters
     ----------

@@ -26,7 +26,7 @@ class _Decay(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, h: Tensor) -> Tensor:
-        origin = b.mean(0)  # A local batch lies far from 0, where its small distances would cancel.
+        origin = b.mean(0)  # Centre first: neighbours far from 0 would lose their distances to cancellation.
         left, right = a - origin, b - origin
         d = squared_distances(left, right)
         if a is b:
@@ -42,7 +42,7 @@ class _Decay(torch.autograd.Function):
         a, b, h, d, log_d, slope = ctx.saved_tensors
         w = grad * slope
         grad_h = -torch.dot(w.ravel(), log_d.ravel()).to(h.dtype) if ctx.needs_input_grad[2] else None
-        # With p < 2 the slope at distance 0 is unbounded, so it is capped.
+        # With p < 2 the derivative at distance 0 is unbounded, so it is capped.
         w.div_(d.clamp(min=1e-5 if d.dtype == torch.float32 else 1e-10))
         if h.is_cpu:
             factor = 2 * float(h)
@@ -76,7 +76,7 @@ def _formula(squared: Tensor, half: Tensor) -> Tensor:
 
 
 def _side(z: Tensor, *, left: bool) -> Tensor:
-    """Rows, arranged so that the product of a left one and a right one is their squared distance."""
+    """Augment the rows, so that the inner product of a left one and a right one is their squared distance."""
     norm = torch.linalg.vector_norm(z, dim=1, keepdim=True).square()
     return torch.cat([z, norm, torch.ones_like(norm)] if left else [-2 * z, torch.ones_like(norm), norm], 1)
 

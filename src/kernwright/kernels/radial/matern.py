@@ -23,7 +23,7 @@ def matern(squared: Tensor, nu: float, length: float = 1.0) -> Tensor:
     """The kernel's value at these squared distances."""
     if nu == math.inf:
         return (squared * (-0.5 / length**2)).clamp_(-FAR, 0).exp_()
-    zero = ZERO[torch.float64]  # Below it, a root has no usable slope.
+    zero = ZERO[torch.float64]  # Below it, the square root's derivative blows up.
     r = (2 * nu / length**2 * squared.clamp(min=zero)).sqrt().clamp(max=FAR) * (squared > zero)
     polynomial = 1.0 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r.square() / 3
     return polynomial * torch.exp(-r)

@@ -19,7 +19,7 @@ def zeros(*shape: int) -> nn.Parameter:
 
 
 class Metric(Radial, name="metric"):
-    """k(x, x') = exp(-|z - z'|^p) with z = (I + M) u(x), where u warps each number and flags each level.
+    """k(x, x') = exp(-|z - z'|^p) with z = (I + M) u(x), where u warps numbers and one-hot encodes levels.
 
     This is Mahalanobis metric learning with input warping. The warps, M and p are learned. M starts at 0;
     past 256 dimensions it has rank 32.

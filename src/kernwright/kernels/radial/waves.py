@@ -1,4 +1,4 @@
-"""Random features φ whose products φ(z)·φ(z') average to a kernel (Rahimi and Recht, 2007)."""
+"""Random Fourier features φ, with E[φ(z)·φ(z')] = k(z, z') (Rahimi and Recht, 2007)."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.radial.base import Radial
 from kernwright.runtime.records import record
 
-_HIGHEST_RATE = 1e12  # A wave this short is noise already, and a shorter one's phase would be rounding.
+_HIGHEST_RATE = 1e12  # At higher frequencies a feature is pure noise, and its phase is lost to rounding.
 
 
 @record("waves")
@@ -18,7 +18,7 @@ _HIGHEST_RATE = 1e12  # A wave this short is noise already, and a shorter one's 
 class Waves:
     """φ_j(z) = √(2/m) cos(ω_j·z + phase_j), times one linear function of z for each of the `factors`.
 
-    The factors' noise grows with the square of a row's length, so a row is first drawn in to `reach`.
+    The factors' variance grows with a row's norm, so that norm is first clipped to `reach`.
     """
 
     frequencies: Tensor  # (e, m)
@@ -57,7 +57,7 @@ def draw_waves(kernel: Kernel, z: Tensor, count: int, generator: torch.Generator
 
 
 def _stable(index: float, count: int, generator: torch.Generator) -> Tensor:
-    """Positive s for which exp(-s d²) averages to exp(-d^(2 × index)), by Kanter's formula."""
+    """Sample the one-sided stable law, for which E[exp(-s d²)] = exp(-d^(2 × index)), by Kanter's formula."""
     if index >= 1:
         return torch.ones(count, dtype=torch.float64)
     first, second = torch.rand(2, count, generator=generator, dtype=torch.float64).clamp(1e-12, 1 - 1e-12)

@@ -1,4 +1,4 @@
-"""The spectral kernel: a learned density over frequencies, with a trend."""
+"""The spectral mixture kernel, with a trend."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,26 +20,26 @@ from kernwright.runtime.parameters import require_count
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
 _MOST_NAMED = 3
-MEMORY = 0.1  # Training ranges over which a drift fades, at the start.
+MEMORY = 0.1  # The initial length scale of the drift term, in training ranges.
 _FADED = 80.0  # Stopping at 2^-80 keeps denormals out of the products.
-FAR = 10.0  # Training ranges from their middle, where a trend stops: one stray value must not swamp the rest.
-# In cycles per training range. Adam moves a parameter by about 0.1 a step, and a whole cycle loses a peak.
+FAR = 10.0  # Trends are flat beyond this many training ranges from the middle, to bound outliers.
+# In cycles per training range. Adam steps by about 0.1, and a shift of a whole cycle would miss the peak.
 _SHIFT, _FREE_SHIFT, _SPREAD = 0.05, 0.5, 0.05
 
 
 class Spectral(Kernel, name="spectral"):
-    """Seasons and trends that carry on past the training rows: k = a S + b R + c S R + d L + e B + g D.
+    """Seasons and trends that extrapolate past the training rows: k = a S + b R + c S R + d L + e B + g D.
 
-    S(x, x') = Σ_p w_p E[cos 2πf(x_j - x'_j)] with f ~ N(μ_p, s_p²) is a density over frequencies (Wilson and
-    Adams, 2013). Each peak p lies along one column j, and starts at a peak of the targets' periodogram. R is
-    `ARD` on every column. Along dates and the columns with a peak, L is a straight line and B, the cubic
-    spline's kernel, lets it bend; both go on straight past the last row. D, exp(-|t - t'| / m), takes the
-    drifts that fade, which would otherwise tilt the last slope. a to g, w, μ, s and m are learned.
+    S(x, x') = Σ_p w_p E[cos 2πf(x_j - x'_j)] with f ~ N(μ_p, s_p²) is a spectral mixture (Wilson and Adams,
+    2013). Each peak p lies along one column j, and starts at a peak of the targets' periodogram. R is `ARD`
+    on every column. Along dates and the columns with a peak, L is the linear kernel and B the cubic spline's;
+    both extrapolate linearly. D = exp(-|t - t'| / m), an Ornstein-Uhlenbeck process, absorbs transient
+    drifts, which would otherwise bias the final slope. a to g, w, μ, s and m are learned.
 
     Parameters
     ----------
     n_frequencies : int
-        Quantiles of the density that stand in for E. They set resolution and add no parameter.
+        Quadrature nodes for E, at quantiles of the density. They set resolution and add no parameter.
     periods : dict, optional
         A period, or several, for each named column, in its units (days for a date). Left out, they are found.
     free : bool
@@ -121,7 +121,7 @@ class Spectral(Kernel, name="spectral"):
         self.shift_ = nn.Parameter(zeros.clone(), requires_grad=self.periods is None or self.learn)
         self.log_gain_ = nn.Parameter(zeros.clone())
         self.log_spread_ = nn.Parameter(zeros.clone(), requires_grad=not self.free)
-        # The frequencies are dealt to the peaks in turn, and each peak sets its own at even quantiles.
+        # Frequencies go to the peaks round-robin, and each peak places its own at evenly spaced quantiles.
         turn = torch.arange(count if self.free or not count else max(count, self.n_frequencies))
         self.peak_ = turn % max(1, count)
         self.siblings_ = self.peak_.bincount()[self.peak_].double()
@@ -153,7 +153,7 @@ class Spectral(Kernel, name="spectral"):
         weight, centre, spread = self.density()
         cycles = (centre[peak] + spread[peak] * self.quantile_) * self.range_[axis]
         angle = 2 * math.pi * cycles * t.nan_to_num()[:, axis]
-        height = (weight[peak] / self.siblings_).sqrt() * ~t.isnan()[:, axis]  # A gap has no season.
+        height = (weight[peak] / self.siblings_).sqrt() * ~t.isnan()[:, axis]  # 0 for a missing value.
         place = t.nan_to_num().clamp(-FAR, FAR)
         return torch.cat([height * angle.cos(), height * angle.sin(), place, self.rest_.embed(x)], 1)
 
@@ -168,7 +168,7 @@ class Spectral(Kernel, name="spectral"):
         for s, t, memory in zip(left[1].T, right[1].T, MEMORY * self.log_memory_.exp(), strict=True):
             apart = (s[:, None] - t).abs_()
             fading = (apart * (-1 / memory / math.log(2))).clamp_(min=-_FADED).exp2_()
-            # Scaled by its memory, the drift is equally rough from row to row however slowly it fades.
+            # Scaling by the length scale keeps the drift's short-range roughness independent of it.
             k.addcmul_(apart.pow(3), bend / 2).addcmul_(fading, drift * memory)
         return k
 

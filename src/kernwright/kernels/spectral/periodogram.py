@@ -13,15 +13,14 @@ _COLUMNS = 40
 _TARGETS = 3
 _FEWEST_VALUES = 24
 _FEWEST_CYCLES = 3.5  # A wave that repeats less often than this is just a curve.
-_CYCLES_IN_ALL = 8_192  # Searched along a date, and shared among the other columns.
+_CYCLES_IN_ALL = 8_192  # Cycles searched along a date. The other columns share half as many.
 _OVERSAMPLING = 4
 _MOST_PEAKS = 8  # In one column.
-_LEAST_SHARE = 0.01  # Of the variance that the column's trend leaves.
+_LEAST_SHARE = 0.01  # The least that a peak must explain, of the detrended variance.
 _MOST_COVARIATES = 128
-_HEAPED = (
-    0.15  # The height of a wave in how often a column's values occur, past which it is rounded to that step.
-)
-_FALSE_ALARMS = 1e-4  # The chance that white noise shows a period somewhere in the table.
+# A column is heaped at a period if the density of its values has a Fourier amplitude above this there.
+_HEAPED = 0.15
+_FALSE_ALARMS = 1e-4  # The family-wise false alarm probability for white noise, over the whole table.
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Series:
         return np.column_stack([np.cos(angle), np.sin(angle)])
 
     def power(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Frequencies, and |Σ r exp(-2πi f t)|² / n at each: for white noise, its variance on average.
+        """Frequencies, and the periodogram |Σ r exp(-2πi f t)|² / n, whose mean for noise is its variance.
 
         Each row is shared between its two nearest points of a fine grid, so that one FFT serves any
         spacing (Press and Rybicki, 1989). O(n + highest × log highest).
@@ -104,12 +103,12 @@ def series_of(data: Data) -> list[Series]:
 
 
 def _linear_effects(rows: Data, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The encoded columns that tell most about `y`, the feature of each, and its slopes by ridge."""
+    """The encoded columns most correlated with `y`, the feature of each, and their ridge coefficients."""
     dense = Dense.fit(rows.with_task(scale=True))
     z, source = dense(rows.x).numpy(), dense.feature.numpy()
     z = z - z.mean(0)
     telling = np.square(z.T @ y).sum(1) / (np.square(z).sum(0) + 1e-12)
-    # A date's own cycles would take its season away.
+    # Regressing on a date's own cyclic features would remove its seasonality.
     ranked = [k for k in np.argsort(-telling) if rows.features[source[k]].role != "cycle"]
     kept = ranked[: min(_MOST_COVARIATES, len(z) // 10)]
     z = z[:, kept]
@@ -122,7 +121,7 @@ def _along(
     order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
     if len(order) < _FEWEST_VALUES:
         return None
-    # A few far values would squeeze the others into a fraction of the range.
+    # Drop outliers, which would squeeze the other values into a fraction of the range.
     low, high = x[order[[len(order) // 20, -1 - len(order) // 20]]]
     order = order[np.abs(x[order] - (low + high) / 2) <= high - low]
     x = x[order]
@@ -134,13 +133,13 @@ def _along(
 
 
 def find_periods(data: Data) -> list[Peak]:
-    """The waves that neither noise nor a curve or a step explains, strongest first."""
+    """The significant periodogram peaks that no trend or staircase explains, strongest first."""
     candidates = series_of(data)
     threshold = math.log(max(1, sum(series.highest for series in candidates)) * 2 / _FALSE_ALARMS)
     peaks = []
     for series in candidates:
         found = _peel(series, threshold)
-        # Other columns can drown a season. But they can also stand in for it, so they come out only now.
+        # Other columns can mask a season but can also be proxies for it, so regress them out only on failure.
         if not found and np.var(alone := series.y - series.others) < 0.8 * np.var(series.y):
             found = _peel(replace(series, y=alone), threshold)
         peaks += found
@@ -177,7 +176,7 @@ def _fit(basis: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _peel(series: Series, threshold: float) -> list[Peak]:
-    """Fit the clearest wave by least squares and take it out, for as long as one stands out."""
+    """Iterative prewhitening: fit and subtract the strongest sinusoid, for as long as one is significant."""
     basis = series.trend()
     residual = series.y - _fit(basis, series.y)
     least = max(_LEAST_SHARE * np.mean(residual**2), 1e-8)
@@ -212,7 +211,7 @@ def _peel(series: Series, threshold: float) -> list[Peak]:
 
 
 def _background(frequencies: np.ndarray, power: np.ndarray) -> np.ndarray:
-    """The power between the peaks: each octave's median, scaled to the mean of an exponential."""
+    """The noise floor: each octave's median power, scaled to the mean of an exponential distribution."""
     edges = _OVERSAMPLING << np.arange(1, max(3, math.ceil(math.log2(frequencies[-1])) + 1))
     starts = edges[edges < 0.8 * len(power)]
     medians = [np.sort(band)[len(band) // 2] for band in np.split(power, starts)[1:]]
@@ -240,8 +239,8 @@ def _repeats(series: Series, frequency: float, wave: np.ndarray, rest: np.ndarra
 
 
 def _heaped(series: Series, frequency: float) -> bool:
-    """Whether measurements were rounded to about this period, which makes any slow curve echo there."""
-    # Opening hours repeat with the very seasons that matter, and a slow wave is only the values' spread.
+    """Whether values are heaped (rounded) at about this period, which aliases any slow trend to it."""
+    # Dates heap at real seasons, such as opening hours. Low frequencies only reflect the values' density.
     if series.dated or frequency < 12:
         return False
     _, occurrence = series.power(np.ones((len(series.t), 1)))
@@ -250,7 +249,7 @@ def _heaped(series: Series, frequency: float) -> bool:
 
 
 def _stairs(series: Series, frequency: float, coef: np.ndarray, error: float) -> bool:
-    """Whether one level per cycle errs by less than `error`. Even steps are a slope plus a sawtooth."""
+    """Whether a staircase with a step per cycle errs by less than `error`: it mimics a trend plus a wave."""
     cosine, sine = coef[:, np.argmax(np.square(coef).sum(0))]
     for steepest in (0, 0.5):  # The steps lie where the wave rises fastest, or where it falls fastest.
         tread = (series.t * frequency + math.atan2(cosine, sine) / (2 * np.pi) + steepest + 1).astype(np.intp)

@@ -102,7 +102,7 @@ def _require_extra() -> None:
 
 
 def _pinned(model: str, revision: str | None) -> tuple[str, str]:
-    """Where the model is and which one it is, once it is on this machine."""
+    """The model's location and exact revision, after downloading it if need be."""
     _require_extra()
     if (folder := Path(model).expanduser()).is_dir():
         return str(folder.resolve()), _digest(folder)

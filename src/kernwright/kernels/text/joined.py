@@ -27,11 +27,11 @@ from kernwright.linalg.neighbours import squared_distances
 
 _PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
 _SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=1.0, warm_up=0.5)
-_READ_ROWS = 50_000  # That a reader is fitted on.
+_READ_ROWS = 50_000  # The most rows that a reader is fitted on.
 _RAMPS = 8
 _LONG, _RIDGE_GROWTH = 256, 6.0
-SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power has a slope at 0.
-_PRIOR = 1.5  # The spread of each gain's logarithm.
+SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power is differentiable at 0.
+_PRIOR = 1.5  # The prior standard deviation of each gain's logarithm.
 
 
 class _Column(NamedTuple):
@@ -74,10 +74,10 @@ class _JoinedGram(Gram):
 class Joined(Kernel):
     """k(x, x') = Σ_c a_c t_c·t'_c + u·u' + g exp(-(Σ_c b_c |t_c - t'_c|² + |z - z'|²)^(p/2))
 
-    t_c is the vector that a subclass's `reader` gives column c. u and z stand for the other columns: a curve
-    for each, and the metric kernel's embedding. The last term is the `products`, since it lets a text count
-    differently beside other values. Without it a product with the Gram matrix costs one pass over the rows.
-    An embedded row is [the keys of its payloads, u, z].
+    t_c is the vector that a subclass's `reader` gives column c. u and z encode the other columns: additive
+    curves, and the metric kernel's embedding. The last term, switched by `products`, models interactions
+    between texts and other columns. Without it the kernel is linear, and K v costs one pass over the rows. An
+    embedded row is [the keys of its payloads, u, z].
     """
 
     portable = False
@@ -86,11 +86,11 @@ class Joined(Kernel):
     products: bool | None
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
-        """What turns this column's payloads into vectors, given those of the support rows."""
+        """Fit the vectorizer of one column to the support rows' payloads (their texts or vectors)."""
         raise NotImplementedError
 
     def without_rows(self) -> Self:
-        """Without products, the weights of common terms can stand in for the rows."""
+        """A linear copy that ignores rare terms, so that its solution can be stored without the rows."""
         twin = copy.deepcopy(self).set_params(products=False)
         rows = twin.get_params().get("min_rows")
         return twin.set_params(min_rows=max(rows, COMMON)) if isinstance(rows, int) else twin
@@ -100,7 +100,7 @@ class Joined(Kernel):
         some = data.sample(_READ_ROWS).x.numpy()
         self.readers_ = [self.reader(data.features[j], look_up(some[:, j])) for j in own]
         self.columns_ = [data.features[j].column for j in own]
-        # A text's code and common words would only repeat it. Keys stay, so that some feature is left.
+        # Drop the other features derived from a text, as redundant. Keys stay, so that one is always left.
         worded = {data.features[j].column for j in own if data.features[j].role == "words"}
         others = [j for j, it in enumerate(data.features) if it.payload or it.column not in worded]
         self.keys_, self.features_ = torch.tensor(own, dtype=torch.int64), torch.tensor(others)
@@ -110,13 +110,13 @@ class Joined(Kernel):
         self.products_ = len(data) <= _PRODUCTS_UP_TO if self.products is None else bool(self.products)
         self.metric_.requires_grad_(self.products_)
         self.log_gains_, self.log_curves_ = zeros(2, len(own)), zeros(len(others))
-        self.log_levels_ = zeros(2)  # Of all the curves, and of the products.
+        self.log_levels_ = zeros(2)  # The log amplitudes of the additive and the interaction terms.
 
     def fit(self, data: Data, schedule: Schedule) -> float:
-        """By the marginal likelihood, whose optimum holds although fewer rows share a word in a batch."""
+        """Maximize the marginal likelihood, whose optimum carries over from a batch to the whole table."""
         schedule = replace(_SCHEDULE, ridge=schedule.ridge)
         ridge = super().fit(data, schedule)
-        # In a batch, much of a long vector is one row's alone and stands in for a ridge. A table needs more.
+        # In a batch, terms unique to one row act as an implicit ridge. The whole table needs an explicit one.
         length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
         if schedule.ridge is None and length > _LONG:
             ridge *= min(_RIDGE_GROWTH, max(1.0, 2 * len(data) / schedule.batch))
@@ -173,12 +173,12 @@ class Joined(Kernel):
 
     @torch.no_grad()
     def slopes(self, centers: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
-        """Without products: the weights of each column's terms, and of u, in K(z, centers) @ coef."""
+        """Without products: the primal weights of K(z, centers) @ coef, for each column's terms and for u."""
         return self._slopes(*self._split(centers)[:2], coef)
 
     @torch.no_grad()
     def weigh(self, z: Tensor, slopes: Sequence[Tensor]) -> Tensor:
-        """The sum of each embedded row's terms, times their `slopes`."""
+        """The linear predictor of embedded rows, given the primal weights `slopes`."""
         return _weighed(*self._split(z)[:2], slopes)
 
     def _slopes(self, columns: list[_Column], u: Tensor, coef: Tensor) -> tuple[Tensor, ...]:

@@ -1,4 +1,4 @@
-"""From a column's payloads to vectors that a kernel can multiply."""
+"""Vectorizers, here called readers: from a column's payloads (texts or vectors, as bytes) to a matrix."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -17,7 +17,7 @@ class Reader:
     """Gives each payload of one column a vector, of about unit length."""
 
     def __call__(self, keys: np.ndarray) -> Matrix:
-        """A row for each key. A gap gets zeros."""
+        """A row for each payload's key. A missing value gets zeros."""
         return self.stack(self.readings(look_up(keys)))
 
     def readings(self, payloads: list[Payload]) -> list[bytes]:
@@ -34,7 +34,7 @@ class Reader:
 
 @dataclass(frozen=True, eq=False)
 class TextReader(Reader):
-    """Reads each distinct text once, since reading is dear."""
+    """A reader that caches each distinct text's vector, since computing it is expensive."""
 
     def read(self, texts: list[str]) -> list[bytes]:
         """Each text's vector, as bytes."""
@@ -42,7 +42,7 @@ class TextReader(Reader):
 
     @cached_property
     def known(self) -> WeakKeyDictionary[Payload, bytes]:
-        """The vectors read so far. Each goes when its text does."""
+        """The cached vectors. Each is freed with its text."""
         return WeakKeyDictionary()
 
     def readings(self, payloads: list[Payload]) -> list[bytes]:

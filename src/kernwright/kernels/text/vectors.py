@@ -14,13 +14,13 @@ from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
 _SAMPLE = 5_000
-_LOUD = 4.0  # A sparse column whose values exceed the usual column's by more is in units of its own.
+_LOUD = 4.0  # A sparse column whose RMS exceeds this multiple of the median column's is scaled down to it.
 
 
 @record("dense_reader")
 @dataclass(frozen=True, eq=False)
 class DenseReader(Reader):
-    """Vectors less their mean, in one unit for all their numbers. A gap lies at the mean."""
+    """Centres vectors and divides them by one common scale. A missing vector is imputed by the mean."""
 
     centre: np.ndarray
     unit: float
@@ -45,7 +45,7 @@ class DenseReader(Reader):
 class SparseReader(Reader):
     """The columns of sparse rows that are in use, scaled so that a row's mean squared length is 1."""
 
-    columns: np.ndarray  # (m,) rising
+    columns: np.ndarray  # (m,) ascending
     scales: np.ndarray  # (m,)
 
     @classmethod

@@ -19,12 +19,12 @@ from kernwright.kernels.text.readers import Matrix, Reader, TextReader
 from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
-_SHORT = 100  # Bytes. In longer texts, runs of letters cost several times the words and add little.
+_SHORT = 100  # Bytes. In longer texts, character n-grams cost several times the words and add little.
 _RUNS = (3, 4)
 
 
 def _terms(text: str, *, letters: bool) -> list[str]:
-    """Its words, its pairs of words, and its runs of letters, which start with a #."""
+    """The text's word unigrams and bigrams, and with `letters` its character n-grams, prefixed with #."""
     words = words_in(text)
     terms = [*words, *map(" ".join, pairwise(words))]
     for word in words if letters else ():
@@ -36,7 +36,7 @@ def _terms(text: str, *, letters: bool) -> list[str]:
 @record("vocabulary")
 @dataclass(frozen=True, eq=False)
 class Vocabulary(TextReader):
-    """A text's TF-IDF, of length 1: (1 + log count) × `rarity` for each of the `terms` that it holds."""
+    """L2-normalized TF-IDF with sublinear counts: (1 + log count) × `rarity`, which is the IDF."""
 
     terms: tuple[str, ...]
     rarity: np.ndarray
@@ -77,8 +77,8 @@ class Vocabulary(TextReader):
 class Words(Joined, name="words"):
     """Compares texts by the cosine of their TF-IDF, together with the other columns.
 
-    It reads free text and categories of many spelled-out levels. The terms are words and pairs of words, and
-    in short texts also runs of three and four letters, which survive a misspelling. `Joined` has the formula.
+    It reads free text and categories of many spelled-out levels. The terms are word unigrams and bigrams, and
+    in short texts character 3- and 4-grams, which tolerate misspelling. `Joined` has the formula.
 
     Parameters
     ----------

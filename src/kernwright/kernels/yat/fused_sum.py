@@ -16,8 +16,8 @@ def yat_sum(
 ) -> Tensor:
     """Σ_u coef_u (w_u·x + b_u)² / (|x - w_u|² + ε), (n, t), in the precision of `centers`.
 
-    Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t). A loop that ends each
-    backward pass before the next call can lend a `scratch` tensor, which spares it fresh pages every time.
+    Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t). A loop that ends each backward
+    pass before the next call can pass a `scratch` buffer, to avoid an allocation each time.
     """
     # The distance is a difference of large terms, which half precision would round away.
     dtype = torch.promote_types(centers.dtype, torch.float32)

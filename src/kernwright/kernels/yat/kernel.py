@@ -12,7 +12,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.radial.waves import Waves, gaussian_waves
 from kernwright.kernels.yat.fused_sum import yat_sum
 
-_WITHIN_REACH = 0.99  # The share of rows that random features take as they are.
+_WITHIN_REACH = 0.99  # The quantile of the rows' norms at which random features clip them.
 
 
 class Yat(Kernel, name="yat"):
@@ -66,7 +66,7 @@ class Yat(Kernel, name="yat"):
 
     @torch.no_grad()
     def waves(self, z: Tensor, count: int, generator: torch.Generator) -> Waves:
-        """Random features for rows like `z`: waves for the denominator, times a sketch of the numerator.
+        """Random features for rows like `z`: Fourier ones for the denominator, Rademacher for the numerator.
 
         1 / (d² + ε) is the mean of exp(-s d²) / ε over s drawn from an exponential of rate ε. With u and v
         random signs and x̃ = (x, √b), the mean of (u·x̃)(v·x̃)(u·w̃)(v·w̃) is (w·x + b)².
