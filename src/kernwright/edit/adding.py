@@ -20,20 +20,20 @@ from kernwright.model import Fold, Model, Training
 from kernwright.model.new_rows import mostly_seen, read_new_rows
 from kernwright.model.variants import each_variant, routed_raw
 
-UPDATE = "update"  # The summary that tells of the latest rows added.
-_PREQUENTIAL = "prequential"  # The summary of the added rows' predictions, each made before its row joined.
-_ADDED, _ROLLED = "Rows added since the fit:", "The history now runs to"  # How their notes begin.
-_MOST_GROWTH = 0.5  # Of the rows that the kernels were learned on.
-_MOST_NOVEL = 0.05  # Of all the rows.
-_SURE = 3.0  # Standard errors.
-_NOTICEABLE = 1.05  # Times the ledger's error.
+UPDATE = "update"  # The key of the summary of the latest rows added.
+_PREQUENTIAL = "prequential"  # The key of the added rows' test-then-train predictions.
+_ADDED, _ROLLED = "Rows added since the fit:", "The history now runs to"  # Prefixes of the notes about them.
+_MOST_GROWTH = 0.5  # A refit is due past this growth over the rows that the kernels were learned on.
+_MOST_NOVEL = 0.05  # Or past this fraction of rows with new levels or out-of-range numbers.
+_SURE = 3.0  # Or when the score falls by this many standard errors,
+_NOTICEABLE = 1.05  # and the error exceeds this multiple of the ledger's.
 _WINDOWS = tuple(10 * 2**k for k in range(9))  # How many of the latest rows are scored together.
 
 
 def with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any = None) -> Model:
-    """The model solved again with these rows, and in its summaries their score from before they joined."""
+    """The model solved again with these rows. Its summaries record their score from before the update."""
     added = _with_rows(model, X, targets, sample_weight)
-    with one_warning(silent=True):  # They were just given.
+    with one_warning(silent=True):  # The same warnings were just given.
         return each_variant(added, lambda variant: _with_rows(variant, X, targets, sample_weight))
 
 
@@ -72,7 +72,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
 
 
 def with_history(model: Model, panel: Panel, predicted: Tensor, naive: Tensor, new: Data) -> Model:
-    """A model of series with a longer history, given its own and the naive forecasts of the `new` rows."""
+    """A forecaster with a longer history, given its own and the naive forecasts of the `new` rows."""
     assert model.panel is not None
     n_old = len(model.panel.history.y)
     [last] = panel.history.when(panel.latest.period[:1] - 1).astype(str)
@@ -89,7 +89,7 @@ def with_history(model: Model, panel: Panel, predicted: Tensor, naive: Tensor, n
 def _with_update(
     model: Model, raw: Tensor, baseline: Tensor, new: Data, n_old: int, n_new: int, n_novel: int = 0
 ) -> dict[str, Any]:
-    """The summaries, with the figures of `raw` predictions for the `new` rows, and whether a fit is due."""
+    """The summaries, with the scores of `raw` predictions for the `new` rows, and whether a refit is due."""
     earlier, total, why = model.summaries.get(UPDATE, {}), n_old + n_new, []
     added, novel = earlier.get("added", 0) + n_new, earlier.get("novel", 0) + n_novel
     latest = raw, baseline.expand_as(raw), new.y, new.weights()
@@ -110,14 +110,14 @@ def _figures(model: Model, raw: Tensor, baseline: Tensor, y: Tensor, weight: Ten
 
 
 def _shortfall(model: Model, record: list[Tensor], n_latest: int) -> list[str]:
-    """A sentence, if the latest batch or a window of the latest rows scores clearly below the ledger.
+    """A message if the latest batch, or a window of the latest rows, scores significantly below the ledger.
 
     Windows pool rows that came a few at a time. The short ones keep older rows from hiding a change.
     """
     fused, n = model.ledger[-1], len(record[0])
     for size in sorted({min(n, size) for size in (n_latest, *_WINDOWS)}, reverse=True):
         found = _figures(model, *(values[-size:] for values in record))
-        # A standard error from few rows is itself unsure, so the bar is Student's.
+        # Use Student's t, since a standard error from few rows is itself uncertain.
         bar = stats.t.isf(stats.norm.sf(_SURE), size - 1) * np.hypot(found["score_se"], fused.query_se)
         if found["error"] > _NOTICEABLE * fused.error and fused.query - found["score"] > bar:
             return [
@@ -133,14 +133,14 @@ def _count_novel(model: Model, new: Data) -> int:
     for j, feature in enumerate(model.schema.features):
         if feature.levels:
             novel |= new.x[:, j] >= feature.levels
-        elif seen.times is None:  # A forecast's rows are meant to move on.
+        elif seen.times is None:  # Time-ordered rows are expected to leave the range.
             low, high = np.fmin.reduce(seen.x[:, j].numpy()), np.fmax.reduce(seen.x[:, j].numpy())
             novel |= (new.x[:, j] - (low + high) / 2).abs() > 0.6 * (high - low)
     return int(novel.sum())
 
 
 def _like(old: Data, new: Data, times: np.ndarray | None) -> Data:
-    """New rows with what else the old ones have. Each is a group of its own, and by default the latest."""
+    """Give new rows groups and times if the old have them: a group each, and by default the latest times."""
     steps = torch.arange(1, len(new) + 1)
     if old.groups is not None:
         new = replace(new, groups=old.groups.max() + steps)
@@ -158,7 +158,7 @@ def _joined(old: Data, new: Data, features: tuple[Feature, ...]) -> Data:
 
 
 def _labels(old: Training, X: Any, n: int) -> np.ndarray:
-    """The new table's index. Where it has none, or its numbers are taken, the numbering goes on."""
+    """The new table's index. If it has none, or its integers are taken, continue the old numbering."""
     numbered = old.labels.dtype.kind in "iu"
     if isinstance(X, pd.DataFrame) and not (numbered and X.index.isin(old.labels).any()):
         return np.asarray(X.index)
@@ -166,7 +166,7 @@ def _labels(old: Training, X: Any, n: int) -> np.ndarray:
 
 
 def _training(old: Training, solved: Data, known: np.ndarray, labels: np.ndarray, n_given: int) -> Training:
-    """The new rows stand after those that were solved on, and so before any that only scored the model."""
+    """Insert the new rows after those that were solved on, and so before any that were only scored."""
     n, before = len(old.solved), old.table_rows or len(old.labels)
     rest = old.data.take(slice(n, None))
     labels_of = [pd.Index(part, tupleize_cols=False) for part in (old.labels[:n], labels, old.labels[n:])]

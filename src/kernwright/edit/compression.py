@@ -28,7 +28,7 @@ from kernwright.solvers.distillation import distilling_bytes
 
 #: The summary that lists, for each kind of held-out row, its name (`rows`), `count`, `before` and `after`.
 COST = "compression"
-_OUTDATED = ("Solver for", "Query scores come from")  # How the fit's notes begin that no longer hold.
+_OUTDATED = ("Solver for", "Query scores come from")  # Prefixes of notes that compression makes false.
 
 
 def compressed(model: Model, n_centers: int, settings: Settings) -> Model:
@@ -117,7 +117,7 @@ def _compressed(model: Model, n_centers: int, settings: Settings) -> Model:
 
 
 def _source_of(model: Model) -> Model:
-    """The model to imitate: the cautious one, unless a student can know the entities by their levels."""
+    """The teacher: the model itself, or its variant for known entities if enough have five rows or more."""
     structure = model.structure
     if structure is None or len(structure.keys) != 1 or not model.schema.features[structure.keys[0]].levels:
         return model
@@ -127,7 +127,7 @@ def _source_of(model: Model) -> Model:
 
 
 def _student_of(source: Model, n_centers: int, settings: Settings) -> tuple[Student, int]:
-    """The student, which knows no rare level, and how many of it the memory lets learn side by side."""
+    """The student, with rare levels removed, and how many students fit in memory at once."""
     old, means = source.kept, source.encoder
     schema, data = without_rare_levels(source.schema, old.data)
     stale = data.x[:, means.features] < old.data.x[:, means.features]
@@ -153,5 +153,5 @@ def _last_folds(model: Model) -> tuple[Fold, ...]:
 
 
 def _places(model: Model, other: Model) -> Tensor:
-    """Where each of the `model`'s training rows stands among the `other`'s."""
+    """The position of each of `model`'s training rows among `other`'s."""
     return other.kept.positions.argsort()[model.kept.positions.argsort().argsort()]

@@ -35,7 +35,8 @@ def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd
     else:
         gone, own = _chosen_centers(model, centers)
     edited = _without_rows(model, gone) if gone.any() else replace(model)
-    if own is not None and own.any():  # A variant's centers are others, and would keep what was to go.
+    # Variants have other centers, so drop them or the removal is incomplete.
+    if own is not None and own.any():
         edited = without_variants(_without_centers(edited, own))
     if gone.any():
         positions = model.kept.positions[gone]
@@ -80,7 +81,7 @@ def _chosen_rows(training: Training | None, rows: Any, mask: Any) -> Tensor:
 
 
 def _chosen_centers(model: Model, centers: Any) -> tuple[Tensor, Tensor]:
-    """The training rows among `centers`, and which of the machines' own centers are."""
+    """Masks of the training rows, and of the machines' own centers, that `centers` names."""
     require_witnesses(model)
     labels, n = _labels(centers), witness_rows(model)
     if n and own_columns(model):
@@ -132,7 +133,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
 
 
 def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, TargetEncoder, Data]:
-    """The schema, the encoder and the other rows, without the names and means that the `gone` rows gave."""
+    """The schema, the encoder and the remaining rows, purged of the `gone` rows' levels and target means."""
     old, means, x = model.kept, model.encoder, model.kept.data.x
     before, after = (model.schema.counts(rows.numpy()) for rows in (x, x[~gone]))
     schema = model.schema.withholding((before > 0) & (after == 0), x[:0].numpy())
@@ -176,7 +177,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
 
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
-    """Each training row's answer before and after; for classes, the chance of the class first predicted."""
+    """Each training row's prediction before and after; for classes, the first winner's probability."""
     raw, new = (routed_raw(side, model.kept.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
     scale = model.kept.data.exposures()
@@ -184,7 +185,7 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
         (model.loss.answer(side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
     )
     columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
-    if model.loss.censored:  # A shift of every log hazard only moves into the baseline hazard.
+    if model.loss.censored:  # A constant shift of the log hazards is absorbed by the baseline hazard.
         columns["change"] -= np.median(columns["change"])
     if model.classes is not None:
         columns |= {

@@ -10,14 +10,15 @@ from kernwright.uncertainty import conformal
 
 _SUPPORT_SAMPLE = 2_000
 _GAP, _WEIGHT_OF_GAP = 1.5, 30.0
-_CHOSEN_BY_ERROR = 2.0  # Times the mean loss of the rows that stay.
+# Removed rows with over this multiple of the others' mean loss were likely chosen for it.
+_CHOSEN_BY_ERROR = 2.0
 
 
 def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
-    """How a solve on the kept support rows moves each held-out prediction, (machines, q, t); NaN if none can.
+    """The change (machines, q, t) in held-out predictions from the removal; NaN if a fold has no rows left.
 
-    The shipped kernels and splits may have seen the query labels, so a fresh solve would flatter itself.
-    The difference of two solves leaves that out.
+    The final kernels and splits may have seen the query labels, so a fresh solve would score too well. Taking
+    the difference of two such solves cancels that bias.
     """
     data, shifts = model.kept.data, []
     for fold in model.kept.held_out.folds:
@@ -34,9 +35,9 @@ def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
 def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Model:
     """The `edited` model, which has the rows that `keep` marks, with held-out predictions moved by `shifts`.
 
-    A removed query row still counts in the ledger and the calibration, or taking out the worst misses would
-    pass for a better model. Only wild ones are let go. Rows that were removed for being missed were chosen by
-    the other rows' labels, so those labels cannot vouch for a gain either.
+    A removed query row still counts in the ledger and the conformal calibration, or dropping the largest
+    errors would look like an improvement. Only gross outliers are excluded. If the removed rows had large
+    errors, the other rows' labels selected them, so a gain on those labels is not credited either.
     """
     old = before.kept.held_out
     credited = moved = _shifted(before, shifts)
@@ -82,19 +83,19 @@ def _flattery(own: float, fused: ledger.Entry) -> list[str]:
 
 
 def _wild(losses: Tensor, removed: Tensor) -> Tensor:
-    """Marks the removed rows that a gap sets apart from all other rows, as no tail of errors would.
+    """A mask of the removed rows whose losses are outliers even for a heavy-tailed error distribution.
 
-    In a tail that falls as a power a, the k largest lie r times above the next with chance r^(-a k).
+    In a Pareto tail of index a, the k largest exceed the next by a factor r with probability r^(-a k).
     """
     sizes, order = losses.clamp(min=0).sqrt().sort(descending=True)
-    count = int(removed[order].cumprod(0).sum())  # Of the removed rows that lead.
+    count = int(removed[order].cumprod(0).sum())  # How many of the largest losses are all of removed rows.
     gaps, above = sizes[:count] / sizes[1 : count + 1], torch.arange(1, count + 1)
     apart = above[(gaps >= _GAP) & (gaps**above >= _WEIGHT_OF_GAP)]
     return torch.zeros_like(removed).index_fill_(0, order[: max(apart.tolist(), default=0)], True)
 
 
 def _of_kept_rows(held_out: HeldOut, stays: Tensor, keep: Tensor) -> HeldOut:
-    """The predictions that `stays` marks, with positions among the rows that `keep` marks."""
+    """The predictions that `stays` selects, with positions renumbered among the rows that `keep` selects."""
     place, marks = keep.cumsum(0) - 1, stays.split([len(fold.query) for fold in held_out.folds])
     folds = [
         Fold(place[fold.support[keep[fold.support]]], place[fold.query[own]])
@@ -106,9 +107,9 @@ def _of_kept_rows(held_out: HeldOut, stays: Tensor, keep: Tensor) -> HeldOut:
 
 
 def _ledger(before: Model, edited: Model, moved: HeldOut, counted: Tensor) -> tuple[ledger.Entry, ...]:
-    """Each line, changed by as much as its score on the held-out rows. Machines without weight leave.
+    """The ledger, each line shifted by the change in its held-out score. Zero-weight machines are dropped.
 
-    A difference, since the line may count rows that an earlier edit removed.
+    It is shifted and not recomputed, since a line may count rows that an earlier edit removed.
     """
     old, support = before.kept.held_out, edited.kept.solved.sample(_SUPPORT_SAMPLE)
     inside = {m.name: m(support.x) for m in edited.machines} | {ledger.FUSED: edited.raw(support.x)}

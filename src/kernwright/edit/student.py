@@ -1,7 +1,7 @@
-"""The student that `compress` teaches, and its score on held-out rows.
+"""Knowledge distillation for `compress`: the student, and its score on held-out rows.
 
-The fitted model has seen the query rows' labels and would pass them on. So a student that is to be scored
-learns from a teacher that was solved and weighed on the support rows alone.
+The fitted model has seen the query rows' labels and would leak them. So a student that is to be scored learns
+from a teacher that was solved and stacked on the support rows alone.
 """
 
 import logging
@@ -34,7 +34,7 @@ from kernwright.solvers.distillation import MOST_ROWS, distil
 log = logging.getLogger("kernwright")
 
 _SUPPORT_SAMPLE = 1_000  # Support rows behind the support score, in each fold.
-_FEWEST_STEPS, _CENTER_STEPS = 32, 5_000  # More centers need less moving.
+_FEWEST_STEPS, _CENTER_STEPS = 32, 5_000  # More centers need fewer steps.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,7 +55,7 @@ class Student:
 
     @property
     def member(self) -> KernelMember:
-        """What learns its kernel: the teacher's weightiest whose centers can move, or else a metric."""
+        """The student's kernel: the teacher's highest-weighted one that suits `Centers`, or else `Metric`."""
         movable = [(m.weight, m.name, it) for m, it in self.teacher.kernels() if auto.suits(Centers(), it)]
         _, name, kernel = max(movable, key=lambda it: it[0], default=(0, "", Metric()))
         alpha = ridge_of(self.settings.alpha)
@@ -68,7 +68,7 @@ class Student:
         return bool(whole) and not others and own.query.equal(fold.query)
 
     def on_fold(self, fold: Fold) -> tuple[Solution, FoldRows]:
-        """A student that owes nothing to the fold's query labels, and the fold's rows as it takes them."""
+        """A student trained without the fold's query labels, and the fold's rows as encoded for it."""
         rows, learned = self._rows(fold), dict[str, tuple[Kernel, float]]()
         support, own = rows.support, self.member.learn(rows.support.sample(MOST_ROWS))
         if self._is_split_by(fold):
@@ -100,7 +100,7 @@ class Student:
         return rows.with_derived(choose_derived(rows.support) if means.derived else ())
 
     def shipped(self, scored: Solution, seen: Data) -> Solution:
-        """The student of the teacher itself. It keeps the centers of the one that was `scored` on `seen`."""
+        """The final student, of the full teacher. It reuses the centers of the one `scored` on `seen`."""
         teacher, rows, bank = self.teacher, self.teacher.kept.solved, vars(scored.expansion)
         if seen.features != rows.features:  # The fold chose other columns to add.
             return self.taught(teacher.machines, rows, self.member.learn(rows.sample(MOST_ROWS)).kernel)
@@ -111,7 +111,7 @@ class Student:
     def taught(
         self, machines: Sequence[Machine], rows: Data, kernel: Kernel, centers: Tensor | None = None
     ) -> Solution:
-        """Distil the `machines` on these rows. Unless `centers` are given, they and the kernel descend."""
+        """Distil the `machines` on these rows. Unless given, `centers` are learned with the kernel."""
 
         def fused(x: Tensor) -> Tensor:
             return torch.stack([machine.weight * machine(x) for machine in machines]).sum(0)
@@ -125,7 +125,7 @@ class Student:
         solution = distil(fused, kernel, centers, rows, steps=steps, logits=rows.labels is not None)
         if loss.least_squares:
             return solution
-        bank = solution.expansion  # Matching logarithms, or a smoother curve, leaves the level a little off.
+        bank = solution.expansion  # Matching logarithms, or smoothing, biases the level: refit the intercept.
         return replace(
             solution, expansion=replace(bank, intercept=bank.intercept + loss.shift(bank(rows.x), rows))
         )

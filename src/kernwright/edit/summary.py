@@ -23,7 +23,7 @@ _OUTLINED = 4_000
 
 
 def dropping_rows(model: Model) -> Model:
-    """A model whose machines hold no row, without its rows and all else that rests on fewer than five."""
+    """Given row-free machines, drop the training rows and all that depends on fewer than five of them."""
     model, kept = without_variants(model), model.kept
     counted, y = without_copies(kept.solved), aggregated_targets(kept.data)
 
@@ -37,7 +37,7 @@ def dropping_rows(model: Model) -> Model:
 
     encoder = model.encoder.without_traces(counted, COMMON)
     model = replace(model, machines=tuple(map(anonymous, model.machines)), encoder=encoder)
-    if model.loss.censored:  # The baseline hazard steps at the rows' own times.
+    if model.loss.censored:  # The baseline hazard would reveal the rows' event times.
         told = replace(kept.data, y=torch.cat([y[:, :1], kept.data.y[:, 1:]], 1))
         model = finished(replace(model, training=replace(kept, data=told)))
     elif model.loss.quantile is not None:  # A quantile is one row's target.

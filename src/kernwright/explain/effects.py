@@ -1,4 +1,4 @@
-"""One column at a time: how the mean prediction or one row's follows it, and how the kernels stretch it."""
+"""One column at a time: partial dependence, individual conditional expectation, and the learned warps."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _STRETCHED = 16
 
 
 def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
-    """The mean answer over typical rows, each given in turn the column's values: its partial dependence."""
+    """Partial dependence: the mean prediction over typical rows, at each of a grid of the column's values."""
     feature = _feature(model, column)
     grid, shown = _grid(model, feature, points)
     raw = probe(model, _swept(model, typical_rows(model)[:_AVERAGED], feature, grid))
@@ -28,7 +28,7 @@ def effect(model: Model, column: str | int, points: int) -> pd.DataFrame:
 
 
 def what_if(model: Model, column: str | int, points: int | list[Any], row: Any) -> tuple[Any, pd.Index]:
-    """Copies of a user's `row`, and the value of `column` that each has: listed, or typical and its own."""
+    """Copies of a user's `row` along a grid of `column` (for an ICE curve), and the grid's values."""
     if model.inputs.width != len(model.inputs.columns):
         raise InputError("A sparse matrix is read as one thing, so no column of it can change alone.")
     one = pd.DataFrame([row]) if isinstance(row, pd.Series) else [row] if np.ndim(row) == 1 else row
@@ -51,7 +51,7 @@ def what_if(model: Model, column: str | int, points: int | list[Any], row: Any) 
 
 @torch.no_grad()
 def warp(model: Model, column: str | int, points: int) -> pd.DataFrame:
-    """For each kernel with distances, how far a row travels in its embedding as the column alone rises."""
+    """For each kernel with distances, the mean arc length in its embedding as the column alone increases."""
     feature = _feature(model, column)
     if model.schema.features[feature].levels:
         raise InputError(f"The column {quote(column)} is a category, which has no order to warp. Use effect.")

@@ -25,30 +25,30 @@ _BYTES_A_TERM = 24  # A value and its column, held twice while the blocks are jo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """What stands behind n predictions: `base + contributions.sum(axis=1)` is the raw prediction.
+    """The attribution of n predictions: `base + contributions.sum(axis=1)` is the raw prediction.
 
     Attributes
     ----------
     target : (n,) array
         The class, or the name of the target, that is explained.
     base : (n,) array
-        The part that no witness holds: the intercepts, trees or additive weights kept without rows, and
-        any trend that is carried past the training rows.
+        The part that belongs to no witness: the intercepts, trees or additive weights kept without rows, and
+        any trend that is extrapolated past the training rows.
     contributions : (n, m) sparse array
         The term of each training row or center. Those of an exact solve are large and cancel.
     centers : (m,) Index
         The label of each column of `contributions`.
     witnesses : DataFrame
-        For each `row`, the top witnesses by the size of their `share`, which is how far the prediction
-        moves with the witness's label. Then its `target`, its values in the five most important columns, its
-        `similarity` and `contribution`, and its other values.
+        For each `row`, the top witnesses by the size of their `share`: the hat matrix entry, or how far the
+        prediction moves with the witness's label. Then its `target`, its values in the five most important
+        columns, its `similarity` and `contribution`, and its other values.
     by_kernel : (n, machines) DataFrame
         Each machine's part of the summed contributions.
     effective_witnesses : (n,) array
-        (Σ |share|)² / Σ share².
+        (Σ |share|)² / Σ share², Kish's effective sample size.
     disagreement : (n,) array
-        The standard deviation of the witnesses' targets, or for classes the part of them in another
-        class. A witness counts by its squared share.
+        The standard deviation of the witnesses' targets, or for classes the fraction of them in another
+        class. Each witness is weighted by its squared share.
     familiarity : (n,) array
     faults : DataFrame
         For each `row` that the model would abstain on, each `column` at fault and the `reason`.
@@ -117,7 +117,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
 def _linearized(machine: Machine, outputs: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
     """The machine's part of the base, (n,), and the gain (n, t) on each output's terms.
 
-    A calibration that bends is replaced by its chord from the intercept, which scales all terms alike.
+    A nonlinear calibration is replaced by its secant from the intercept, which scales all terms alike.
     """
     intercept, calibrate = machine.solution.expansion.intercept[None], machine.calibration
     run = outputs - intercept

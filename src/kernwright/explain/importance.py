@@ -13,7 +13,7 @@ _PROBES = 8_000  # Altered rows to predict, over all columns.
 
 @remembered
 def column_importances(model: Model) -> dict[str, float]:
-    """Each input column's share of the movement in the raw prediction when it is taken from another row.
+    """Permutation importance: each column's share of the RMS change in raw predictions when it is shuffled.
 
     No label is used, so this says what the model relies on and not whether it is right to.
     """

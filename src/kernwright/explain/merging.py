@@ -1,4 +1,4 @@
-"""Putting together the explanations that several variants of a model gave for their own rows."""
+"""Merging the explanations that a model's variants (see `model/variants.py`) gave for their own rows."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def merged(parts: list[tuple[Tensor, T]], shared: tuple[str, ...] = ("centers",)) -> T:
-    """One record of all rows, from each part's positions and record. All have the `shared` fields."""
+    """Merge (row positions, dataclass) pairs into one dataclass. `shared` fields come from the first."""
     first: Any = parts[0][1]
     if len(parts) == 1:
         return first

@@ -1,4 +1,4 @@
-"""Shapley values of the input columns, on the link's scale, against a reference sample."""
+"""Shapley values of the input columns, on the raw scale, against a reference (background) sample."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from kernwright.runtime.cache import remembered
 
 _EXACT_UP_TO = 5  # Columns.
 _FEWEST_ORDERS = 16
-_SKETCHED_ON = 2_500  # Mixed rows.
+_SKETCHED_ON = 2_500  # Synthetic rows that the cheaper machines are fitted on.
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -47,8 +47,8 @@ class Reasons:
     target : (n,) array
         The class, or the name of the target, that is explained.
     top : DataFrame
-        For each `row`, the columns that moved it most: `rank`, `column`, its `value`, and its `effect`.
-        If the model reads texts or sparse rows, `words` lists those that pushed hardest the same way.
+        For each `row`, the columns that moved it most: `rank`, `column`, its `value`, and its `effect`. If
+        the model reads texts or sparse rows, `words` lists the strongest words of the same sign.
     reference : DataFrame
         The reference rows.
     words : DataFrame
@@ -114,7 +114,7 @@ def _along_permutations(model: Model, x: Tensor) -> Tensor:
 
 @remembered
 def _sketched(model: Model) -> tuple[Machine, ...]:
-    """The machines, each made cheaper where that barely moves it on mixtures of two typical rows."""
+    """Cheaper approximations of the machines, fitted on random column-wise mixtures of two typical rows."""
     generator, rows = torch.Generator().manual_seed(0), typical_rows(model)
     owner = torch.stack(list(column_masks(model).values())).long().argmax(0)
     pairs = rows[torch.randint(len(rows), (2, _SKETCHED_ON), generator=generator)]
@@ -156,7 +156,7 @@ def _design(d: int, m: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
 
 @remembered
 def _representatives(model: Model, count: int) -> Tensor:
-    """Typical rows, picked one by one so that their mean ranks and prediction match those of all of them."""
+    """`count` typical rows, chosen by herding to match the mean ranks and predictions of all of them."""
     pool = typical_rows(model)
     ranks = torch.from_numpy(rankdata(pool.nan_to_num(torch.inf).numpy(), axis=0) / len(pool) - 0.5)
     sides = [ranks, ranks.abs(), probe(model, pool)]

@@ -1,4 +1,4 @@
-"""Training rows whose labels the other rows contradict."""
+"""Finding likely label errors: the training rows with the largest held-out loss."""
 
 from dataclasses import replace
 
@@ -40,10 +40,11 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
 
 @remembered
 def _held_out(model: Model) -> Tensor:
-    """A raw prediction for every training row, (n, t), from solves that left it out.
+    """An out-of-fold raw prediction for every training row, (n, t).
 
-    Unless every row was a query row, all are solved again with the shipped kernels and splits. Those saw the
-    labels and so flatter every row alike; mixing the two kinds would put the query rows first.
+    Unless every row was a query row, all are cross-validated anew with the final kernels and splits. Those
+    saw the labels, so every loss is optimistic; mixed with true held-out losses, the query rows would rank
+    first.
     """
     data, held_out = model.kept.data, model.kept.held_out
     raw = torch.zeros(len(data), len(model.baseline), dtype=torch.float64)

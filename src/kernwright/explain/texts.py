@@ -19,9 +19,9 @@ _MOST_PARTS = 400  # Of one cell. Each costs a prediction.
 
 
 def word_effects(model: Model, x: Tensor, mix: Tensor) -> pd.DataFrame:
-    """For each `row`, `column` and `word`, its `effect`: what the prediction loses without the word.
+    """Occlusion: for each `row`, `column` and `word`, the `effect` that the prediction loses without it.
 
-    `mix` (n, t) says which output each encoded row explains. A row's largest effects come first.
+    `mix` (n, t) weights the outputs to explain for each encoded row. A row's largest effects come first.
     """
     fitted, lines, effects = {column.name: column for column in model.schema.fitted}, [], [np.zeros(0)]
     for j in carriers(model.schema.features):
@@ -41,7 +41,7 @@ def word_effects(model: Model, x: Tensor, mix: Tensor) -> pd.DataFrame:
 
 
 def named_words(top: pd.DataFrame, words: pd.DataFrame) -> list[list[str]]:
-    """For each reason, the few words that pushed hardest the way that its column did."""
+    """For each reason, the few strongest words whose effect has the same sign as their column's."""
     pushed = words.groupby([words.row, words.column, words.effect > 0]).word.agg(list).to_dict()
     return [pushed.get(key, [])[:_NAMED] for key in zip(top.row, top.column, top.effect > 0, strict=True)]
 

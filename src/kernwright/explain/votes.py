@@ -11,7 +11,7 @@ _FITTED_UP_TO = 20_000
 
 
 def own_centers(model: Model, machine: Machine) -> Tensor | None:
-    """The machine's centers as encoded rows, if they are witnesses in their own right."""
+    """The machine's centers as encoded rows, if they serve as witnesses in place of the training rows."""
     return machine.solution.expansion.own_centers(rows_kept=model.training is not None)
 
 
@@ -41,8 +41,8 @@ def require_witnesses(model: Model) -> None:
 
 
 def add_votes(votes: Votes, model: Model, machine: Machine, x: Tensor, gain: Tensor) -> Tensor | float:
-    """Add the machine's part, its terms counting by `gain` (n, t). Returns what no witness holds, (n,)."""
-    if (poll := _poll(model, machine)) is None:  # Bare weights, and leaves alone, belong to no witness.
+    """Add the machine's attribution, with outputs weighted by `gain` (n, t). Returns the remainder, (n,)."""
+    if (poll := _poll(model, machine)) is None:  # Primal weights and rowless trees have no witnesses.
         return ((machine.solution.expansion(x) - machine.solution.expansion.intercept) * gain).sum(1)
     own, columns = poll(x, gain), own_columns(model).get(machine.name, slice(witness_rows(model)))
     votes.terms[:, columns] += own.terms
@@ -65,7 +65,7 @@ def _ridge(model: Model, machine: Machine) -> Tensor:
     """What the machine's solve added to the Gram matrix's diagonal, (n,)."""
     data = model.kept.solved
     if machine.solver.links:
-        # Its last step weighed rows by the loss's curvature. On a large table, an average row's stands in.
+        # The last IRLS step weighted rows by the loss's curvature. A large table takes it at the baseline.
         near = len(data) <= _FITTED_UP_TO
         raw = machine.solution.expansion(data.x) if near else model.baseline.expand(len(data), -1)
         data = model.loss.quadratic(raw, data)

@@ -30,7 +30,7 @@ class Witnesses:
     classes: bool
 
     def disagreement(self, weight: Tensor, chosen: Tensor) -> Tensor:
-        """How far the witnesses, counting by `weight` (n, m), differ on each row's `chosen` output."""
+        """The `weight`ed (n, m) dispersion of the witnesses' targets, in each row's `chosen` output."""
         outcomes = self.outcomes.T[chosen]
         mean = (weight * outcomes).sum(1)
         if self.classes:
@@ -102,7 +102,7 @@ def arranged(model: Model, witnesses: pd.DataFrame) -> pd.DataFrame:
 
 
 def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataFrame:
-    """Our columns and then the user's. One of theirs that has a name of ours is marked "(column)"."""
+    """The `lead` columns and then the user's `values`. A user's name that clashes is marked "(column)"."""
     if clashes := {name: f"{name} (column)" for name in lead if name in values}:
         values = values.rename(columns=clashes)
     return pd.concat([pd.DataFrame(lead), values], axis=1)
@@ -117,7 +117,8 @@ def _values(model: Model, found: Tensor) -> pd.DataFrame:
 
 @remembered
 def _all_decoded(model: Model) -> pd.DataFrame:
-    return _decoded(model, torch.arange(len(witnesses_of(model).labels))).copy()  # A copy joins like columns.
+    # Copying consolidates blocks.
+    return _decoded(model, torch.arange(len(witnesses_of(model).labels))).copy()
 
 
 def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
