@@ -10,7 +10,7 @@ from kernwright.runtime.cache import remembered
 
 
 def panel_of(model: Model) -> Panel:
-    """A forecaster's series."""
+    """The forecaster's `Panel`."""
     assert model.panel is not None
     return model.panel
 

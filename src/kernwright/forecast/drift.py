@@ -17,7 +17,7 @@ from kernwright.runtime.cache import remembered
 def forecast_drift(model: Model, rows: Prepared, predicted: np.ndarray, level: float) -> Drift:
     """Test some rows, and their forecasts, against the training examples.
 
-    Rows of one period share a holiday or the weather, so they count for fewer, by Kish's design effect.
+    Rows of one period are correlated (a holiday, the weather), so sample sizes take Kish's design effect.
     """
     reference, correlations, crowd = _reference(model)
     effects = 1 + np.outer(correlations, [crowd - 1, cluster_size(torch.from_numpy(rows.period)) - 1])
@@ -27,7 +27,7 @@ def forecast_drift(model: Model, rows: Prepared, predicted: np.ndarray, level: f
 
 @remembered
 def _reference(model: Model) -> tuple[DriftReference, np.ndarray, float]:
-    """The reference, each column's correlation within periods, and the training rows in a period."""
+    """The reference, each column's intraclass correlation within periods, and the mean rows per period."""
     panel = panel_of(model)
     assert panel.examples
     index = panel.examples.index
@@ -42,14 +42,14 @@ def _reference(model: Model) -> tuple[DriftReference, np.ndarray, float]:
 
 
 def _known_or_new(model: Model, x: Tensor) -> Tensor:
-    """The rows with one code for every known series. Which of them are asked about is no drift."""
+    """The rows with one code for all known series, since which of them are forecast is not drift."""
     features, keys = model.schema.features, panel_of(model).history.keys
     x, naming = x[:, : len(features)], torch.tensor([it.column in keys for it in features])
     return model.encoder(torch.where(naming, x.clamp(max=0), x))
 
 
 def _intraclass(scores: Tensor, groups: Tensor) -> float:
-    """The correlation between the scores (n, k) of two rows of one group."""
+    """The intraclass correlation of the scores (n, k) within groups."""
     centred = scores - scores.mean(0)
     sums = centred.new_zeros(int(groups.max()) + 1, scores.shape[1]).index_add_(0, groups, centred)
     found = (sums.square().sum() / centred.square().sum() - 1) / (cluster_size(groups) - 1)

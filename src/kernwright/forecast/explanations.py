@@ -47,5 +47,5 @@ def explain(model: Model, rows: Prepared, **options: Any) -> explanation.Explana
 
 @remembered
 def _numbered(model: Model) -> Model:
-    """The model with its training rows labelled by position: a user's row may stand behind several."""
+    """The model with its training rows labelled by position, since one user's row can give several."""
     return replace(model, training=replace(model.kept, labels=np.arange(len(model.kept.labels))))

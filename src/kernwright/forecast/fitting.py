@@ -1,4 +1,4 @@
-"""Fitting series: their history becomes training examples, which go through the ordinary fit."""
+"""Fitting a global forecaster: the series' history becomes tabular examples for the ordinary fit."""
 
 import math
 from dataclasses import replace
@@ -35,10 +35,10 @@ _EXAMPLES = 4_000
 _MOST_TURNS = 4  # How often one value may be a target, each time from another origin.
 _FOLDS = 3
 _SCORED = 0.35  # The share of the origins that are held out.
-_OLDEST = 0.1  # The oldest value's chance to be a target, beside the newest's, when there are too many.
+_OLDEST = 0.1  # When subsampling, the oldest value's probability of being a target, relative to the newest's.
 _LONGEST_HORIZON = 10_000
 _FEWEST_PERIODS = 4
-_UNSUITED = {"gap": 0, "exposure": None, "keep_rows": True, "fusion": "machines"}  # Each must stay as this.
+_UNSUITED = {"gap": 0, "exposure": None, "keep_rows": True, "fusion": "machines"}  # Only these values work.
 _OTHER_MEASURE = (
     "behind its members in the target's units, where the largest series decide; the weights count all alike"
 )
@@ -62,7 +62,7 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, set
     examples, schema = Examples(index, baselines, history.y[rows]), panel.schema_for(columns)
     given = _places(source, history, X)[rows]
     data = _as_rows(source.data.take(given), schema, as_matrix(columns, schema), examples)
-    # With this gap, the weights for a period come from values that each of its origins knew.
+    # With this gap, a period's stacking weights use only values known at each of its origins.
     gap = float((index.period - origins).max() - 1)
     data = data.with_task(gap=gap, guesses=_ranked_baselines(data.take(folds[0].support), panel))
     fit = fit_rows(data, folds, settings, limit)
@@ -122,10 +122,10 @@ def _read(X: Any, targets: Targets, weight: Any, settings: Settings) -> tuple[Tr
 
 
 def _seasons(history: History, horizon: int | None) -> tuple[tuple[int, ...], int]:
-    """The seasons, and the first origin that may be scored: the last whose values had a say in them."""
+    """The seasons, and the first origin that may be scored: the last period used to estimate them."""
     calendar, length = history.calendar, history.places.shape[1]
     if found := seasons_of(calendar, length):
-        # With enough weeks of hours, each hour of the week has a place of its own.
+        # With eight weeks of sub-daily data, use the weekly season alone.
         return found[-1:] if calendar.step < 1 and length >= 8 * found[-1] else found, 0
     if calendar.dates and calendar.step >= 1 and calendar.cycles():
         return (1,), 0
@@ -134,7 +134,7 @@ def _seasons(history: History, horizon: int | None) -> tuple[tuple[int, ...], in
 
 
 def _sample_examples(history: History, horizon: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of the history to forecast, and an origin for each. Only where values are known decides this."""
+    """Sample rows of the history to forecast, and an origin for each, without looking at the values."""
     rng, ordered = np.random.default_rng(seed), history.places[history.places >= 0]
     rows = ordered[1:][np.diff(history.series[ordered]) == 0]  # A series' first value has no past.
     if len(rows) > _EXAMPLES:
@@ -156,7 +156,7 @@ def _sample_examples(history: History, horizon: int, seed: int) -> tuple[np.ndar
 def _folds(
     index: ForecastIndex, origins: np.ndarray, bounds: tuple[int, int], settings: Settings
 ) -> list[Fold]:
-    """Rolling origins, within the `bounds`. Each run of them is forecast from the values up to its first."""
+    """Rolling-origin folds within `bounds`. Each block of origins trains on the periods up to its first."""
     cv = settings.cv
     if not (cv == "auto" if isinstance(cv, str) else isinstance(cv, Integral) and int(cv) >= 2):
         raise InputError("A forecast's folds are rolling origins: cv must be 'auto' or their number.")
@@ -174,7 +174,7 @@ def _folds(
 
 
 def _places(source: TrainingTable, history: History, X: Any) -> np.ndarray:
-    """Where each row of the history stands among the table's rows in use."""
+    """The position of each row of the history among the table's rows in use."""
     series, period = (own[source.positions] for own in history.locate(history.schema.encode(X)))
     places = np.empty(len(history.y), np.int64)
     places[history.places[series, period]] = np.arange(len(series))
@@ -182,12 +182,12 @@ def _places(source: TrainingTable, history: History, X: Any) -> np.ndarray:
 
 
 def _as_rows(own: Data, schema: Schema, x: np.ndarray, examples: Examples) -> Data:
-    """The examples, whose user's rows are `own`. A period's errors go together, so it is their group too."""
+    """The examples as `Data`, given their source rows `own`. Errors correlate, so periods are the groups."""
     names = [feature.name for feature in schema.features]
     signs = dict(zip((feature.name for feature in own.features), own.task.monotone, strict=False))
     monotone = tuple(signs.get(name.removesuffix(" (change)"), 0) for name in names) if signs else ()
     task = replace(own.task, monotone=monotone)
-    if loss_for(own).quantile is None:  # Scaling and clipping already do the other losses' work.
+    if loss_for(own).quantile is None:  # Scaling and clipping already make the fit robust.
         task = replace(task, loss=None)
     periods = torch.from_numpy(examples.index.period)
     y = torch.from_numpy(examples.baselines.relative(examples.actual))[:, None]
@@ -197,7 +197,7 @@ def _as_rows(own: Data, schema: Schema, x: np.ndarray, examples: Examples) -> Da
 
 
 def _ranked_baselines(early: Data, panel: Panel) -> tuple[tuple[str, int | None], ...]:
-    """Each baseline's name and feature, the best first. They learn nothing, so `early` rows can judge."""
+    """Each baseline's name and feature, best first by MAE on the `early` rows. They need no held-out rows."""
     names, seasonal = [feature.name for feature in early.features], panel.seasons[0] > 1
     columns = {NAIVE: NAIVE_COLUMN} | ({"seasonal median": MEDIAN_COLUMN} if seasonal else {})
     found = {"smoothing": None} | {name: names.index(panel.column(it)) for name, it in columns.items()}
@@ -233,9 +233,8 @@ def _notes(panel: Panel, examples: Examples, folds: list[Fold], given: int, sett
     (count, length), known = history.places.shape, history.places >= 0
     periods, calendar = np.arange(length), history.calendar
     inside = (periods > known.argmax(1)[:, None]) & (periods < panel.latest.origin[:, None])
-    gaps = (inside & ~known)[
-        :, calendar.periods(calendar.times(periods)) == periods
-    ].sum()  # Clocks skip some.
+    occurring = calendar.periods(calendar.times(periods)) == periods  # A clock change skips some periods.
+    gaps = (inside & ~known)[:, occurring].sum()
     scored = examples.index.take(torch.cat([fold.query for fold in folds]).numpy())
     seasonal, repeats = f"a season of {season}" if season > 1 else "no season", given - len(history.y)
     notes = [

@@ -18,9 +18,9 @@ from kernwright.model import Model
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.sets import score_within, supports
 
-_POWERS = (0.03, -0.3), (0.5, 0.3)  # Their bounds. An interval always widens with the steps ahead.
+_POWERS = (0.03, -0.3), (0.5, 0.3)  # Lower and upper bounds. An interval always widens with the steps ahead.
 _PRIOR_ROWS = 30.0
-_NEW_SPREAD = 0.5  # Of its size: how far a new series may lie outside those that are known.
+_NEW_SPREAD = 0.5  # A new series' interval extends this fraction past the known series' quantiles.
 
 
 def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any) -> np.ndarray:
@@ -28,7 +28,7 @@ def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any
     panel, (powers, scores) = panel_of(model), _calibration(model)
     reach = _quantile(scores, coverage) * _sigma(rows.baselines, rows.ahead, powers)
     ends = np.c_[predicted - reach, predicted + reach]
-    if rows.new.any():  # It could be like any of the others.
+    if rows.new.any():  # A new series could resemble any known one.
         recent = panel.latest.window(panel.history.values, panel.span)
         low, high = np.nanquantile(recent, [(1 - coverage) / 2, (1 + coverage) / 2])
         ends[rows.new, 0] = ends[rows.new, 0].clip(max=low - _NEW_SPREAD * abs(low))
@@ -37,7 +37,7 @@ def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any
 
 
 def _quantile(scores: np.ndarray, coverage: Any) -> float:
-    """The conformal quantile, or Student's where the scores are too few. σ itself then counts as one."""
+    """The conformal quantile, or Student's t with one pseudo-score of 1 if the scores are too few."""
     if not (isinstance(coverage, Real) and 0 < float(coverage) < 1) or supports(len(scores), float(coverage)):
         return float(score_within(torch.from_numpy(scores), coverage))
     spread = np.sqrt(np.mean(np.r_[scores, 1] ** 2))
@@ -56,7 +56,7 @@ def _calibration(model: Model) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _logs(baselines: Baselines, ahead: np.ndarray) -> np.ndarray:
-    """Of the steps ahead; and of the noise, since a series that seems calm or wild tends to be less so."""
+    """The log steps ahead, and the log relative noise, whose estimate regresses to the mean."""
     return np.log(np.c_[ahead, baselines.scale / (baselines.size + baselines.scale)])
 
 

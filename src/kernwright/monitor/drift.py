@@ -1,4 +1,4 @@
-"""Whether a batch differs from the training rows in ways that can move predictions. No label is needed."""
+"""Covariate shift: two-sample tests of a batch against the training rows. No label is needed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from kernwright.model.outputs import output_names
 from kernwright.monitor.reference import DriftReference, Moments, RowSummary
 
 _MOST_ROWS = 20_000
-_FEW_ROWS = 2.0  # A direction in which only about this many rows differ from the rest counts half.
-_FLOOR = 1e-3  # A variance that keeps the size of a shift finite where the training rows never varied.
+_FEW_ROWS = 2.0  # Regularization: a direction in which only about this many rows vary gets half weight.
+_FLOOR = 1e-3  # A variance floor, which keeps effect sizes finite where the training rows never varied.
 _SLIGHT, _LARGE = 0.1, 0.3
-# How the level is shared out. Within the last three, it goes by importance.
+# Bonferroni weights of the families of tests. Within the last three, tests are weighted by importance.
 _KERNEL, _PREDICTIONS, _COLUMNS, _LINKS, _OUTLIERS = 0.25, 0.15, 0.4, 0.12, 0.08
-_REMOTE = (1, 5)  # Times the distance to a fence, past which outliers are counted.
+_REMOTE = (1, 5)  # Outliers are counted beyond these multiples of the distance to a fence.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,11 +33,11 @@ class Drift:
     Attributes
     ----------
     drifted : bool
-        Whether `p_value` is at most the level asked for.
+        Whether `p_value` is at most the significance level.
     p_value : float
-        The chance of so large a difference, had the batch come from where the training rows did.
+        For the null hypothesis that the batch has the training rows' distribution.
     size : float
-        How far the columns that the model relies on have moved, or its predictions if they moved further,
+        The effect size of the shift in the columns that the model relies on, or in its predictions if larger,
         in standard deviations. It does not grow with the batch. Under 0.1 is slight, and over 0.3 large.
     shift : float
         The change in the mean prediction: of the second of two classes, or of the output that moved most.
@@ -88,12 +88,12 @@ def drift(
     level: float,
     design_effects: np.ndarray | None = None,
 ) -> Drift:
-    """Test encoded rows, for which users get the `predicted` values (n, t), against the training rows.
+    """Test encoded rows and their `predicted` values (n, t) against the training rows.
 
     The test is a regularized maximum mean discrepancy (after Harchaoui, Bach and Moulines, 2008), in Nyström
-    features of the model's kernel. The same statistic is taken of the predictions, of each column and of the
-    links between the leading columns. Each column's outliers are counted too. A weighted Bonferroni bound
-    joins them all. `design_effects` (c, 2) say how many training rows, and how many new ones, count as one.
+    features of the model's kernel. The same statistic is taken of the predictions, of each column and of
+    pairwise products of the top columns. Each column's outliers are counted too. A weighted Bonferroni bound
+    combines them. `design_effects` (c, 2) divide each column's training and batch sample sizes.
     """
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level must be a number between 0 and 1, such as 0.05, not {level!r}.")
@@ -114,7 +114,7 @@ def drift(
     before, after = old.predictions, new.predictions
     means = {"training": before.mean + edit, "batch": batch_mean}
     shifts, unit = batch_mean - means["training"], before.covariance.diagonal().sqrt().clamp(min=1e-100)
-    if not reference.frozen.any():  # Predictions are meant to move as time runs on.
+    if not reference.frozen.any():  # Over time, predictions are expected to move.
         variance = (before.covariance + after.covariance).diagonal() / 2 + (1e-6 * batch_mean) ** 2 + 1e-200
         by_chance = (1 / n + 1 / m) * (4 + 2 * np.log(len(shifts)))  # Two standard errors, or more.
         squared_size = max(squared_size, float((shifts**2 / variance).max()) - by_chance)
@@ -129,11 +129,11 @@ def drift(
 
 
 def _p_value(old: Moments, new: Moments, n: float, m: float) -> float:
-    """For the gap δ between the means of n and of m rows' scores, which lie within about 1 of each other.
+    """A regularized Hotelling test of the difference δ between the means of n and of m bounded scores.
 
-    The statistic is δᵀ (Σ + r I)⁻¹ δ / (1/n + 1/m), with Σ the covariance of all n + m rows. Were the rows
-    dealt out at random, it would be near Σ w χ², with w = λ / (λ + r) for each eigenvalue λ of Σ. That is
-    matched in three moments by one χ².
+    The statistic is δᵀ (Σ + r I)⁻¹ δ / (1/n + 1/m), with Σ the covariance of all n + m rows. Under the null
+    it is about Σ w χ², with w = λ / (λ + r) for each eigenvalue λ of Σ. That is approximated by one shifted
+    and scaled χ² with the same three moments.
     """
     gap, share, noise = new.mean - old.mean, m / (n + m), 1 / n + 1 / m
     pooled = old.covariance.lerp(new.covariance, share).double() + share * (1 - share) * gap.outer(gap)
@@ -147,7 +147,7 @@ def _p_value(old: Moments, new: Moments, n: float, m: float) -> float:
 
 
 def _compared(old: Moments, new: Moments, n: float, m: float) -> tuple[float, float]:
-    """The p-value, and the squared Mahalanobis distance between the means less what chance would give."""
+    """The p-value, and the squared Mahalanobis distance between the means less its null expectation."""
     spread = old.covariance.lerp(new.covariance, 0.5)
     inverse = torch.linalg.inv(spread + _FLOOR * torch.eye(len(spread)))
     gap = new.mean - old.mean
@@ -156,9 +156,9 @@ def _compared(old: Moments, new: Moments, n: float, m: float) -> tuple[float, fl
 
 
 def _outliers(remoteness: Tensor, n: float, m: float) -> tuple[float, float]:
-    """The p-value of the batch's rows that lie past the fences, and their squared size as an indicator's.
+    """The p-value of the count of rows beyond the fences, and the squared effect size of their proportion.
 
-    How many of m rows fall outside the range of n others is beta-binomial, whatever their distribution. Even
+    The number of m rows outside the range of n others is beta-binomial, whatever their distribution. Even
     with a tail as heavy as Cauchy's, only one in r of those lies r times as far out. A fence is at r = 2.
     """
     shares = {2 * times: float((remoteness > times).double().mean()) for times in _REMOTE}
@@ -172,7 +172,7 @@ def _outliers(remoteness: Tensor, n: float, m: float) -> tuple[float, float]:
 def _by_column(
     model: Model, reference: DriftReference, new: RowSummary, x: Tensor, counts: np.ndarray, level: float
 ) -> tuple[pd.DataFrame, list[tuple[float, float]], float]:
-    """The frame of columns; the share and the joint p-value of each family of tests; and the squared size."""
+    """The per-column table; each family of tests' Bonferroni weight and p-value; and the squared size."""
     old, importances = reference.training, reference.importances.numpy()
     assert old is not None
     pairs = np.array(reference.links, int).reshape(-1, 2)
@@ -182,7 +182,7 @@ def _by_column(
     linked = _each(_compared, old.links, new.links, *counts[pairs].min(1).T)
     far = _each(_outliers, remoteness, *counts.T)
     p_own, p_far, p_linked = map(_adjusted, (own[0], far[0], linked[0]), (importances, importances, bonds))
-    # Of many links and outliers, some always stand out by chance. Only the clear ones count.
+    # Among many pairs and outlier counts some stand out by chance, so only significant ones add to the size.
     link_parts = np.where(p_linked <= level, bonds**0.5 * linked[1], 0)
     squared = np.maximum(own[1], np.where(p_far <= level, far[1], 0))
     parts = importances * squared + np.bincount(pairs.ravel(), link_parts.repeat(2) / 2, len(importances))
@@ -215,7 +215,7 @@ def _each(test: Callable[..., tuple[float, float]], *arguments: Any) -> np.ndarr
 
 
 def _adjusted(p_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each p-value over its share of the level. A test with no weight finds nothing."""
+    """Weighted Bonferroni adjustment. A test with no weight gets a p-value of 1."""
     return np.divide(p_values * weights.sum(), weights, np.ones(len(weights)), where=weights > 0).clip(max=1)
 
 

@@ -1,4 +1,4 @@
-"""What a drift test knows of the training rows: means and covariances of bounded scores. It holds no row."""
+"""The drift test's reference: means and covariances of bounded features ("scores") of the training rows."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ _MOST_ROWS = 5_000
 _LANDMARKS = 24
 _MOST_COLUMNS, _LINKED_COLUMNS = 100, 8
 _MOST_LEVELS, _LINKED_LEVELS = 12, 3
-_BUCKETS = 16  # Of a sketch.
+_BUCKETS = 16  # Of a count sketch.
 
 
 @record("moments")
@@ -45,7 +45,7 @@ class Moments:
         return cls(scores.mean(0), centred.T @ centred / len(scores))
 
     def over(self, unit: Tensor) -> "Moments":
-        """Those of the scores divided by `unit` (k,)."""
+        """The moments of the scores divided by `unit` (k,)."""
         return Moments(self.mean / unit, self.covariance / unit.outer(unit))
 
 
@@ -57,23 +57,23 @@ class RowSummary:
     rows: int
     kernel: Moments  # Of their Nyström features in the model's kernel; all 0, if it has only trees.
     predictions: Moments
-    columns: tuple[Moments, ...]  # Of each tested column's ranks, levels, sketch and gaps.
+    columns: tuple[Moments, ...]  # Of each tested column's `DriftReference.scores`.
     links: tuple[Moments, ...]  # Of the products of two columns' scores, for each of `DriftReference.links`.
 
 
 @record("watch")
 @dataclass(frozen=True, eq=False)
 class DriftReference:
-    """What turns rows into scores, and what the training rows scored."""
+    """The map from rows to scores, and the moments of the training rows' scores. It holds no row."""
 
     columns: tuple[str, ...]  # The most important first.
     importances: Tensor  # (c,)
-    quantiles: Tensor  # (d, 64) of each feature, with gaps last
-    frozen: Tensor  # (d,) marks the features that move with time, which are held still
-    landmarks: Tensor  # (l, d) made-up rows
+    quantiles: Tensor  # (d, 64) of each feature, with NaN last
+    frozen: Tensor  # (d,) masks the features that move with time, which are held constant
+    landmarks: Tensor  # (l, d) synthetic rows
     signature: Tensor  # The mean prediction at the landmarks, which tells whether the model was edited since.
     training: RowSummary | None = None
-    fences: dict[int, Tensor] = field(default_factory=dict)  # By feature: (2,), far outside its magnitudes.
+    fences: dict[int, Tensor] = field(default_factory=dict)  # By feature: (2,) the bounds for outliers.
     sketches: dict[int, Tensor] = field(default_factory=dict)  # By feature: each bucket's mean and deviation.
     with_exposure: bool = False  # Whether the predictions were multiplied by each row's exposure.
 
@@ -81,16 +81,16 @@ class DriftReference:
     def fit(
         cls, model: Model, data: Data, predicted: Tensor | None = None, timed: Collection[str] = ()
     ) -> "DriftReference":
-        """From the training rows, and what is `predicted` for them if that is not the model's own answer.
+        """Fit to the training rows. `predicted` replaces the model's own predictions for them.
 
-        The columns that run on with time are left out, as are any others that are `timed`.
+        Columns that increase with time are left out, as are any others named in `timed`.
         """
         features = model.schema.features
         clocks = TimeFeatures.fit(replace(data, x=schema_rows(model, data), features=features))
         timed = {*timed, *(features[j].column for j in clocks.features.tolist())}
         data, masks = data.sample(_MOST_ROWS), column_masks(model)
         outline = Outline.fit(schema_rows(model, data))
-        # The outline that a model without rows keeps has no texts or vectors, so it would not credit them.
+        # A row-free model's stored outline has no texts or vectors, so it would give them no importance.
         shares = column_importances(
             model if model.training else replace(model, summaries={"outline": outline})
         )
@@ -114,21 +114,21 @@ class DriftReference:
             predicted = predicted if data.exposure is None else predicted * data.exposure[:, None]
         # The training rows' own target encodings leave out their labels, and so resemble those of new rows.
         seen = made.summarize(model, data.x, predicted)
-        if data.task.copies and data.groups is not None:  # Copies tell less than as many rows would.
+        if data.task.copies and data.groups is not None:  # Duplicates lower the effective sample size.
             seen = replace(seen, rows=int(len(data) / cluster_size(data.groups)))
         return replace(made, training=seen, with_exposure=data.exposure is not None)
 
     @property
     def links(self) -> list[tuple[int, int]]:
-        """The pairs of `columns` whose link is tested."""
+        """The pairs of `columns` whose association is tested."""
         return list(combinations(range(min(len(self.columns), _LINKED_COLUMNS)), 2))
 
     def edit(self, model: Model) -> Tensor:
-        """How far the model's mean prediction has moved since the training rows were seen, (t,)."""
+        """How far edits to the model have moved its mean prediction since this was fitted, (t,)."""
         return _signature(model, self.landmarks) - self.signature
 
     def summarize(self, model: Model, x: Tensor, predicted: Tensor) -> RowSummary:
-        """Of encoded rows and their predictions. O(n) kernel values for each landmark."""
+        """The moments of encoded rows and their predictions. O(n) kernel values for each landmark."""
         d, columns, leading = len(self.frozen), [], []
         x = torch.cat([torch.where(self.frozen, self.landmarks[0], x[:, :d]), x[:, d:]], 1)
         kernel = Moments.of(_nystrom_features(model, x, model.encoder(self.landmarks)))
@@ -142,18 +142,18 @@ class DriftReference:
         return RowSummary(len(x), kernel, Moments.of(predicted), own, linked)
 
     def features(self, model: Model) -> list[list[int]]:
-        """Those of each of the `columns`."""
+        """The feature indices of each of the `columns`."""
         masks = column_masks(model)
         return [masks[name].nonzero()[:, 0].tolist() for name in self.columns]
 
     def levels(self, model: Model, feature: int) -> Tensor:
-        """A category's common codes, or none for a number. Rare ones are not told from new ones."""
+        """A category's common codes, or none for a number. Rare levels are pooled with unseen ones."""
         codes, counts = self.quantiles[feature].nan_to_num(-1).unique(return_counts=True)
         most = _MOST_LEVELS if model.schema.features[feature].levels else 0
         return codes[(codes >= 0) & (counts > 1)][:most]
 
     def scores(self, model: Model, feature: int, x: Tensor) -> Tensor:
-        """A clipped sketch, a level's indicators or three Legendre polynomials of the rank; then a gap's."""
+        """A clipped sketch, one-hot levels or three Legendre polynomials of the rank; then a missing flag."""
         values, quantiles = x[:, feature], self.quantiles[feature]
         gaps = values.isnan()[:, None]
         if feature in self.sketches:
@@ -173,7 +173,7 @@ class DriftReference:
         return torch.cat([torch.cat([u, 1.5 * u**2 - 0.5, 2.5 * u**3 - 1.5 * u], 1) * ~gaps / 2, gaps], 1)
 
     def remoteness(self, model: Model, features: list[int], x: Tensor) -> Tensor:
-        """How far out each row lies in the worst of some features, (n,). It is 1 at a fence."""
+        """Each row's largest distance from the centre over `features`, (n,), scaled to be 1 at a fence."""
         found = x.new_zeros(len(x))
         for j in self.fences.keys() & features:
             low, high = self.fences[j]
@@ -183,7 +183,7 @@ class DriftReference:
 
 @remembered
 def reference_of(model: Model) -> DriftReference:
-    """Computed from a model's rows, or kept in their place."""
+    """The model's reference: computed from its rows, or stored if it keeps none."""
     if model.training is not None:
         return DriftReference.fit(model, model.training.data)
     if "watch" not in model.summaries:
@@ -223,7 +223,7 @@ def _numbers(model: Model, feature: int, x: Tensor) -> Tensor:
 
 
 def _fences(values: Tensor) -> Tensor:
-    """Half a range past each end of the values. They are rounded outward, so that they quote no row."""
+    """Outlier bounds half a range past each end of the values, rounded outward so that they reveal no row."""
     low, high = values.aminmax()
     span = high - low if high > low else high.abs().clamp(min=1)
     step = (span / 16).log2().floor().exp2()
@@ -235,7 +235,7 @@ def _signature(model: Model, landmarks: Tensor) -> Tensor:
 
 
 def _nystrom_features(model: Model, x: Tensor, landmarks: Tensor) -> Tensor:
-    """K(x, L) K(L, L)^(-1/2), scaled to length 1 so that no far-off row outweighs the others."""
+    """K(x, L) K(L, L)^(-1/2), with rows normalized to length 1 so that no outlier dominates."""
     values, vectors = torch.linalg.eigh(_similarities(model, landmarks, landmarks))
     root = vectors / (values.clamp(min=0) + 1e-4).sqrt() @ vectors.T
     return torch.nn.functional.normalize(_similarities(model, x, landmarks) @ root, eps=1e-100)
