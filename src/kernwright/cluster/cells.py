@@ -1,7 +1,8 @@
 """The cells solver on a cluster: rows are shuffled to regions of cells, and each region is a task.
 
-One machine compares every row with every centroid. Here a row is compared with those of its nearest regions
-only, so the layout's cost stays in step with the rows. Which rows a cell then takes is `Cells.admit`.
+On one machine every row is compared with every centroid. Here a row is compared only with those of its
+nearest regions, as in an inverted-file index, which keeps the cost linear. `Cells.admit` then fills the
+cells.
 """
 
 import logging
@@ -30,12 +31,12 @@ log = logging.getLogger("kernwright")
 _REGION_CELLS = 64
 _MOST_REGIONS = 512  # The shuffle has a piece for each pair of a part and a region.
 _PROBES = 8  # Regions in which a row looks for its nearest centroids.
-_ROWS_EACH = 64  # Sampled rows that place a centroid.
+_ROWS_EACH = 64  # Sampled rows per centroid, for k-means.
 
 
 @dataclass(frozen=True)
 class _Atlas:
-    """The regions and their cells, in the kernel's embedding less `origin`, which suits float32."""
+    """The centroids of regions and cells, in the kernel's embedding centred at `origin` for float32."""
 
     kernel: Kernel
     origin: Tensor  # (e,)
@@ -66,14 +67,14 @@ class _Atlas:
 
 @dataclass(frozen=True)
 class _Offers:
-    """One part's rows, on offer to one region's cells. NumPy, since Ray passes it on without a copy."""
+    """One part's candidate rows for one region's cells. NumPy arrays, which Ray passes without a copy."""
 
     x: np.ndarray  # (m, d)
     y: np.ndarray  # (m, t)
     weight: np.ndarray  # (m,)
     positions: np.ndarray  # (m,)
     query: np.ndarray  # (m,)
-    counts: np.ndarray  # (m,) each row's offers, which follow row after row
+    counts: np.ndarray  # (m,) each row's number of candidate cells; the (o,) arrays list them row by row
     cells: np.ndarray  # (o,)
     remoteness: np.ndarray  # (o,)
     own: np.ndarray  # (o,) whether the cell is the row's nearest
@@ -81,10 +82,10 @@ class _Offers:
 
 @dataclass(frozen=True, eq=False)
 class SolvedCells(RemoteCells):
-    """Cells as the tasks left them, before they are brought into a model."""
+    """Solved cells that are still in Ray's object store."""
 
-    positions: list[Ref]  # In the table, of each shard's centers.
-    n_rows: int  # Of this run and any longer one.
+    positions: list[Ref]  # For each shard, its centers' positions in the table.
+    n_rows: int  # All the rows, including any that this run leaves out.
 
     def gathered(self, solution: Solution, x: Tensor, place: Tensor) -> Solution:
         """The solution in memory, on the rows `x`. `place` gives each position's row among them."""
@@ -119,7 +120,7 @@ class SolvedCells(RemoteCells):
 
 
 def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
-    """A solution for each run of the `rows`, left on the cluster."""
+    """A solution for each run of the `rows` (see `Rows`), left on the cluster."""
     atlas = _survey(solver, kernel, sample, rows)
     shared, count = ray.put(atlas), len(atlas.regions)
     log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(atlas.starts()[-1]):,}")
@@ -149,7 +150,7 @@ def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows)
 
 
 def _survey(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Atlas:
-    """Place the regions by k-means on the driver's sample, and each one's centroids on a larger sample."""
+    """Two-level k-means: regions on the driver's sample, then each one's centroids on a larger sample."""
     wanted = solver.count(rows.count)
     count = min(-(-wanted // _REGION_CELLS), _MOST_REGIONS)
     z = kernel.embed_all(sample.sample(count * 256).x, torch.float32)
@@ -166,7 +167,7 @@ def _survey(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Atlas:
 
 
 def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
-    """Where each of `count` codes occurs, in rising order."""
+    """The positions of each of `count` codes, in ascending order."""
     return codes.int().argsort(stable=True).split(codes.bincount(minlength=count).tolist())
 
 
@@ -184,7 +185,7 @@ def place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]
 
 
 def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
-    """The part's offers to each region."""
+    """The part's candidate rows for each region."""
     data, starts = part.data, atlas.starts()
     found = [atlas.nearest(atlas.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
     distances, near = (torch.cat(side) for side in zip(*found, strict=True))
@@ -204,7 +205,7 @@ def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
 def solve_region(
     solver: Cells, atlas: _Atlas, region: int, alpha: float, intercepts: Tensor, *pieces: _Offers
 ) -> tuple[Shard | None, Tensor | None, tuple[Tensor, Exact] | None]:
-    """The region's shard, with a block of columns for each run; its rows' positions; and its account."""
+    """The region's shard, with columns for each run; its rows' positions; its centroids and diagnostics."""
     fields = zip(*(vars(piece).values() for piece in pieces), strict=True)
     x, y, weight, positions, query, counts, to, remoteness, own = (
         torch.from_numpy(np.concatenate(field)) for field in fields

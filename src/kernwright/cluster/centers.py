@@ -1,7 +1,7 @@
-"""The centers solver on a cluster: the rate is chosen on the sample, and then every part descends.
+"""The centers solver on a cluster: local SGD with parameter averaging, at a rate chosen on the sample.
 
-In each round, every part takes Adam steps on its own rows from the same state, and the driver averages
-where they end. A round is a set of plain tasks, so a lost worker costs one task and changes nothing.
+In each round, every part takes Adam steps on its own rows from the same state, and the driver averages the
+results. A round is a set of stateless tasks, so a lost worker costs one task and changes nothing.
 """
 
 import logging
@@ -25,13 +25,13 @@ from kernwright.solvers.descent import Descent, Objective, Outcome, State
 
 log = logging.getLogger("kernwright")
 
-_ROUNDS = 8  # The rate falls to 0 over these. One more, at the last rate, takes in the query rows.
-_FEWEST_STEPS = 40  # Of a part in a round. A large part takes enough to see its rows twice in all.
+_ROUNDS = 8  # The learning rate decays over these. One more, at the last rate, adds the query rows.
+_FEWEST_STEPS = 40  # Per part and round. A large part takes enough for two epochs in all.
 _WARM_UP = 10
 
 
 class _Averaged(Descent):
-    """A descent whose last stage runs over the whole table."""
+    """A `Descent` whose fine-tuning runs over the whole table."""
 
     def __init__(self, rows: Rows, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -69,7 +69,7 @@ def solve(solver: Centers, kernel: Kernel, sample: Data, alpha: float, rows: Row
 def descend(
     part: Part, state: State, bare: Objective, batch_size: int, rate: float, k: int, j: int
 ) -> tuple[float, list[Tensor]]:
-    """Round `k` on part `j`: the weight of its rows, and where the parameters end."""
+    """Round `k` on part `j`: the total weight of its rows, and the updated parameters."""
     state, data = state.copy(), part.data if k == _ROUNDS else part.data.take(~part.query)
     mass = float(data.weights().sum())
     if len(data):

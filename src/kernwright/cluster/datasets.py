@@ -134,7 +134,7 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
 
 
 def _doubts(data: Data) -> list[str]:
-    """Why the score of a random fold, which is all that a cluster offers, may be too good."""
+    """Warnings that the score of a random fold, the only kind on a cluster, may be optimistic."""
     found = {f"dates in {name!r}" for name in list(dates_of(data))[:1]}
     found |= set() if find_copies(data) is None else {"copies of rows"}
     doubts = [

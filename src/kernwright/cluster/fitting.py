@@ -35,7 +35,7 @@ _HELD_BYTES = 400_000_000  # A model of cells is sharded from this size.
 
 
 class _OnCluster(Solver):
-    """Takes the rows that it is given only as a sample of those that it solves on."""
+    """Wraps a solver to solve on all the cluster's rows. The `data` that it is given is only a sample."""
 
     nests = True
 
@@ -103,8 +103,8 @@ def _plain(machine: Machine) -> Machine:
 def collected(model: Model, rows: Rows, budget: int) -> Model:
     """A model that needs no cluster, from one whose training rows are the sample.
 
-    Cells hold their rows anyway, so a small model of them keeps the table as one machine's would. Any other
-    keeps summaries of the sample in its place, and its cells in files.
+    Cells store their rows anyway, so a small model of cells keeps the whole table, as a local fit would. Any
+    other keeps summaries of the sample instead, and its cells in files.
     """
     assert model.training is not None
     sample = model.training.data

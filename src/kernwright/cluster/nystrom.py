@@ -1,4 +1,4 @@
-"""The Nyström solver on a cluster: each part gives its sums, and the driver solves on their total."""
+"""The Nyström solver on a cluster: the parts' normal equations are summed, and the driver solves them."""
 
 from collections.abc import Callable, Iterator
 

@@ -18,7 +18,7 @@ from kernwright.errors import InputError
 from kernwright.fit.assembly import provenance_of
 from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
 
-_FEWEST_ROWS = 2_000  # With fewer, one machine gives every row a turn as a query row.
+_FEWEST_ROWS = 2_000  # With fewer, a fit on one machine cross-validates on every row.
 _QUERY_ROWS = 20_000
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 12_000_000
@@ -44,7 +44,7 @@ class Roles:
 
     def usable(self, frame: pd.DataFrame) -> np.ndarray:
         """Marks the rows that have a target, and a weight other than 0."""
-        # Arrow tells NaN from a gap, but pandas takes both as gaps.
+        # Arrow distinguishes NaN from null, but pandas takes both as missing.
         known = frame[self.targets].notna().all(axis=1)
         if self.weight is not None:
             known &= frame[self.weight].ne(0).fillna(True)
@@ -72,7 +72,7 @@ class Sample:
     frame: pd.DataFrame  # Indexed by position in the table, which rises within each of the two runs.
     n_support: int
     n_usable: int  # In the whole table.
-    distinct: pd.DataFrame  # The whole table's values of the first target, or more than could be classes.
+    distinct: pd.DataFrame  # The first target's distinct values, cut off once too many to be classes.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows to solve on. A *run* of them is the support rows, or else those and the query rows."""
+    """The rows to solve on. There are up to two *runs* of them: the support rows, and then all the rows."""
 
     parts: list[Ref]
     intercepts: Tensor  # (runs, t) each run's mean target
@@ -148,7 +148,7 @@ def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schem
 def _encode(
     frame: pd.DataFrame, roles: Roles, schema: Schema, means: TargetEncoder, drawn: Part, refit: bool
 ) -> tuple[Part | None, tuple[int, Tensor, str] | None]:
-    """The part, and its count, each run's weighted sums of the targets and of 1, and its digest."""
+    """The encoded part; and its row count, each run's weighted target sums and total weight, and its hash."""
     if not len(usable := np.flatnonzero(roles.usable(frame))):
         return None, None
     data = roles.encode(schema, frame, usable)

@@ -21,7 +21,7 @@ _PARTS = 32
 _FEWEST_ROWS = 20_000  # Of a part,
 _MOST_VALUES = 16_000_000  # unless the table is this wide.
 
-# A gap must not turn one part's whole numbers into floats, or its booleans into objects.
+# A null must not turn one part's integers into floats, or its booleans into objects.
 _NULLABLE = {
     pa.bool_(): pd.BooleanDtype(),
     **{pa.type_for_alias(f"int{bits}"): pd.api.types.pandas_dtype(f"Int{bits}") for bits in (8, 16, 32, 64)},
@@ -33,7 +33,7 @@ _NULLABLE = {
 
 @dataclass(frozen=True)
 class Cut:
-    """Where a part lies: in the table, and from which row of its first block."""
+    """A part's first row in the table, its row count, and its offset within its first block."""
 
     start: int
     rows: int
@@ -42,7 +42,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Table:
-    """Neither the files' sizes nor the cluster's change the parts, and so neither changes a model."""
+    """A partitioned table. The parts depend on neither file sizes nor cluster size, so no model does."""
 
     names: list[str]
     cuts: list[Cut]

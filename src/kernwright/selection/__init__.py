@@ -1,4 +1,4 @@
-"""Learning kernels on support rows, and crediting them on query rows. `Study` does so for any kernel."""
+"""Kernel selection: learning kernels on support rows and scoring them on query rows, with `Study`."""
 
 from kernwright.fit.risk import AlphaPath
 from kernwright.selection.credit import LeakWarning

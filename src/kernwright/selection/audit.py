@@ -1,4 +1,4 @@
-"""Auditing kernels on a table: which is over-credited, and what in-sample selection would have cost."""
+"""Auditing kernels on a table: which ones overfit, and what in-sample selection would have cost."""
 
 import os
 import warnings
@@ -125,7 +125,7 @@ def audit(
 
 
 def _label_free(support: Data) -> RBF:
-    """An RBF kernel held at the length that it would start from, which the columns alone decide."""
+    """An RBF kernel fixed at its initial length scale, which depends on no label."""
     (start := RBF()).prepare(support)
     return RBF(float(start.log_length_scale_.detach().exp()))
 

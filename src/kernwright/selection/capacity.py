@@ -14,7 +14,7 @@ from kernwright.solvers import Centers, Solution, Solver
 
 @dataclass(frozen=True)
 class Axis:
-    """A kernel for each value, and a solver if the exact solve is not the point."""
+    """A kernel for each value of a capacity parameter, and optionally a solver to replace the exact one."""
 
     values: tuple[int, ...]
     kernel: Callable[[Any], Kernel]
@@ -41,7 +41,7 @@ def require_axis(name: Any) -> Axis:
 
 
 def capacity_point(kernel: Kernel, solution: Solution, support: Data, query: Data) -> dict[str, float]:
-    """A line of the capacity map. Centers count as parameters only when they move freely."""
+    """A line of the capacity map. Centers count as parameters only when they are learned."""
     fitted = solution.expansion
     parameters = count_parameters(kernel, support) + fitted.count_free()
 

@@ -128,9 +128,7 @@ def _solve_by_each(members: dict[str, Member], rows: FoldRows) -> dict[str, dict
     support, lines, exact = rows.support, {}, None
     learned, loss = next(iter(members.values())).learn(support), loss_for(support)
     assert isinstance(learned, KernelMember)
-    learned.kernel.requires_grad_(
-        False
-    )  # Else descent would go on learning it, and it would not be one kernel.
+    learned.kernel.requires_grad_(False)  # Or the centers solver would go on learning the kernel.
     shape = Shape(len(support), learned.kernel.width(support.features), support.outputs())
     scorer = scorer_for([rows], loss)
     for name, member in members.items():
@@ -164,7 +162,7 @@ def _agreement(predicted: Tensor, exact: Tensor) -> dict[str, float]:
 
 
 def _bytes(part: Any) -> int:
-    """Of the arrays that a prediction reads, apart from the kernel's own."""
+    """The bytes of the arrays that a prediction reads, apart from the kernel's own."""
     if is_dataclass(part):
         return sum(_bytes(getattr(part, field.name)) for field in fields(part) if field.name != "places")
     return part.nbytes if isinstance(part, Tensor | np.ndarray) else 0

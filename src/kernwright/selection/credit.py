@@ -1,4 +1,4 @@
-"""What one kernel claims on the rows that built it, what it earns on others, and whether it memorizes."""
+"""One kernel's in-sample, leave-one-out and held-out errors, and whether it memorizes its labels."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ _STANDARD_ERRORS = 2
 
 
 class LeakWarning(KernwrightWarning):
-    """A kernel is being scored on labels that built it, so the score flatters it."""
+    """A kernel is being scored on labels that it was learned from, so the score is optimistic."""
 
 
 def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def mean_error(values: Tensor, rows: Data) -> float:
 
 
 def count_parameters(kernel: Kernel, support: Data) -> int:
-    """How many numbers the labels chose: those that were learned, and the leaves that the rows reach."""
+    """The number of parameters fitted to the labels: those learned, plus the leaves that the rows reach."""
     count = sum(parameter.numel() for parameter in kernel.parameters() if parameter.requires_grad)
     count += sum(getattr(part, "n_learned_", 0) for part in within(kernel))
     return count + _leaves(kernel, kernel.embed_all(support.x))

@@ -12,7 +12,7 @@ from kernwright.selection.study import KernelFusion
 
 
 def on_credit(ledger: pd.DataFrame) -> list[str]:
-    """Which kernels are over-credited, the worst first, and which one deserves the credit."""
+    """Which kernels memorize their labels, the worst first, and which one does best on the query rows."""
     flagged = ledger[ledger["memorizing"]]
     worst_first = (flagged["left_out"] / flagged["error"]).sort_values().index
     sentences = [

@@ -184,7 +184,7 @@ class Study:
         return named
 
     def ledger(self, kernels: Any, *, alpha: float | str = "auto") -> pd.DataFrame:
-        """A line for each kernel: what it claims on the support rows, and what it earns on the query rows.
+        """A line for each kernel, with its scores on the support rows and on the query rows.
 
         `support`, `query`, `query_se` and `gap` are in R². `error` is the query rows' RMSE, and `left_out`
         the support rows' leave-one-out RMSE with the kernel held fixed. A kernel built `from_labels` is
@@ -195,7 +195,7 @@ class Study:
         return pd.DataFrame(lines, pd.Index(list(built), name="kernel", tupleize_cols=False))
 
     def smoother(self, kernel: Any, *, alpha: float | str = "auto") -> np.ndarray:
-        """S = K (K + alpha I)⁻¹ on the support rows, (n, n): their fitted values are mean + S (y - mean)."""
+        """The hat matrix S = K (K + alpha I)⁻¹ of the support rows: fitted values are mean + S (y - mean)."""
         built = self.build(kernel, alpha=alpha)
         (support, query), ridge = self._rows(built), _ridge(alpha) or _own_ridge(built)
         inverse = _run(lambda: torch.cholesky_inverse(Problem.of(built, support, query).factor(ridge)))
@@ -203,7 +203,7 @@ class Study:
         return (torch.eye(len(root), dtype=root.dtype) - ridge * inverse * root / root[:, None]).numpy()
 
     def degrees_of_freedom(self, kernel: Any, *, alpha: float | str = "auto") -> float:
-        """The trace of the `smoother`. It leaves out whatever building the kernel spent."""
+        """The trace of the hat matrix. It does not count the parameters that the kernel learned."""
         return float(self.smoother(kernel, alpha=alpha).trace())
 
     def alpha_path(
@@ -308,7 +308,7 @@ class Study:
         learned = [each for each in learn_all(plan.members, [rows]) if isinstance(each, KernelMember)]
         for member in learned:
             vars(member.kernel).update(schema_=self._schema, alpha_=member.ridge)
-            if rows.encoder.features:  # They carry labels into any kernel.
+            if rows.encoder.features:  # Target encodings leak labels into any kernel.
                 record_labels(member.kernel, rows.support)
         return [member.kernel for member in learned]
 

@@ -29,7 +29,7 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
         left = {"support": rest, "query": rest, "test": rest[:0]}
     else:
         part = data.take(rest).parts(4) if len(rest) else rest
-        # Groups are dealt largest first from the last part down, and periods run upward.
+        # `parts` assigns groups largest first from the last part down, and periods in time order.
         side = torch.tensor([0, 0, 0, 1] if "test" in sides else [0, 0, 1, 2])[part]
         left = {name: rest[side == k] for k, name in enumerate(("support", "query", "test"))}
         if data.groups is not None and data.times is not None:
@@ -48,7 +48,7 @@ def divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dic
 
 
 def _apart_in_groups(data: Data, sides: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Sides that follow each other in time, with no group both among the support rows and the later ones."""
+    """Drop rows from a split by time, so that no group is both in the support rows and in the later ones."""
     fold = in_new_groups(data, Fold(sides["support"], torch.cat([sides["query"], sides["test"]])))[0]
     return {
         side: rows[torch.isin(rows, torch.cat([fold.support, fold.query]))] for side, rows in sides.items()
