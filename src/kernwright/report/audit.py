@@ -20,7 +20,7 @@ def write_audit(audit: dict[str, Any], path: str | os.PathLike[str]) -> Path:
 
 
 def _curves(path: dict[str, Any]) -> dict[str, Any]:
-    """SURE estimates the distance from the signal, and a query error also holds the noise, so add it."""
+    """Add the noise variance to SURE, which estimates the risk without it, to compare with query error."""
     curves = {name: path[name] for name in ("alpha", "df", "residual", "query")}
     curves["sure"] = np.add(path["sure"], path["noise"]).tolist()
     return curves | {"best": {name: int(np.argmin(curves[name])) for name in ("sure", "query")}}
@@ -31,7 +31,7 @@ def _ridge(axes: Axes, curves: dict[str, Any]) -> None:
     in_decades(axes, "x")
     for name, colour in (("residual", ORANGE), ("sure", GREEN), ("query", BLUE)):
         axes.plot(curves["alpha"], curves[name], color=colour)
-    # Either end of the path can miss by orders of magnitude, so the axis stays close to the turn.
+    # The error at either end can be orders of magnitude larger, so zoom in on the minimum.
     query, sure = np.array(curves["query"]), np.array(curves["sure"])
     best = int(query.argmin())
     rise = np.clip(min(query[0], query[-1]) - query[best], 0.1 * query[best], 0.6 * query[best])

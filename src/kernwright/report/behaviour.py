@@ -19,7 +19,7 @@ _NAMES = {1: ["All rows"], 2: ["Lower risk", "Higher risk"], 3: ["Low risk", "Mi
 
 @dataclass(frozen=True)
 class Agreement:
-    """Predicted against actual: the means of groups of rows with like predictions, and some single rows."""
+    """A reliability diagram: mean prediction and outcome in each bin of predictions, and some single rows."""
 
     name: str
     predicted: np.ndarray  # (groups,)
@@ -34,7 +34,7 @@ class Confusion:
 
     names: list[str]
     counts: np.ndarray  # (k, k)
-    found: np.ndarray  # (k,) the share of each line's rows that got their own class
+    found: np.ndarray  # (k,) each class's recall
     mistakes: list[tuple[str, str, int]]  # The commonest: actual, predicted, rows.
 
 
@@ -46,9 +46,9 @@ class RiskGroup:
     rows: int
     events: int
     times: np.ndarray  # (k,)
-    surviving: np.ndarray  # (k,) NaN once no row of the group is followed any longer
+    surviving: np.ndarray  # (k,) NaN once no row of the group is at risk
     band: np.ndarray  # (2, k) 95%, by Greenwood's formula
-    median: float | None  # None if the curve falls to a half only once next to no row is followed, or never.
+    median: float | None  # None if the curve reaches a half only when few rows are at risk, or never.
     middle: int = _STEPS // 2  # The place in `times` that a table quotes.
 
 
@@ -78,7 +78,7 @@ def agreements(held: Outcomes, *, rows: bool) -> list[Agreement]:
 
 
 def calibration(held: Outcomes) -> Agreement:
-    """Stated against observed chances: of the class of interest, or else of the predicted class."""
+    """The reliability diagram of the positive class, or with more classes of the top-label confidence."""
     assert held.model.classes is not None
     if len(held.model.classes) == 2:
         column = np.full(len(held), positive_class(held.model))
@@ -91,7 +91,7 @@ def calibration(held: Outcomes) -> Agreement:
 
 
 def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
-    """The ends (2, k) of Wilson's 95% interval, which stays sensible for a share of 0 or 1."""
+    """The ends (2, k) of Wilson's 95% score interval, which stays valid for a proportion of 0 or 1."""
     pull = 1.96**2 / size
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 + np.array([[-1], [1]]) * reach) / (1 + pull)

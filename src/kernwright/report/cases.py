@@ -63,7 +63,7 @@ class Cases:
 def largest_misses(held: Outcomes) -> list[int]:
     """Positions among all the held-out rows, the worst first. A row that was held out twice counts once."""
     loss, y = held.model.loss, held.data.y
-    # A survival row has no loss of its own, but its gradient is the events expected less those seen.
+    # A survival row has no loss of its own, so use its martingale residual, which is minus the gradient.
     misses = (
         loss.gradient(held.raw, y)[:, 0].abs() if held.task == "survival" else loss.pointwise(held.raw, y)
     )

@@ -35,7 +35,7 @@ def agreement(axes: Axes, found: Agreement, *, chances: bool = False) -> None:
 
 @chart(440, 310)
 def declining(axes: Axes, found: RiskCoverage, *, shares: bool) -> None:
-    """The error on the rows that are kept, as more are declined."""
+    """The risk-coverage curve: the error on the rows that are kept, as more are declined."""
     for errors, colour in ((found.by_doubt, BLUE), (found.by_familiarity, ORANGE)):
         if errors is not None:
             axes.plot(found.declined, errors, color=colour)
@@ -48,7 +48,7 @@ def declining(axes: Axes, found: RiskCoverage, *, shares: bool) -> None:
 
 @chart(440, 310, live=True)
 def thresholds(axes: Axes, table: pd.DataFrame) -> None:
-    """What each threshold catches, how often it is right, and how much it flags."""
+    """Recall, precision and the fraction flagged, against the threshold."""
     for name, colour in (("flagged", GREY), ("precision", ORANGE), ("recall", BLUE)):
         axes.plot(table.index, table[name], color=colour)
     axes.set(xlim=(0, 1), ylim=(0, 1.02))

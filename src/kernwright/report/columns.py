@@ -27,7 +27,7 @@ _PROTOTYPE_COLUMNS = 6
 
 @dataclass(frozen=True)
 class Effect:
-    """The average answer as one column varies."""
+    """A partial dependence curve: the mean prediction as one column varies."""
 
     column: str
     places: pd.Index  # Numbers or dates; or the names of levels, if `levels`.
@@ -40,7 +40,7 @@ class Prototype:
     """One center."""
 
     label: str
-    nearest: float  # The share of rows to which no other center is nearer.
+    nearest: float  # The fraction of rows whose nearest center this is.
     answer: str  # What the model predicts for that row.
     values: list[str]
 
@@ -67,7 +67,7 @@ class ColumnSummary:
 
 
 def column_summary(model: Model, *, rows: bool, centers: bool) -> ColumnSummary:
-    """With `rows` false, no rare value is shown. Without `centers`, none is, since one may sit on a row."""
+    """With `rows` false, hide rare values. With `centers` false, hide centers, which may equal a row."""
     importances = dict(sorted(column_importances(model).items(), key=lambda pair: -pair[1]))
     leading = [name for name, share in importances.items() if share > 0][:_EFFECTS]
     curves = {name: _common(model, name, effect(model, name, _POINTS), rows) for name in leading}
@@ -131,7 +131,7 @@ def _effect(model: Model, column: str, curve: pd.DataFrame) -> Effect:
 
 @torch.no_grad()
 def _prototypes(model: Model, columns: list[str]) -> Prototypes | None:
-    """Those of the weightiest machine whose centers moved freely, in the first few of `columns`."""
+    """The most used learned centers of the highest-weighted such machine, in the first few `columns`."""
     banks = [(m, bank) for m in model.machines if isinstance(bank := m.solution.expansion, LearnedCenters)]
     if not banks:
         return None

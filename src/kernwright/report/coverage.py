@@ -52,7 +52,7 @@ class RiskCoverage:
 
     rows: int
     declined: np.ndarray  # (k,) shares of the rows
-    by_doubt: np.ndarray | None  # (k,) declining the widest intervals or the lowest chances first
+    by_doubt: np.ndarray | None  # (k,) declining the widest intervals or the lowest probabilities first
     by_familiarity: np.ndarray
     overall: float
 
@@ -111,7 +111,7 @@ def coverage_of(held: Outcomes) -> Coverage | None:
 def risk_coverage(
     held: Outcomes, coverage: Coverage | None, samples: list[FoldSample]
 ) -> RiskCoverage | None:
-    """Both orders are judged on the same rows: those that have both signals."""
+    """The curves for declining by uncertainty and by familiarity, on the rows that have both."""
     if not samples:
         return None
     positions = np.concatenate([fold.positions[: fold.drawn] for fold in samples])

@@ -30,7 +30,7 @@ class FoldSample:
     """Query rows of one fold, and how familiar they are to its support rows."""
 
     positions: np.ndarray  # (u,) among the held-out rows
-    drawn: int  # How many of the leading ones are a fair sample. The rest were asked for.
+    drawn: int  # How many of the leading ones are a random sample. The rest were asked for.
     familiarity: np.ndarray  # (u,)
     support: Tensor  # Positions in the training rows.
 
@@ -38,7 +38,7 @@ class FoldSample:
 def fold_samples(held: Outcomes, asked: list[int]) -> list[FoldSample]:
     """A sample, from the last fold backwards, and the held-out rows `asked` for, whatever their fold.
 
-    A fold with few support rows cannot judge.
+    A fold with too few support rows is skipped.
     """
     found, end, wanted = [], len(held), _MOST_QUERY_ROWS
     for k, fold in enumerate(held.model.kept.held_out.folds[::-1]):
@@ -58,13 +58,13 @@ def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:
     if len(support) > _MOST_SOLVED:
         support = support[_around(model, support, x)]
     data, kept = model.kept.data.take(support), own_columns(model)
-    # Centers that moved freely are no rows, and descending again would give other centers than the model's.
+    # Learned centers are not rows, and refitting would give other centers than the model's.
     machines = [m if m.name in kept else m.refitted(data) for m in model.machines]
     return replace(_holding(model, support), machines=tuple(machines))
 
 
 def _holding(model: Model, rows: Tensor) -> Model:
-    """Each row is labelled by its position in the shipped model, since a user's own labels may repeat."""
+    """The model with only these training rows, labelled by position, since a user's labels may repeat."""
     old = model.kept
     nothing = HeldOut((), {}, old.held_out.raw[:0])
     training = Training(old.data.take(rows), old.positions[rows], rows.numpy(), nothing)
@@ -72,7 +72,7 @@ def _holding(model: Model, rows: Tensor) -> Model:
 
 
 def _around(model: Model, support: Tensor, x: Tensor) -> Tensor:
-    """Positions in `support` of each row's neighbours, by the weightiest kernel that has distances."""
+    """Positions in `support` of each row's neighbours, by the highest-weighted kernel with distances."""
     kernel, data = spatial_kernel(model), model.kept.data
     z, each, found = kernel.embed_all(x).double(), _MOST_SOLVED // len(x), []
     for part in spans(len(support), 16_384):

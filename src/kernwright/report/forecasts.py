@@ -38,7 +38,7 @@ class Outlook:
 def outlooks(model: Model, *, rows: bool) -> tuple[list[Outlook], np.ndarray]:
     """A few series, from the largest to the smallest, and the forecasts' total over every series.
 
-    Without `rows` they have no names, and a series so short that its forecast all but quotes it is left out.
+    Without `rows` they have no names, and a series so short that its forecast would reveal it is left out.
     """
     panel = panel_of(model)
     history, calendar, length = panel.history, panel.history.calendar, panel.history.places.shape[1]
@@ -72,7 +72,7 @@ def outlooks(model: Model, *, rows: bool) -> tuple[list[Outlook], np.ndarray]:
 
 
 def misses_by_step(model: Model) -> pd.DataFrame:
-    """The held-out misses as shares of the values, for the model and the naive forecast, by steps ahead."""
+    """The held-out WAPE (Σ|error| / Σ|actual|) of the model and the naive forecast, by steps ahead."""
     (past, predicted), horizon = backtest(model), panel_of(model).horizon
     width = -(-horizon // _MOST_BANDS)
     misses = {
@@ -99,7 +99,7 @@ def series_chart(axes: Axes, found: Outlook) -> None:
 
 @chart(440, 250)
 def steps_chart(axes: Axes, found: pd.DataFrame) -> None:
-    """How the misses grow."""
+    """The error by steps ahead."""
     axes.plot(found["naive"], "o--", color=GREY, linewidth=1.2, markersize=3)
     axes.plot(found["model"], "o-", color=BLUE, markersize=4)
     axes.set_ylim(bottom=0)

@@ -61,7 +61,7 @@ def cell(value: Any, limit: int = 40, finer: int = 0, spread: float = 0) -> str:
         clock = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f"][value != value.normalize() and min(3, 1 + finer)]
         return value.strftime(f"%Y-%m-%d{clock}")
     if isinstance(value, Real) and not isinstance(value, bool | np.bool_ | Integral):
-        # Four digits are a year as often as an amount, so marks start at five.
+        # Four digits are a year as often as an amount, so thousands separators start at five.
         size = abs(float(value))
         usual = len(f"{size:.0f}") if 1e4 <= size < 1e15 else 5 if size >= 1000 else 4
         digits = digits_for(size, spread if size % 1 else 0, usual + finer)

@@ -80,7 +80,7 @@ class Outcomes:
 
     @cached_property
     def spread(self) -> float:
-        """The differences in the first target that rounding must not hide: a typical miss, or gap in time."""
+        """The resolution that rounding must keep: the median absolute error, or a tenth of the times' SD."""
         if self.task == "survival":
             return float(self.actual[:, 0].std()) / 10
         misses = self.predicted * self.data.exposures().numpy() - self.data.amounts().numpy()
@@ -142,7 +142,7 @@ def target_of(model: Model) -> str:
 
 
 def equal_parts(values: np.ndarray, most: int, least_rows: int) -> list[np.ndarray]:
-    """Positions in rising order of `values`, cut into parts of like size that never divide equal values."""
+    """Positions sorted by `values`, cut into quantile bins that never split ties."""
     order = values.argsort(kind="stable")
     parts = max(1, min(most, len(values) // least_rows))
     cuts = values[order].searchsorted(values[order][len(values) * np.arange(1, parts) // parts])

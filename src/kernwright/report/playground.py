@@ -1,4 +1,4 @@
-"""A page for learning two ideas by hand: solving against descending, and why a fit cannot score itself."""
+"""An interactive page on two ideas: exact solves against gradient descent, and in-sample optimism."""
 
 import json
 import os
@@ -44,7 +44,7 @@ def _setup() -> dict[str, Any]:
             "eps": 0.25,
             "bias": 3.0,
             "alpha": 1.0,
-            # The wave's crests and troughs come first. Evenly spaced centers slide onto one and the same.
+            # Start at the wave's crests and troughs, since evenly spaced centers collapse together.
             "starts": [0.65, -0.65, 1.8, -1.9, 0.0, 1.25, -1.25, 0.3, -0.3, 1.55, -1.55, 0.95],
         },
         "ridge": {

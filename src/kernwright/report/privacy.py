@@ -14,7 +14,7 @@ from kernwright.model import Model
 from kernwright.model.outline import column_masks
 from kernwright.solvers.base import SOLVERS
 
-LEAST_ROWS = 10  # Behind any figure that stands for a group, so that none gives a row away.
+LEAST_ROWS = 10  # The fewest rows behind any figure for a group, so that none reveals a row.
 
 _HIDDEN = "…"
 # Messages quote a user's words as `repr` does. After an equals sign stands an option's value.
@@ -62,14 +62,15 @@ def _value_counts(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
     if model.training is not None:
         column = model.training.data.x[:, feature].numpy()
         return np.unique(column[~np.isnan(column)], return_counts=True)
-    # A model without rows keeps quantiles. A value that fills k of them is held by the rows between.
+    # A model without rows keeps quantiles. A value equal to k of them covers at least k - 1 of their
+    # intervals.
     column = model.summaries["outline"].quantiles[feature].numpy()
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     return values, (counts - 1) * model.provenance["rows"] // len(column)
 
 
 def showable(model: Model, feature: int, places: pd.Index, *, named: bool) -> np.ndarray:
-    """Marks those of a feature's `places` that are common or, if they are only drawn, no extreme."""
+    """A mask of the `places` that may be shown: common values, or if not `named`, any but the extremes."""
     values, counts = _value_counts(model, feature)
     fit = counts >= LEAST_ROWS
     if not named:

@@ -1,4 +1,4 @@
-"""The kinds of row on which the model did worst."""
+"""Slice analysis: the segments of held-out rows on which the model did worst."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[
             if len(part) >= least
         ]
         errors = [held.error(part) for _, part in parts]
-        # The excess is weighed by the evidence for it, or the smallest segments would always lead.
+        # Scale the excess by √n, as in a z-score, or the smallest segments would always lead.
         excess = [
             (error - overall) * len(part) ** 0.5 for error, (_, part) in zip(errors, parts, strict=True)
         ]
@@ -52,7 +52,7 @@ def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[
             found.append((excess[k], Segment(name, words, part, errors[k], held.error(part, held.baseline))))
     worst: list[Segment] = []
     for _, segment in sorted(found, key=lambda pair: -pair[0]):
-        # Columns that move together find the same rows, which are worth one line.
+        # Correlated columns find the same rows, so show only one.
         if len(worst) < _SHOWN and all(np.isin(segment.rows, other.rows).mean() < _SAME for other in worst):
             worst.append(segment)
     return sorted(worst, key=lambda segment: -segment.error)

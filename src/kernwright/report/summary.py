@@ -50,7 +50,7 @@ class Summary:
 
 
 def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
-    """Compute the report, within `budget` bytes. With `rows` false, nothing in it is a single row's."""
+    """Compute the report, within `budget` bytes. With `rows` false, it reveals no single row."""
     log.info("Measuring each column's effect")
     centers, rows = rows, rows and model.training is not None
     model = model if rows else veiled(model)
@@ -61,7 +61,7 @@ def summarize(model: Model, *, rows: bool, budget: int) -> Summary:
     columns = list(used.importances)
     worst = largest_misses(held) if rows else []
     samples, coverage = fold_samples(held, worst), coverage_of(held)
-    # Two neighbouring lines of the thresholds can differ by one row's weight.
+    # Adjacent lines of the threshold table could reveal one row's weight.
     found = Behaviour(
         held,
         behaviour.agreements(held, rows=rows),

@@ -135,7 +135,7 @@ def _expectation(held: Outcomes) -> str:
 
 
 def _against(held: Outcomes, booster: Tensor) -> str:
-    """Compare row by row, which is far sharper than comparing two scores' own standard errors."""
+    """A paired comparison with the booster, which is far more powerful than comparing two standard errors."""
     if held.task == "survival":
         (own, pairs), (other, _) = (concordant_pairs(raw, held.data.y) for raw in (held.raw, booster))
         gain = float((own - other).sum() / pairs.sum())

@@ -210,6 +210,6 @@ def read_values(
             texts[name] = as_text(name, values)
     found |= parse_columns(texts, styles, context) if texts else {}
     for name, style in styles.items():
-        if style.zone and name in found and not found[name].style.unit:  # The times have lost their zone.
+        if style.zone and name in found and not found[name].style.unit:  # Naive times take the training zone.
             found[name] = Parsed(style, from_local(found[name].values, style.zone))
     return found

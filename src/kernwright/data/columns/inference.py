@@ -54,7 +54,7 @@ def infer_values(name: str, cells: Values, values: np.ndarray, style: Style, *, 
     missing = len(gaps) - len(known)
     if not len(known):
         return Column(name=name, kind="empty", note="left out: every value is missing", style=style)
-    # One value and some gaps is a tick box: the gaps carry the information.
+    # One value plus missing cells is a tick box: missingness carries the information.
     if known.min() == (largest := known.max()) and not missing:
         only = None if style.kind == "date" else float(largest)
         return Column(name=name, kind="constant", note=_CONSTANT, style=style, only=only)
@@ -104,7 +104,7 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
     spelled = not categorical and _is_spelled_out(levels)
     size += ", also read by their words" if spelled else ""
     note = _join(size, f"{merged:,} merged as slips of {_SLIPS}" if merged else "")
-    # New ids are the rule. Otherwise a few rows may hold levels that were too rare to be seen in training.
+    # New ids are expected. Otherwise a few rows may hold levels that were too rare to be seen in training.
     by_chance = 0.15 if min(levels.values()) < COMMON else min(0.15, max(0.015, 10 / len(values)))
     usual_new = 1.0 if _names_things(name) else by_chance
     kind = SpelledColumn if spelled else CategoryColumn
@@ -159,7 +159,7 @@ def _infer_dates(name: str, stamps: np.ndarray, style: Style, *, is_time: bool) 
 
 
 def _placeholders(days: np.ndarray) -> tuple[int, ...]:
-    """The days that stand for "none" or "never": far outside the others, and repeated or a millennium off."""
+    """Sentinel dates for "none" or "never": far outside the others, and repeated or a millennium off."""
     distinct, counts = np.unique(days, return_counts=True)
     if len(distinct) <= _MOST_PLACEHOLDERS:
         return ()
@@ -178,7 +178,7 @@ def _names_things(name: str) -> bool:
 
 
 def _infer_code(name: str, values: Values, known: np.ndarray) -> Column | None:
-    """Whole numbers that name things. Only the column's name can tell: 1, 2, 3… may be a real input."""
+    """Detect integer ids and codes. Only the column's name can tell: 1, 2, 3… may be a real input."""
     if known[0] % 1 or (known != np.round(known)).any():
         return None
     key, names_things = name_key(name), _names_things(name)
@@ -192,7 +192,7 @@ def _infer_code(name: str, values: Values, known: np.ndarray) -> Column | None:
 
 
 def _supported_cycles(stamps: np.ndarray) -> tuple[str, ...]:
-    """The cycles that vary and come round often enough to be told from the trend."""
+    """The calendar cycles that vary, and repeat often enough to be told from the trend."""
     days = days_since_1970(stamps)
     span = np.ptp(days)
     cycles = []

@@ -20,7 +20,7 @@ _PAST_THE_CALENDAR = 2_932_897  # The day after 9999-12-31.
 
 
 def stand_in(label: Label, position: int) -> Label:
-    """What holds the place of a withheld level or word, so that the others keep their codes."""
+    """A placeholder for a redacted level or word, so that the others keep their codes."""
     return f"(withheld {position})" if isinstance(label, str) else -1e15 - position
 
 
@@ -90,9 +90,9 @@ class Column:
         return np.zeros(0)
 
     def withholding(self, marked: np.ndarray, block: np.ndarray, *, trim: bool) -> "Column":
-        """This column without the `marked` ones of those values. The rows `block` are recoded in place.
+        """This column with the `marked` ones of those values redacted. `block` is recoded in place.
 
-        With `trim` it may have fewer levels, and it expects to meet the withheld ones again.
+        With `trim`, trailing redacted levels are dropped, and unseen levels no longer draw a warning.
         """
         return self
 
@@ -230,7 +230,7 @@ class CategoryColumn(Column):
         return [Feature(self.name, self.name, levels=0 if self.ordered else len(self.labels))]
 
     def unseen(self, values: Values) -> np.ndarray:
-        """The rows that hold none of the labels, and no gap."""
+        """The rows whose cell is neither a known label nor missing."""
         return np.flatnonzero(self._index.codes(self.name, values) == UNSEEN)
 
     def with_levels(self, values: Values) -> "CategoryColumn":

@@ -23,11 +23,11 @@ _FEW_ROWS = 32
 _THREE_LETTERS = re.compile(r"[^\W\d_]{3}")
 _REPEATED_LETTERS = re.compile(r"(?:(.)\1+)+")
 _INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"}, {"no", "ok"})
-_USUAL_SHARE = 0.85  # Of the rows, in one letter case, from which the other cases are slips.
+_USUAL_SHARE = 0.85  # If this fraction of the rows share one letter case, the other cases are typos.
 
 
 def _spelling(text: str) -> str:
-    """What the spellings of a label share when letter case tells labels apart."""
+    """Normalize a label's spacing, Unicode form and closing full stop, but keep its letter case."""
     text = plain_form(text)
     return text[:-1] if text.endswith(".") and text[-2:-1].isalnum() else text
 
@@ -88,19 +88,19 @@ def _text(label: Label) -> str:
 
 
 def label_key(label: Label) -> str:
-    """What two spellings of one label share, whatever their letter case."""
+    """A label's normalized spelling, with its letter case folded too."""
     return _spelling(_text(label)).casefold()
 
 
 def missing_words(keys: Iterable[str]) -> frozenset[str]:
-    """The words that mean a gap. Among two-letter codes NA is Namibia, North America or sodium."""
+    """The words that mean a missing value. Among two-letter codes NA is Namibia, North America or sodium."""
     others = set(keys) - MISSING_WORDS
     codes = len(others) > 2 and sum(len(key) == 2 and key.isalpha() for key in others) > len(others) / 2
     return MISSING_WORDS - {"na"} if codes else MISSING_WORDS
 
 
 def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | None]:
-    """Replace each distinct cell by the commonest spelling of its label, or by None if it is a gap."""
+    """Replace each distinct cell by the commonest spelling of its label, or by None if it is missing."""
     keys = _shared_keys([*map(_text, cells)], counts.tolist())
     gaps = missing_words(map(str.casefold, keys))
     best: dict[str, Label] = {}
@@ -149,14 +149,14 @@ class LevelIndex:
     def __init__(self, labels: Sequence[Label]) -> None:
         self._exact = {label: float(code) for code, label in enumerate(labels)}
         self._cased = {_spelling(_text(label)): code for label, code in reversed(self._exact.items())}
-        # Where letter case tells two levels apart, a third way to write them is neither.
+        # Where two levels differ only in case, a third casing matches neither.
         forms = Counter(map(str.casefold, self._cased))
         keys = [(text.casefold(), code) for text, code in self._cased.items() if forms[text.casefold()] == 1]
         self._folded = dict(keys)
         self._loose = {_loose_key(key): code for key, code in keys}
 
     def code(self, label: Label) -> float:
-        """The level's position, NaN for a gap, or UNSEEN."""
+        """The level's position, NaN if missing, or UNSEEN."""
         if label in self._exact:
             return self._exact[label]
         if (text := _spelling(_text(label))) in self._cased:

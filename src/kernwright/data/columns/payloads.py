@@ -22,7 +22,7 @@ from kernwright.runtime.records import record
 
 T = TypeVar("T")
 
-NOTHING = -1.0  # In place of a key that has been withheld. Like a gap, it reads as no bytes.
+NOTHING = -1.0  # Replaces a redacted key. Like a missing value, it reads as no bytes.
 ENTRY = np.dtype([("column", "<i4"), ("value", "<f8")])  # Of a sparse row.
 NUMBER = np.dtype("<f8")  # Of a vector.
 
@@ -44,7 +44,7 @@ _lock = threading.Lock()
 
 
 def payload_of(content: bytes) -> Payload:
-    """The one payload with these bytes. No bytes are a gap."""
+    """The interned payload with these bytes. Empty bytes mean a missing value."""
     if not content:
         return _EMPTY
     digest = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
@@ -54,7 +54,7 @@ def payload_of(content: bytes) -> Payload:
 
 
 def keys_of(contents: Iterable[bytes], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """The key of each content, or of those that `rows` picks. The array holds their payloads."""
+    """The key of each content, or of those that `rows` picks. The array keeps their payloads alive."""
     payloads = [payload_of(content) for content in contents]
     return _keep_alive(np.array([payload.key for payload in payloads], np.float64)[rows], payloads)
 

@@ -179,7 +179,7 @@ class Schema:
     def directions(self, monotone: Mapping[Any, Any] | None) -> tuple[int, ...]:
         """For each feature, 1 if predictions may only rise with it, -1 if only fall, and else 0.
 
-        Only a column's number is held, never its special codes.
+        Only a column's number is constrained, never the indicators of its special codes.
         """
         signs = {}
         for name, sign in by_column(self.columns, monotone, "monotone", "{'age': 1, 'debt': -1}").items():
@@ -318,7 +318,7 @@ class Schema:
             schema = cls(tuple(map(_column_from_json, record["columns"])), record["named"], record["time"])
             if len(set(schema.columns)) < len(schema.columns) or schema.time not in (None, *schema.columns):
                 raise ValueError("its column names do not add up")
-            # Encoding a row of gaps runs every stored setting, so that a bad one fails now.
+            # Encoding an all-missing row runs every stored setting, so that a bad one fails now.
             shape = (1, schema.width)
             schema.encode(csr_array(shape) if schema._sparse else np.full(shape, np.nan))
         except (AttributeError, KeyError, TypeError, ValueError) as error:

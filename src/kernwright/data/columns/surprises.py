@@ -1,4 +1,4 @@
-"""Warning of a new table that reads without fault, but not as the training table did."""
+"""Warnings for a new table that parses, but differs suspiciously from the training table."""
 
 from collections.abc import Callable
 

@@ -136,7 +136,7 @@ class SparseColumn(Column):
 
 
 def _canonical(X: Any) -> sparse.csr_array:
-    """A copy in which equal rows have equal entries. A gap counts as 0."""
+    """A copy in canonical CSR form, so that equal rows have equal entries. NaN counts as 0."""
     if np.iscomplexobj(X):
         raise InputError("Complex data not supported.")
     try:

@@ -46,8 +46,8 @@ def _separator(text: bytes) -> str:
 
     lines = [line[0].decode().replace("\0", "") for line in islice(_LINE.finditer(text), _SAMPLE_LINES)]
     del lines[2 + bisect(list(accumulate(map(len, lines))), _SAMPLE_BYTES) :]
-    lines = [re.sub(r" [ \t]+", " ", line) for line in lines]  # Padding separates no more than one blank.
-    # A mark that only the header has separates nothing: the table has one column.
+    lines = [re.sub(r" [ \t]+", " ", line) for line in lines]  # Collapse runs of blanks used as padding.
+    # A separator found only in the header is not one: the table has one column.
     if not (marks := [mark for mark in _SEPARATORS if mark in "".join(lines[1:])]):
         return ","
     if (dialect := clevercsv.Detector().detect("".join(lines), delimiters=marks)) is None:

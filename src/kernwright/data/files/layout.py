@@ -168,7 +168,7 @@ def _is_units(frame: pd.DataFrame, rows: np.ndarray) -> bool:
         words.append(word)
     if not words:
         return has_dashes  # They mean no unit, or a rule under the header.
-    # One strange word in an otherwise empty row is more likely a slip.
+    # One strange word in an otherwise empty row is more likely a typo.
     return len(words) > 1 or any(UNIT.fullmatch(word.strip("()[]")) for word in words)
 
 

@@ -218,7 +218,7 @@ def _typed(parsed: Parsed) -> Any:
 
 
 def _tidy_words(cells: pa.Array) -> pa.Array:
-    """Trim labels, and null those that mean a gap."""
+    """Trim labels, and null those that mean a missing value."""
     coded = cells.dictionary_encode()
     labels = pc.utf8_trim_whitespace(coded.dictionary)
     lowered = pc.ascii_lower(labels)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
-# Among words these can be real labels; among numbers or dates they can only be gaps.
+# Among words these can be real labels; among numbers or dates they can only mean missing.
 _MISSING_AMONG_VALUES = MISSING_WORDS | {"none", "missing", "n.a.", ".", "-", "--", "–", "—"}
 _MONTHS = "january february march april may june july august september october november december"
 MONTH_NAMES = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (9, 4, 3)}
@@ -37,9 +37,9 @@ class Parsed:
 
     style: Style
     values: np.ndarray
-    strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Rows that hold something else.
-    proven: frozenset[str] = frozenset()  # Each convention that some cell proves.
-    ambiguous: int | None = None  # The first row that reads two ways, if the column does not settle it.
+    strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Rows that did not parse.
+    proven: frozenset[str] = frozenset()  # Each convention that some cell reads under exclusively.
+    ambiguous: int | None = None  # The first ambiguous row, if no other cell resolves it.
 
 
 def map_columns(work: Callable[[Any], Any], columns: Iterable[Any], *, rows: int) -> list[Any]:
@@ -77,7 +77,7 @@ def try_cast(cells: pa.Array, kind: pa.DataType) -> np.ndarray | None:
 
 
 def tidy_values(cells: pa.Array) -> pa.Array:
-    """Trim cells that should be numbers or dates, narrow full-width forms, and null the gaps."""
+    """Trim cells that should be numbers or dates, narrow full-width forms, and null the missing ones."""
     if buffers(cells)[1].max(initial=0) > 127:
         wide = pc.match_substring_regex(cells, "[！-～]").fill_null(False)
         narrow = [unicodedata.normalize("NFKC", cell) for cell in cells.filter(wide).to_pylist()]

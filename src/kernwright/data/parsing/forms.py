@@ -1,4 +1,4 @@
-"""Deciding what each text column holds, and settling the cells that read two ways."""
+"""Inferring each text column's type, and resolving ambiguous cells such as ``1,234`` and ``01/02/24``."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -114,7 +114,7 @@ def _parse(cells: pa.Array, style: Style) -> Parsed:
 
 
 def _sample(cells: pa.Array) -> pa.Array:
-    """Cells from all over the column, none of them a gap."""
+    """Non-missing cells from all over the column."""
     sample = tidy_values(cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))).drop_null()
     if len(sample) < _SAMPLE // 10 and len(cells) >= _SAMPLE:
         filled = tidy_values(cells).drop_null()

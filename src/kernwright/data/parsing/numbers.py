@@ -200,7 +200,7 @@ def _parse_written(cells: pa.Array, style: Style) -> Parsed:
     usual = (unit for unit, rows in units.items() if unit and rows > units.total() / 2)
     accepted = {style.unit, *(unit for unit in usual if len(cells[:10_000].unique()) > FEW_VALUES)} - {""}
     unit = next((unit for unit, _ in units.most_common() if unit in accepted or UNIT.fullmatch(unit)), "")
-    # 3 lb among kilograms is not 3, so a cell in another unit counts as a stray.
+    # 3 lb among kilograms is not 3, so a cell in another unit is left unparsed.
     shapes = [shape for shape in shapes if shape.unit(scaled) in ("", unit)]
     proven = frozenset(shape.marks for shape in shapes if shape.has_mark and len(shape.marks) == 1)
     mark = next(iter(proven)) if len(proven) == 1 else style.convention

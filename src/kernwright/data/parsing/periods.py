@@ -31,8 +31,8 @@ _COUNTS = {
 }
 _YEAR, _PERIOD = r"(?P<year>(?:1[89]|2[01])\d\d)", rf"(?P<n>\d\d?|{'|'.join(MONTH_NAMES)})"
 _NAMES_A_DATE = re.compile(r"date|day|week|month|quarter|serial|stamp|^ds$", re.IGNORECASE)
-_EVEN = 0.8  # The share of even gaps that a short year needs, since Jan-20 could be a day.
-_LEAST_READ = 0.7  # Of the distinct cells.
+_EVEN = 0.8  # A two-digit year needs this fraction of evenly spaced times, since Jan-20 could be a day.
+_LEAST_READ = 0.7  # The fraction of the distinct cells that a pattern must parse.
 
 
 def pattern_of(texts: pd.Index, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The rule of a model without rows: nothing that it names or quotes may rest on fewer than five rows."""
+"""Privacy for a model without rows, after k-anonymity: no stored value rests on fewer than five rows."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def originals(data: Data) -> Tensor:
     """
     own = [j for j, feature in enumerate(data.features) if feature.role not in ADDED_ROLES]
     x, y = data.x[:, own].numpy(), data.y.numpy()
-    cells = np.nan_to_num(np.hstack([x, y]), nan=np.inf) + 0.0  # One kind of gap, and no -0.
+    cells = np.nan_to_num(np.hstack([x, y]), nan=np.inf) + 0.0  # Canonicalize NaN and -0.
     hashes = pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     coarse = len(firsts) < len(data) / 2 and copies_in(x, y) is None
@@ -30,7 +30,7 @@ def originals(data: Data) -> Tensor:
 
 
 def without_copies(data: Data) -> Data:
-    """The rows that count toward the five."""
+    """The rows without duplicates, so that copies do not count toward the minimum of five."""
     return data.take(originals(data).unique())
 
 
@@ -49,13 +49,13 @@ def without_rare_levels(schema: Schema, data: Data) -> tuple[Schema, Data]:
 def microaggregated(data: Data) -> Data:
     """The rows with each number replaced by one that five or more rows share (univariate microaggregation).
 
-    Knots, ranges and split points that are taken from these rows quote no single row's value. A column with
-    fewer than five gaps has them filled, and one with fewer than five values is emptied.
+    Knots, ranges and split points taken from these rows reveal no single row's value. A column with fewer
+    than five missing values has them imputed, and one with fewer than five values is emptied.
     """
     counted, slots = originals(data).unique(return_inverse=True)
     x = data.x[counted].numpy()
     for column, feature in zip(x.T, data.features, strict=True):
-        order = np.argsort(column, kind="stable")  # Gaps sort last.
+        order = np.argsort(column, kind="stable")  # NaN sorts last.
         known, gaps = np.split(order, [np.count_nonzero(~np.isnan(column))])
         if len(known) < COMMON:
             column[:] = np.nan

@@ -1,4 +1,4 @@
-"""Telling rows that were copied from rows that coincide because the table is coarse."""
+"""Telling true duplicates from rows that coincide by chance because the columns have few values."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def copies_in(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     repeated = (_group_sizes(whole) > 1).sum()
     features = sum(_hashes(column, j) for j, column in enumerate(x.T, y.shape[1]))
     if (_group_sizes(whole) - 1).sum() > _DETERMINED * (_group_sizes(features) - 1).sum():
-        columns = list(x.T)  # Where the features fix the target, its agreeing is no further sign.
+        columns = list(x.T)  # If the features determine the target, its agreement is no more evidence.
     expected = _chance_of_duplicate(columns).sum()
     too_many = repeated > _BEYOND_CHANCE * expected + 4 * np.sqrt(expected) + max(4, _FEWEST_SHARE * n)
     too_few_alone = n - expected > 4 * (n - repeated) + 20
@@ -32,7 +32,7 @@ def copies_in(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
 
 
 def _chance_of_duplicate(columns: list[np.ndarray]) -> np.ndarray:
-    """How likely each row is to meet its like by chance, (n,).
+    """The probability that each row has a duplicate by chance, (n,), by capture-recapture.
 
     Divide the columns in two. If a rows match this one on the first side alone, b on the second alone and
     c on neither, then about a b / c should match on both. Each column is tried against the rest, and each
@@ -52,7 +52,7 @@ def _chance_of_duplicate(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def _hashes(column: np.ndarray, position: int) -> np.ndarray:
-    plain = np.where(np.isnan(column), np.nan, column + 0.0)  # One kind of gap, and no -0.
+    plain = np.where(np.isnan(column), np.nan, column + 0.0)  # Canonicalize NaN and -0.
     return pd.util.hash_array(pd.util.hash_array(plain) + np.uint64(position))
 
 

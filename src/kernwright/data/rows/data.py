@@ -30,7 +30,7 @@ class Task:
     gap: float = 0.0  # The time that must pass between the rows that fit and the rows held out.
     origin: tuple[float, ...] = ()  # When set, solvers take it as the targets' mean.
     copies: bool = False  # Whether each of the `groups` is one row and its copies.
-    guesses: tuple[tuple[str, int | None], ...] = ()  # Ready forecasts: each one's name, and feature or None.
+    guesses: tuple[tuple[str, int | None], ...] = ()  # Baseline forecasts: (name, feature or None).
 
 
 @record("data")
@@ -38,7 +38,7 @@ class Task:
 class Data:
     """Rows as the schema encodes them, with their targets.
 
-    In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a gap is NaN.
+    In `x`, a number keeps its own units, a category is a code (-1 if unseen), and a missing value is NaN.
     """
 
     x: Tensor  # (n, d) float64
@@ -116,10 +116,10 @@ class Data:
         return torch.where(variance > 0, variance.sqrt(), 1.0)
 
     def parts(self, count: int) -> Tensor:
-        """Deal the rows into `count` parts, (n,) codes. Some may be empty when rows or groups are few.
+        """Assign the rows to `count` folds, (n,) codes. Some may be empty when rows or groups are few.
 
-        With `times` the parts are consecutive periods; with `groups` no group is divided; otherwise
-        every part gets its share of each class, or of each range of the target.
+        With `times` the folds are consecutive periods; with `groups` no group is divided; otherwise they are
+        stratified by class, or by the rank of the target.
         """
         n = len(self)
         if self.times is not None:
@@ -135,7 +135,7 @@ class Data:
         shuffled = torch.randperm(n, generator=self.generator())
         key = self.y[:, 0] if self.labels is None else self.labels
         rank = shuffled[key[shuffled].argsort(stable=True)].argsort()
-        # Each run of `count` neighbours in the target is dealt in an order of its own.
+        # Each run of `count` neighbours in the target gets its own random permutation of the folds.
         deals = torch.rand(n // count + 1, count, generator=self.generator()).argsort(1)
         return deals.ravel()[rank]
 
@@ -151,7 +151,7 @@ class Data:
         return kept.nonzero()[:, 0], held.nonzero()[:, 0]
 
     def apart_from(self, held: Tensor) -> Tensor:
-        """Marks the rows that may predict the marked ones: the others, or those over a gap earlier."""
+        """A mask of the rows that may train for the `held` ones: the rest, or those over `gap` earlier."""
         if self.times is None or not held.any():
             return ~held
         return self.times < self.times[held].min() - self.task.gap

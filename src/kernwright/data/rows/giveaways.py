@@ -21,10 +21,10 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
     A recoding is a copy of the target, or has one value for each of its classes. A number that is some
     other function of a numeric target may be a real law, such as y = 3x, so it only gets the warning.
 
-    With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) /
-    (how much any two rows' do). It estimates the share of the target that the best function of that
-    feature explains, and a category with a level per row cannot inflate it. A number is measured by
-    its rank, so that one outlier decides nothing. O(d m log m) on a sample of m ≤ 2,000 rows.
+    With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) / (how much
+    any two rows' do), much like Chatterjee's ξ (2021). It estimates the variance that the best function of
+    that feature explains, and a category with a level per row cannot inflate it. A numeric target is ranked,
+    so that one outlier decides nothing. O(d m log m) on a sample of m ≤ 2,000 rows.
 
     Parameters
     ----------
@@ -50,7 +50,8 @@ def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: st
         for j in np.flatnonzero(perfect | (agreement >= _NEAR_COPY) | (copied > 0)):
             feature, column = schema.features[j], values[:, j]
             if feature.role in ("trend", "cycle") and not np.isnan(column).any():
-                continue  # A smooth series follows its own date. Only a date with gaps can tell.
+                # A smooth series is a function of its date. Only a date with missing values can leak.
+                continue
             named = schema.named and not feature.column.isdigit() and feature.role == "value"
             if named and agreement[j] == 1 and _one_to_one(column, whole):
                 raise InputError(
@@ -120,7 +121,7 @@ def _explained_share(
     if task == "regression":
         ranks = pd.Series(y, dtype=np.float64).rank().to_numpy()
         differences, typical, expected = np.diff(ranks[order], axis=1) ** 2, 2 * ranks.var(), 0.0
-        # Where nearly all neighbours are neighbours in the target too, the rest are slips in a recoding.
+        # If nearly all neighbours are neighbours in the target too, the rest are typos in a recoding.
         in_step = ((differences > 0) & (differences <= 4) & ~tied).mean(axis=1) >= 0.8
         differences[in_step & (len(y) >= 100)] = 0
     else:

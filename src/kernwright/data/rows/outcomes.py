@@ -22,20 +22,20 @@ from kernwright.errors import InputError, warn
 class Targets:
     """A user's `y`, checked."""
 
-    values: np.ndarray  # (n, t) float64 with NaN for gaps, or (n,) class codes with -1
+    values: np.ndarray  # (n, t) float64 with NaN if missing, or (n,) class codes with -1
     names: tuple[str, ...]
     flat: bool = True
     classes: np.ndarray | None = None
     timed: bool = False  # Whether the two columns are a time and an event.
 
     def declared_in(self, special_values: Any) -> dict[Any, int]:
-        """The keys of `special_values` that name a target of amounts, each with that target's position."""
+        """The keys of `special_values` that name a numeric target, each with that target's position."""
         if self.classes is not None or not isinstance(special_values, Mapping):
             return {}
         return match_names([key for key in special_values if isinstance(key, str)], self.names)
 
     def without_codes(self, special_values: Any) -> "Targets":
-        """These targets, with a gap wherever one holds a code that `special_values` declares for it."""
+        """These targets, with NaN wherever one holds a code that `special_values` declares for it."""
         values = self.values.copy()
         for key, at in self.declared_in(special_values).items():
             for code in special_codes([key], {key: special_values[key]}).get(key, ()):
@@ -97,7 +97,7 @@ def _amounts(y: Any, names: Sequence[str]) -> Targets:
 
 
 def _finite_numbers(column: pd.Series) -> np.ndarray:
-    """A target column as finite floats, with NaN for gaps."""
+    """A target column as finite floats, with NaN if missing."""
     if column.dtype.kind in "cmM":
         what = (
             "Complex data not supported"

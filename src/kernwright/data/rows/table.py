@@ -123,7 +123,7 @@ def read_rows(
 ) -> TrainingTable:
     """Type the columns, drop the rows without a target or a weight, and encode the rest.
 
-    Without `payloads`, texts and vectors are left out. A `robust` loss can bear wild targets.
+    Without `payloads`, texts and vectors are left out. `robust` skips the checks for outlying targets.
     """
     X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
     declared = targets.declared_in(options.special_values)

@@ -1,4 +1,4 @@
-"""What a target's values ask for, and whether some of them cannot be meant as amounts."""
+"""Inferring the task from a target's values, and detecting sentinel codes and outliers in them."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -53,7 +53,7 @@ def infer_task(y: Any) -> Literal["regression", "classification"]:
 
 
 def refuse_sentinels(values: np.ndarray, name: str) -> None:
-    """Refuse a target, (n,) with NaN for gaps, that holds a code for "no reading", such as -200 or 9999."""
+    """Refuse a target, (n,) with NaN if missing, that holds a code for "no reading", like -200 or 9999."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if codes := _sentinels(distinct, counts):
         shown, rest = ",".join(f"{code:.15g}" for code in codes), distinct[~np.isin(distinct, codes)]
@@ -67,7 +67,7 @@ def refuse_sentinels(values: np.ndarray, name: str) -> None:
 
 
 def _sentinels(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
-    """The repeated values at either end that a wide gap parts from the rest. A cap has no such gap.
+    """The repeated values at either end that a wide gap separates from the rest. A cap has no such gap.
 
     The gap must be twice the range of the rest. Below amounts that are never negative, half of their
     standard deviation will do. Zero is never a code.
@@ -91,7 +91,7 @@ def _sentinels(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
 
 
 def outlier_warnings(y: np.ndarray, names: Sequence[str]) -> list[str]:
-    """Warn of each target, (n, t) with NaN for gaps, in which one row is nearly all the squared error."""
+    """Warn of each target, (n, t) with NaN if missing, in which one row is nearly all the squared error."""
     messages = []
     for name, values in zip(names, y.T, strict=False):
         if not len(rows := np.flatnonzero(~np.isnan(values))):

@@ -41,7 +41,7 @@ class Calendar:
         times = np.unique(times)
         here, utc = (np.unique((it % 1).round(6)) for it in (_local(times, zone), times))  # Times of day.
         if len(here) > len(utc) or (here.any() and not utc.any()):
-            zone = ""  # They are shown in a zone, but keep to UTC.
+            zone = ""  # Displayed in a zone, but sampled on UTC's clock.
         known = np.unique(_local(times, zone))
         gaps = np.diff(known) if len(known) > 1 else np.ones(1)
         sizes, counts = np.unique(np.round(np.log(gaps) * 4), return_counts=True)
@@ -107,7 +107,7 @@ class Calendar:
         return days_since_1970(pd.DatetimeIndex(later).to_numpy("M8[us]"))[at]
 
     def after(self, time: float, count: int) -> np.ndarray:
-        """The next `count` times. Hours go on as they pass, whatever the clock shows."""
+        """The next `count` times. Hourly and shorter steps follow elapsed time across clock changes."""
         ahead = np.arange(1, count + 1)
         if self.zone and self.step <= 1 / 24 and self.week == 1:
             return time + ahead * self.step

@@ -7,12 +7,12 @@ import numpy as np
 from kernwright.data.series.smoothing import SLOW, STEADY, TURNING, Smoothed, mean, seasonal_profile
 from kernwright.runtime.records import record
 
-FARTHEST = 8.0  # Scales from the smoothed forecast, at which targets and features are clipped.
+FARTHEST = 8.0  # Targets and features are clipped at this many scales from the smoothed forecast.
 NAIVE_COLUMN, MEDIAN_COLUMN = "a season ago", "median of five seasons"
 
 _WINDOW, _CYCLES = 84, 6  # How far back features look: so many periods, or so many seasons if that is more.
-_SMOOTHED = 1_000  # Periods. Smoothing has forgotten all that came before.
-_USUAL_SPREAD = 0.2  # Of its size: what is assumed of a series that has yet to show its own.
+_SMOOTHED = 1_000  # Periods. Earlier ones have negligible weight in exponential smoothing.
+_USUAL_SPREAD = 0.2  # The prior error scale for a short series, as a fraction of its size.
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -41,7 +41,7 @@ class ForecastIndex:
         return ForecastIndex(self.series[rows], self.origin[rows], self.period[rows])
 
     def origins(self) -> tuple["ForecastIndex", np.ndarray]:
-        """One forecast for each distinct series and origin, and the place of every forecast's among them."""
+        """One forecast for each distinct (series, origin), and each forecast's index among them."""
         pairs = self.series * (self.origin.max(initial=0) + 2) + self.origin
         _, first, places = np.unique(pairs, return_index=True, return_inverse=True)
         return self.take(first), places
@@ -64,14 +64,14 @@ class Baselines:
     smoothed: np.ndarray  # The forecast by exponential smoothing.
     scale: np.ndarray  # About the standard deviation of its error.
     naive: np.ndarray  # The seasonal naive forecast.
-    size: np.ndarray  # The mean absolute value of late.
+    size: np.ndarray  # The recent mean absolute value.
 
     def take(self, rows: np.ndarray | slice) -> "Baselines":
         """The chosen rows'."""
         return Baselines(*(values[rows] for values in vars(self).values()))
 
     def relative(self, values: np.ndarray) -> np.ndarray:
-        """Values as the machines take them."""
+        """Values relative to the smoothed forecast, scaled and clipped: the machines' targets."""
         return ((values - self.smoothed) / self.scale).clip(-FARTHEST, FARTHEST)
 
 
@@ -80,8 +80,8 @@ def lag_features(
 ) -> tuple[Baselines, dict[str, np.ndarray]]:
     """Each forecast's baselines and features, from the `values` (series, periods) up to its origin.
 
-    The first of the `seasons` is smoothed over. Of a second, longer one, only the last is looked at. The cost
-    is that of one window for each origin, however many forecasts are made from it.
+    The first of the `seasons` gets a seasonal profile. A second, longer one only gives lags from its last
+    cycle. The cost is that of one window for each origin, however many forecasts are made from it.
     """
     cycles = max(-(-_WINDOW // seasons[0]), min(_CYCLES, values.shape[1] // seasons[0] + 2))
     block = index.origins()[1] // max(64, _CELLS_AT_ONCE // (cycles * seasons[0]))
@@ -98,7 +98,7 @@ def _features(
 ) -> tuple[Baselines, dict[str, np.ndarray]]:
     (origins, own), season, ahead = index.origins(), seasons[0], index.ahead
     recent = origins.window(values, cycles * season)
-    logged = (recent <= 0).sum(1) == 0  # A series that stays above 0 moves by shares of its level.
+    logged = (recent <= 0).sum(1) == 0  # A positive series is modelled on a log scale.
     profile = seasonal_profile(transformed := _logs(recent, logged), season)
     adjusted = transformed - np.tile(profile, cycles)
     rules = Smoothed.of(adjusted[:, -min(max(_WINDOW, 2 * season), _SMOOTHED) :]).take(own)
@@ -115,7 +115,7 @@ def _features(
     seasonal = level + profile[own, phase]
     smoothed = np.where(logged, np.exp(seasonal * logged), seasonal)
 
-    same = phase[:, None] + season * np.arange(cycles)[::-1]  # This place in each season, latest first.
+    same = phase[:, None] + season * np.arange(cycles)[::-1]  # The same phase of each season, latest first.
     earlier = np.c_[recent[own[:, None], same], recent[own, -1]]
     naive = earlier[np.arange(len(own)), np.isnan(earlier).argmin(1)]
     median = np.nanmedian(np.c_[naive, earlier[:, 1 : min(5, cycles)]], 1)

@@ -20,8 +20,8 @@ from kernwright.errors import InputError, one_warning
 from kernwright.runtime.records import record
 
 _MOST_CELLS = 50_000_000  # Series × periods.
-_NO_NAME = -2  # The code of a gap in a series' name.
-_FEW_TIMES, _LONG_GAP = 3, 6  # So few times, past a gap of so many steps, may be strays.
+_NO_NAME = -2  # The code of a missing value in a series' name.
+_FEW_TIMES, _LONG_GAP = 3, 6  # Up to 3 times beyond a gap of 6 steps may be mistyped.
 _SAMPLED_TIMES = 2_000
 _NEARLY_A_YEAR = 300  # In days.
 
@@ -73,7 +73,7 @@ class History:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """The targets, (series, periods), with NaN for a gap."""
+        """The targets, (series, periods), with NaN if missing."""
         return self.as_grid(self.y)
 
     @cached_property
@@ -195,7 +195,7 @@ def coded_dates(name: str, cells: Values, pattern: str) -> np.ndarray:
 
 
 def _plain(column: Column, *, key: bool) -> Column:
-    """A column as plain numbers or codes. One that names a single series today may name more tomorrow."""
+    """A column without payloads. A constant `key` becomes a category, since new series may be added."""
     if not any(it.payload for it in column.features()) and (column.features() or not key):
         return column
     if key or isinstance(column, CategoryColumn):
@@ -245,7 +245,7 @@ def _refuse_repeats(
     y: np.ndarray,
     times: np.ndarray,
 ) -> None:
-    """A plain copy of a row is harmless. Two values for one period could be parts, or a correction."""
+    """Refuse two different values for one series and period. An exact duplicate is harmless."""
     offset = (history.calendar.local(times) - times).round(4)  # Tells apart the hours that a clock repeats.
     found = pd.DataFrame(
         {"series": series, "period": period, "offset": offset, "y": y}, rows

@@ -44,7 +44,7 @@ class Prepared:
     period: np.ndarray  # (n,)
     ahead: np.ndarray  # (n,)
     new: np.ndarray  # (n,) marks the rows whose series has no earlier value
-    past: np.ndarray  # (n,) and those whose series has a value as late
+    past: np.ndarray  # (n,) marks those at or before their series' last known period
 
 
 @record("panel")
@@ -67,7 +67,7 @@ class Panel:
         return cls(history, target, horizon, seasons, tuple(compared.tolist()))
 
     def floor(self, origin: Any = np.inf) -> np.ndarray:
-        """What no forecast from an `origin` goes under: 0, unless some value had by then."""
+        """The lower bound on forecasts from `origin`: 0, unless a negative value was seen by then."""
         negative = self.history.period[self.history.y < 0]
         return np.where(len(negative) and origin >= negative.min(), -np.inf, 0.0)
 
@@ -108,11 +108,10 @@ class Panel:
         return Schema((*own, *(derived(name=name) for name in columns if name not in taken)))
 
     def prepare(self, X: Any, schema: Schema) -> Prepared:
-        """Describe each row from the last value that its series has before it, for the machines' `schema`."""
+        """Lag features in the machines' `schema`, each from the last value of the row's series before it."""
         history = self.history
-        x = history.schema_with_series(X).encode(
-            X, new=True
-        )  # A new series gets its own warning, not a category's.
+        # Adding the series first spares a new one the warning for an unseen category. It gets its own below.
+        x = history.schema_with_series(X).encode(X, new=True)
         series, period = history.locate(x)
         index = history.index(series, period, period - 1)
         if (new := index.origin < 0).any():
@@ -161,7 +160,7 @@ class Panel:
         return self.history.calendar.after(self.history.x[:, self.history.axis].max(), self.horizon)
 
     def future(self) -> pd.DataFrame:
-        """The next `horizon` periods of every series, as a user's table. Other columns stay as of late."""
+        """The next `horizon` periods of every series, as a table. Other columns take their recent median."""
         history, count = self.history, len(self.history.names)
         recent = history.period > (self.latest.origin - self.span)[history.series]
         usual = pd.DataFrame(history.x[recent]).groupby(history.series[recent]).quantile(0.5, "lower")

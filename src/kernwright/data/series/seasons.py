@@ -31,7 +31,7 @@ def season_in(values: np.ndarray) -> int:
     size = next_fast_len(2 * length)
     covariance = irfft((np.abs(rfft(changes, size)) ** 2).sum(0), size)
     correlation = covariance[: longest + 1] / covariance[0]
-    # Noise hides a smooth season in single changes, but it still shows as a dip in the variogram.
+    # Noise hides a smooth season in first differences, but it still shows as a dip in the variogram.
     variogram = np.r_[0, np.cumsum(2 * np.cumsum(correlation[:-1]) - 1)]
     dips = 1 - variogram[2:] / np.maximum.accumulate(variogram)[2:]
     clear = max(_LEAST_CORRELATION, 4 / np.count_nonzero(changes) ** 0.5)

@@ -1,6 +1,6 @@
 """Exponential smoothing: a seasonal profile, and a weighted mix of Holt's damped trends for the rest.
 
-A window is (n, periods), oldest first, with NaN for a gap. Its last value is known.
+A window is (n, periods), oldest first, with NaN if missing. Its last value is known.
 """
 
 from dataclasses import dataclass
@@ -8,17 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-# Holt's rules, damped as by Gardner and McKenzie (1985): the share of an error that goes to the level,
-# the share that goes to the slope, and what is left of the slope a period later.
+# A grid of "rules" for Holt's method with a damped trend (Gardner and McKenzie, 1985). Each is (α, β, φ) in
+# error-correction form: the level's gain, the slope's gain, and the damping.
 _FLAT = [(gain, 0.0, 0.0) for gain in (0.02, 0.07, 0.15, 0.3, 0.5, 0.75, 1.0)]
 _STEADY = [(0.15, 0.004, 0.99), (0.3, 0.01, 0.99), (0.6, 0.02, 0.99), (1.0, 0.03, 0.99)]
 _TURNING = [(0.75, 0.1, 0.98), (1.0, 0.15, 0.98), (0.5, 0.1, 0.85), (1.0, 0.4, 0.85)]
 _GAIN, _SLOPE_GAIN, _DAMPING = np.array([*_FLAT, *_STEADY, *_TURNING]).T[:, :, None]
-SLOW, STEADY, TURNING = 1, len(_FLAT) + 2, len(_FLAT) + len(_STEADY) + 1  # One rule of each kind.
+SLOW, STEADY, TURNING = 1, len(_FLAT) + 2, len(_FLAT) + len(_STEADY) + 1  # Indices of one rule of each kind.
 
 _MEMORY = 0.985  # The discount on an error for each period that it ages.
-_TEMPERING = 0.6  # A power of the likelihood, so that rules nearly as good as the best keep some weight.
-_SEASON_MEMORY = 0.7  # The discount on a year of months for each year that it ages.
+_TEMPERING = 0.6  # Tempers the likelihood, so that rules nearly as good as the best keep some weight.
+# The discount per cycle for a season of 12 or more. Shorter seasons are discounted less.
+_SEASON_MEMORY = 0.7
 _OUTLIER = 2.5  # Times the usual error. Larger errors are clipped to this.
 
 
@@ -37,7 +38,7 @@ def seasonal_profile(window: np.ndarray, season: int) -> np.ndarray:
     known, shape = ~np.isnan(window), (len(window), cycles, season)
     cover = _moving_average(known * 1.0, season)
     recency = _SEASON_MEMORY ** (np.arange(cycles)[::-1, None] * min(1, season / 12) ** 0.5)
-    weight = recency * (known * cover**2).reshape(shape)  # The trend is less sure by a gap.
+    weight = recency * (known * cover**2).reshape(shape)  # The trend is less certain near missing values.
     for robust in (False, True):
         adjusted = window - np.tile(profile, cycles)
         trend = _moving_average(np.nan_to_num(adjusted), season) / cover.clip(1e-9)
@@ -61,7 +62,7 @@ def _moving_average(values: np.ndarray, length: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Smoothed:
-    """Where each rule ended on each window, (rules, n), and the weight that its errors earned it."""
+    """Each rule's final state on each window, (rules, n), and its weight by tempered Laplace likelihood."""
 
     level: np.ndarray
     slope: np.ndarray
@@ -95,7 +96,7 @@ class Smoothed:
         return Smoothed(*(values[..., rows] for values in vars(self).values()))
 
     def rises(self, ahead: np.ndarray) -> np.ndarray:
-        """How far each rule's slope carries it in `ahead` periods, (rules, n)."""
+        """Each rule's damped trend over `ahead` periods, (rules, n)."""
         return self.slope * _reach(ahead)
 
     def forecast(self, ahead: np.ndarray) -> np.ndarray:
@@ -108,7 +109,7 @@ class Smoothed:
         return np.sqrt((self.weight * self.variance * growth).sum(0))
 
     def gain(self) -> np.ndarray:
-        """The share of an error that tends to last, (n,)."""
+        """The weighted mean of the level's smoothing parameter α, (n,)."""
         return (self.weight * _GAIN).sum(0)
 
 
