@@ -30,7 +30,7 @@ def test_sharing_work_between_steps_changes_no_answer(inner, n, rate, alpha, tol
     data, new, kernel = counts(n, rate), counts(100, rate).x, Laplace(3.0)
     kernel.prepare(data)
     shared = Newton(inner).solve(kernel, data, alpha)
-    monkeypatch.setattr(type(inner), "follow", Solver.follow)
+    monkeypatch.setattr(type(inner), "irls", Solver.irls)
     plain = Newton(inner).solve(kernel, data, alpha)
     assert (shared.expansion(new) - plain.expansion(new)).std() < tolerance * plain.expansion(new).std()
     assert shared.status == plain.status

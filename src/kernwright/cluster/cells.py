@@ -35,7 +35,7 @@ _ROWS_EACH = 64  # Sampled rows per centroid, for k-means.
 
 
 @dataclass(frozen=True)
-class _Atlas:
+class _Layout:
     """The centroids of regions and cells, in the kernel's embedding centred at `origin` for float32."""
 
     kernel: Kernel
@@ -66,7 +66,7 @@ class _Atlas:
 
 
 @dataclass(frozen=True)
-class _Offers:
+class _Candidates:
     """One part's candidate rows for one region's cells. NumPy arrays, which Ray passes without a copy."""
 
     x: np.ndarray  # (m, d)
@@ -121,10 +121,10 @@ class SolvedCells(RemoteCells):
 
 def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
     """A solution for each run of the `rows` (see `Rows`), left on the cluster."""
-    atlas = _survey(solver, kernel, sample, rows)
-    shared, count = ray.put(atlas), len(atlas.regions)
-    log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(atlas.starts()[-1]):,}")
-    offers = [scatter(count, offer_rows, part, shared, k) for k, part in enumerate(rows.parts)]
+    layout = _place_centroids(solver, kernel, sample, rows)
+    shared, count = ray.put(layout), len(layout.regions)
+    log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(layout.starts()[-1]):,}")
+    offers = [scatter(count, candidate_rows, part, shared, k) for k, part in enumerate(rows.parts)]
     solved = [
         scatter(3, solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
         for region, pieces in enumerate(zip(*offers, strict=True))
@@ -137,7 +137,7 @@ def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows)
         SolvedCells(
             intercept.clone(),
             kernel,
-            (torch.cat(centroids) + atlas.origin).double(),
+            (torch.cat(centroids) + layout.origin).double(),
             starts,
             [solved[region][0] for region in filled],
             slice(run * outputs, (run + 1) * outputs),
@@ -149,21 +149,21 @@ def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows)
     return [cell_solution(cells, joined(list(found)), len(cells.centroids), 0) for cells in expansions]
 
 
-def _survey(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Atlas:
+def _place_centroids(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Layout:
     """Two-level k-means: regions on the driver's sample, then each one's centroids on a larger sample."""
     wanted = solver.count(rows.count)
     count = min(-(-wanted // _REGION_CELLS), _MOST_REGIONS)
     z = kernel.embed_all(sample.sample(count * 256).x, torch.float32)
     origin = z.mean(0)
-    atlas = _Atlas(kernel, origin, kmeans(z.sub_(origin), count, sample.generator(), rows_each=256))
-    shared, share = ray.put(atlas), min(1.0, wanted * _ROWS_EACH / rows.count)
+    layout = _Layout(kernel, origin, kmeans(z.sub_(origin), count, sample.generator(), rows_each=256))
+    shared, share = ray.put(layout), min(1.0, wanted * _ROWS_EACH / rows.count)
     drawn = [submit(sample_rows, part, shared, share, k) for k, part in enumerate(rows.parts)]
     density = wanted / (share * rows.count)
     placed = gather(
-        [submit(place_cells, k, density, sample.task.seed, *drawn) for k in range(len(atlas.regions))]
+        [submit(place_cells, k, density, sample.task.seed, *drawn) for k in range(len(layout.regions))]
     )
     filled = [k for k, centroids in enumerate(placed) if len(centroids)]
-    return replace(atlas, regions=atlas.regions[filled], centroids=tuple(placed[k] for k in filled))
+    return replace(layout, regions=layout.regions[filled], centroids=tuple(placed[k] for k in filled))
 
 
 def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -171,11 +171,11 @@ def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
     return codes.int().argsort(stable=True).split(codes.bincount(minlength=count).tolist())
 
 
-def sample_rows(part: Part, atlas: _Atlas, share: float, k: int) -> list[np.ndarray]:
+def sample_rows(part: Part, layout: _Layout, share: float, k: int) -> list[np.ndarray]:
     """A random `share` of the part, embedded, for each region."""
     order = torch.randperm(len(part.data), generator=stream(part.data.task.seed, 0, k))
-    z = atlas.embed(part.data.x[order[: max(1, round(share * len(order)))]])
-    return [z[own].numpy() for own in _grouped(nearest(z, atlas.regions, 1)[1][:, 0], len(atlas.regions))]
+    z = layout.embed(part.data.x[order[: max(1, round(share * len(order)))]])
+    return [z[own].numpy() for own in _grouped(nearest(z, layout.regions, 1)[1][:, 0], len(layout.regions))]
 
 
 def place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]) -> Tensor:
@@ -184,10 +184,10 @@ def place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]
     return kmeans(z, max(1, round(density * len(z))), stream(seed, 1, region)) if len(z) else z
 
 
-def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
+def candidate_rows(part: Part, layout: _Layout, k: int) -> list[_Candidates]:
     """The part's candidate rows for each region."""
-    data, starts = part.data, atlas.starts()
-    found = [atlas.nearest(atlas.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
+    data, starts = part.data, layout.starts()
+    found = [layout.nearest(layout.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
     distances, near = (torch.cat(side) for side in zip(*found, strict=True))
     remoteness, cells = remoteness_of(distances, stream(data.task.seed, 2, k)).ravel(), near.ravel()
     regions = (torch.searchsorted(starts, cells, right=True) - 1).masked_fill_(
@@ -198,19 +198,19 @@ def offer_rows(part: Part, atlas: _Atlas, k: int) -> list[_Offers]:
         rows, counts = (picks // near.shape[1]).unique_consecutive(return_counts=True)
         each_row = (values[rows] for values in (data.x, data.y, data.weights(), part.positions, part.query))
         each_offer = ((cells[picks] - start).int(), remoteness[picks], picks % near.shape[1] == 0)
-        offers.append(_Offers(*(values.numpy() for values in (*each_row, counts.byte(), *each_offer))))
+        offers.append(_Candidates(*(values.numpy() for values in (*each_row, counts.byte(), *each_offer))))
     return offers
 
 
 def solve_region(
-    solver: Cells, atlas: _Atlas, region: int, alpha: float, intercepts: Tensor, *pieces: _Offers
+    solver: Cells, layout: _Layout, region: int, alpha: float, intercepts: Tensor, *pieces: _Candidates
 ) -> tuple[Shard | None, Tensor | None, tuple[Tensor, Exact] | None]:
     """The region's shard, with columns for each run; its rows' positions; its centroids and diagnostics."""
     fields = zip(*(vars(piece).values() for piece in pieces), strict=True)
     x, y, weight, positions, query, counts, to, remoteness, own = (
         torch.from_numpy(np.concatenate(field)) for field in fields
     )
-    centroids, row_of = atlas.centroids[region], torch.repeat_interleave(counts.long())
+    centroids, row_of = layout.centroids[region], torch.repeat_interleave(counts.long())
     taken = solver.admit(to, remoteness, to[own].bincount(minlength=len(centroids)))
     if not (used := [k for k, offers in enumerate(taken) if len(offers)]):
         return None, None, None
@@ -221,6 +221,6 @@ def solve_region(
     x, y, runs = x[kept], y[kept], torch.arange(len(intercepts)).repeat_interleave(y.shape[1])
     within = ~query[kept, None] | (runs > 0)
     rhs = (y.repeat(1, len(intercepts)) - intercepts.ravel()) * within
-    members, bounds, found = solve_cells(atlas.kernel, x, alpha / weight[kept], rhs, within, cells)
+    members, bounds, found = solve_cells(layout.kernel, x, alpha / weight[kept], rhs, within, cells)
     account = (centroids[used], replace(found, coef=torch.empty(0)))
     return Shard(x, members, bounds, found.coef), positions[kept], account

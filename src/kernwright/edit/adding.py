@@ -25,7 +25,7 @@ _PREQUENTIAL = "prequential"  # The key of the added rows' test-then-train predi
 _ADDED, _ROLLED = "Rows added since the fit:", "The history now runs to"  # Prefixes of the notes about them.
 _MOST_GROWTH = 0.5  # A refit is due past this growth over the rows that the kernels were learned on.
 _MOST_NOVEL = 0.05  # Or past this fraction of rows with new levels or out-of-range numbers.
-_SURE = 3.0  # Or when the score falls by this many standard errors,
+_STANDARD_ERRORS = 3.0  # Or when the score falls by this many standard errors,
 _NOTICEABLE = 1.05  # and the error exceeds this multiple of the ledger's.
 _WINDOWS = tuple(10 * 2**k for k in range(9))  # How many of the latest rows are scored together.
 
@@ -118,7 +118,8 @@ def _shortfall(model: Model, record: list[Tensor], n_latest: int) -> list[str]:
     for size in sorted({min(n, size) for size in (n_latest, *_WINDOWS)}, reverse=True):
         found = _figures(model, *(values[-size:] for values in record))
         # Use Student's t, since a standard error from few rows is itself uncertain.
-        bar = stats.t.isf(stats.norm.sf(_SURE), size - 1) * np.hypot(found["score_se"], fused.query_se)
+        critical = stats.t.isf(stats.norm.sf(_STANDARD_ERRORS), size - 1)
+        bar = critical * np.hypot(found["score_se"], fused.query_se)
         if found["error"] > _NOTICEABLE * fused.error and fused.query - found["score"] > bar:
             return [
                 f"The new rows score {found['score']:.3f} over the latest {size:,}, where the ledger "

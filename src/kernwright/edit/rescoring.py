@@ -48,7 +48,7 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
         counted = stays
     elif not before.loss.censored:
         was, now = (before.loss.pointwise(each.raw, query.y) for each in (old, moved))
-        counted[usable] = ~_wild(now[usable], ~stays[usable])
+        counted[usable] = ~_outliers(now[usable], ~stays[usable])
         missed = was[counted & ~stays].mean() > _CHOSEN_BY_ERROR * was[stays].mean()
         if missed and counted.equal(usable) and now[counted].sum() < was[counted].sum():
             credited = _shifted(before, 0 * shifts)
@@ -63,7 +63,7 @@ def rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Mode
     return replace(
         edited,
         summaries=edited.summaries | {conformal.REMOVED: removed},
-        warnings=(*edited.warnings, *_flattery(own, edited.ledger[-1])),
+        warnings=(*edited.warnings, *_optimism_warning(own, edited.ledger[-1])),
     )
 
 
@@ -73,7 +73,7 @@ def _shifted(model: Model, shifts: Tensor) -> HeldOut:
     return HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
 
 
-def _flattery(own: float, fused: ledger.Entry) -> list[str]:
+def _optimism_warning(own: float, fused: ledger.Entry) -> list[str]:
     if not own > fused.query + fused.query_se:
         return []
     return [
@@ -82,7 +82,7 @@ def _flattery(own: float, fused: ledger.Entry) -> list[str]:
     ]
 
 
-def _wild(losses: Tensor, removed: Tensor) -> Tensor:
+def _outliers(losses: Tensor, removed: Tensor) -> Tensor:
     """A mask of the removed rows whose losses are outliers even for a heavy-tailed error distribution.
 
     In a Pareto tail of index a, the k largest exceed the next by a factor r with probability r^(-a k).

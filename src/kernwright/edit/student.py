@@ -28,6 +28,7 @@ from kernwright.model import Fold, Machine, Model
 from kernwright.model.outline import schema_rows
 from kernwright.runtime import memory
 from kernwright.solvers import Centers, Solution, auto
+from kernwright.solvers.centers import refit_intercept
 from kernwright.solvers.descent import starting_centers
 from kernwright.solvers.distillation import MOST_ROWS, distil
 
@@ -123,9 +124,5 @@ class Student:
             centers = starting_centers(z, self.n_centers, rows.generator())
             steps = min(max(_FEWEST_STEPS, _CENTER_STEPS // self.n_centers), 10 + len(rows) // 12)
         solution = distil(fused, kernel, centers, rows, steps=steps, logits=rows.labels is not None)
-        if loss.least_squares:
-            return solution
-        bank = solution.expansion  # Matching logarithms, or smoothing, biases the level: refit the intercept.
-        return replace(
-            solution, expansion=replace(bank, intercept=bank.intercept + loss.shift(bank(rows.x), rows))
-        )
+        # Matching logarithms, or smoothing, biases the mean prediction.
+        return solution if loss.least_squares else refit_intercept(solution, loss, rows)

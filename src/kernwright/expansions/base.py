@@ -29,7 +29,7 @@ class Votes:
     terms: Tensor  # Each witness's additive contribution.
     shares: Tensor  # How far the output moves with each witness's label: a row of the hat matrix.
     similarities: Tensor  # Normalized kernel values.
-    unheld: Tensor | float = 0.0  # (n,) the contribution that belongs to no witness
+    remainder: Tensor | float = 0.0  # (n,) the contribution that belongs to no witness
 
     @classmethod
     def none(cls, n: int, m: int) -> "Votes":
@@ -38,7 +38,7 @@ class Votes:
 
 
 #: An attribution function: from encoded rows (n, d), and each output's weight (n, t), to their `Votes`.
-Poll = Callable[[Tensor, Tensor], Votes]
+Attribution = Callable[[Tensor, Tensor], Votes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Expansion:
         raise NotImplementedError
 
     def costly_to_call(self) -> bool:
-        """Whether each call has a fixed overhead, such as a copy to the GPU. Callers then batch their calls."""
+        """Whether each call has a fixed overhead, such as a copy to the GPU. Callers then batch rows."""
         return self.device() != HOST
 
     def holds_rows(self) -> bool:
@@ -90,11 +90,11 @@ class Expansion:
         """Its centers as encoded rows (m, d), if they serve as witnesses in place of the training rows."""
         return None
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         """A function that attributes outputs to the training `rows`, given the solve's `ridge` (n,)."""
         raise NotImplementedError
 
-    def poll_centers(self) -> Poll:
+    def center_attribution(self) -> Attribution:
         """A function that attributes outputs to the expansion's own centers."""
         raise NotImplementedError
 

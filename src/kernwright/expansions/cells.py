@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
-from kernwright.expansions.base import ROWS_AT_ONCE, Expansion, Poll, Votes
+from kernwright.expansions.base import ROWS_AT_ONCE, Attribution, Expansion, Votes
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.gram import Gram, normalized
 from kernwright.linalg.neighbours import squared_distances
@@ -63,7 +63,7 @@ class CellExpansion(Expansion):
     def holds_rows(self) -> bool:
         return True
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         return partial(self._votes, ridge)
 
     def _votes(self, ridge: Tensor, x: Tensor, gain: Tensor) -> Votes:
@@ -95,11 +95,11 @@ def route(kernel: Kernel, centroids: Tensor, x: Tensor) -> tuple[Tensor, Tensor]
 def _route(z: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
     distances = squared_distances(z, centroids).clamp_(min=1e-30)
     near, cells = distances.topk(min(BLENDED + 1, len(centroids)), largest=False)
-    pull = (near[:, :1] / near) ** SHARPNESS
+    weights = (near[:, :1] / near) ** SHARPNESS
     if cells.shape[1] > BLENDED:
         # A weight reaches 0 just as the next centroid takes its place, so the blend is continuous.
-        pull, cells = pull[:, :-1] - pull[:, -1:] + 1e-12, cells[:, :-1]
-    return cells, pull / pull.sum(1, keepdim=True)
+        weights, cells = weights[:, :-1] - weights[:, -1:] + 1e-12, cells[:, :-1]
+    return cells, weights / weights.sum(1, keepdim=True)
 
 
 def runs_of(cells: Tensor, bounds: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import ADDED_ROLES, Data
 from kernwright.expansions import smoother
-from kernwright.expansions.base import Expansion, Poll, Votes
+from kernwright.expansions.base import Attribution, Expansion, Votes
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.gram import Gram, LinearGram, normalized
 from kernwright.linalg.tiles import TILE, spans
@@ -91,19 +91,19 @@ class KernelExpansion(Expansion):
         # can hold more than an embedded row does.
         return self.kernel.block(z, self.embedded) if self.free else self.kernel.block(self.embedded, z).T
 
-    def poll_centers(self) -> Poll:
-        def poll(x: Tensor, gain: Tensor) -> Votes:
+    def center_attribution(self) -> Attribution:
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
             block = self._block(z := self.kernel.embed_all(x))
             terms = block * (gain @ self.dual_coef.T)
             shares = terms / terms.abs().sum(1, keepdim=True).clamp(min=1e-300)
             return Votes(terms, shares, normalized(self.kernel, block, z, self._diagonal))
 
-        return poll
+        return attribute
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         weigh = self._on_every_row(ridge) if self.rows is None else self._on_landmarks(rows, ridge)
 
-        def poll(x: Tensor, gain: Tensor) -> Votes:
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
             block, votes = self._block(z := self.kernel.embed_all(x)), Votes.none(len(x), len(rows))
             votes.terms[:, slice(None) if self.rows is None else self.rows] = block * (
                 gain @ self.dual_coef.T
@@ -113,7 +113,7 @@ class KernelExpansion(Expansion):
                 votes.shares.addr_(1 - votes.shares.sum(1), rows.weights() / rows.weights().sum())
             return votes
 
-        return poll
+        return attribute
 
     def _on_every_row(self, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
         """A function that fills in `Votes.shares` and `.similarities` from embedded rows and their block."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.expansions.base import Expansion, Poll, Solution, Votes
+from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
 
@@ -70,16 +70,16 @@ class LastSeason(_LookUp):
     def votes_by_rows(self) -> bool:
         return True
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         series, periods = self.slots.series(rows.x), self.slots.periods(rows.x)
 
-        def poll(x: Tensor, gain: Tensor) -> Votes:
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
             at, phase, _ = self._find(x)
             same = (self.slots.series(x)[:, None] == series) & (self.source[at, phase][:, None] == periods)
             shares = torch.nn.functional.normalize(same * rows.weights(), p=1, eps=1e-300)
             return Votes(shares * (self._sum(x) * gain).sum(1, keepdim=True), shares, same.double())
 
-        return poll
+        return attribute
 
 
 @record("given_guess")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.expansions.base import Expansion, Poll, Solution, Votes
+from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
 from kernwright.expansions.leaves import LeafRows
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
@@ -43,12 +43,13 @@ class TreeExpansion(Expansion):
     def votes_by_rows(self) -> bool:
         return True
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         rows_in_leaves = cache(partial(LeafRows.build, self.forest, data=rows))
         grown = torch.from_numpy(np.unique(self.forest.output)).long()
 
-        def poll(x: Tensor, gain: Tensor) -> Votes:
-            votes, unheld, counting = Votes.none(len(x), len(rows)), x.new_zeros(len(x)), gain[:, grown] != 0
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
+            votes, remainder = Votes.none(len(x), len(rows)), x.new_zeros(len(x))
+            counting = gain[:, grown] != 0
             for output, used in zip(grown.tolist(), counting.T, strict=True):
                 if used.any():
                     asked, leaves = used.nonzero()[:, 0], rows_in_leaves(output)
@@ -58,10 +59,10 @@ class TreeExpansion(Expansion):
                     votes.terms[pairs] += found[0] * gain[asked, output, None]
                     votes.shares[pairs] += found[1] / count
                     votes.similarities[pairs] += found[2] / count
-                    unheld[asked] += rest * gain[asked, output]
-            return replace(votes, unheld=unheld)
+                    remainder[asked] += rest * gain[asked, output]
+            return replace(votes, remainder=remainder)
 
-        return poll
+        return attribute
 
     def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
         """Refit the leaf values with the splits fixed: each takes a shrunken Newton step on its new rows."""
@@ -77,12 +78,13 @@ class TreeExpansion(Expansion):
             for tree, leaves in enumerate(reached, trees.start):
                 output = int(forest.output[tree])
                 if output in stale:  # All trees of one boosting round share the same gradients.
-                    slope, curvature = (side.T.numpy() * weight for side in loss.tree_slopes(raw, data))
+                    gradient, curvature = (it.T.numpy() * weight for it in loss.tree_derivatives(raw, data))
                     stale.clear()
                 mass = np.bincount(leaves, curvature[output], width) + self.l2
-                step = loss.leaf_steps(-np.bincount(leaves, slope[output], width) / mass, leaves, raw, data)
+                newton = -np.bincount(leaves, gradient[output], width) / mass
+                step = loss.leaf_steps(newton, leaves, raw, data)
                 if any(data.task.monotone):
-                    _order(step, mass, forest, tree, data.task.monotone)
+                    _constrain(step, mass, forest, tree, data.task.monotone)
                 value[tree] = self.rate * step
                 raw[:, output] += torch.from_numpy(value[tree].take(leaves))
                 stale.add(output)
@@ -90,7 +92,7 @@ class TreeExpansion(Expansion):
         return Solution(refit, iterations=len(forest), linked=True)
 
 
-def _order(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
+def _constrain(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
     """Enforce monotone constraints: clip leaf values so that each such split has one side below the other.
 
     Parents go first. A child's threshold lies among values that its parent has clipped, so it undoes nothing.

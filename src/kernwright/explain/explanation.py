@@ -86,10 +86,10 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
     for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):
         votes = Votes.none(rows.stop - rows.start, len(known.labels))
         for k, (machine, (_, gain)) in enumerate(zip(model.machines, lines, strict=True)):
-            unheld = add_votes(votes, model, machine, x[rows], gain[rows])
+            remainder = add_votes(votes, model, machine, x[rows], gain[rows])
             moved = outputs[k][rows] - machine.solution.expansion.intercept
-            base[rows] += unheld
-            parts[rows, k] = (moved * gain[rows]).sum(1) - unheld
+            base[rows] += remainder
+            parts[rows, k] = (moved * gain[rows]).sum(1) - remainder
         blocks.append(_compact(votes.terms, known.order))
         _require_room(blocks[0], len(x), budget)
         sizes = votes.shares.abs()

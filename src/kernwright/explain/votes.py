@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions.base import Poll, Votes
+from kernwright.expansions.base import Attribution, Votes
 from kernwright.model import Machine, Model
 from kernwright.runtime.cache import remembered
 
@@ -42,23 +42,24 @@ def require_witnesses(model: Model) -> None:
 
 def add_votes(votes: Votes, model: Model, machine: Machine, x: Tensor, gain: Tensor) -> Tensor | float:
     """Add the machine's attribution, with outputs weighted by `gain` (n, t). Returns the remainder, (n,)."""
-    if (poll := _poll(model, machine)) is None:  # Primal weights and rowless trees have no witnesses.
+    if (attribute := _attribution(model, machine)) is None:  # Such as primal weights, or trees without rows.
         return ((machine.solution.expansion(x) - machine.solution.expansion.intercept) * gain).sum(1)
-    own, columns = poll(x, gain), own_columns(model).get(machine.name, slice(witness_rows(model)))
+    own, columns = attribute(x, gain), own_columns(model).get(machine.name, slice(witness_rows(model)))
     votes.terms[:, columns] += own.terms
     votes.shares[:, columns].add_(own.shares, alpha=machine.weight)
     votes.similarities[:, columns].add_(own.similarities, alpha=machine.weight)
-    return own.unheld
+    return own.remainder
 
 
 @remembered
-def _poll(model: Model, machine: Machine) -> Poll | None:
+def _attribution(model: Model, machine: Machine) -> Attribution | None:
     expansion = machine.solution.expansion
     if own_centers(model, machine) is not None:
-        return expansion.poll_centers()
+        return expansion.center_attribution()
     if model.training is None or not expansion.votes_by_rows():
         return None
-    return expansion.poll_rows(model.training.solved, _ridge(model, machine), linked=machine.solution.linked)
+    ridge = _ridge(model, machine)
+    return expansion.row_attribution(model.training.solved, ridge, linked=machine.solution.linked)
 
 
 def _ridge(model: Model, machine: Machine) -> Tensor:

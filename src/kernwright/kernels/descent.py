@@ -54,7 +54,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
         return alpha
     first = kernel.embed_all(data.x[:256])
     pool = data.sample(min(100_000, max(4_000, _POOL_CELLS // max(1, first.shape[1]))))
-    chance, pool = _chances(pool, schedule), loss_for(data).working(pool)
+    chance, pool = _sampling_probabilities(pool, schedule), loss_for(data).working(pool)
     with torch.no_grad():
         diagonal = float(kernel.diagonal(first).mean()) or 1.0
     mean_weight = float(pool.weights().mean())
@@ -64,7 +64,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
     twin, moving, x, log_ridge = sent((kernel, parameters, pool.x, log_ridge), device)
     objective = _Objective(pool, chance, schedule.likelihood, device)
     optimizer = Adam([*moving, log_ridge, objective.log_sharpness, objective.bias], betas=(0.8, 0.95))
-    pull = schedule.prior / len(data)
+    prior = schedule.prior / len(data)
     dtype = torch.float32 if kernel.tags.float32 else torch.float64
     with torch.enable_grad():
         for step, rows in enumerate(_batches(twin, x, chance, schedule, pool.generator())):
@@ -80,7 +80,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
                     f"The {kernel.name} kernel cannot be learned: its Gram matrix is not finite and positive "
                     "semi-definite. Check its formula, or its parameters against the size of the numbers."
                 )
-            rest = ridge * (gradient.diagonal() / objective.weight[rows]).sum() + twin.penalty() * pull
+            rest = ridge * (gradient.diagonal() / objective.weight[rows]).sum() + twin.penalty() * prior
             # Handing `gradient` to backward would save a pass, but makes PyTorch import SymPy, for a second.
             (torch.dot(gram.ravel(), gradient.ravel()) + rest).backward()
             optimizer.step(schedule.rate * min(1, 2 * (1 - step / schedule.steps) + 0.03))
@@ -90,7 +90,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
     return (float(log_ridge.detach().exp()) + floor) * mean_weight if alpha is None else alpha
 
 
-def _chances(pool: Data, schedule: Schedule) -> Tensor:
+def _sampling_probabilities(pool: Data, schedule: Schedule) -> Tensor:
     """Each row's sampling probability. A dominant class is undersampled, and later weighted back up."""
     chance, common = torch.ones(len(pool)), loss_for(pool).common(pool)
     if common is not None and not schedule.likelihood:
@@ -174,10 +174,10 @@ class _Objective:
             error = share @ residual.square().mean(1) / share.sum()
             return residual * (-share[:, None] / self._average("error", error))
         logits = (y - residual) * self.log_sharpness.exp()
-        miss = ((logits + self.bias).softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
-        self.log_sharpness.grad = (miss * logits).sum().float()
-        self.bias.grad = miss.sum(0).float()
-        return miss * self.log_sharpness.exp()
+        logit_gradient = ((logits + self.bias).softmax(1) - self.one_hot[rows].to(y.dtype)) * share[:, None]
+        self.log_sharpness.grad = (logit_gradient * logits).sum().float()
+        self.bias.grad = logit_gradient.sum(0).float()
+        return logit_gradient * self.log_sharpness.exp()
 
     def _average(self, name: str, value: Tensor) -> float | Tensor:
         self.averages[name] = 0.85 * self.averages.get(name, number(value)) + 0.15 * number(value)

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from kernwright.linalg.lanes import Lanes
 
-_WHOLE, _NUMBER = ir.IntType(64), ir.DoubleType()
-_ZERO, _ONE = _WHOLE(0), _WHOLE(1)
+_INT, _FLOAT = ir.IntType(64), ir.DoubleType()
+_ZERO, _ONE = _INT(0), _INT(1)
 
 
 class Loop:
@@ -31,7 +31,7 @@ class Loop:
         self.lanes = 32 if features.get("avx512f") else 16  # Four registers, whose work then overlaps.
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(llvm.get_host_cpu_name(), features.flatten(), jit=True)
-        source = _Writer(products, self.lanes).module(formula, numbers)
+        source = _Emitter(products, self.lanes).module(formula, numbers)
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(source)), machine)
         self.engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9, *[ctypes.c_int64] * 3)
@@ -50,7 +50,7 @@ class Loop:
         return out[:, :m]
 
 
-class _Writer:
+class _Emitter:
     """Emits the LLVM IR of the function that `Loop` calls.
 
     That function packs `a` in a CSR-like sparse format. It then transposes `lanes` rows of `b` at a time into
@@ -58,53 +58,53 @@ class _Writer:
     """
 
     def __init__(self, products: int, lanes: int) -> None:
-        self.products, self.lanes, self.vector = products, lanes, ir.VectorType(_NUMBER, lanes)
+        self.products, self.lanes, self.vector = products, lanes, ir.VectorType(_FLOAT, lanes)
         arrays = [ir.PointerType()] * 9
-        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), arrays + [_WHOLE] * 3), "block")
+        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), arrays + [_INT] * 3), "block")
         self.a, self.b, self.bounds, self.numbers, self.out = function.args[:5]
         self.entries, self.columns, self.starts, self.tile, self.n, self.m, self.width = function.args[5:]
         self.code = ir.IRBuilder(function.append_basic_block())
 
     def module(self, formula: Callable[..., Any], numbers: int) -> ir.Module:
-        code, lanes = self.code, _WHOLE(self.lanes)
-        given = [self._spread(self._read(self.numbers, _WHOLE(k))) for k in range(numbers)]
-        tiles = code.sdiv(code.add(self.m, _WHOLE(self.lanes - 1)), lanes)
+        code, lanes = self.code, _INT(self.lanes)
+        given = [self._broadcast(self._read(self.numbers, _INT(k))) for k in range(numbers)]
+        tiles = code.sdiv(code.add(self.m, _INT(self.lanes - 1)), lanes)
 
         def through_tile(tile: ir.Value) -> None:
             def finish_row(row: ir.Value) -> None:
                 values = formula(*(self._product(row, span) for span in range(self.products)), *given)
                 self._write(values.value, self.out, self._flat(row, tiles, tile))
 
-            self._each(lanes, lambda lane: self._lay(self._flat(tile, lanes, lane), lane))
+            self._each(lanes, lambda lane: self._fill_lane(self._flat(tile, lanes, lane), lane))
             self._each(self.n, finish_row)
 
-        self._each(code.mul(self.n, _WHOLE(self.products)), self._list_entries)
+        self._each(code.mul(self.n, _INT(self.products)), self._pack_nonzeros)
         self._each(tiles, through_tile)
         code.ret_void()
         return code.module
 
-    def _list_entries(self, run: ir.Value) -> None:
+    def _pack_nonzeros(self, run: ir.Value) -> None:
         """Pack the nonzeros of one span of one row, without branching: the next entry overwrites a 0."""
         code = self.code
-        row, span = code.sdiv(run, _WHOLE(self.products)), code.srem(run, _WHOLE(self.products))
+        row, span = code.sdiv(run, _INT(self.products)), code.srem(run, _INT(self.products))
 
         def note(column: ir.Value, count: ir.Value) -> ir.Value:
             entry = self._read(self.a, self._flat(row, self.width, column))
             self._write(entry, self.entries, count)
             self._write(column, self.columns, count)
-            return code.add(count, code.zext(code.fcmp_unordered("!=", entry, _NUMBER(0)), _WHOLE))
+            return code.add(count, code.zext(code.fcmp_unordered("!=", entry, _FLOAT(0)), _INT))
 
-        count = self._fold(*self._range(self.bounds, span), self._read(self.starts, run, _WHOLE), note)
+        count = self._fold(*self._range(self.bounds, span), self._read(self.starts, run, _INT), note)
         self._write(count, self.starts, code.add(run, _ONE))
 
-    def _lay(self, row: ir.Value, lane: ir.Value) -> None:
+    def _fill_lane(self, row: ir.Value, lane: ir.Value) -> None:
         """Copy a row of `b` into a lane of the tile. The last row of `b` pads the final tile."""
         code = self.code
         row = code.select(code.icmp_signed("<", row, self.m), row, code.sub(self.m, _ONE))
 
         def copy(column: ir.Value) -> None:
             entry = self._read(self.b, self._flat(row, self.width, column))
-            self._write(entry, self.tile, self._flat(column, _WHOLE(self.lanes), lane))
+            self._write(entry, self.tile, self._flat(column, _INT(self.lanes), lane))
 
         self._each(self.width, copy)
 
@@ -112,11 +112,11 @@ class _Writer:
         """The inner products, over one span, of a row of `a` with the tile's rows."""
 
         def add(entry: ir.Value, total: ir.Value) -> ir.Value:
-            theirs = self._read(self.tile, self._read(self.columns, entry, _WHOLE), self.vector)
-            term = self._spread(self._read(self.entries, entry)) * Lanes(self.code, theirs)
+            theirs = self._read(self.tile, self._read(self.columns, entry, _INT), self.vector)
+            term = self._broadcast(self._read(self.entries, entry)) * Lanes(self.code, theirs)
             return (term + Lanes(self.code, total)).value
 
-        entries = self._range(self.starts, self._flat(row, _WHOLE(self.products), _WHOLE(span)))
+        entries = self._range(self.starts, self._flat(row, _INT(self.products), _INT(span)))
         return Lanes(self.code, self._fold(*entries, self.vector(None), add))
 
     def _fold(self, start: ir.Value, stop: ir.Value, first: ir.Value, step: Callable[..., Any]) -> ir.Value:
@@ -125,7 +125,7 @@ class _Writer:
         test, body, after = (code.append_basic_block() for _ in range(3))
         code.branch(test)
         code.position_at_end(test)
-        index, value = code.phi(_WHOLE), code.phi(first.type)
+        index, value = code.phi(_INT), code.phi(first.type)
         index.add_incoming(start, before)
         value.add_incoming(first, before)
         code.cbranch(code.icmp_signed("<", index, stop), body, after)
@@ -140,16 +140,16 @@ class _Writer:
         self._fold(_ZERO, stop, _ZERO, lambda index, unused: step(index) or unused)
 
     def _range(self, bounds: ir.Value, index: ir.Value) -> tuple[ir.Value, ir.Value]:
-        return self._read(bounds, index, _WHOLE), self._read(bounds, self.code.add(index, _ONE), _WHOLE)
+        return self._read(bounds, index, _INT), self._read(bounds, self.code.add(index, _ONE), _INT)
 
     def _flat(self, row: ir.Value, width: ir.Value, column: ir.Value) -> ir.Value:
         return self.code.add(self.code.mul(row, width), column)
 
-    def _read(self, array: ir.Value, index: ir.Value, kind: ir.Type = _NUMBER) -> ir.Value:
+    def _read(self, array: ir.Value, index: ir.Value, kind: ir.Type = _FLOAT) -> ir.Value:
         return self.code.load(self.code.gep(array, [index], source_etype=kind), typ=kind, align=8)
 
     def _write(self, value: ir.Value, array: ir.Value, index: ir.Value) -> None:
         self.code.store(value, self.code.gep(array, [index], source_etype=value.type), align=8)
 
-    def _spread(self, number: ir.Value) -> Lanes:
+    def _broadcast(self, number: ir.Value) -> Lanes:
         return Lanes.filled(self.code, number, self.lanes)

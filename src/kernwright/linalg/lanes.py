@@ -14,14 +14,14 @@ _BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Carries into th
 _FUSED = ("contract",)  # Allows fused multiply-add.
 
 
-def _shortened(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
+def _economized(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
     """Chebyshev economization: approximate a power series on [low, high] with fewer `terms`."""
     shorter = Polynomial(taylor).convert([low, high], Chebyshev).truncate(terms)
     return shorter.convert(kind=Polynomial).coef.astype(float).tolist()
 
 
-_EXP2 = _shortened([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
-_LOG2 = _shortened([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 7)  # See `Lanes.log2`.
+_EXP2 = _economized([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
+_LOG2 = _economized([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 7)  # See `Lanes.log2`.
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,16 @@ class Lanes:
     def exp2(self) -> "Lanes":
         """For numbers within ±1,000."""
         shifted = self + _ROUNDER
-        scale = self._power_of_2(self.code.add(shifted._bits(), self._whole(_BIAS)))
+        scale = self._power_of_2(self.code.add(shifted._bits(), self._ints(_BIAS)))
         return (self - (shifted + -_ROUNDER))._series(_EXP2) * scale
 
     def log2(self) -> "Lanes":
         """For numbers from 1e-300 to 1e300. Near 1, log2((1 + s) / (1 - s)) / s is a series in s²."""
         code = self.code
-        biased = code.lshr(code.add(self._bits(), self._whole(_BELOW_ROOT_2)), self._whole(_FRACTION_BITS))
+        biased = code.lshr(code.add(self._bits(), self._ints(_BELOW_ROOT_2)), self._ints(_FRACTION_BITS))
         rounder = self._of(self._lifted(_ROUNDER))
         exponent = self._of(code.bitcast(code.or_(biased, rounder._bits()), self.value.type))
-        near_1 = self * self._power_of_2(code.sub(self._whole(2 * _BIAS), biased))
+        near_1 = self * self._power_of_2(code.sub(self._ints(2 * _BIAS), biased))
         s = (near_1 + -1.0) / (near_1 + 1.0)
         return s * (s * s)._series(_LOG2) + (exponent + -(_ROUNDER + _BIAS))
 
@@ -85,13 +85,13 @@ class Lanes:
         return reduce(lambda total, pair: total * square + pair, reversed(pairs), known[-1])
 
     def _power_of_2(self, biased: ir.Value) -> "Lanes":
-        bits = self.code.shl(biased, self._whole(_FRACTION_BITS))
+        bits = self.code.shl(biased, self._ints(_FRACTION_BITS))
         return self._of(self.code.bitcast(bits, self.value.type))
 
     def _bits(self) -> ir.Value:
-        return self.code.bitcast(self.value, self._whole(0).type)
+        return self.code.bitcast(self.value, self._ints(0).type)
 
-    def _whole(self, number: int) -> ir.Value:
+    def _ints(self, number: int) -> ir.Value:
         return ir.VectorType(ir.IntType(64), self.value.type.count)(number)
 
     def _lifted(self, other: "Lanes | float") -> ir.Value:

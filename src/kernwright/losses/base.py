@@ -35,7 +35,7 @@ class TreeTargets:
     offset: Tensor  # (t,)
     spread: Tensor  # (t,)
     objective: dict[str, Any] = field(default_factory=dict)  # LightGBM's settings.
-    rarity: float = 1.0  # Multiplies the L2 penalty on leaf values.
+    l2_factor: float = 1.0  # Multiplies the L2 penalty on leaf values.
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Loss:
         """The prediction that users see, per unit of any exposure."""
         return self.link(raw)
 
-    def reach(self) -> Tensor | float:
+    def raw_scale(self) -> Tensor | float:
         """The typical distance of raw predictions from the baseline."""
         return 1.0
 
@@ -139,10 +139,10 @@ class Loss:
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         """The task's own metrics for `evaluate`, in the targets' units."""
         exposure = torch.ones(len(rows), dtype=torch.float64) if rows.exposure is None else rows.exposure
-        weight, miss = rows.weights() / exposure, (self.link(raw) - rows.y) * exposure[:, None]
+        weight, residual = rows.weights() / exposure, (self.link(raw) - rows.y) * exposure[:, None]
         return {
-            "rmse": float((weight @ miss.square().mean(1) / weight.sum()).sqrt()),
-            "mae": float(weight @ miss.abs().mean(1) / weight.sum()),
+            "rmse": float((weight @ residual.square().mean(1) / weight.sum()).sqrt()),
+            "mae": float(weight @ residual.abs().mean(1) / weight.sum()),
         }
 
     def verdict(self, targets: str, error: str, score: float) -> str:
@@ -195,7 +195,7 @@ class Loss:
         offset, spread = data.mean(), data.spread()
         return TreeTargets((data.y - offset) / spread, offset, spread, self.tree_objective(float(spread[0])))
 
-    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+    def tree_derivatives(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
         """Each row's gradient and Hessian, (n, t), on the scale that the trees were grown on."""
         return raw - data.y, torch.ones_like(raw)
 

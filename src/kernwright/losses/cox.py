@@ -9,7 +9,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.losses.base import Loss, LossOptions, standard_error
 from kernwright.losses.calibration import Calibration
-from kernwright.losses.stretching import stretch
+from kernwright.losses.stretching import fit_calibration
 from kernwright.losses.tweedie import Tweedie
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import checkpoint
@@ -24,7 +24,7 @@ class RiskSets:
     times: Tensor  # (m,) distinct, ascending
     at: Tensor  # (n,) each row's place in `times`
     events: Tensor  # (e,) the rows with an event
-    gone: Tensor  # (e,) Efron's fraction: the event's rank among its ties, over their number
+    tie_fraction: Tensor  # (e,) Efron's fraction: the event's rank among its ties, over their number
 
     @classmethod
     def of(cls, y: Tensor) -> "RiskSets":
@@ -42,7 +42,7 @@ class RiskSets:
         """The summed `risk` (n,) of each event's risk set, (e,)."""
         remaining = self._by_time(slice(None), risk).flip(0).cumsum(0).flip(0)
         tied, when = self._by_time(self.events, risk[self.events]), self.at[self.events]
-        return remaining[when] - self.gone * tied[when]
+        return remaining[when] - self.tie_fraction * tied[when]
 
     def hazard(self, risk: Tensor) -> Tensor:
         """The baseline cumulative hazard at each of `times`."""
@@ -50,7 +50,7 @@ class RiskSets:
 
     def expected(self, risk: Tensor) -> Tensor:
         """The number of events that each row was expected to have had by its time, (n,)."""
-        spared = self._by_time(self.events, self.gone / self.totals(risk))
+        spared = self._by_time(self.events, self.tie_fraction / self.totals(risk))
         exposure = self.hazard(risk)[self.at]
         return risk * exposure.index_add(0, self.events, -spared[self.at[self.events]])
 
@@ -105,26 +105,26 @@ class Cox(Loss):
 
     def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
         """One minus Harrell's concordance index."""
-        right, pairs = concordant_pairs(raw, y)
-        return float(1 - right.sum() / pairs.sum()) if pairs.any() else 0.5
+        concordant, pairs = concordant_pairs(raw, y)
+        return float(1 - concordant.sum() / pairs.sum()) if pairs.any() else 0.5
 
     def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        right, pairs = concordant_pairs(raw, y)
-        return 2 * (right.sum() / pairs.sum() * pairs - right) / pairs.sum()
+        concordant, pairs = concordant_pairs(raw, y)
+        return 2 * (concordant.sum() / pairs.sum() * pairs - concordant) / pairs.sum()
 
     def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
         """Harrell's concordance, and its jackknife standard error."""
-        right, pairs = concordant_pairs(raw, rows.y)
+        concordant, pairs = concordant_pairs(raw, rows.y)
         if not pairs.any():
             return 0.5, torch.nan
-        share = right.sum() / pairs.sum()
-        return float(share), standard_error(2 * (right - share * pairs) / pairs.sum(), rows)
+        share = concordant.sum() / pairs.sum()
+        return float(share), standard_error(2 * (concordant - share * pairs) / pairs.sum(), rows)
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         return {"concordance": self.score(raw, raw, rows)[0], "events": int(rows.y[:, 1].sum())}
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        return stretch(self, scores, linked, query, baseline)
+        return fit_calibration(self, scores, linked, query, baseline)
 
     def uneventful(self, data: Data) -> Tensor:
         return data.y[:, 1] == 0
@@ -149,11 +149,11 @@ def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     A pair is comparable when one row has its event while the other is known to be still at risk.
     """
     time, event, risk = y[:, 0], y[:, 1] > 0, raw[:, 0]
-    right, pairs = torch.zeros_like(time), torch.zeros_like(time)
+    concordant, pairs = torch.zeros_like(time), torch.zeros_like(time)
     for first in event.nonzero()[:, 0].split(max(1, _PAIRS_AT_ONCE // max(1, len(y)))):
         checkpoint()
         ordered = (time[first, None] < time) | ((time[first, None] == time) & ~event)
         credit = (risk[first, None] - risk).sign_().add_(1).mul_(ordered) / 2
-        for total, block in ((right, credit), (pairs, ordered.to(right.dtype))):
+        for total, block in ((concordant, credit), (pairs, ordered.to(concordant.dtype))):
             total.add_(block.sum(0)).index_add_(0, first, block.sum(1))
-    return right, pairs
+    return concordant, pairs

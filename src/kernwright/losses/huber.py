@@ -9,9 +9,9 @@ from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, LossOptions, TreeTargets
 
 # Huber's constant for 95% efficiency under normal noise, times the factor from MAD to standard deviation.
-_CORNER = 1.345 * 1.4826
+_DELTA_PER_MAD = 1.345 * 1.4826
 _NEIGHBOURS, _REFERENCE_ROWS = 7, 2_000
-_HALVINGS = 50
+_BISECTIONS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +29,12 @@ class Huber(Loss):
     @classmethod
     def create(cls, data: Data, options: LossOptions) -> "Huber":
         rows = data.sample(_REFERENCE_ROWS)
-        misses = (rows.y - _rough_guess(rows)).abs()
-        return cls(_CORNER * float(misses[misses > 0].median()) if misses.any() else 1.0)
+        residuals = (rows.y - _neighbour_median(rows)).abs()
+        return cls(_DELTA_PER_MAD * float(residuals[residuals > 0].median()) if residuals.any() else 1.0)
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:
-        slope = self.gradient(raw, y)
-        return (slope * (raw - y - slope / 2))[:, 0]
+        gradient = self.gradient(raw, y)
+        return (gradient * (raw - y - gradient / 2))[:, 0]
 
     def gradient(self, raw: Tensor, y: Tensor) -> Tensor:
         return (raw - y).clamp(-self.delta, self.delta)
@@ -43,7 +43,7 @@ class Huber(Loss):
         """The IRLS weight: the curvature of the quadratic that majorizes the loss."""
         return self.delta / (raw - y).abs().clamp(min=self.delta)
 
-    def reach(self) -> float:
+    def raw_scale(self) -> float:
         return 3 * self.delta
 
     def precision(self) -> float:
@@ -54,16 +54,16 @@ class Huber(Loss):
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
         """The Huber M-estimate of location, by bisection within `delta` of the weighted median residual."""
-        misses, order = (data.y - raw)[:, 0].sort()
+        residuals, order = (data.y - raw)[:, 0].sort()
         weight = data.weights()[order]
-        found = misses[torch.searchsorted(weight.cumsum(0), weight.sum()[None] / 2)]
-        for k in range(1, _HALVINGS):
-            found = found - (weight @ self.gradient(found, misses)).sign() * self.delta / 2**k
+        found = residuals[torch.searchsorted(weight.cumsum(0), weight.sum()[None] / 2)]
+        for k in range(1, _BISECTIONS):
+            found = found - (weight @ self.gradient(found, residuals)).sign() * self.delta / 2**k
         return found
 
     def working(self, data: Data) -> Data:
         """Clip each target to 2 `delta` around its neighbours' median, so outliers cannot mask the signal."""
-        guess = _rough_guess(data)
+        guess = _neighbour_median(data)
         y = data.y.clamp(guess - 2 * self.delta, guess + 2 * self.delta)
         return replace(data, y=y, weight=data.weights() / 2).with_task(loss=None)
 
@@ -74,11 +74,11 @@ class Huber(Loss):
             (data.y - offset) / self.delta, offset, offset.new_full((1,), self.delta), objective
         )
 
-    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+    def tree_derivatives(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
         return self.gradient(raw, data.y), torch.ones_like(raw)
 
 
-def _rough_guess(data: Data) -> Tensor:
+def _neighbour_median(data: Data) -> Tensor:
     """The median target of each row's neighbours, (n, 1), in column ranks weighted by relevance to y."""
     if len(data) < 2:
         return data.y

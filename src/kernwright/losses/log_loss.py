@@ -10,7 +10,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, TreeTargets
 from kernwright.losses.calibration import Calibration
-from kernwright.losses.stretching import stretch
+from kernwright.losses.stretching import fit_calibration
 from kernwright.runtime.records import record
 
 
@@ -33,8 +33,8 @@ class LogLoss(Loss):
         return raw.T.softmax(0).T - y
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        chance = raw.T.softmax(0).T
-        return chance * (1 - chance)
+        p = raw.T.softmax(0).T
+        return p * (1 - p)
 
     def link(self, raw: Tensor) -> Tensor:
         return raw.softmax(1)
@@ -46,20 +46,20 @@ class LogLoss(Loss):
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         """Log loss, Brier score and AUC (one-vs-rest for many classes); for two classes, Gini and KS too."""
-        one_hot, chances, weight = rows.y.numpy(), raw.softmax(1).numpy(), rows.weights().numpy()
+        one_hot, proba, weight = rows.y.numpy(), raw.softmax(1).numpy(), rows.weights().numpy()
         both = one_hot.any(0) & ~one_hot.all(0)
         two = one_hot.shape[1] == 2
-        brier = float(np.average(((chances - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)
+        brier = float(np.average(((proba - one_hot) ** 2).sum(1), weights=weight)) / (1 + two)
         figures = {"log_loss": self.error(raw, rows.y, rows.weights()), "brier": brier}
         if not both.any():
             return figures
-        figures["auc"] = float(roc_auc_score(one_hot[:, both], chances[:, both], sample_weight=weight))
+        figures["auc"] = float(roc_auc_score(one_hot[:, both], proba[:, both], sample_weight=weight))
         if two:
-            false, true, _ = roc_curve(one_hot[:, 1], chances[:, 1], sample_weight=weight)
+            false, true, _ = roc_curve(one_hot[:, 1], proba[:, 1], sample_weight=weight)
             figures |= {"gini": 2 * figures["auc"] - 1, "ks": float(np.abs(true - false).max())}
         return figures
 
-    def reach(self) -> float:
+    def raw_scale(self) -> float:
         return 3.0
 
     def uneventful(self, data: Data) -> Tensor:
@@ -67,12 +67,12 @@ class LogLoss(Loss):
         return data.labels == data.labels.bincount().argmax()
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        return stretch(self, scores, linked, query, baseline)
+        return fit_calibration(self, scores, linked, query, baseline)
 
     def tree_targets(self, data: Data) -> TreeTargets:
         return TreeTargets(data.y, torch.zeros_like(data.y[0]), torch.ones_like(data.y[0]))
 
-    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+    def tree_derivatives(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
         classes = raw.shape[1]
         damping = classes / (classes - 1) if classes > 2 else 1  # LightGBM's factor on a softmax's Hessian.
         return self.gradient(raw, data.y), self.curvature(raw, data.y) * damping

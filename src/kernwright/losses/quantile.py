@@ -13,7 +13,7 @@ from kernwright.errors import InputError
 from kernwright.losses.base import Loss, LossOptions
 from kernwright.losses.calibration import Calibration
 
-_ROUNDING = 2e-3  # Of the target's standard deviation: the width over which the loss's kink is smoothed.
+_SMOOTHING = 2e-3  # Of the target's standard deviation: the width over which the loss's kink is smoothed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,9 @@ class Quantile(Loss):
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
         """The IRLS weight: the curvature of a quadratic majorizer of the loss (Hunter and Lange, 2000)."""
-        return 0.5 / (raw - y).abs().clamp(min=_ROUNDING * self.spread)
+        return 0.5 / (raw - y).abs().clamp(min=_SMOOTHING * self.spread)
 
-    def reach(self) -> float:
+    def raw_scale(self) -> float:
         return self.spread
 
     def precision(self) -> float:
@@ -68,9 +68,9 @@ class Quantile(Loss):
         return replace(data, weight=data.weights() / (2 * self.spread)).with_task(loss=None)
 
     def shift(self, raw: Tensor, data: Data) -> Tensor:
-        misses, order = (data.y - raw)[:, 0].sort()
+        residuals, order = (data.y - raw)[:, 0].sort()
         below = data.weights()[order].cumsum(0)
-        return misses[torch.searchsorted(below, self.level * below[-1:]).clamp(max=len(misses) - 1)]
+        return residuals[torch.searchsorted(below, self.level * below[-1:]).clamp(max=len(residuals) - 1)]
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
         """An offset from the query rows' residuals, since training residuals understate the spread."""

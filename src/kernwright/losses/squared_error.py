@@ -21,7 +21,7 @@ class SquaredError(Loss):
     def create(cls, data: Data, options: LossOptions) -> "SquaredError":
         return cls(data.spread())
 
-    def reach(self) -> Tensor:
+    def raw_scale(self) -> Tensor:
         return self.spread
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:

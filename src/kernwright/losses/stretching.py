@@ -11,7 +11,7 @@ from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss
 from kernwright.losses.calibration import Calibration, soft_log
 
-_PULL_SCORES, _PULL_LOGITS, _PULL_SHIFT = 0.02, 20.0, 3.0
+_PENALTY_SCORES, _PENALTY_LOGITS, _PENALTY_SHIFT = 0.02, 20.0, 3.0
 _FEW = 70  # With this many rows outside the majority class, the prior on the shift is twice as strong.
 _BOUNDS = ((0, 30), (0, 30), (-5, 5))  # Of the slope, the bend and the shift.
 
@@ -24,8 +24,8 @@ def total_loss(
 
     def evaluate(c: Tensor) -> tuple[float, Tensor]:
         raw = (c @ flat).view_as(terms[0]) + offset
-        slopes = loss.gradient(raw, query.y) * weight[:, None]
-        return float(weight @ loss.pointwise(raw, query.y)), flat @ slopes.ravel()
+        gradient = loss.gradient(raw, query.y) * weight[:, None]
+        return float(weight @ loss.pointwise(raw, query.y)), flat @ gradient.ravel()
 
     return evaluate
 
@@ -41,19 +41,20 @@ def least(
     return torch.from_numpy(found.x)
 
 
-def stretch(loss: Loss, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
+def fit_calibration(loss: Loss, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
     """Fit a `Calibration` by penalized likelihood. Scores are centred, so zero slopes give the base rates.
 
     Least squares biases a rare class's scores, so a shift along the centred log base rates is also fitted.
     """
     if linked:
-        terms, centre, prior, pull = scores[None], baseline[None], [1.0], [_PULL_LOGITS]
+        terms, centre, prior, penalty = scores[None], baseline[None], [1.0], [_PENALTY_LOGITS]
     else:
         rates, rare = loss.link(baseline[None])[0], int((~loss.uneventful(query)).sum()) if len(query) else 0
         terms = torch.stack([scores, soft_log(scores), torch.zeros_like(scores)])
         centre = torch.stack([rates, soft_log(rates), baseline.mean() - baseline])
-        prior, pull = [1.0, 0.7, 0.0], [_PULL_SCORES, _PULL_SCORES, _PULL_SHIFT * (1 + _FEW / (rare + 1))]
-    start, strength = scores.new_tensor(prior), scores.new_tensor(pull)
+        prior = [1.0, 0.7, 0.0]
+        penalty = [_PENALTY_SCORES, _PENALTY_SCORES, _PENALTY_SHIFT * (1 + _FEW / (rare + 1))]
+    start, strength = scores.new_tensor(prior), scores.new_tensor(penalty)
     total = total_loss(terms - centre[:, None], baseline, query, loss)
 
     def objective(c: Tensor) -> tuple[float, Tensor]:

@@ -98,10 +98,10 @@ class Tweedie(Loss):
         objective |= {"tweedie_variance_power": self.power} if name == "tweedie" else {}
         mean = data.mean().clamp(min=1e-300)
         y = data.y / mean
-        rarity = len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
-        return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, rarity)
+        l2_factor = len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
+        return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, l2_factor)
 
-    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+    def tree_derivatives(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
         # To half the deviance, for targets of mean 1.
         unit = 2 * (self.baseline(data) * (2 - self.power)).exp()
         return self.gradient(raw, data.y) / unit, self.curvature(raw, data.y) / unit

@@ -92,9 +92,9 @@ def calibration(held: Outcomes) -> Agreement:
 
 def wilson(share: np.ndarray, size: np.ndarray | float) -> np.ndarray:
     """The ends (2, k) of Wilson's 95% score interval, which stays valid for a proportion of 0 or 1."""
-    pull = 1.96**2 / size
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return (share + pull / 2 + np.array([[-1], [1]]) * reach) / (1 + pull)
+    shrinkage = 1.96**2 / size
+    reach = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4)
+    return (share + shrinkage / 2 + np.array([[-1], [1]]) * reach) / (1 + shrinkage)
 
 
 def confusion(held: Outcomes) -> Confusion:

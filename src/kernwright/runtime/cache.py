@@ -14,16 +14,16 @@ def remembered(compute: F) -> F:
 
     A result must not refer to its owner, or neither would ever be freed.
     """
-    shelves: WeakKeyDictionary[Any, tuple[threading.Lock, dict[Any, Any]]] = WeakKeyDictionary()
+    caches: WeakKeyDictionary[Any, tuple[threading.Lock, dict[Any, Any]]] = WeakKeyDictionary()
     guard = threading.Lock()
 
     @wraps(compute)
-    def recall(owner: Any, *key: Any) -> Any:
+    def cached(owner: Any, *key: Any) -> Any:
         with guard:
-            lock, results = shelves.setdefault(owner, (threading.Lock(), {}))
+            lock, results = caches.setdefault(owner, (threading.Lock(), {}))
         with lock:
             if key not in results:
                 results[key] = compute(owner, *key)
             return results[key]
 
-    return cast(F, recall)
+    return cast(F, cached)

@@ -28,16 +28,16 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
     problem = Problem.of(kernel, support, query)
     inverse = torch.cholesky_inverse(problem.factor(alpha))
     coef = inverse @ problem.y
-    misses = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
+    residuals = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
     fitted, predicted = (
-        rows.y - miss * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
-        for rows, miss in zip((support, query), misses, strict=True)
+        rows.y - residual * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
+        for rows, residual in zip((support, query), residuals, strict=True)
     )
     scorer = Scorer(SquaredError(torch.ones_like(support.mean())), [support.mean()], [support], [query])
     line = scorer.entry(kernel.name, fitted, predicted)
-    outside, left_out = misses[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
+    outside, left_out = residuals[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
     excess = float(outside.mean() - left_out.mean())
-    doubt = math.hypot(mean_error(outside, query), mean_error(left_out, support))
+    se = math.hypot(mean_error(outside, query), mean_error(left_out, support))
     from_labels = built_on(kernel) is not None
     return {
         "support": line.support,
@@ -51,7 +51,7 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
         "parameters": count_parameters(kernel, support),
         "from_labels": from_labels,
         # A kernel that never saw a label has none to memorize: an excess is then chance, or drift.
-        "memorizing": from_labels and excess > _STANDARD_ERRORS * doubt,
+        "memorizing": from_labels and excess > _STANDARD_ERRORS * se,
         "note": kernel.remark(),
     }
 

@@ -46,8 +46,8 @@ def _regress(inputs: Tensor, outputs: Tensor, new: Tensor) -> Tensor:
     size = torch.where(size > 1e-9 * size.max(), size, torch.inf)
     gram = (centred / size).T @ (centred / size)
     gram.diagonal().add_(1e-9)
-    slopes = torch.linalg.solve(gram, (centred / size).T @ outputs)
-    return outputs.mean(0) + (new - origin) / size @ slopes
+    coef = torch.linalg.solve(gram, (centred / size).T @ outputs)
+    return outputs.mean(0) + (new - origin) / size @ coef
 
 
 @torch.enable_grad()
@@ -59,11 +59,11 @@ def _refine(
     optimizer = Adam([numbers], betas=(0.6, 0.9))
     for step in range(_STEPS):
         moved = places.index_copy(1, dense.numbers, dense.mean + dense.spread * numbers)
-        miss = (kernel.embed(moved) - centers).square().sum()
-        if not miss.requires_grad:
+        loss = (kernel.embed(moved) - centers).square().sum()
+        if not loss.requires_grad:
             break
-        [slope] = torch.autograd.grad(miss, numbers, allow_unused=True, materialize_grads=True)
-        numbers.grad = slope.nan_to_num()
+        [gradient] = torch.autograd.grad(loss, numbers, allow_unused=True, materialize_grads=True)
+        numbers.grad = gradient.nan_to_num()
         optimizer.step(0.3 * 0.92**step)
         numbers.data.clamp_(low, high)
     return moved.detach()

@@ -10,7 +10,7 @@ from kernwright.data.rows.data import Data
 from kernwright.expansions import Expansion, Solution
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.parameters import Parameters
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 SOLVERS: dict[str, type["Solver"]] = {}
 
@@ -74,9 +74,9 @@ class Solver(Parameters):
         """`solve` after rows were appended, given the `known` solution on the old ones to reuse."""
         return self.solve(kernel, data, alpha)
 
-    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
         """Iteratively reweighted least squares (IRLS). A solver may share work between the steps."""
-        return solving_each(steps, lambda problem: self.solve(kernel, problem, alpha))
+        return plain_irls(steps, lambda problem: self.solve(kernel, problem, alpha))
 
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
@@ -85,7 +85,7 @@ class Solver(Parameters):
         return self.solve(kernel, data.take(slice(n_support)), alpha), self.solve(kernel, data, alpha)
 
 
-def solving_each(steps: Steps, solve: Callable[[Data], Solution]) -> tuple[Solution, Progress]:
+def plain_irls(steps: IRLS, solve: Callable[[Data], Solution]) -> tuple[Solution, IRLSResult]:
     """Run IRLS with an independent `solve` for each step. Returns the last solution and the final state."""
     last: list[Solution] = []
 

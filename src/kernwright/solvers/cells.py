@@ -23,10 +23,10 @@ from kernwright.solvers.factor import Exact, relative_size, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
-_STRETCH = 3  # A cell may grow to this multiple of `size` to hold the rows whose nearest centroid is its own.
+_MOST_GROWTH = 3  # A cell may grow to this multiple of `size` to hold the rows nearest to its centroid.
 _BLENDED_ROWS = 20_000
 _TOL = 1e-2  # The relative residual allowed: far below the error of the local approximation itself.
 
@@ -60,7 +60,7 @@ class Cells(PrefixSolver, name="cells"):
             )
 
     def memory(self, shape: Shape) -> int:
-        largest = min(shape.rows, _STRETCH * self.size)
+        largest = min(shape.rows, _MOST_GROWTH * self.size)
         per_row = 6 * shape.width + 48 * CANDIDATES + int(48 * self.overlap * shape.targets)
         return shape.rows * per_row + torch.get_num_threads() * largest * (5 * largest + 16 * shape.width)
 
@@ -76,28 +76,28 @@ class Cells(PrefixSolver, name="cells"):
         )
         return [cell_solution(expansion, found, len(cells), left_out) for expansion in expansions]
 
-    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
         """Run IRLS in each cell independently, so that its Gram matrix is computed once."""
         if device_for(kernel) != HOST:
-            return super().follow(kernel, steps, alpha)
+            return super().irls(kernel, steps, alpha)
         data, intercept = steps.data, steps.loss.baseline(steps.data)
         centroids, cells = self.layout(kernel.embed_all(data.x, torch.float32), data.generator())
 
-        def follow_one(rows: Tensor) -> tuple[Exact, Progress]:
+        def irls_in_cell(rows: Tensor) -> tuple[Exact, IRLSResult]:
             gram = HeldGram(kernel, kernel.embed_all(data.x[rows]), single=True)
             end = steps.on(rows).take(
                 lambda it: intercept + gram.solve(alpha / it.weights(), it.y - intercept)
             )
             return gram.found, end
 
-        answers, ends = zip(*run_tasks([partial(follow_one, rows) for rows in cells]), strict=True)
+        answers, ends = zip(*run_tasks([partial(irls_in_cell, rows) for rows in cells]), strict=True)
         members, found = torch.cat(cells), joined(list(answers))
         bounds = torch.tensor([0, *map(len, cells)]).cumsum(0)
         expansion = CellExpansion(intercept, kernel, data.x, centroids, members, bounds, found.coef)
         left_out = len(data) - len(members.unique())
         change = sum(end.change**2 / len(ends) for end in ends) ** 0.5
         fitted = _blended(expansion, torch.cat([end.fitted for end in ends]), data.generator())
-        progress = Progress(fitted, change, max(end.count for end in ends))
+        progress = IRLSResult(fitted, change, max(end.count for end in ends))
         return cell_solution(expansion, found, len(cells), left_out), progress
 
     def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
@@ -108,7 +108,7 @@ class Cells(PrefixSolver, name="cells"):
         cells, coef = list(old.members.split(sizes)), list(old.dual_coef.split(sizes))
         for k in (touched := near.unique().tolist()):
             cells[k] = torch.cat([cells[k], n + (near == k).any(1).nonzero()[:, 0]])
-        if max(map(len, cells)) > _STRETCH * self.size * 1.25:  # The layout no longer suits the rows.
+        if max(map(len, cells)) > _MOST_GROWTH * self.size * 1.25:  # The layout no longer suits the rows.
             return self.solve(kernel, data, alpha)
         rhs, chosen = data.y - old.intercept, [cells[k] for k in touched]
         within = torch.ones_like(rhs, dtype=torch.bool)
@@ -141,7 +141,7 @@ class Cells(PrefixSolver, name="cells"):
 
         `cells` names each candidate's cell. `own` counts the rows whose nearest centroid is each cell's.
         """
-        quotas = (1.25 * own).long().clamp(self.size, _STRETCH * self.size).tolist()
+        quotas = (1.25 * own).long().clamp(self.size, _MOST_GROWTH * self.size).tolist()
         offers = cells.int().argsort(stable=True).split(cells.bincount(minlength=len(own)).tolist())
         return [
             offer[remoteness[offer].topk(min(quota, len(offer)), largest=False).indices]

@@ -83,7 +83,8 @@ class Centers(PrefixSolver, name="centers"):
             return found
         # Early stopping leaves a count's total or a quantile's coverage slightly off, so refit the intercept.
         return [
-            _levelled(each, loss, data.take(slice(size))) for each, size in zip(found, sizes, strict=True)
+            refit_intercept(each, loss, data.take(slice(size)))
+            for each, size in zip(found, sizes, strict=True)
         ]
 
     def minimize(
@@ -121,7 +122,8 @@ class Centers(PrefixSolver, name="centers"):
         return [Solution(bank, status, residual, best, linked=True) for bank in banks]
 
 
-def _levelled(solution: Solution, loss: Loss, data: Data) -> Solution:
+def refit_intercept(solution: Solution, loss: Loss, data: Data) -> Solution:
+    """The solution with its intercept corrected by `loss.shift` on these rows."""
     bank = solution.expansion
     return replace(
         solution, expansion=replace(bank, intercept=bank.intercept + loss.shift(bank(data.x), data))

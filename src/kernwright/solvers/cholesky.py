@@ -11,7 +11,7 @@ from kernwright.runtime.parameters import require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import Exact, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 
 def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
@@ -54,9 +54,9 @@ class Cholesky(PrefixSolver, name="cholesky"):
             for size, intercept, coef in zip(sizes, intercepts, found.coef.chunk(len(sizes), 1), strict=True)
         ]
 
-    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
         if device_for(kernel) != HOST:
-            return super().follow(kernel, steps, alpha)
+            return super().irls(kernel, steps, alpha)
         gram, intercepts = HeldGram(kernel, kernel.embed_all(steps.data.x)), []
 
         def fit(problem: Data) -> Tensor:

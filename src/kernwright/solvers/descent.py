@@ -55,7 +55,7 @@ class Objective:
 
     def unit(self) -> Tensor:
         """How far raw predictions typically lie from the baseline, (t,)."""
-        return torch.ones_like(self.baseline) * self.loss.reach()
+        return torch.ones_like(self.baseline) * self.loss.raw_scale()
 
     def value(self, raw: Tensor, rows: Tensor) -> float:
         """The mean loss of raw predictions (b, t) for the rows at some positions (b,)."""
@@ -158,7 +158,7 @@ class Descent:
             raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
         gain = 1 / sizes.clamp(min=float(sizes.median()) or 1.0)[:, None] / len(centers) ** 0.5
         coef = 0.01 * torch.randn(len(centers), len(self.unit), generator=self.generator, dtype=z.dtype)
-        dtype = torch.float32 if _single_suffices(kernel, z[:256], centers, coef * gain) else torch.float64
+        dtype = torch.float32 if _float32_suffices(kernel, z[:256], centers, coef * gain) else torch.float64
         parts = (centers / stride, torch.zeros_like(coef), torch.zeros_like(coef[0]), stride, gain)
         return State(kernel, *(part.to(dtype) for part in parts)).copy()
 
@@ -264,7 +264,7 @@ class _Run:
         self.steps += count
 
 
-def _single_suffices(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> bool:
+def _float32_suffices(kernel: Kernel, z: Tensor, centers: Tensor, coef: Tensor) -> bool:
     """Whether the kernel supports float32, and agrees with float64 on these rows to 1e-3."""
     if not (kernel.tags.float32 or hasattr(kernel, "weighted_sum")):
         return False

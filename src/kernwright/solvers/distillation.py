@@ -43,7 +43,7 @@ _NEWTON_STEPS = 4
 def distilling_bytes(shape: Shape, n_centers: int, budget: int, *, moving: bool) -> int:
     """The transfer set, the normal equations and a batch's blocks. More than the `budget` is refused."""
     rows = min(shape.rows, MOST_ROWS)
-    transfer = Shape(rows + _made_up(rows), shape.width, shape.targets)
+    transfer = Shape(rows + _n_synthetic(rows), shape.width, shape.targets)
     blocks = 4 * min(transfer.rows, _ROWS_AT_ONCE) * n_centers
     if moving:
         blocks = _batch(n_centers) * (6 * n_centers + 24 * shape.width) + transfer.rows * n_centers
@@ -59,7 +59,7 @@ def _batch(n_centers: int) -> int:
     return max(768, 3 * n_centers)
 
 
-def _made_up(n_rows: int) -> int:
+def _n_synthetic(n_rows: int) -> int:
     return min(4 * n_rows, max(n_rows, 4_000))
 
 
@@ -115,18 +115,18 @@ def distil(
     """
     data = data.sample(MOST_ROWS)
     x, source = _with_rows_between(data, kernel, min(_NEIGHBOURS[logits], max(9, len(data) // 16)))
-    told, weight = Data(x, teacher(x), ()), data.weights()[source]
-    origin, unit = (0.0, 1.0) if logits else (told.mean(), told.spread())
-    transfer = _TransferSet(x, (told.y - origin) / unit, weight / weight.mean(), logits)
+    taught, weight = Data(x, teacher(x), ()), data.weights()[source]
+    origin, unit = (0.0, 1.0) if logits else (taught.mean(), taught.spread())
+    transfer = _TransferSet(x, (taught.y - origin) / unit, weight / weight.mean(), logits)
     if steps:
         centers = _descend(kernel, centers, transfer, steps, data.generator())
     centers = away_from_rows(centers, kernel.embed_all(without_copies(data).x), data.generator())
-    coef = _read_out(*sent((kernel, centers, transfer), device_for(kernel))).cpu() * unit
+    coef = _solve_coef(*sent((kernel, centers, transfer), device_for(kernel))).cpu() * unit
     student = LearnedCenters(
         origin + coef[-1], kernel, centers, coef[:-1].contiguous(), free=True, places=x[:0].clone()
     )
     some = slice(None, None, 1 + len(x) // 512)
-    own, theirs = (raw.softmax(1) if logits else raw for raw in (student(x[some]), told.y[some]))
+    own, theirs = (raw.softmax(1) if logits else raw for raw in (student(x[some]), taught.y[some]))
     if not own.isfinite().all():
         raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
     residual = ((own - theirs) / unit).norm() / ((theirs - theirs.mean(0)) / unit).norm().clamp(min=1e-9)
@@ -139,7 +139,7 @@ def _with_rows_between(data: Data, kernel: Kernel, n_neighbours: int) -> tuple[T
     A teacher has spikes at its training rows, and these sample it in between. Also returns the position of
     the row that each came from.
     """
-    generator, n, count = data.generator(), len(data), _made_up(len(data))
+    generator, n, count = data.generator(), len(data), _n_synthetic(len(data))
     near = neighbours(kernel.embed_all(data.x), 1 + n_neighbours)
     rows = torch.randperm(n, generator=generator)[torch.arange(count) % n]
     ranks = torch.randint(min(1, n - 1), near.shape[1], (count,), generator=generator)
@@ -176,7 +176,7 @@ def _descend(
     return (centers * stride).detach()
 
 
-def _read_out(kernel: Kernel, centers: Tensor, transfer: _TransferSet) -> Tensor:
+def _solve_coef(kernel: Kernel, centers: Tensor, transfer: _TransferSet) -> Tensor:
     """The coefficients on the whole transfer set, with the intercept last."""
     blocks: Iterable[tuple[Tensor, slice]] = (
         (pad(kernel.block(kernel.embed_all(transfer.x[rows]), centers), (0, 1), value=1), rows)

@@ -9,9 +9,9 @@ from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.runtime.parameters import require_count, require_positive
-from kernwright.solvers.base import Shape, Solution, Solver, solving_each
+from kernwright.solvers.base import Shape, Solution, Solver, plain_irls
 from kernwright.solvers.cholesky import Cholesky
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 
 class Newton(Solver, name="newton"):
@@ -62,18 +62,18 @@ class Newton(Solver, name="newton"):
         loss = loss_for(data)
         raw = loss.baseline(data).expand(len(data), -1)
         problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)
-        steps = Steps(loss, data, raw, problem, self.tol, self.max_iter)
-        return self._levelled(steps, *self.inner.follow(kernel, steps, alpha))
+        steps = IRLS(loss, data, raw, problem, self.tol, self.max_iter)
+        return self._refit_intercept(steps, *self.inner.irls(kernel, steps, alpha))
 
     def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
         if not self.inner.local:
             return self.solve(kernel, data, alpha)
         loss, raw = loss_for(data), known(data.x)
-        steps = Steps(loss, data, raw, loss.quadratic(raw, data), self.tol, self.max_iter)
+        steps = IRLS(loss, data, raw, loss.quadratic(raw, data), self.tol, self.max_iter)
         solve = partial(self.inner.extend, kernel, alpha=alpha, known=known)
-        return self._levelled(steps, *solving_each(steps, solve))
+        return self._refit_intercept(steps, *plain_irls(steps, solve))
 
-    def _levelled(self, steps: Steps, solution: Solution, end: Progress) -> Solution:
+    def _refit_intercept(self, steps: IRLS, solution: Solution, end: IRLSResult) -> Solution:
         intercept = solution.expansion.intercept + steps.loss.shift(end.fitted, steps.data)
         moving = f"still moving after {end.count} Newton steps"
         return replace(

@@ -98,7 +98,7 @@ def _windows(
         yield from ((rows, len(rows)) for rows in torch.arange(len(z)).split(width))
         return
     points = z.float() - z.mean(0).float()
-    blocks = list(_halve(points, torch.arange(len(z)), max(1, width // _BLOCKS_IN_WINDOW)))
+    blocks = list(_bisect(points, torch.arange(len(z)), max(1, width // _BLOCKS_IN_WINDOW)))
     blocks = [blocks[k] for k in torch.randperm(len(blocks), generator=generator).tolist()]
     order, done = torch.cat(blocks), 0
     points = points[order]
@@ -112,7 +112,7 @@ def _windows(
         done += len(rows)
 
 
-def _halve(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
+def _bisect(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
     """Split the rows at the median of their first principal component, until each part fits in `size`."""
     if len(rows) <= size:
         yield rows
@@ -123,4 +123,4 @@ def _halve(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
     for _ in range(4):
         direction = torch.nn.functional.normalize(sample.T @ (sample @ direction), dim=0)
     for half in rows[(points[rows] @ direction).argsort()].chunk(2):
-        yield from _halve(points, half, size)
+        yield from _bisect(points, half, size)

@@ -50,12 +50,12 @@ class Primal(Solver, name="primal"):
         system.diagonal().add_(alpha + added)
         factor = torch.linalg.cholesky(system)
         if any(data.task.monotone):
-            slopes = _signed(factor, rhs, kernel.signs(data.task.monotone))
-            kernel = kernel.keeping(slopes.any(1))
+            coef = _sign_constrained(factor, rhs, kernel.signs(data.task.monotone))
+            kernel = kernel.keeping(coef.any(1))
         else:
-            slopes = torch.cholesky_solve(rhs, factor)
+            coef = torch.cholesky_solve(rhs, factor)
         identity = torch.eye(len(intercept), dtype=torch.float64)
-        found = KernelExpansion(intercept, kernel, slopes.T.contiguous(), identity, free=True)
+        found = KernelExpansion(intercept, kernel, coef.T.contiguous(), identity, free=True)
         if self.keep_rows and not added and len(data) * width <= _MOST_KEPT_VALUES:
             found = KernelExpansion(intercept, kernel, data.x, (data.y - found(data.x)) * weight / alpha)
         return Solution(found, added_ridge=added)
@@ -78,13 +78,13 @@ def _sums(kernel: Additive, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tenso
     return system.cpu(), rhs.cpu()
 
 
-def _signed(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:
+def _sign_constrained(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:
     """Sign-constrained least squares (BVLS). With two classes, the first's weights negate the second's."""
     target = torch.linalg.solve_triangular(factor, rhs, upper=False)[:, -1]
     size = float(target.norm()) or 1.0
     bounds = (np.where(signs.numpy() > 0, 0, -np.inf), np.where(signs.numpy() < 0, 0, np.inf))
     found = lsq_linear(factor.T.numpy(), target.numpy() / size, bounds, method="bvls", tol=1e-12).x
-    slopes = torch.from_numpy(found)[:, None] * size
+    coef = torch.from_numpy(found)[:, None] * size
     # Rounding could give a weight near 0 the wrong sign once it is converted to the dual form.
-    slopes[(signs != 0) & (slopes[:, 0] * signs < 1e-9 * slopes.abs().max())] = 0
-    return slopes if rhs.shape[1] == 1 else torch.cat([-slopes, slopes], 1)
+    coef[(signs != 0) & (coef[:, 0] * signs < 1e-9 * coef.abs().max())] = 0
+    return coef if rhs.shape[1] == 1 else torch.cat([-coef, coef], 1)

@@ -12,7 +12,7 @@ _LONGEST_STEP = 2.0  # The largest step on a log scale. Beyond it, the quadratic
 
 
 @dataclass(frozen=True)
-class Progress:
+class IRLSResult:
     """The final state of IRLS."""
 
     fitted: Tensor  # (n, t) raw predictions for the rows
@@ -21,7 +21,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Steps:
+class IRLS:
     """IRLS on `data`, starting from the raw predictions `raw` and the first least-squares `problem`."""
 
     loss: Loss
@@ -31,11 +31,11 @@ class Steps:
     tol: float
     most: int
 
-    def on(self, rows: Tensor) -> "Steps":
+    def on(self, rows: Tensor) -> "IRLS":
         """For the chosen rows alone."""
         return replace(self, data=self.data.take(rows), raw=self.raw[rows], problem=self.problem.take(rows))
 
-    def take(self, fit: Callable[[Data], Tensor]) -> Progress:
+    def take(self, fit: Callable[[Data], Tensor]) -> IRLSResult:
         """Iterate to convergence. `fit` solves a weighted least-squares problem and returns fitted values."""
         raw, problem, loss = self.raw, self.problem, self.loss
         for count in range(1, self.most + 1):
@@ -45,4 +45,4 @@ class Steps:
                 break
             raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)
             problem = loss.quadratic(raw, self.data)
-        return Progress(fitted, change, count)
+        return IRLSResult(fitted, change, count)

@@ -13,9 +13,9 @@ from kernwright.runtime.records import record
 from kernwright.trees.boosting import boost
 from kernwright.trees.forest import Forest
 
-_MOST_WATCHED = 10_000
+_MOST_VALID = 10_000
 _PERIODS = 40
-_OFFERED = 200  # The most features for one tree. A wider table is subsampled per tree, to bound the cost.
+_MOST_FEATURES = 200  # For one tree. A wider table is subsampled per tree, to bound the cost.
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
@@ -50,23 +50,23 @@ class Booster:
         """Boost with early stopping on held-out rows. With `regrow`, then refit on all the rows."""
         # Hold out scattered periods: validating on the latest rows stops at once if the level has shifted.
         scattered = data if data.times is None else replace(data, groups=data.parts(_PERIODS), times=None)
-        kept, watched = scattered.holdout(_MOST_WATCHED)
-        if self.n_trees or not len(watched):
+        kept, valid = scattered.holdout(_MOST_VALID)
+        if self.n_trees or not len(valid):
             return self._boost(data, self.n_trees or 100)
         affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
         rounds = min(self.max_rounds, max(100, affordable))
-        stopped = self._boost(data.take(torch.cat([kept, watched])), rounds, len(watched))
+        stopped = self._boost(data.take(torch.cat([kept, valid])), rounds, len(valid))
         # Refitting for under 5% more rows would double the time for next to nothing.
-        return self.regrow(stopped, data) if regrow and len(watched) > len(data) / 20 else stopped
+        return self.regrow(stopped, data) if regrow and len(valid) > len(data) / 20 else stopped
 
     def regrow(self, known: Ensemble, data: Data) -> Ensemble:
         """Boost on `data`, with the rounds of `known` scaled up for the larger number of rows."""
         rounds = np.bincount(known.forest.output).max() * (len(data) / known.n_rows) ** _GROWTH
         return self._boost(data, self.n_trees or round(rounds))
 
-    def _boost(self, data: Data, rounds: int, n_watched: int = 0) -> Ensemble:
+    def _boost(self, data: Data, rounds: int, n_valid: int = 0) -> Ensemble:
         targets = loss_for(data).tree_targets(data)
-        l2 = self.l2 * targets.rarity
+        l2 = self.l2 * targets.l2_factor
         forest = boost(
             data.x.numpy(),
             targets.y.numpy(),
@@ -75,9 +75,9 @@ class Booster:
             classes=data.labels is not None,
             params=self._params(data) | {"lambda_l2": l2} | targets.objective,
             rounds=rounds,
-            n_watched=n_watched,
+            n_valid=n_valid,
         )
-        return Ensemble(forest, targets.offset, targets.spread, l2, len(data) - n_watched)
+        return Ensemble(forest, targets.offset, targets.spread, l2, len(data) - n_valid)
 
     def _params(self, data: Data) -> dict[str, Any]:
         return {
@@ -86,7 +86,7 @@ class Booster:
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_rows,
             "extra_trees": self.random_splits,
-            "feature_fraction": min(1, _OFFERED / len(data.features)),
+            "feature_fraction": min(1, _MOST_FEATURES / len(data.features)),
             "feature_fraction_bynode": self.column_share,
             "min_sum_hessian_in_leaf": 1e-2,
             "bagging_fraction": 0.8,

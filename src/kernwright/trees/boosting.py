@@ -26,14 +26,14 @@ def boost(
     classes: bool,
     params: dict[str, Any],
     rounds: int,
-    n_watched: int = 0,
+    n_valid: int = 0,
     patience: int = 30,
 ) -> Forest:
-    """Boost for at most `rounds`, with the last `n_watched` rows held out for early stopping.
+    """Boost for at most `rounds`, with the last `n_valid` rows held out for early stopping.
 
     `params` are LightGBM's. Two classes share one logit, which is output 1.
     """
-    grown_on = slice(len(x) - n_watched)
+    grown_on = slice(len(x) - n_valid)
     bins = Bins.fit(x[grown_on], categorical)
     params = {"objective": "l2", **_FIXED, **params}
     targets = list(y.T)
@@ -45,7 +45,7 @@ def boost(
             else {"objective": "multiclass", "num_class": y.shape[1]}
         )
         params["boost_from_average"] = bool(y[grown_on].any(0).all())  # An absent class would start at log 0.
-    if len(x) - n_watched < 20:
+    if len(x) - n_valid < 20:
         params["bagging_freq"] = 0  # A bag of so few rows can be empty.
     shared = {
         "bins": bins(x),
@@ -53,9 +53,7 @@ def boost(
         "categorical": np.flatnonzero(categorical).tolist(),
         "params": params,
     }
-    models = [
-        client.ask(y=t, rounds=rounds, n_watched=n_watched, patience=patience, **shared) for t in targets
-    ]
+    models = [client.ask(y=t, rounds=rounds, n_valid=n_valid, patience=patience, **shared) for t in targets]
     forest = parse(models, bins, params["num_leaves"])
     if classes and y.shape[1] == 2:
         forest.output[:] = 1

@@ -25,24 +25,24 @@ def grow(
     categorical: list[int],
     params: dict[str, Any],
     rounds: int,
-    n_watched: int,
+    n_valid: int,
     patience: int,
 ) -> str:
-    """LightGBM's text model. The last `n_watched` rows are held out for early stopping."""
+    """LightGBM's text model. The last `n_valid` rows are held out for early stopping."""
     import lightgbm as lgb
 
     x = np.where(bins == MISSING_BIN, np.float32("nan"), bins)
-    cut = len(x) - n_watched
+    cut = len(x) - n_valid
 
     def part(rows: slice, **options: Any) -> Any:
         weights = None if weight is None else weight[rows]
         return lgb.Dataset(x[rows], y[rows], weight=weights, categorical_feature=categorical, **options)
 
     grown_on = part(slice(cut), params=params)
-    watched = [part(slice(cut, None), params=params, reference=grown_on)] if n_watched else []
-    callbacks: list[Any] = [lgb.early_stopping(patience, verbose=False)] if n_watched else []
+    valid = [part(slice(cut, None), params=params, reference=grown_on)] if n_valid else []
+    callbacks: list[Any] = [lgb.early_stopping(patience, verbose=False)] if n_valid else []
     booster = lgb.train(
-        params, grown_on, rounds, valid_sets=watched, callbacks=callbacks, keep_training_booster=True
+        params, grown_on, rounds, valid_sets=valid, callbacks=callbacks, keep_training_booster=True
     )
     return str(booster.model_to_string())
 

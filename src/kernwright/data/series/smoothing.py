@@ -44,8 +44,8 @@ def seasonal_profile(window: np.ndarray, season: int) -> np.ndarray:
         trend = _moving_average(np.nan_to_num(adjusted), season) / cover.clip(1e-9)
         rest = (adjusted - trend).reshape(shape)
         if robust:
-            reach = _OUTLIER * mean(np.abs(adjusted - trend))[:, None, None]
-            rest = rest.clip(-reach, reach)
+            limit = _OUTLIER * mean(np.abs(adjusted - trend))[:, None, None]
+            rest = rest.clip(-limit, limit)
         profile += (step := np.nan_to_num(mean(rest, weight)))
     share = ((weight**2).sum(1) / (weight.sum(1) ** 2).clip(1e-12)).mean(1)
     scatter = mean(((rest - step[:, None]) ** 2).reshape(window.shape), weight.reshape(window.shape))
@@ -80,11 +80,11 @@ class Smoothed:
             counted, seen = known & (seen > 0), seen + known
             level += slope
             error = np.where(known, values - level, 0)
-            reach = np.where(seen > 6, _OUTLIER * np.sqrt(square / count.clip(1e-9)), np.inf)
+            limit = np.where(seen > 6, _OUTLIER * np.sqrt(square / count.clip(1e-9)), np.inf)
             loss = _MEMORY * loss + counted * np.abs(error)
             square = _MEMORY * square + counted * error**2
             count = _MEMORY * count + counted
-            error = error.clip(-reach, reach)
+            error = error.clip(-limit, limit)
             # At first the level and the slope are plain means, so that their start does not linger.
             level += np.maximum(_GAIN, 1 / seen.clip(1)) * error
             slope = _DAMPING * (slope + np.maximum(_SLOPE_GAIN, _GAIN / (seen + 3)) * counted * error)
@@ -97,7 +97,7 @@ class Smoothed:
 
     def rises(self, ahead: np.ndarray) -> np.ndarray:
         """Each rule's damped trend over `ahead` periods, (rules, n)."""
-        return self.slope * _reach(ahead)
+        return self.slope * _damped_steps(ahead)
 
     def forecast(self, ahead: np.ndarray) -> np.ndarray:
         """The weighted forecast, (n,)."""
@@ -105,7 +105,7 @@ class Smoothed:
 
     def spread(self, ahead: np.ndarray) -> np.ndarray:
         """About the standard deviation of its error, (n,), which grows with `ahead`."""
-        growth = 1 + (ahead - 1) * (_GAIN + _SLOPE_GAIN * _reach(ahead) / 2) ** 2
+        growth = 1 + (ahead - 1) * (_GAIN + _SLOPE_GAIN * _damped_steps(ahead) / 2) ** 2
         return np.sqrt((self.weight * self.variance * growth).sum(0))
 
     def gain(self) -> np.ndarray:
@@ -113,5 +113,5 @@ class Smoothed:
         return (self.weight * _GAIN).sum(0)
 
 
-def _reach(ahead: np.ndarray) -> np.ndarray:
+def _damped_steps(ahead: np.ndarray) -> np.ndarray:
     return (1 - _DAMPING**ahead) / (1 - _DAMPING)

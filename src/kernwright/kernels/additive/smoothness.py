@@ -34,10 +34,10 @@ def learn_smoothness(kernel: Kernel, group: Tensor, data: Data, *, linked: bool)
             system, rhs = (rooted.T @ rooted).double(), z.T @ (y * weight)
         precision = system * (1 + 1e-5 * torch.eye(len(group))) / noise + torch.diag(1 / variance)
         posterior = torch.linalg.inv(precision)
-        slopes = posterior @ rhs / noise
-        fitted = z @ slopes
+        coef = posterior @ rhs / noise
+        fitted = z @ coef
         freedom = group.bincount((1 - posterior.diagonal() / variance).clamp(min=1e-9))
-        energy = group.bincount(slopes.square().mean(1))
+        energy = group.bincount(coef.square().mean(1))
         usual = (energy / freedom.clamp(min=0.1)).median().clamp(min=1e-8)
         variance = ((energy + _POOLING * usual) / (freedom + _POOLING))[group]
         if loss.dispersed or not linked:

@@ -39,8 +39,8 @@ class _Decay(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        a, b, h, d, log_d, slope = ctx.saved_tensors
-        w = grad * slope
+        a, b, h, d, log_d, derivative = ctx.saved_tensors
+        w = grad * derivative
         grad_h = -torch.dot(w.ravel(), log_d.ravel()).to(h.dtype) if ctx.needs_input_grad[2] else None
         # With p < 2 the derivative at distance 0 is unbounded, so it is capped.
         w.div_(d.clamp(min=1e-5 if d.dtype == torch.float32 else 1e-10))
@@ -75,7 +75,7 @@ def _formula(squared: Tensor, half: Tensor) -> Tensor:
     return (raised.clamp(max=FAR) * -TO_BASE_2).exp2()
 
 
-def _side(z: Tensor, *, left: bool) -> Tensor:
+def _augmented(z: Tensor, *, left: bool) -> Tensor:
     """Augment the rows, so that the inner product of a left one and a right one is their squared distance."""
     norm = torch.linalg.vector_norm(z, dim=1, keepdim=True).square()
     return torch.cat([z, norm, torch.ones_like(norm)] if left else [-2 * z, torch.ones_like(norm), norm], 1)
@@ -85,7 +85,7 @@ def _compiled(a: Tensor, b: Tensor, half: Tensor) -> Callable[[slice, slice], Te
     """The function (rows, columns) -> their block, if the compiled loop suits these rows."""
     if a.shape[1] > _NARROW or not compiles(a, b):
         return None
-    left, right = _side(a, left=True), _side(b, left=False)
+    left, right = _augmented(a, left=True), _augmented(b, left=False)
     return lambda rows, columns: pairwise(_formula, left[rows], right[columns], [left.shape[1]], [half])
 
 

@@ -138,10 +138,10 @@ def find_periods(data: Data) -> list[Peak]:
     threshold = math.log(max(1, sum(series.highest for series in candidates)) * 2 / _FALSE_ALARMS)
     peaks = []
     for series in candidates:
-        found = _peel(series, threshold)
+        found = _prewhiten(series, threshold)
         # Other columns can mask a season but can also be proxies for it, so regress them out only on failure.
         if not found and np.var(alone := series.y - series.others) < 0.8 * np.var(series.y):
-            found = _peel(replace(series, y=alone), threshold)
+            found = _prewhiten(replace(series, y=alone), threshold)
         peaks += found
     return sorted(peaks, key=lambda peak: -peak.share)
 
@@ -175,7 +175,7 @@ def _fit(basis: np.ndarray, y: np.ndarray) -> np.ndarray:
     return basis @ _coefficients(basis, y)
 
 
-def _peel(series: Series, threshold: float) -> list[Peak]:
+def _prewhiten(series: Series, threshold: float) -> list[Peak]:
     """Iterative prewhitening: fit and subtract the strongest sinusoid, for as long as one is significant."""
     basis = series.trend()
     residual = series.y - _fit(basis, series.y)
@@ -184,11 +184,11 @@ def _peel(series: Series, threshold: float) -> list[Peak]:
     peaks: list[Peak] = []
     while len(peaks) < _MOST_PEAKS:
         floor = max(float(np.mean(residual**2)), 1e-12)
-        clear = power > 0.4 * threshold * np.maximum(floor, _background(frequencies, power))
+        clear = power > 0.4 * threshold * np.maximum(floor, _noise_floor(frequencies, power))
         clear &= frequencies >= _FEWEST_CYCLES
         if not clear.any():
             break
-        frequency = _sharpen(series, basis, float(frequencies[np.argmax(power * clear)]))
+        frequency = _refine_frequency(series, basis, float(frequencies[np.argmax(power * clear)]))
         wider = np.hstack([basis, series.waves(frequency)])
         coef = _coefficients(wider, series.y)
         rest, wave = series.y - wider @ coef, wider[:, -2:] @ coef[-2:]
@@ -202,7 +202,7 @@ def _peel(series: Series, threshold: float) -> list[Peak]:
         if not peaks and (
             not _repeats(series, frequency, wave, rest)
             or _heaped(series, frequency)
-            or _stairs(series, frequency, coef[-2:], float(np.mean(rest**2)) + share / 5)
+            or _is_staircase(series, frequency, coef[-2:], float(np.mean(rest**2)) + share / 5)
         ):
             break
         peaks.append(Peak(series.feature, frequency / series.span, share))
@@ -210,7 +210,7 @@ def _peel(series: Series, threshold: float) -> list[Peak]:
     return peaks
 
 
-def _background(frequencies: np.ndarray, power: np.ndarray) -> np.ndarray:
+def _noise_floor(frequencies: np.ndarray, power: np.ndarray) -> np.ndarray:
     """The noise floor: each octave's median power, scaled to the mean of an exponential distribution."""
     edges = _OVERSAMPLING << np.arange(1, max(3, math.ceil(math.log2(frequencies[-1])) + 1))
     starts = edges[edges < 0.8 * len(power)]
@@ -218,7 +218,7 @@ def _background(frequencies: np.ndarray, power: np.ndarray) -> np.ndarray:
     return np.interp(frequencies, 1.4 * starts / _OVERSAMPLING, medians) / math.log(2)
 
 
-def _sharpen(series: Series, basis: np.ndarray, frequency: float) -> float:
+def _refine_frequency(series: Series, basis: np.ndarray, frequency: float) -> float:
     """Gauss-Newton steps from a grid point to the frequency with the least squared error."""
     for _ in range(2):
         waves = series.waves(frequency)
@@ -248,7 +248,7 @@ def _heaped(series: Series, frequency: float) -> bool:
     return bool(nearby.max() > max(12, _HEAPED**2 * len(series.t)))
 
 
-def _stairs(series: Series, frequency: float, coef: np.ndarray, error: float) -> bool:
+def _is_staircase(series: Series, frequency: float, coef: np.ndarray, error: float) -> bool:
     """Whether a staircase with a step per cycle errs by less than `error`: it mimics a trend plus a wave."""
     cosine, sine = coef[:, np.argmax(np.square(coef).sum(0))]
     for steepest in (0, 0.5):  # The steps lie where the wave rises fastest, or where it falls fastest.

@@ -14,7 +14,7 @@ from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
 _SAMPLE = 5_000
-_LOUD = 4.0  # A sparse column whose RMS exceeds this multiple of the median column's is scaled down to it.
+_MOST_RELATIVE_RMS = 4.0  # Times the median sparse column's RMS. A larger column is scaled down to it.
 
 
 @record("dense_reader")
@@ -55,7 +55,7 @@ class SparseReader(Reader):
         if not (kept := counts >= min_rows).any():
             return cls(columns[kept], np.zeros(0))
         sizes, counts = np.sqrt(np.bincount(slots, entries["value"] ** 2) / counts)[kept], counts[kept]
-        scales = np.minimum(1, _LOUD * np.median(sizes) / sizes)
+        scales = np.minimum(1, _MOST_RELATIVE_RMS * np.median(sizes) / sizes)
         return cls(columns[kept], scales / np.sqrt(counts @ (sizes * scales) ** 2 / len(readings)))
 
     def stack(self, readings: list[bytes]) -> Matrix:

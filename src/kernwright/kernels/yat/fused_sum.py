@@ -74,22 +74,22 @@ class _YatSum(torch.autograd.Function):
         grad, wants_x = grad.T.contiguous(), ctx.needs_input_grad[0]
         grad_x = torch.zeros_like(rows[:, :-1]) if wants_x else None
         columns = rows.T.contiguous()  # BLAS is nearly twice as fast with the narrow factor first.
-        pulls, by_bias = [], []
+        moments, by_bias = [], []
         with torch.autocast(w.device.type, enabled=False):
             by_coef = grad @ values.T
             for tile in _tiles(rows, len(w)):
                 r = ratios[tile]
                 # Half the derivative in w·x is g r (1 + r). Its sums, less those of g r, give those of g r².
-                slope = (coef[tile] @ grad).mul_(r)
-                by_bias.append(slope.sum(1))
-                by_row = slope.sum(0) if wants_x else None
-                slope.addcmul_(slope, r)
-                pulls.append(columns @ slope.T)
+                inner = (coef[tile] @ grad).mul_(r)
+                by_bias.append(inner.sum(1))
+                by_row = inner.sum(0) if wants_x else None
+                inner.addcmul_(inner, r)
+                moments.append(columns @ inner.T)
                 if grad_x is not None:
-                    grad_x += slope.T @ w[tile] - (slope.sum(0) - by_row)[:, None] * rows[:, :-1]
-        pull, linear = torch.cat(pulls, 1).T, torch.cat(by_bias)
-        squared = pull[:, -1] - linear
-        grad_w = 2 * (pull[:, :-1] - squared[:, None] * w)
+                    grad_x += inner.T @ w[tile] - (inner.sum(0) - by_row)[:, None] * rows[:, :-1]
+        moment, linear = torch.cat(moments, 1).T, torch.cat(by_bias)
+        squared = moment[:, -1] - linear
+        grad_w = 2 * (moment[:, :-1] - squared[:, None] * w)
         return (
             None if grad_x is None else 2 * grad_x,
             grad_w,

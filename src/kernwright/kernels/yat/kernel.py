@@ -12,7 +12,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.radial.waves import Waves, gaussian_waves
 from kernwright.kernels.yat.fused_sum import yat_sum
 
-_WITHIN_REACH = 0.99  # The quantile of the rows' norms at which random features clip them.
+_CLIP_QUANTILE = 0.99  # The quantile of the rows' norms at which random features clip them.
 
 
 class Yat(Kernel, name="yat"):
@@ -76,7 +76,7 @@ class Yat(Kernel, name="yat"):
         signs = torch.randint(2, (2, z.shape[1] + 1, count), generator=generator) * 2.0 - 1
         signs = signs.double() * eps**-0.25
         signs[:, -1] *= self.log_bias_.exp().sqrt()
-        reach = float(z.norm(dim=1).quantile(_WITHIN_REACH, interpolation="higher"))
+        reach = float(z.norm(dim=1).quantile(_CLIP_QUANTILE, interpolation="higher"))
         return Waves(*gaussian_waves(rates, z.shape[1], generator), signs, reach)
 
     def remark(self) -> str:
