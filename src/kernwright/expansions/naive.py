@@ -1,4 +1,4 @@
-"""Forecasts that are looked up and not solved for."""
+"""Naive forecasts, which are looked up and not solved for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.expansions.base import Expansion, Poll, Solution, Votes
+from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
 
@@ -15,22 +15,22 @@ from kernwright.runtime.records import record
 @record("slots")
 @dataclass(frozen=True, eq=False)
 class Slots:
-    """Gives each row a whole number for its series, and one for its place in the season."""
+    """Maps each row to an integer id for its series, and an integer index for its period."""
 
     axis: int  # The feature that holds the time.
     start: float
     step: float
     season: int
-    keys: Tensor  # (k,) the features, of whole numbers, that tell the series apart
-    low: Tensor  # (k,) just below their known values,
-    high: Tensor  # (k,) and just above
+    keys: Tensor  # (k,) the integer features that identify a series
+    low: Tensor  # (k,) one below their training values
+    high: Tensor  # (k,) one above their training values
 
     def periods(self, x: Tensor) -> Tensor:
         """The period of each encoded row, (n,)."""
         return ((x[:, self.axis].nan_to_num(self.start) - self.start) / self.step).round().long()
 
     def places(self) -> Tensor:
-        """What a step of each key adds to a series' number, (k,)."""
+        """The place value of each key in the mixed-radix series id, (k,)."""
         sizes = self.high - self.low + 1
         return sizes.cumprod(0) / sizes
 
@@ -51,7 +51,7 @@ class _LookUp(Expansion):
 @record("last_season")
 @dataclass(frozen=True, eq=False)
 class LastSeason(_LookUp):
-    """One term for each series and place in the season: the latest target there."""
+    """The seasonal naive forecast: the latest target for each series and phase of the season."""
 
     slots: Slots
     known: Tensor  # (s,) the series, sorted
@@ -70,16 +70,16 @@ class LastSeason(_LookUp):
     def votes_by_rows(self) -> bool:
         return True
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         series, periods = self.slots.series(rows.x), self.slots.periods(rows.x)
 
-        def poll(x: Tensor, gain: Tensor) -> Votes:
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
             at, phase, _ = self._find(x)
             same = (self.slots.series(x)[:, None] == series) & (self.source[at, phase][:, None] == periods)
             shares = torch.nn.functional.normalize(same * rows.weights(), p=1, eps=1e-300)
             return Votes(shares * (self._sum(x) * gain).sum(1, keepdim=True), shares, same.double())
 
-        return poll
+        return attribute
 
 
 @record("given_guess")

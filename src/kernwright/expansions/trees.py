@@ -1,4 +1,4 @@
-"""A booster's own output."""
+"""Gradient-boosted trees as an expansion."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.expansions.base import Expansion, Poll, Solution, Votes
+from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
 from kernwright.expansions.leaves import LeafRows
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
@@ -27,7 +27,7 @@ class TreeExpansion(Expansion):
     """A booster's own output: a center per leaf, whose kernel is 1 inside the leaf and 0 outside."""
 
     forest: Forest
-    rate: float = 0.1  # The booster's step and the penalty on its leaves, for refitting them.
+    rate: float = 0.1  # The learning rate and the L2 penalty on leaves, kept for refitting them.
     l2: float = 3.0
     no_witnesses = ""
 
@@ -43,12 +43,13 @@ class TreeExpansion(Expansion):
     def votes_by_rows(self) -> bool:
         return True
 
-    def poll_rows(self, rows: Data, ridge: Tensor, *, linked: bool) -> Poll:
+    def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
         rows_in_leaves = cache(partial(LeafRows.build, self.forest, data=rows))
         grown = torch.from_numpy(np.unique(self.forest.output)).long()
 
-        def poll(x: Tensor, gain: Tensor) -> Votes:
-            votes, unheld, counting = Votes.none(len(x), len(rows)), x.new_zeros(len(x)), gain[:, grown] != 0
+        def attribute(x: Tensor, gain: Tensor) -> Votes:
+            votes, remainder = Votes.none(len(x), len(rows)), x.new_zeros(len(x))
+            counting = gain[:, grown] != 0
             for output, used in zip(grown.tolist(), counting.T, strict=True):
                 if used.any():
                     asked, leaves = used.nonzero()[:, 0], rows_in_leaves(output)
@@ -58,13 +59,13 @@ class TreeExpansion(Expansion):
                     votes.terms[pairs] += found[0] * gain[asked, output, None]
                     votes.shares[pairs] += found[1] / count
                     votes.similarities[pairs] += found[2] / count
-                    unheld[asked] += rest * gain[asked, output]
-            return replace(votes, unheld=unheld)
+                    remainder[asked] += rest * gain[asked, output]
+            return replace(votes, remainder=remainder)
 
-        return poll
+        return attribute
 
     def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
-        """Boost again through the same trees: each leaf takes a damped step on the rows that now reach it."""
+        """Refit the leaf values with the splits fixed: each takes a shrunken Newton step on its new rows."""
         data = loss_for(data).for_trees(data)
         forest, loss = self.forest, loss_for(data)
         start = loss.baseline(data)
@@ -76,13 +77,14 @@ class TreeExpansion(Expansion):
             reached = np.ascontiguousarray(forest.take(trees).leaves(data.x.numpy()).T)
             for tree, leaves in enumerate(reached, trees.start):
                 output = int(forest.output[tree])
-                if output in stale:  # A round's trees all step from the same raw prediction.
-                    slope, curvature = (side.T.numpy() * weight for side in loss.tree_slopes(raw, data))
+                if output in stale:  # All trees of one boosting round share the same gradients.
+                    gradient, curvature = (it.T.numpy() * weight for it in loss.tree_derivatives(raw, data))
                     stale.clear()
                 mass = np.bincount(leaves, curvature[output], width) + self.l2
-                step = loss.leaf_steps(-np.bincount(leaves, slope[output], width) / mass, leaves, raw, data)
+                newton = -np.bincount(leaves, gradient[output], width) / mass
+                step = loss.leaf_steps(newton, leaves, raw, data)
                 if any(data.task.monotone):
-                    _order(step, mass, forest, tree, data.task.monotone)
+                    _constrain(step, mass, forest, tree, data.task.monotone)
                 value[tree] = self.rate * step
                 raw[:, output] += torch.from_numpy(value[tree].take(leaves))
                 stale.add(output)
@@ -90,10 +92,10 @@ class TreeExpansion(Expansion):
         return Solution(refit, iterations=len(forest), linked=True)
 
 
-def _order(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
-    """Clip a tree's leaves so that each split on a monotone feature has one side wholly below the other.
+def _constrain(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:
+    """Enforce monotone constraints: clip leaf values so that each such split has one side below the other.
 
-    Parents go first. A child's cut is a mean of leaves that its parent has clipped, so it undoes nothing.
+    Parents go first. A child's threshold lies among values that its parent has clipped, so it undoes nothing.
     """
     features, children = forest.feature[tree].tolist(), forest.children[tree].tolist()
 

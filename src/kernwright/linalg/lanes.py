@@ -1,4 +1,4 @@
-"""Runs of float64 numbers in code that LLVM is to compile. They have a few of a tensor's methods."""
+"""SIMD vectors of float64 in LLVM IR, with the few tensor methods that kernel formulas use."""
 
 import math
 from collections.abc import Sequence
@@ -9,24 +9,24 @@ from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
 _FRACTION_BITS, _BIAS = 52, 1023
-_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # Adding it leaves the nearest whole number in the low bits.
-_BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Added to the bits, it carries from √2 up.
-_FUSED = ("contract",)  # A product and a sum may become one instruction.
+_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # Adding it leaves the nearest integer in the low bits.
+_BELOW_ROOT_2 = round((2 - math.sqrt(2)) * 2**_FRACTION_BITS)  # Carries into the exponent from √2 up.
+_FUSED = ("contract",)  # Allows fused multiply-add.
 
 
-def _shortened(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
-    """A power series in fewer `terms` that is as good between `low` and `high`, by Chebyshev's method."""
+def _economized(taylor: list[float], low: float, high: float, terms: int) -> list[float]:
+    """Chebyshev economization: approximate a power series on [low, high] with fewer `terms`."""
     shorter = Polynomial(taylor).convert([low, high], Chebyshev).truncate(terms)
     return shorter.convert(kind=Polynomial).coef.astype(float).tolist()
 
 
-_EXP2 = _shortened([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
-_LOG2 = _shortened([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 7)  # See `Lanes.log2`.
+_EXP2 = _economized([math.log(2) ** k / math.factorial(k) for k in range(16)], -0.5, 0.5, 11)
+_LOG2 = _economized([2 / math.log(2) / (2 * k + 1) for k in range(12)], 0, 0.03, 7)  # See `Lanes.log2`.
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """Each operation writes its instructions, and returns the new lanes. NaN passes through all of them."""
+    """A SIMD vector. Each operation emits its instructions and returns a new vector. NaN propagates."""
 
     code: ir.IRBuilder
     value: ir.Value
@@ -65,33 +65,33 @@ class Lanes:
     def exp2(self) -> "Lanes":
         """For numbers within ±1,000."""
         shifted = self + _ROUNDER
-        scale = self._power_of_2(self.code.add(shifted._bits(), self._whole(_BIAS)))
+        scale = self._power_of_2(self.code.add(shifted._bits(), self._ints(_BIAS)))
         return (self - (shifted + -_ROUNDER))._series(_EXP2) * scale
 
     def log2(self) -> "Lanes":
         """For numbers from 1e-300 to 1e300. Near 1, log2((1 + s) / (1 - s)) / s is a series in s²."""
         code = self.code
-        biased = code.lshr(code.add(self._bits(), self._whole(_BELOW_ROOT_2)), self._whole(_FRACTION_BITS))
+        biased = code.lshr(code.add(self._bits(), self._ints(_BELOW_ROOT_2)), self._ints(_FRACTION_BITS))
         rounder = self._of(self._lifted(_ROUNDER))
         exponent = self._of(code.bitcast(code.or_(biased, rounder._bits()), self.value.type))
-        near_1 = self * self._power_of_2(code.sub(self._whole(2 * _BIAS), biased))
+        near_1 = self * self._power_of_2(code.sub(self._ints(2 * _BIAS), biased))
         s = (near_1 + -1.0) / (near_1 + 1.0)
         return s * (s * s)._series(_LOG2) + (exponent + -(_ROUNDER + _BIAS))
 
     def _series(self, terms: Sequence[float]) -> "Lanes":
-        """An odd number of terms, by Horner's rule on pairs: half as many steps then wait for each other."""
+        """A polynomial of even degree, by second-order Horner's rule, which halves the dependency chain."""
         square, known = self * self, [self._of(self._lifted(term)) for term in terms]
         pairs = [self * odd + even for even, odd in zip(known[::2], known[1::2], strict=False)]
         return reduce(lambda total, pair: total * square + pair, reversed(pairs), known[-1])
 
     def _power_of_2(self, biased: ir.Value) -> "Lanes":
-        bits = self.code.shl(biased, self._whole(_FRACTION_BITS))
+        bits = self.code.shl(biased, self._ints(_FRACTION_BITS))
         return self._of(self.code.bitcast(bits, self.value.type))
 
     def _bits(self) -> ir.Value:
-        return self.code.bitcast(self.value, self._whole(0).type)
+        return self.code.bitcast(self.value, self._ints(0).type)
 
-    def _whole(self, number: int) -> ir.Value:
+    def _ints(self, number: int) -> ir.Value:
         return ir.VectorType(ir.IntType(64), self.value.type.count)(number)
 
     def _lifted(self, other: "Lanes | float") -> ir.Value:

@@ -10,7 +10,7 @@ from kernwright.losses.base import Loss, LossOptions
 
 @dataclass(frozen=True, eq=False)
 class SquaredError(Loss):
-    """Regression. Each target counts relative to its own spread, so none dominates by its units."""
+    """Squared error, with each target standardized so that none dominates by its units."""
 
     spread: Tensor  # (t,)
     names = ("squared_error",)
@@ -21,7 +21,7 @@ class SquaredError(Loss):
     def create(cls, data: Data, options: LossOptions) -> "SquaredError":
         return cls(data.spread())
 
-    def reach(self) -> Tensor:
+    def raw_scale(self) -> Tensor:
         return self.spread
 
     def pointwise(self, raw: Tensor, y: Tensor) -> Tensor:

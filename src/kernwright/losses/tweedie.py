@@ -60,7 +60,8 @@ class Tweedie(Loss):
         return 2 * (raw.exp() - y) * (raw * (1 - self.power)).exp()
 
     def curvature(self, raw: Tensor, y: Tensor) -> Tensor:
-        # The observed curvature is 0 at best and so can overshoot; the expected one can undershoot.
+        # The observed information can be 0, which makes Newton's method overshoot, and the expected (Fisher)
+        # information can be too small too, so take the larger.
         expected = (raw * (2 - self.power)).exp()
         observed = (2 - self.power) * expected + (self.power - 1) * y * (raw * (1 - self.power)).exp()
         return 2 * torch.maximum(expected, observed)
@@ -97,11 +98,12 @@ class Tweedie(Loss):
         objective |= {"tweedie_variance_power": self.power} if name == "tweedie" else {}
         mean = data.mean().clamp(min=1e-300)
         y = data.y / mean
-        rarity = len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
-        return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, rarity)
+        l2_factor = len(y) / max(1, int(y.count_nonzero()))  # Only events carry information.
+        return TreeTargets(y if y.any() else y + 1, mean.log(), torch.ones_like(mean), objective, l2_factor)
 
-    def tree_slopes(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-        unit = 2 * (self.baseline(data) * (2 - self.power)).exp()  # Half a deviance, of targets of mean 1.
+    def tree_derivatives(self, raw: Tensor, data: Data) -> tuple[Tensor, Tensor]:
+        # To half the deviance, for targets of mean 1.
+        unit = 2 * (self.baseline(data) * (2 - self.power)).exp()
         return self.gradient(raw, data.y) / unit, self.curvature(raw, data.y) / unit
 
 

@@ -1,4 +1,4 @@
-"""What one kernel claims on the rows that built it, what it earns on others, and whether it memorizes."""
+"""One kernel's in-sample, leave-one-out and held-out errors, and whether it memorizes its labels."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ _STANDARD_ERRORS = 2
 
 
 class LeakWarning(KernwrightWarning):
-    """A kernel is being scored on labels that built it, so the score flatters it."""
+    """A kernel is being scored on labels that it was learned from, so the score is optimistic."""
 
 
 def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str, Any]:
@@ -28,16 +28,16 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
     problem = Problem.of(kernel, support, query)
     inverse = torch.cholesky_inverse(problem.factor(alpha))
     coef = inverse @ problem.y
-    misses = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
+    residuals = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
     fitted, predicted = (
-        rows.y - miss * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
-        for rows, miss in zip((support, query), misses, strict=True)
+        rows.y - residual * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
+        for rows, residual in zip((support, query), residuals, strict=True)
     )
     scorer = Scorer(SquaredError(torch.ones_like(support.mean())), [support.mean()], [support], [query])
     line = scorer.entry(kernel.name, fitted, predicted)
-    outside, left_out = misses[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
+    outside, left_out = residuals[1].square().mean(1), _left_out(inverse, coef, support).square().mean(1)
     excess = float(outside.mean() - left_out.mean())
-    doubt = math.hypot(mean_error(outside, query), mean_error(left_out, support))
+    se = math.hypot(mean_error(outside, query), mean_error(left_out, support))
     from_labels = built_on(kernel) is not None
     return {
         "support": line.support,
@@ -51,7 +51,7 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
         "parameters": count_parameters(kernel, support),
         "from_labels": from_labels,
         # A kernel that never saw a label has none to memorize: an excess is then chance, or drift.
-        "memorizing": from_labels and excess > _STANDARD_ERRORS * doubt,
+        "memorizing": from_labels and excess > _STANDARD_ERRORS * se,
         "note": kernel.remark(),
     }
 
@@ -69,7 +69,7 @@ def mean_error(values: Tensor, rows: Data) -> float:
 
 
 def count_parameters(kernel: Kernel, support: Data) -> int:
-    """How many numbers the labels chose: those that were learned, and the leaves that the rows reach."""
+    """The number of parameters fitted to the labels: those learned, plus the leaves that the rows reach."""
     count = sum(parameter.numel() for parameter in kernel.parameters() if parameter.requires_grad)
     count += sum(getattr(part, "n_learned_", 0) for part in within(kernel))
     return count + _leaves(kernel, kernel.embed_all(support.x))

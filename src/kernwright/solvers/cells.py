@@ -1,4 +1,4 @@
-"""Overlapping exact solves on neighbourhoods in the kernel's own embedding."""
+"""Local kernel ridge regression: exact solves on overlapping k-means cells in the kernel's embedding."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,12 +23,12 @@ from kernwright.solvers.factor import Exact, relative_size, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
 from kernwright.solvers.kmeans import kmeans, nearest
 from kernwright.solvers.stacked import solve_stacked
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
-_STRETCH = 3  # How far past its size a cell may grow to hold the rows that are nearest to it.
+_MOST_GROWTH = 3  # A cell may grow to this multiple of `size` to hold the rows nearest to its centroid.
 _BLENDED_ROWS = 20_000
-_TOL = 1e-2  # Far below the error of solving locally at all.
+_TOL = 1e-2  # The relative residual allowed: far below the error of the local approximation itself.
 
 
 class Cells(PrefixSolver, name="cells"):
@@ -60,7 +60,7 @@ class Cells(PrefixSolver, name="cells"):
             )
 
     def memory(self, shape: Shape) -> int:
-        largest = min(shape.rows, _STRETCH * self.size)
+        largest = min(shape.rows, _MOST_GROWTH * self.size)
         per_row = 6 * shape.width + 48 * CANDIDATES + int(48 * self.overlap * shape.targets)
         return shape.rows * per_row + torch.get_num_threads() * largest * (5 * largest + 16 * shape.width)
 
@@ -76,28 +76,28 @@ class Cells(PrefixSolver, name="cells"):
         )
         return [cell_solution(expansion, found, len(cells), left_out) for expansion in expansions]
 
-    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
-        """Each cell takes the steps on its own rows, so that its Gram matrix is computed once."""
+    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
+        """Run IRLS in each cell independently, so that its Gram matrix is computed once."""
         if device_for(kernel) != HOST:
-            return super().follow(kernel, steps, alpha)
+            return super().irls(kernel, steps, alpha)
         data, intercept = steps.data, steps.loss.baseline(steps.data)
         centroids, cells = self.layout(kernel.embed_all(data.x, torch.float32), data.generator())
 
-        def follow_one(rows: Tensor) -> tuple[Exact, Progress]:
+        def irls_in_cell(rows: Tensor) -> tuple[Exact, IRLSResult]:
             gram = HeldGram(kernel, kernel.embed_all(data.x[rows]), single=True)
             end = steps.on(rows).take(
                 lambda it: intercept + gram.solve(alpha / it.weights(), it.y - intercept)
             )
             return gram.found, end
 
-        answers, ends = zip(*run_tasks([partial(follow_one, rows) for rows in cells]), strict=True)
+        answers, ends = zip(*run_tasks([partial(irls_in_cell, rows) for rows in cells]), strict=True)
         members, found = torch.cat(cells), joined(list(answers))
         bounds = torch.tensor([0, *map(len, cells)]).cumsum(0)
         expansion = CellExpansion(intercept, kernel, data.x, centroids, members, bounds, found.coef)
         left_out = len(data) - len(members.unique())
         change = sum(end.change**2 / len(ends) for end in ends) ** 0.5
         fitted = _blended(expansion, torch.cat([end.fitted for end in ends]), data.generator())
-        progress = Progress(fitted, change, max(end.count for end in ends))
+        progress = IRLSResult(fitted, change, max(end.count for end in ends))
         return cell_solution(expansion, found, len(cells), left_out), progress
 
     def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
@@ -108,7 +108,7 @@ class Cells(PrefixSolver, name="cells"):
         cells, coef = list(old.members.split(sizes)), list(old.dual_coef.split(sizes))
         for k in (touched := near.unique().tolist()):
             cells[k] = torch.cat([cells[k], n + (near == k).any(1).nonzero()[:, 0]])
-        if max(map(len, cells)) > _STRETCH * self.size * 1.25:  # The layout no longer suits the rows.
+        if max(map(len, cells)) > _MOST_GROWTH * self.size * 1.25:  # The layout no longer suits the rows.
             return self.solve(kernel, data, alpha)
         rhs, chosen = data.y - old.intercept, [cells[k] for k in touched]
         within = torch.ones_like(rhs, dtype=torch.bool)
@@ -122,7 +122,7 @@ class Cells(PrefixSolver, name="cells"):
         return cell_solution(grown, found, len(cells), len(data) - len(grown.members.unique()))
 
     def layout(self, z: Tensor, generator: torch.Generator) -> tuple[Tensor, list[Tensor]]:
-        """The centroids, and each cell's rows in rising order, so that its support rows come first."""
+        """The centroids, and each cell's rows in ascending order, so that its support rows come first."""
         origin = z.mean(0)
         centroids = kmeans(z.sub_(origin), self.count(len(z)), generator)
         distances, near = fetched(nearest(z, centroids, min(CANDIDATES, len(centroids))), z.device)
@@ -137,11 +137,11 @@ class Cells(PrefixSolver, name="cells"):
         return 1 if n <= self.size else min(n, max(1, round(n * self.overlap / self.size)))
 
     def admit(self, cells: Tensor, remoteness: Tensor, own: Tensor) -> list[Tensor]:
-        """The offers that each cell takes, as positions in `cells`, which says to whom each is made.
+        """Fill each cell with its least remote candidates, and return their positions in `cells`.
 
-        `own` counts for each cell the rows that are nearest to it.
+        `cells` names each candidate's cell. `own` counts the rows whose nearest centroid is each cell's.
         """
-        quotas = (1.25 * own).long().clamp(self.size, _STRETCH * self.size).tolist()
+        quotas = (1.25 * own).long().clamp(self.size, _MOST_GROWTH * self.size).tolist()
         offers = cells.int().argsort(stable=True).split(cells.bincount(minlength=len(own)).tolist())
         return [
             offer[remoteness[offer].topk(min(quota, len(offer)), largest=False).indices]
@@ -150,9 +150,9 @@ class Cells(PrefixSolver, name="cells"):
 
 
 def _blended(expansion: CellExpansion, values: Tensor, generator: torch.Generator) -> Tensor:
-    """The expansion at its own rows (n, t), given each cell's `values` at its members.
+    """The blended predictions on the training rows (n, t), given each cell's `values` at its members.
 
-    On a large table, most rows take their mean over their cells, moved by how far off that is on the others.
+    Exact on a sample. The other rows take the plain mean of their cells, corrected by its bias on the sample.
     """
     members, n = expansion.members, len(expansion.centers)
     sums = values.new_zeros(n, values.shape[1]).index_add_(0, members, values - expansion.intercept)
@@ -163,8 +163,8 @@ def _blended(expansion: CellExpansion, values: Tensor, generator: torch.Generato
 
 
 def remoteness_of(distances: Tensor, generator: torch.Generator) -> Tensor:
-    """What ranks each row's offers to its nearest centroids, from their rising squared `distances`."""
-    # A cell takes its own rows, and then those for which it is most nearly the nearest.
+    """Each row's rank key for its nearest centroids' cells (lower is better), from sorted `distances`."""
+    # A cell takes its own rows, in random order, and then those closest to its boundary.
     remoteness = distances - 0.9 * distances[:, :1]
     remoteness[:, 0] = -torch.rand(len(distances), generator=generator)
     return remoteness
@@ -186,7 +186,7 @@ def solve_cells(
 
 
 def joined(found: list[Exact]) -> Exact:
-    """The cells' coefficients in turn, with the worst of their figures."""
+    """The cells' coefficients concatenated, with the worst residual, refinement count and added ridge."""
     return Exact(
         torch.cat([cell.coef for cell in found]),
         max(cell.residual for cell in found),
@@ -203,7 +203,7 @@ def cell_solution(expansion: Expansion, found: Exact, n_cells: int, left_out: in
 
 
 def solve_cell(kernel: Kernel, x: Tensor, ridge: Tensor, rhs: Tensor, within: Tensor) -> Exact:
-    """One cell's solve: a float32 factor checked on a sample of rows, or the careful solve if that fails."""
+    """Solve one cell by float32 Cholesky, checked on a sample of rows, or else by `solve_exactly`."""
     z = kernel.embed_all(x)
     if factor := Factor.build(kernel, z, ridge, torch.float32):
         coef, some = factor.solve(rhs, within), slice(None, None, 1 + len(z) // 32)

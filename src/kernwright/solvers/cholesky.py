@@ -11,13 +11,13 @@ from kernwright.runtime.parameters import require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
 from kernwright.solvers.factor import Exact, solve_exactly
 from kernwright.solvers.held_gram import HeldGram
-from kernwright.solvers.steps import Progress, Steps
+from kernwright.solvers.steps import IRLS, IRLSResult
 
 
 def nested_targets(data: Data, sizes: tuple[int, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Several problems on leading runs of the rows, side by side as columns.
+    """The right-hand sides for several prefixes of the rows, side by side as columns.
 
-    Returns each run's intercept, the centred targets (n, t × runs), and the mask of each column's run.
+    Returns each prefix's intercept, the centred targets (n, t × prefixes), and each column's mask of rows.
     """
     intercepts = [data.take(slice(size)).mean() for size in sizes]
     within = torch.arange(len(data))[:, None] < torch.tensor(sizes).repeat_interleave(data.y.shape[1])
@@ -32,7 +32,7 @@ class Cholesky(PrefixSolver, name="cholesky"):
     Parameters
     ----------
     tol : float
-        The relative residual, measured in float64, at which refinement stops.
+        The relative residual, measured in float64, at which iterative refinement stops.
     """
 
     def __init__(self, *, tol: float = 1e-6) -> None:
@@ -54,9 +54,9 @@ class Cholesky(PrefixSolver, name="cholesky"):
             for size, intercept, coef in zip(sizes, intercepts, found.coef.chunk(len(sizes), 1), strict=True)
         ]
 
-    def follow(self, kernel: Kernel, steps: Steps, alpha: float) -> tuple[Solution, Progress]:
+    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
         if device_for(kernel) != HOST:
-            return super().follow(kernel, steps, alpha)
+            return super().irls(kernel, steps, alpha)
         gram, intercepts = HeldGram(kernel, kernel.embed_all(steps.data.x)), []
 
         def fit(problem: Data) -> Tensor:

@@ -1,4 +1,4 @@
-"""An approximate inverse of K + diag(ridge): a low-rank part for the smooth, neighbours for the rough."""
+"""A preconditioner for K + diag(ridge): Nyström's low-rank part, and Vecchia's approximation of the rest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from kernwright.runtime.device import sent_together
 from kernwright.solvers.base import Shape
 from kernwright.solvers.streaming import whitener
 
-_BLOCKS_IN_WINDOW = 4  # A block takes one such part of a window at most, and its neighbours the rest.
-_CANDIDATES = 8  # Times the neighbours wanted: rows near a block's centroid, which are then measured exactly.
+# A window is a block of rows and its earlier neighbours. The block is at most 1/4 of it.
+_BLOCKS_IN_WINDOW = 4
+_CANDIDATES = 8  # Rows shortlisted by distance to a block's centroid, per neighbour wanted.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _windows(
         yield from ((rows, len(rows)) for rows in torch.arange(len(z)).split(width))
         return
     points = z.float() - z.mean(0).float()
-    blocks = list(_halve(points, torch.arange(len(z)), max(1, width // _BLOCKS_IN_WINDOW)))
+    blocks = list(_bisect(points, torch.arange(len(z)), max(1, width // _BLOCKS_IN_WINDOW)))
     blocks = [blocks[k] for k in torch.randperm(len(blocks), generator=generator).tolist()]
     order, done = torch.cat(blocks), 0
     points = points[order]
@@ -111,8 +112,8 @@ def _windows(
         done += len(rows)
 
 
-def _halve(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
-    """Cut the rows at the median of their longest direction, until no part has more than `size`."""
+def _bisect(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
+    """Split the rows at the median of their first principal component, until each part fits in `size`."""
     if len(rows) <= size:
         yield rows
         return
@@ -122,4 +123,4 @@ def _halve(points: Tensor, rows: Tensor, size: int) -> Iterator[Tensor]:
     for _ in range(4):
         direction = torch.nn.functional.normalize(sample.T @ (sample @ direction), dim=0)
     for half in rows[(points[rows] @ direction).argsort()].chunk(2):
-        yield from _halve(points, half, size)
+        yield from _bisect(points, half, size)

@@ -14,13 +14,13 @@ from kernwright.runtime.parameters import require_count
 from kernwright.runtime.records import record
 
 _SAMPLE = 5_000
-_LOUD = 4.0  # A sparse column whose values exceed the usual column's by more is in units of its own.
+_MOST_RELATIVE_RMS = 4.0  # Times the median sparse column's RMS. A larger column is scaled down to it.
 
 
 @record("dense_reader")
 @dataclass(frozen=True, eq=False)
 class DenseReader(Reader):
-    """Vectors less their mean, in one unit for all their numbers. A gap lies at the mean."""
+    """Centres vectors and divides them by one common scale. A missing vector is imputed by the mean."""
 
     centre: np.ndarray
     unit: float
@@ -45,7 +45,7 @@ class DenseReader(Reader):
 class SparseReader(Reader):
     """The columns of sparse rows that are in use, scaled so that a row's mean squared length is 1."""
 
-    columns: np.ndarray  # (m,) rising
+    columns: np.ndarray  # (m,) ascending
     scales: np.ndarray  # (m,)
 
     @classmethod
@@ -55,7 +55,7 @@ class SparseReader(Reader):
         if not (kept := counts >= min_rows).any():
             return cls(columns[kept], np.zeros(0))
         sizes, counts = np.sqrt(np.bincount(slots, entries["value"] ** 2) / counts)[kept], counts[kept]
-        scales = np.minimum(1, _LOUD * np.median(sizes) / sizes)
+        scales = np.minimum(1, _MOST_RELATIVE_RMS * np.median(sizes) / sizes)
         return cls(columns[kept], scales / np.sqrt(counts @ (sizes * scales) ** 2 / len(readings)))
 
     def stack(self, readings: list[bytes]) -> Matrix:
