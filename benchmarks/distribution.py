@@ -118,7 +118,7 @@ def main() -> None:
     print(by_table.to_string(float_format="{:.3f}".format))
     print(
         "Means over tables; `under` is the share of fits that cover under 0.7:",
-        by_table.groupby("rows").mean(),
+        by_table.groupby("rows").mean().to_string(),
         sep="\n",
     )
     print(

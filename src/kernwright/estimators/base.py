@@ -296,9 +296,8 @@ class KernelEstimator(FitOptions, BaseEstimator):
                 settings[name] = list(settings[name])
         settings["device"] = str(settings["device"])
         for name in settings.keys() & {"cv", "random_state", "pos_label"}:
-            if not isinstance(
-                settings[name], str | Real | np.bool_ | None
-            ):  # Other objects are kept as text.
+            # Other objects are kept as text.
+            if not isinstance(settings[name], str | Real | np.bool_ | None):
                 settings[name] = str(settings[name])[:200]
         write_model(path, model if model.holds_rows else without_cells(model), self._saved_as, settings)
 

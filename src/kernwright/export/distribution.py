@@ -75,9 +75,8 @@ def _posterior_std(posterior: Posterior, x: Value) -> Value:
     inverse = torch.linalg.solve_triangular(posterior.lower, torch.eye(size).double(), upper=False)
     row, column = graph.constant(np.arange(size)), np.arange(size)[:, None]
     places = graph("Where", row.then("Less", column), 0, row * (row + 1) / 2 + column + 1)
-    whitening = graph.constant(np.r_[0, inverse.numpy()[np.tril_indices(size)]]).take(
-        places, 0
-    )  # Half is stored.
+    triangle = graph.constant(np.r_[0, inverse.numpy()[np.tril_indices(size)]])  # The other half is 0.
+    whitening = triangle.take(places, 0)
 
     def variance(rows: Value) -> Value:
         z = embed(kernel, rows)

@@ -63,8 +63,8 @@ def block(kernel: Any, a: Value, b: Value) -> Value:
     """`Joined.forward`."""
     start, end = len(kernel.keys_), len(kernel.keys_) + len(kernel.centre_)
     total = products(a.take(np.arange(start, end)), b.take(np.arange(start, end)))
-    places = (side.then("Slice", [end], [2**62], [1]) for side in (a, b))
-    squared = squared_distances(*places) if kernel.products_ else total
+    near, far = (side.then("Slice", [end], [2**62], [1]) for side in (a, b))
+    squared = squared_distances(near, far) if kernel.products_ else total
     gains = torch.stack(kernel.gains(), 1).tolist()
     for k, ((keys, vectors), (gain, reach)) in enumerate(
         zip(_vocabularies(kernel, a.graph), gains, strict=True)

@@ -92,9 +92,7 @@ def _fit_split(
     if known:
         splits = familiar_folds(data, splits, known) or splits
     fit = fit_rows(data, splits, settings, limit)
-    splits = [
-        Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds
-    ]  # As fitted.
+    splits = [Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds]
     notes = (*table.notes, *advice.notes(data), advice.describe(data, splits), *fit.notes)
     warnings = (
         *table.warnings,

@@ -60,9 +60,8 @@ def choose_derived(support: Data) -> tuple[Derived, ...]:
         )
         gradient.sub_(shrinking * (sums / (mass + 5 * curvature.mean(0)))[code.long()] * curvature)
 
-    for code in _quantile_bins(
-        rows.x[:, parents].T, bins
-    ):  # What one column explains alone is no pair's doing.
+    # What one column explains alone is no pair's doing.
+    for code in _quantile_bins(rows.x[:, parents].T, bins):
         absorb(code)
     chosen = list[Derived]()
     while len(chosen) < min(tuning.MOST_DERIVED, len(candidates)):

@@ -36,9 +36,8 @@ class SumMember(KernelMember):
         parts = [part.learn(seen) for part in self.parts]
         problems = [Problem.of(part.kernel, seen.sample(_WEIGHING_ROWS), held) for part in parts]
         unit, alphas = float(support.weights().mean()), None
-        if (
-            self.alpha is not None
-        ):  # A ridge of 0 cannot be searched, so the weights are chosen just above it.
+        # A ridge of 0 cannot be searched, so the weights are chosen just above it.
+        if self.alpha is not None:
             alphas = torch.tensor([max(self.alpha, 1e-8 * unit)], dtype=torch.float64)
         search = mixing.search(problems, default_alphas(unit, 16, 1) if alphas is None else alphas)
         choice = search.by_sure() if by_sure else search.by_query()

@@ -7,9 +7,7 @@ scores a change on those rows.
 # Splits
 FEWEST_QUERY_ROWS = 300  # A score on fewer is too noisy, so each fifth of the rows then takes a turn.
 MOST_QUERY_ROWS = 10_000  # More would barely sharpen the score.
-RARE_FACTOR = (
-    4  # Times as many query rows where nearly all are of one class, since few then tell models apart.
-)
+RARE_FACTOR = 4  # Times as many query rows where nearly all are of one class, since few are then telling.
 
 # Entities and time
 STRUCTURE_GAIN = 1.15  # One matters if holding it out raises the squared error so many times,

@@ -37,9 +37,8 @@ class Space:
         low, high = (torch.from_numpy(end.reduce(points.numpy())).nan_to_num() for end in (np.fmin, np.fmax))
         low, span = low * ~levels, torch.where(levels | (high == low), 1.0, high - low)
         # Rounding lets 0.1 + 0.2 be the run at 0.3. A gap lies a range away from every value.
-        return cls(
-            *(it.sub_(low).div_(span).round_(decimals=9).nan_to_num_(-1.0) for it in (points, done)), levels
-        )
+        points, done = (it.sub_(low).div_(span).round_(decimals=9).nan_to_num_(-1.0) for it in (points, done))
+        return cls(points, done, levels)
 
     @classmethod
     def around(cls, model: Model, tables: list[Any]) -> "Space":

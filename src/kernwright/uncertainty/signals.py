@@ -72,7 +72,7 @@ def held_once(training: Training) -> Tensor:
 @remembered
 def posterior_of(model: Model, most: int = MARGINAL_ROWS) -> Posterior | None:
     """The posterior given the training rows, if the model keeps them."""
-    return model.training and Posterior.of(model, model.training.solved, most)
+    return None if model.training is None else Posterior.of(model, model.training.solved, most)
 
 
 def time_feature(model: Model) -> int | None:
