@@ -26,7 +26,7 @@ from kernwright.uncertainty.signals import posterior_of
 
 FIGURES = ("prediction", "std", "chance_to_beat", "chance_within_limits")
 MOST_RUNS = 1_000  # In a batch, and pending.
-_SHORTLIST = 1_000
+_SHORTLIST = 600
 _ROWS_AT_ONCE = 4_096
 _BEST_RUNS = 5
 _EXPLORATION = 0.5  # The share of the variance that counts. Long tails inflate it, and runs are few.

@@ -166,11 +166,12 @@ class Network(nn.Module):
 
 
 @cache
-def trained() -> Network:
-    """The network with the weights that ship in the package."""
+def trained(*, classes: bool) -> Network:
+    """The network with the weights that ship in the package: one set for classes, and one for numbers."""
     with _LOADING, torch.random.fork_rng(devices=[]):  # Building layers draws from the user's random stream.
         network = Network().float()
-    network.load_state_dict(safetensors.torch.load((files(__package__) / "weights.safetensors").read_bytes()))
+    weights = files(__package__) / f"{'classes' if classes else 'numbers'}.safetensors"
+    network.load_state_dict(safetensors.torch.load(weights.read_bytes()))
     return network.requires_grad_(False)
 
 
