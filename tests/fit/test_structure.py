@@ -141,3 +141,13 @@ def test_a_copy_of_a_training_row_is_remembered_and_a_new_row_is_not_overclaimed
     assert model.ledger_["query"]["fused"] < 0.05
     assert model.predict_proba(X)[np.arange(150), y].mean() > 0.9
     assert model.predict_proba(rng.normal(size=(200, 4))).max(1).mean() < 0.5
+
+
+@pytest.mark.parametrize(("effect", "matters"), [(1.0, True), (0.0, False)])
+def test_an_id_matters_only_if_its_rows_share_an_effect(effect, matters):
+    rng, patient = np.random.default_rng(0), np.arange(320) // 5
+    X = pd.DataFrame({"patient_id": patient, "age": rng.uniform(30, 80, 64).round()[patient]})
+    X["dose"] = rng.normal(size=320)
+    y = 0.03 * X.age + 0.5 * X.dose + effect * rng.normal(size=64)[patient] + 0.3 * rng.normal(size=320)
+    table = Settings(task="regression").read(X, read_targets("regression", y), None, None)
+    assert (find_structure(table, copies_only=False).entities is not None) == matters

@@ -28,7 +28,12 @@ def entities_matter(data: Data, entities: Entities) -> bool:
     rows = shuffled[drawn[shuffled].argsort(stable=True)]
     turn = torch.arange(len(rows)) - torch.searchsorted(drawn[rows], drawn[rows])
     rows = rows[turn < max(_ROWS_OF_ONE, _ROWS // len(codes.unique()))][:_ROWS]
-    system, y = _system(data.take(rows))
+    some, ids = (
+        data.take(rows),
+        [j for j in entities.keys if data.features[j].levels > len(codes.unique()) / 2],
+    )
+    some.x[:, ids] = 0  # The kernel would learn which ids are alike from their labels, and so foretell them.
+    system, y = _system(some)
     inverse, groups = torch.linalg.inv(system), codes[rows]
     familiar, new = (LeaveOut(inverse, inverse @ y, by).residuals for by in (None, groups))
     sure = tuning.STRUCTURE_SURE / (1 + entities.named)
