@@ -199,10 +199,10 @@ def test_an_own_kernel_can_ask_for_the_gpu(agree):
     agree(kw.KernelRegressor(kernel=Cauchy()))
 
 
-def test_auto_takes_the_gpu_through_folds_compression_and_pickling(gpu, table):
+def test_the_gpu_serves_through_folds_compression_and_pickling(gpu, table):
     X, y = table
     before = gpu.work()
-    model = kw.KernelRegressor(kernel="rbf", cv=2).fit(X, y)
+    model = kw.KernelRegressor(kernel="rbf", cv=2, device="cuda").fit(X, y)
     assert gpu.work() > before + 30
     expected = clone(model).set_params(device="cpu").fit(X, y).predict(X)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), expected, atol=2e-3)

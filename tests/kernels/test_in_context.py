@@ -100,7 +100,7 @@ def test_a_saved_model_needs_no_weights_and_loading_leaves_the_random_stream_alo
     model.save(tmp_path / "m.kw")
     monkeypatch.setattr(module, "trained", None)
     np.testing.assert_array_equal(kw.load(tmp_path / "m.kw").predict(X), model.predict(X))
-    assert len((files("kernwright.kernels.in_context") / "classes.safetensors").read_bytes()) < 5e6
+    assert len((files("kernwright.kernels.in_context") / "other_losses.safetensors").read_bytes()) < 5e6
 
 
 @pytest.mark.parametrize("rows", [1, 2, 30])

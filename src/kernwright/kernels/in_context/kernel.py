@@ -91,7 +91,8 @@ class InContext(Kernel, name="in_context"):
             effort = replace(effort, rounds=self.rounds)
         self.ramps_ = ramps_for(data)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
-        support, network = Support.of(rows, self.ramps_), trained(classes=rows.labels is not None)
+        support = Support.of(rows, self.ramps_)
+        network = trained(squared_error=data.labels is None and loss_for(data).least_squares)
         with torch.inference_mode():
             form, ridge, _ = network(support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)

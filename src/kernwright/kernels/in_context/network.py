@@ -166,11 +166,15 @@ class Network(nn.Module):
 
 
 @cache
-def trained(*, classes: bool) -> Network:
-    """The network with the weights that ship in the package: one set for classes, and one for numbers."""
+def trained(*, squared_error: bool) -> Network:
+    """The network with one of the two sets of weights that ship in the package.
+
+    The set for squared error was trained on to score the whole distribution. It models uneven noise by a
+    rough kernel and a small ridge, which overfits under a link or a calibration of classes.
+    """
     with _LOADING, torch.random.fork_rng(devices=[]):  # Building layers draws from the user's random stream.
         network = Network().float()
-    weights = files(__package__) / f"{'classes' if classes else 'numbers'}.safetensors"
+    weights = files(__package__) / f"{'squared_error' if squared_error else 'other_losses'}.safetensors"
     network.load_state_dict(safetensors.torch.load(weights.read_bytes()))
     return network.requires_grad_(False)
 
