@@ -66,7 +66,7 @@ def recorded(given: Namespace, folder: Path, name: str) -> dict[str, float]:
     """The peers' errors that the data folder holds for this split."""
     known = {} if given.permutation or given.development else protocol.baselines(folder)[name]
     suffix = "" if given.rows == protocol.TRAIN_CAP else f"_{given.rows}"
-    return {peer: known[peer + suffix] for peer in PEERS if peer + suffix in known}
+    return {peer: known[peer + suffix] for peer in PEERS if known.get(peer + suffix)}
 
 
 def compare(given: Namespace, name: str, rerun: list[str]) -> dict[str, float]:

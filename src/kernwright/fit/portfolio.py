@@ -1,4 +1,4 @@
-"""The fixed portfolio that `kernel="auto"` searches: a few kernels, and a booster."""
+"""The fixed portfolio that `kernel="auto"` searches: a few kernels, and boosters."""
 
 from dataclasses import replace
 
@@ -43,11 +43,25 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 
 
 def boosters(data: Data) -> list[BoosterMember]:
-    """The booster, if the rows can afford its trees."""
+    """The booster, if the rows can afford its trees. Classes get one of random splits too."""
     if _rounds(data) < tuning.FEWEST_ROUNDS or all(feature.payload for feature in data.features):
         return []
     regrow = _trees_may_lead(data) or len(data) > EXACT_UP_TO
-    return [BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)]
+    plain = BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)
+    if data.labels is None or regrow or _is_wide(data):
+        return [plain]
+    return [plain, replace(plain, name="random booster", booster=lambda rows: _randomized(_booster(rows)))]
+
+
+def _is_wide(data: Data) -> bool:
+    return len(data.features) >= 2 * len(data)
+
+
+def _randomized(booster: Booster) -> Booster:
+    """Extremely randomized splits (Geurts and others, 2006), which smooth the boundary between classes."""
+    return replace(
+        booster, learning_rate=max(0.1, booster.learning_rate), column_share=0.8, random_splits=True
+    )
 
 
 def _trees_may_lead(data: Data) -> bool:
@@ -72,6 +86,4 @@ def _booster(data: Data) -> Booster:
     booster = Booster(max_rounds=rounds, learning_rate=rate, max_depth=7, l2=0.3, column_share=0.35)
     if loss_for(data).censored:
         booster = Booster(max_rounds=rounds, learning_rate=rate, max_leaves=8, min_rows=15)
-    if len(data.features) >= 2 * len(data):  # The best of so many splits is noise.
-        return replace(booster, learning_rate=max(0.1, rate), column_share=0.8, random_splits=True)
-    return booster
+    return _randomized(booster) if _is_wide(data) else booster  # The best of so many splits is noise.

@@ -140,7 +140,7 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     idle = [
         it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused, decisive)
     ]
-    idle += [each.name for each in untried if fused.query < tuning.CLEAR_SCORE]
+    idle += [each.name for each in untried if fused.query + fused.query_se < tuning.CLEAR_SCORE]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
     return replace(plan, members=[each for each in plan.members if each.name not in idle]), [note] * bool(
         idle
