@@ -22,12 +22,17 @@ plugins:
 nav:
   - Start:
       - index.md
-      - tutorial.md
+      - tutorials/price.md
+      - tutorials/decision.md
+      - tutorials/forecast.md
+      - tutorials/experiments.md
       - switching.md
-      - glossary.md
+      - gaussian-processes.md
   - Guides:
       - input.md
       - ledger.md
+      - distribution.md
+      - experiments.md
       - decisions.md
       - evidence.md
       - drift.md
@@ -47,6 +52,7 @@ nav:
       - selection.md
   - Benchmarks:
       - benchmarks/index.md
+      - benchmarks/distribution.md
       - benchmarks/kinds.md
       - benchmarks/in-use.md
       - benchmarks/solvers.md

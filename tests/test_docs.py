@@ -4,30 +4,17 @@ import re
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-import pandas as pd
 import pytest
 
 from kernwright.kernels.base import KERNELS
+from kernwright.losses.base import LOSSES
+from kernwright.runtime.records import RECORDS
 from kernwright.solvers.base import SOLVERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-# These need a table of the reader's own, a cluster or a GPU.
-FRAGMENTS = {"cluster", "deploying", "gpu", "report", "serving"}
-
-
-def write_customers():
-    """A small stand-in for the tutorial's file, with the same faults."""
-    rng, n = np.random.default_rng(0), 300
-    contract, tenure = rng.choice(["Month-to-month", "One year", "Two year"], n), rng.integers(0, 72, n)
-    monthly = rng.uniform(20, 110, n).round(2)
-    left = rng.random(n) < np.where(contract == "Month-to-month", 0.8, 0.1) * (1 - tenure / 100)
-    columns = {"customerID": [f"{k:04}-AB" for k in range(n)], "tenure": tenure, "Contract": contract}
-    columns |= {"MonthlyCharges": monthly, "TotalCharges": np.where(tenure, (tenure * monthly).round(), " ")}
-    pd.DataFrame(columns | {"Churn": np.where(left, "Yes", "No")}).to_csv(
-        "Telco-Customer-Churn.csv", index=False
-    )
+# These need a model of the reader's own, or a cluster.
+FRAGMENTS = {"cluster", "deploying", "serving"}
 
 
 def examples(page):
@@ -41,9 +28,8 @@ def examples(page):
 )
 def test_a_pages_examples_run_in_turn(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_customers()
-    names = {"__name__": "example"}
-    with patch.dict(KERNELS), patch.dict(SOLVERS):
+    names = {"__name__": "__main__"}
+    with patch.dict(KERNELS), patch.dict(SOLVERS), patch.dict(LOSSES), patch.dict(RECORDS):
         exec("\n".join(examples(page)), names)
     assert "kw" in names
 

@@ -1,8 +1,10 @@
 """Exported models under onnxruntime, against `predict` on new rows."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -49,18 +51,13 @@ NEW.loc[:3, "colour"] = ["RED", "blue ", "mauve", "N/A"]
 NEW.loc[4, "size"] = np.nan
 
 
-def feed(session, table):
-    """The inputs, as docs/serving.md describes them."""
-    inputs = {}
-    for each in session.get_inputs():
-        column = table[each.name]
-        if column.dtype.kind == "M":
-            column = (column - pd.Timestamp(0, tz=column.dt.tz)).dt.total_seconds()
-        text = each.type == "tensor(string)"
-        inputs[each.name] = (
-            column.astype(object).fillna("").to_numpy() if text else column.to_numpy(float, na_value=np.nan)
-        )
-    return inputs
+def the_manuals_feed():
+    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
+    exec(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[0], names := {})
+    return names["feed"]
+
+
+feed = the_manuals_feed()
 
 
 def served(model, table, folder):
