@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+import kernwright.estimators  # noqa: F401 (it fills the registries that each page must leave as they were)
 from kernwright.kernels.base import KERNELS
 from kernwright.losses.base import LOSSES
 from kernwright.runtime.records import RECORDS
