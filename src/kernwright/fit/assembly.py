@@ -19,6 +19,7 @@ from kernwright.fit.plan import Plan, make_plan
 from kernwright.fit.search import TimeLimit, search
 from kernwright.fit.settings import Settings
 from kernwright.fit.structure.cases import familiar_folds, find_structure
+from kernwright.fit.structure.entities import Entities
 from kernwright.fit.threshold import with_decision
 from kernwright.fit.trends import with_trends
 from kernwright.losses import loss_for
@@ -32,8 +33,10 @@ from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.trees.client import NoTreesError
 
 
-def fit_rows(data: Data, splits: list[Fold], settings: Settings, limit: TimeLimit | None = None) -> Fit:
-    """Plan the members that the settings ask for, and search among them."""
+def fit_rows(
+    data: Data, splits: list[Fold], settings: Settings, limit: TimeLimit | None = None, *, lean: bool = False
+) -> Fit:
+    """Plan the members that the settings ask for, and search among them. `lean` tries the main one alone."""
     budget, data = memory.budget(settings.max_memory), folds.as_divided(data, splits)
 
     def run(plan: Plan) -> Fit:
@@ -45,6 +48,7 @@ def fit_rows(data: Data, splits: list[Fold], settings: Settings, limit: TimeLimi
         if device != HOST and settings.max_memory == "auto":
             budget = min(budget, room(device, data.x))
         plan = make_plan(data, splits[0], settings, budget)
+        plan = plan.main_only() if lean else plan
         try:
             return run(plan)
         except NoTreesError as fault:
@@ -66,16 +70,15 @@ def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Mod
     [found] = run_tasks([partial(find_structure, table, copies_only=not automatic)], threads=threads)
     if not (cases := found.cases(table)):
         return _fit_split(table, settings, limit)
-    keys, names = (
-        found.entities.keys if found.entities else (),
-        {kind: case[0] for kind, case in cases.items()},
-    )
-    # Telling who is familiar takes the training rows, and columns that tell entities apart.
-    if automatic and settings.keep_rows and settings.refit and (keys or found.entities is None):
+    keys = found.entities.keys if found.entities else ()
+    names = {kind: name for kind, (name, _) in cases.items()}
+    if automatic and settings.keep_rows and settings.refit and found.tells_familiar_rows():
         cases[0], names[0] = ("", table), "familiar rows"
     models = {}
     for k, (kind, (_, own)) in enumerate(cases.items()):
-        models[kind] = _fit_split(own, settings, limit.share(1 / (len(cases) - k)), keys * (kind == 0))
+        models[kind] = _fit_split(
+            own, settings, limit.share(1 / (len(cases) - k)), None if kind else found.entities
+        )
     cautious = max((kind for kind in models if kind), key=lambda kind: models[kind].ledger[-1].error)
     model = models.pop(cautious)
     variants = tuple(Variant(kind, names[kind], each) for kind, each in models.items() if 0 in models)
@@ -84,14 +87,15 @@ def fit_model(table: TrainingTable, settings: Settings, limit: TimeLimit) -> Mod
 
 
 def _fit_split(
-    table: TrainingTable, settings: Settings, limit: TimeLimit, known: tuple[int, ...] = ()
+    table: TrainingTable, settings: Settings, limit: TimeLimit, known: Entities | None = None
 ) -> Model:
-    """Divide the rows into folds and fit. Each query row shares the `known` features with a support row."""
+    """Divide the rows into folds and fit. With `known` entities, only rows of those are scored."""
     data = table.data
     splits = folds.make_folds(data, settings.cv, refit=settings.refit, table=table)
     if known:
-        splits = familiar_folds(data, splits, known) or splits
-    fit = fit_rows(data, splits, settings, limit)
+        splits = familiar_folds(data, splits, known.keys) or splits
+    # A copy is answered from memory, which the main kernel does as well as any blend.
+    fit = fit_rows(data, splits, settings, limit, lean=known is not None and known.copies)
     splits = [Fold(fit.order[fold.support], fit.order[fold.query]) for fold in fit.held_out.folds]
     notes = (*table.notes, *advice.notes(data), advice.describe(data, splits), *fit.notes)
     warnings = (

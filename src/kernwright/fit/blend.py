@@ -20,6 +20,7 @@ from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
 from kernwright.model.target_encoding import TargetEncoder
 from kernwright.runtime.progress import expect
 from kernwright.runtime.threads import run_tasks
+from kernwright.solvers.auto import EXACT_UP_TO
 from kernwright.solvers.nystrom import Nystrom
 
 log = logging.getLogger("kernwright")
@@ -74,7 +75,7 @@ def blend(data: Data, plan: Plan, folds: list[Fold]) -> Fit:
         whole, encoder = every.data, every.encoder
     solved = whole if plan.refit else divided[0].support
     ships = [partial(_ship, *earned, solved, anew=not single) for earned in credit.earned]
-    machines = tuple(run_tasks(ships, width=plan.width))
+    machines = tuple(run_tasks(ships, width=plan.width if len(data) <= EXACT_UP_TO else 1))
     place = torch.empty(len(data), dtype=torch.int64).index_copy_(0, order, torch.arange(len(order)))
     moved = tuple(Fold(place[fold.support], place[fold.query]) for fold in folds)
     held_out = HeldOut(moved, credit.members, credit.fused)

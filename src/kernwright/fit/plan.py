@@ -46,6 +46,13 @@ class Plan:
     searched: bool  # Whether the members are the portfolio's, and so may be stopped.
     refit: bool = True  # False ships the machines that were scored.
 
+    def main_only(self) -> "Plan":
+        """Without the portfolio's second kernels and trees, and so with nothing to search."""
+        if not self.searched or self.members[0].prior != tuning.MAIN_PRIOR:
+            return self
+        kept = [each for each in self.members if each.prior not in (tuning.KERNEL_PRIOR, tuning.TREE_PRIOR)]
+        return replace(self, members=kept, searched=False)
+
 
 def make_plan(data: Data, fold: Fold, settings: Settings, budget: int) -> Plan:
     """Resolve names, pick solvers, and refuse what is unsuitable or too large, before any work is done."""

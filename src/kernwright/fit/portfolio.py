@@ -24,7 +24,7 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, float]]:
     wide, huge = len(data.features) > len(support) / 2, len(data) > tuning.HUGE
     plain = data.labels is None and loss.least_squares and data.times is None and data.groups is None
     others = [
-        Metric() if len(data) >= tuning.SEARCHED_FROM and not (wide or huge) else None,
+        Metric() if len(data) >= tuning.MIDDLING and not (wide or huge) else None,
         Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None,
         Additive() if loss.censored and Additive().width(data.features) <= tuning.WIDEST_ADDITIVE else None,
         seasonal_kernel(support),
@@ -43,12 +43,12 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 
 
 def boosters(data: Data) -> list[BoosterMember]:
-    """The booster, if the rows can afford its trees. Classes get one of random splits too."""
+    """The booster, if the rows can afford its trees. Classes on many rows get a random one too."""
     if _rounds(data) < tuning.FEWEST_ROUNDS or all(feature.payload for feature in data.features):
         return []
     regrow = _trees_may_lead(data) or len(data) > EXACT_UP_TO
     plain = BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)
-    if data.labels is None or regrow or _is_wide(data):
+    if data.labels is None or regrow or _is_wide(data) or len(data) < tuning.MIDDLING:
         return [plain]
     return [plain, replace(plain, name="random booster", booster=lambda rows: _randomized(_booster(rows)))]
 

@@ -109,22 +109,29 @@ def _blend_of_size(data: Data, plan: Plan, folds: list[Fold], size: float, whole
 
 def _rung_size(data: Data, plan: Plan, whole: float) -> int:
     """The support rows of the rung that stops members, or 0 if there is to be none."""
-    if not plan.searched or len(_contenders(plan)) < 2 or len(data) < tuning.SEARCHED_FROM:
+    if not plan.searched or len(_contenders(plan, decisive=len(data) > EXACT_UP_TO)) < 2:
         return 0
-    coarse, decisive = tuning.RUNG_ROWS
-    return max(decisive, round(tuning.RUNG_SHARE * whole)) if len(data) > EXACT_UP_TO else coarse
+    if len(data) < tuning.SEARCHED_FROM:
+        return 0
+    coarse, fewest, most = tuning.RUNG_ROWS
+    return min(max(fewest, round(tuning.RUNG_SHARE * whole)), most) if len(data) > EXACT_UP_TO else coarse
 
 
-def _contenders(plan: Plan) -> list[Member]:
-    """The members that a rung may stop: not a naive forecast, nor a trend, whose worth lies in later rows."""
+def _contenders(plan: Plan, *, decisive: bool) -> list[Member]:
+    """The members of a rung: not a naive forecast, nor a trend, whose worth lies in later rows.
+
+    A few rows rank only the main kernel and its rivals. Trees and words gain too much from more.
+    """
     trending = [it for it in plan.members if isinstance(it, KernelMember) and it.kernel.tags.extrapolates]
     costly = [it for it in plan.members if isinstance(it, KernelMember | BoosterMember)]
-    return [it for it in costly if it.shipped and it not in trending]
+    ranked = [it for it in costly if decisive or it.prior >= tuning.KERNEL_PRIOR]
+    return [it for it in ranked if it.shipped and it not in trending]
 
 
 def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, list[str]]:
     """The plan without the members that a rung of `size` support rows finds idle, and a note of them."""
-    support, contenders, decisive = folds[0].support, _contenders(plan), size >= tuning.RUNG_ROWS[1]
+    support, decisive = folds[0].support, size >= tuning.RUNG_ROWS[1]
+    contenders = _contenders(plan, decisive=decisive)
     # A few rows show nothing of what gradient steps would do, but they show whether there is signal to learn.
     untried = [it for it in contenders if it.name == Metric.name and not decisive]
     members = [each for each in contenders if each not in untried]
@@ -142,16 +149,15 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     ]
     idle += [each.name for each in untried if fused.query + fused.query_se < tuning.CLEAR_SCORE]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
-    return replace(plan, members=[each for each in plan.members if each.name not in idle]), [note] * bool(
-        idle
-    )
+    survivors = [each for each in plan.members if each.name not in idle]
+    return replace(plan, members=survivors), [note] if idle else []
 
 
 def _survives(member: Member, line: Entry, fused: Entry, decisive: bool) -> bool:
     """Trees cost least and gain most from more rows, so they need less to go on than a kernel does."""
-    earns, near = line.weight >= tuning.SURVIVING_WEIGHT, line.error <= tuning.WITHIN_REACH * fused.error
+    earns = line.weight >= tuning.SURVIVING_WEIGHT
     if isinstance(member, BoosterMember):
-        return earns or near or not decisive
+        return earns or line.error <= tuning.WITHIN_REACH * fused.error
     if member.prior == tuning.KERNEL_PRIOR:
-        return earns and near
+        return line.weight >= tuning.SECOND_KERNEL_WEIGHT
     return earns or not decisive

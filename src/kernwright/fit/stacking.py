@@ -113,11 +113,11 @@ def cross_fit(
 
 
 def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
-    """Which machines may have weight: all, unless the rows have times.
+    """Which machines may have weight: not one that is far behind the best.
 
-    Then one far behind the best could earn weight only by cancelling its drift in that one period.
+    It could earn weight only from the prior, where the loss is near 0, or by cancelling one period's drift.
     """
-    if query.times is None or not len(query):
+    if not len(query):
         return torch.ones(len(members), dtype=torch.bool)
     losses = torch.stack([query.weights() @ loss.pointwise(raw, query.y) for raw in members])
     return ~(losses > _OUTRUN * losses.min().clamp(min=0))

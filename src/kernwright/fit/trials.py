@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kernwright.fit import tuning
 from kernwright.fit.members import Member
 from kernwright.kernels import Data
 from kernwright.losses import Calibration
@@ -19,8 +20,6 @@ from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Solution
 
 log = logging.getLogger("kernwright")
-
-_SIDE_BY_SIDE_UP_TO = 6_000  # Rows.
 
 
 @dataclass(frozen=True)
@@ -119,5 +118,5 @@ def run_trials(
         for member, rows in zip(learned, (rows for rows in folds for _ in range(count)), strict=True)
     ]
     # A large solve can use every thread, and memory is better spent on one at a time.
-    trials = run_tasks(solves, width=width if len(folds[0].data) <= _SIDE_BY_SIDE_UP_TO else 1)
+    trials = run_tasks(solves, width=width if len(folds[0].data) < tuning.MIDDLING else 1)
     return [trials[k::count] for k in range(count)]

@@ -12,10 +12,11 @@ RARE_FACTOR = 4  # Times as many query rows where nearly all are of one class, s
 # Entities and time
 STRUCTURE_GAIN = 1.15  # One matters if holding it out raises the squared error so many times,
 STRUCTURE_SURE = 2.2  # and by so many standard errors; half as many if its name says that it is an id.
+COMMON_COPIES = 0.15  # Of the rows. With fewer, a second model for copies gains under 0.5%.
 
 # The portfolio
 HUGE = 100_000  # Rows. Past this, the metric kernel does as well as the in-context one, at less cost.
-SEARCHED_FROM = 400  # Rows. On fewer, gradient steps add nothing, and the other members are quick.
+MIDDLING = 1_500  # Rows. On fewer, the metric kernel and a second booster add under 0.3%, at twice the time.
 WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
 LONG_EXACT_UP_TO = 6_000  # Rows. Comparing two long texts costs a hundred times what two numbers do.
 
@@ -48,8 +49,10 @@ TIMED_PRIOR = 0.02  # Of the query rows. Rows of one period err together, and th
 NEGLIGIBLE_WEIGHT = 0.05  # A member with less is not worth its time at prediction.
 
 # Successive halving
+SEARCHED_FROM = 400  # Rows. On fewer, a rung would cost what it saves.
 RUNG_SHARE = 1 / 12  # Of the whole fit's cost. A dearer rung would save little.
-RUNG_ROWS = (256, 3_000)  # The rows that show a clear signal, and those that rank the members.
+RUNG_ROWS = (256, 3_000, 12_000)  # The rows that show a clear signal; the fewest and most to rank members.
 SURVIVING_WEIGHT = 0.15  # The weight in a rung from which a member counts as earning its place,
-WITHIN_REACH = 1.15  # and the multiple of the fused error up to which it may yet.
+SECOND_KERNEL_WEIGHT = 0.35  # or a second kernel, which is dear, and which the prior alone gives a quarter.
+WITHIN_REACH = 1.06  # The multiple of the fused error up to which trees go on without that weight.
 CLEAR_SCORE = 0.6  # Under this score a target is mostly noise, and the metric kernel adds nothing.

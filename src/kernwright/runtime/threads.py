@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
+from functools import partial
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import numpy as np
@@ -18,6 +19,9 @@ from kernwright.runtime.memory import naming_exhaustion
 T = TypeVar("T")
 
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+_idle: ContextVar[Callable[[], int]] = ContextVar(
+    "idle", default=int
+)  # Threads that sibling tasks have left.
 _setting = threading.Lock()
 
 
@@ -64,12 +68,18 @@ def run_tasks(
     """
     threads = threads or torch.get_num_threads()
     workers = max(1, min(len(tasks), threads, width or threads))
-    stop = threading.Event()
+    stop, finished = threading.Event(), list[T]()
+
+    def idle() -> int:
+        running = max(1, min(workers, len(tasks) - len(finished)))
+        return threads // running - threads // workers
 
     def guarded(task: Callable[[], T]) -> T:
         _stops.set((*_stops.get(), stop))
+        _idle.set(idle)
         checkpoint()
-        return task()
+        finished.append(result := task())
+        return result
 
     pool = ThreadPoolExecutor(workers, "kernwright", initializer=_adopt, initargs=(threads // workers,))
     try:
@@ -80,6 +90,16 @@ def run_tasks(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+    """`map` for small jobs of a thread each, on this task's threads and on any that its siblings have left.
+
+    So the results do not depend on how many threads are free.
+    """
+    tasks = [partial(work, *each) for each in zip(*arguments, strict=True)]
+    threads = min(len(tasks), torch.get_num_threads() + _idle.get()())
+    return run_tasks(tasks, threads=threads) if threads > 1 else [task() for task in tasks]
 
 
 def run_until(deadline: float, task: Callable[[], T]) -> T | None:

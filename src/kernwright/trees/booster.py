@@ -17,6 +17,7 @@ _MOST_VALID = 10_000
 _PERIODS = 40
 _MOST_FEATURES = 200  # For one tree. A wider table is subsampled per tree, to bound the cost.
 _MOST_WORK = 4e9  # Rounds × rows × features × outputs. A very large table gets fewer rounds.
+_WORTH_REGROWING = 1.125  # Times the rows. Fewer more would double the time for next to nothing.
 _GROWTH = 0.6  # The best number of rounds grows about as this power of the rows.
 
 
@@ -56,11 +57,12 @@ class Booster:
         affordable = int(_MOST_WORK / data.x.numel() / max(1, data.outputs() - 1))
         rounds = min(self.max_rounds, max(100, affordable))
         stopped = self._boost(data.take(torch.cat([kept, valid])), rounds, len(valid))
-        # Refitting for under 5% more rows would double the time for next to nothing.
-        return self.regrow(stopped, data) if regrow and len(valid) > len(data) / 20 else stopped
+        return self.regrow(stopped, data) if regrow else stopped
 
     def regrow(self, known: Ensemble, data: Data) -> Ensemble:
         """Boost on `data`, with the rounds of `known` scaled up for the larger number of rows."""
+        if known.n_rows > _MOST_VALID and len(data) < _WORTH_REGROWING * known.n_rows:
+            return known
         rounds = np.bincount(known.forest.output).max() * (len(data) / known.n_rows) ** _GROWTH
         return self._boost(data, self.n_trees or round(rounds))
 

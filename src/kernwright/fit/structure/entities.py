@@ -1,5 +1,6 @@
 """Columns that may name a repeating entity, such as a patient. No label is looked at."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _FEWEST_NAMED, _FEWEST_IN_RUNS, _FEWEST = 5, 10, 30
 _REPEATED = 0.4  # The least share of the rows whose entity has another row.
 _CONSTANT = 0.95  # The share of an entity's pairs of rows that agree in one of its attributes.
 _MOST_TRIED = 60  # Columns.
+_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Entities:
     codes: np.ndarray  # (n,)
     keys: tuple[int, ...]  # The features by which a row's entity is known. Empty if there are none.
     named: bool = False  # Whether a column's name says that it is an id.
+    copies: bool = False  # Whether each is one row and its copies.
 
 
 def words_of_name(name: str) -> str:
@@ -98,8 +101,10 @@ def _pairs(codes: np.ndarray) -> float:
 
 def _agreement(column: np.ndarray, codes: np.ndarray) -> tuple[float, float]:
     """The share of the pairs of rows that agree in a column: among those of one code, and among all."""
-    n = len(codes)
-    return _pairs(codes_of(codes, column)) / max(1, _pairs(codes)), _pairs(column) / (n * (n - 1) / 2)
+    step = 1 + len(codes) // _COMPARED_ROWS
+    some, spaced = codes % step == 0, column[::step]  # A large table is sampled, by whole entities.
+    within = _pairs(codes_of(codes[some], column[some])) / max(1, _pairs(codes[some]))
+    return within, _pairs(spaced) / math.comb(len(spaced), 2)
 
 
 def _is_attribute(column: np.ndarray, codes: np.ndarray) -> bool:
@@ -133,14 +138,15 @@ def _attributes(columns: dict[int, np.ndarray], x: np.ndarray) -> tuple[int, ...
             within, overall = _agreement(column, codes)
             if max(0.15, 5 * overall) <= within < _CONSTANT and _is_regular(finer := codes_of(codes, column)):
                 codes, used = finer, used + 1
-        if not _is_regular(codes) or _agreement(codes_of(*x.T), codes)[0] > 0.8:  # Those would be copies.
+        if not _is_regular(codes):
             continue
         keys = tuple(j for j in columns if _is_attribute(columns[j], codes))
         values = np.unique(x[:, first][~np.isnan(x[:, first])])
         continuous = len(values) > 1 and np.median(np.diff(values)) > 10 * np.diff(values).min()
         # A column that rises and falls with the first is only another unit for it.
         others = [j for j in keys if not abs(np.corrcoef(*np.nan_to_num(x[:, [first, j]]).T)[0, 1]) > 0.95]
-        if continuous or len(others) >= max(2, used) - (used == 2):
+        telling = continuous or len(others) >= max(2, used) - (used == 2)
+        if telling and _agreement(codes_of(*x.T), codes)[0] <= 0.8:  # With more, they would be copies.
             return keys
     return ()
 

@@ -9,8 +9,9 @@ A statistic of a parameter θ is Σ_ij M_ij ∂K_ij/∂θ, for three symmetric m
 Each is a sum over rows. The sum of its terms' squares is kept too, and tells a trend from one odd row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -21,7 +22,7 @@ from kernwright.errors import InputError
 from kernwright.kernels.in_context.form import MOST_LOG_AMPLITUDE, Form, Parts, Points
 from kernwright.kernels.in_context.support import Support
 from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky, times_crossed
-from kernwright.runtime.threads import checkpoint
+from kernwright.runtime.threads import checkpoint, side_by_side
 
 SOLVE_FACTS = 8
 LOWEST_RIDGE = 1e-5  # Of the mean diagonal: what a float32 factor can bear.
@@ -44,7 +45,7 @@ class GradientStatistics:
 class BlockSolves(NamedTuple):
     """The outcome of solving b blocks of m rows."""
 
-    matrices: Iterator[Tensor]  # (3, m, m) for each block in turn
+    matrices: Callable[[int], Tensor]  # Makes a block's three matrices, (3, m, m).
     coef: Tensor  # (b, m, t) over the root of the level
     link: Tensor  # (3, b, m) each row's left-out statistic in the logarithms of the link's numbers
     facts: Tensor
@@ -110,14 +111,14 @@ def gradient_statistics(
     checkpoint()
     rows, ridges = form.points(embedding(blocks, support.basis)), ridge / support.weight[blocks]
     each = [Points(*own) for own in zip(*rows, strict=True)]
-    parts = [form.parts(own, own) for own in each]
-    inverse = torch.stack([form.block(part, own, own) for part, own in zip(parts, each, strict=True)])
-    floor = LOWEST_RIDGE * inverse.diagonal(dim1=1, dim2=2).mean()
-    for gram, own_ridges in zip(inverse, ridges + floor, strict=True):
-        gram.copy_(torch.cholesky_inverse(factor(gram, own_ridges)).mT)
-    found = _solve_blocks(support, blocks, inverse, ridges, link)
-    by_block = zip(found.matrices, each, parts, ridges, found.link.unbind(1), strict=True)
-    terms = [_terms(support, form, *own) for own in by_block]
+    parts, inverses = zip(*side_by_side(partial(_invert, form), each, ridges), strict=True)
+    found = _solve_blocks(support, blocks, torch.stack(inverses), ridges, link)
+
+    @torch.no_grad()
+    def terms_of(k: int) -> _Terms:
+        return _terms(support, form, found.matrices(k), each[k], parts[k], ridges[k], found.link[:, k])
+
+    terms = side_by_side(terms_of, range(len(blocks)))
     basis, slots, scalars, by_within = (torch.stack(own) for own in zip(*terms, strict=True))
     scores = rows.basis.flatten(0, 1).T @ (found.coef * rows.amplitude).flatten(0, 1)
     return GradientStatistics(
@@ -128,6 +129,14 @@ def gradient_statistics(
         scores.square().sum(1) / (basis[:, 0, 2, 1].sum(0) / form.additive_variance + 1e-3).abs(),
         found.facts,
     )
+
+
+@torch.no_grad()
+def _invert(form: Form, rows: Points, ridges: Tensor) -> tuple[Parts, Tensor]:
+    """The parts of a block's Gram matrix, and (K + ridge)⁻¹."""
+    parts = form.parts(rows, rows)
+    gram = form.block(parts, rows, rows)
+    return parts, torch.cholesky_inverse(factor(gram, ridges + LOWEST_RIDGE * gram.diagonal().mean())).mT
 
 
 def _terms(
@@ -220,15 +229,15 @@ def _solve_blocks(
     residual, diagonal = left_out.residuals, left_out.diagonal
     pull, by_link, loss = _loss_gradient(support, y, residual, weight, link)
     pull = left_out.divide(pull)
-    inners = map(times_crossed, inverse, left_out.crossed(pull))
+    crossed, pulled = left_out.crossed(pull), inverse @ pull
     level = (coef * y).sum(2).mean().clamp(min=0) + 1e-6
 
-    def matrices(inverse: Tensor, coef: Tensor, pulled: Tensor, inner: Tensor) -> Tensor:
-        three = inverse.new_empty(3, *inverse.shape)
-        torch.mm(coef / level, coef.T, out=three[0]).sub_(inverse)
-        torch.mm(torch.cat([pulled, coef], 1), torch.cat([coef, pulled], 1).T, out=three[1])
-        three[1].addmm_(inner, inverse, alpha=-2)
-        three[2] = inverse
+    def matrices(k: int) -> Tensor:
+        three = inverse.new_empty(3, *inverse[k].shape)
+        torch.mm(coef[k] / level, coef[k].T, out=three[0]).sub_(inverse[k])
+        torch.mm(torch.cat([pulled[k], coef[k]], 1), torch.cat([coef[k], pulled[k]], 1).T, out=three[1])
+        three[1].addmm_(times_crossed(inverse[k], crossed[k]), inverse[k], alpha=-2)
+        three[2] = inverse[k]
         return three
 
     guess, misses = y - residual, residual.square().sum(2)
@@ -243,8 +252,7 @@ def _solve_blocks(
         loss.log() / 2,
         ((misses * guess.norm(dim=2)).mean() / (misses.mean() * guess.norm(dim=2).mean() + 1e-9) + 0.1).log(),
     ]
-    in_turn = map(matrices, inverse, coef, inverse @ pull, inners)
-    return BlockSolves(in_turn, coef / level.sqrt(), by_link, torch.stack(facts))
+    return BlockSolves(matrices, coef / level.sqrt(), by_link, torch.stack(facts))
 
 
 def _loss_gradient(
