@@ -8,7 +8,7 @@ import pytest
 
 import kernwright as kw
 from kernwright.cli import main
-from kernwright.report.summary import summarize
+from kernwright.report.summary import Summary
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
 N = 120
@@ -56,7 +56,7 @@ def test_no_cell_of_any_column_or_of_the_target(secrets, tmp_path, monkeypatch, 
     model = kw.KernelRegressor(kernel=kw.kernels.RBF(3.0), **options).fit(secrets, y)
     page = model.report(tmp_path / "bare.html", **({} if keep_rows else {"rows": True}))
     assert traces(page) == [] and "bend the whole fit" in page.read_text("utf-8")
-    for effect in summarize(model.model_, rows=False, budget=1 << 30).columns.effects:
+    for effect in Summary(model.model_, rows=False, budget=1 << 30).columns.effects:
         assert "7351" not in str(effect.places.tolist())
     assert "qz" not in model._repr_html_() and "7351" not in model._repr_html_()
     if keep_rows:
@@ -91,6 +91,6 @@ def test_no_rows_covers_every_output_of_a_fit(secrets, tmp_path, monkeypatch, ca
 def test_a_segments_ends_are_no_rows_values(table):
     X = table[0]
     model = kw.KernelRegressor(kernel="linear", cv=2).fit(X[["size"]].round(3), np.abs(X["size"] - 5))
-    [segment] = summarize(model.model_, rows=False, budget=1 << 30).behaviour.segments
+    [segment] = Summary(model.model_, rows=False, budget=1 << 30).behaviour.segments
     ends = [float(word) for word in segment.condition.split() if word[0].isdigit()]
     assert ends and not np.isin(ends, X["size"].round(3)).any()

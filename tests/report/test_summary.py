@@ -12,14 +12,14 @@ from sklearn.model_selection import KFold
 import kernwright as kw
 from kernwright.report import charts, formats
 from kernwright.report.outcomes import equal_parts
-from kernwright.report.summary import summarize
-from kernwright.report.verdict import verdict_of
+from kernwright.report.summary import Summary
+from kernwright.report.verdict import Verdict
 
 RBF = kw.kernels.RBF(1.5)
 
 
 def summary_of(estimator, rows=True):
-    return summarize(estimator.model_, rows=rows, budget=1 << 30)
+    return Summary(estimator.model_, rows=rows, budget=1 << 30)
 
 
 def held_out(estimator):
@@ -167,7 +167,7 @@ def test_many_classes_share_a_last_line_without_counting_as_right():
     model = kw.KernelClassifier(kernel=kw.kernels.RBF(0.3), alpha=1.0, cv=2).fit(x, np.arange(300) // 10)
     found, (raw, _) = summary_of(model, rows=False).behaviour.confusion, held_out(model)
     assert found.names[-1] == "21 others" and found.counts.sum() == 300
-    assert found.found[-1] == pytest.approx((raw.idxmax(axis=1) == raw.index // 10)[raw.index >= 90].mean())
+    assert found.recall[-1] == pytest.approx((raw.idxmax(axis=1) == raw.index // 10)[raw.index >= 90].mean())
 
 
 def test_a_threshold_moves_the_confusion_but_not_the_trivial_guess(table):
@@ -230,9 +230,9 @@ def test_prototypes_sit_on_the_clusters(tmp_path):
     side = np.arange(200) < 150
     X = pd.DataFrame(generator.normal(size=(200, 2)) + 20 * side[:, None], columns=["a", "b"])
     model = kw.KernelClassifier(kernel=RBF, solver=kw.solvers.Centers(2, max_epochs=10), cv=2)
-    first, second = summary_of(model.fit(X, np.where(side, "far", "near"))).columns.prototypes.shown
-    assert (first.nearest, second.nearest) == (0.75, 0.25)
-    assert first.answer.startswith("far") and float(first.values[0]) > 10
+    found = summary_of(model.fit(X, np.where(side, "far", "near"))).columns.prototypes
+    assert found.nearest == [0.75, 0.25]
+    assert found.answers[0] == "far" and all(float(values[0]) > 10 for values in found.columns.values())
     assert "Its prototypes" in model.report(tmp_path / "page.html", rows=True).read_text("utf-8")
 
 
@@ -240,7 +240,7 @@ def test_a_model_without_rows_still_has_its_baseline(table):
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(*table)
     expected = summary_of(model, rows=False).verdict.tiles[2].value
     bare = replace(model.model_, training=None)
-    assert verdict_of(bare, None).tiles[1].value == pytest.approx(expected)
+    assert Verdict(bare, None).tiles[1].value == pytest.approx(expected)
 
 
 def test_a_period_is_named():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernwright.errors import InputError
-from kernwright.explain.explanation import Explanation, explain
+from kernwright.explain.explanation import explain
 from kernwright.explain.votes import require_witnesses, witness_rows
 from kernwright.model import Model
 from kernwright.report.coverage import Coverage
@@ -14,7 +14,6 @@ from kernwright.report.folds import FoldSample, solved_on
 from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.familiarity import UNFAMILIAR
 
 _CASES = 20
 _EXTREMES = 3
@@ -43,7 +42,7 @@ class Case:
     actual: str
     range: str  # Its 90% interval or set.
     familiarity: float
-    faults: list[str]
+    faults: list[str]  # What makes it unfamiliar.
     effective_witnesses: float
     values: list[str]
     witnesses: list[Witness]
@@ -64,9 +63,7 @@ def largest_misses(held: Outcomes) -> list[int]:
     """Positions among all the held-out rows, the worst first. A row that was held out twice counts once."""
     loss, y = held.model.loss, held.data.y
     # A survival row has no loss of its own, so use its martingale residual, which is minus the gradient.
-    misses = (
-        loss.gradient(held.raw, y)[:, 0].abs() if held.task == "survival" else loss.pointwise(held.raw, y)
-    )
+    misses = loss.gradient(held.raw, y)[:, 0].abs() if loss.censored else loss.pointwise(held.raw, y)
     order = misses.argsort(descending=True, stable=True).numpy()
     return order[~pd.Index(held.rows.numpy()[order]).duplicated()][:_EXTREMES].tolist()
 
@@ -79,10 +76,12 @@ def cases_of(
     columns: list[str],
     budget: int,
 ) -> Cases | None:
-    """None for a model whose solver keeps no witnesses."""
+    """None for a model whose solver keeps no witnesses, or whose folds are too small."""
     try:
         require_witnesses(held.model)
     except InputError:
+        return None
+    if not samples:
         return None
     kinds, found = _pick(samples, worst), {}
     used = {feature.column for feature in held.model.schema.features}
@@ -94,9 +93,8 @@ def cases_of(
         model, own = solved_on(held.model, fold.support, x), held.model.decode(x)
         account = explain(model, x, top=_WITNESSES, target=None, budget=budget)
         for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
-            values, witnesses = _witnesses(
-                held, account.witnesses[account.witnesses["row"] == k], own.iloc[[k]], shown
-            )
+            votes, faults = (table[table["row"] == k] for table in (account.witnesses, account.faults))
+            values, witnesses = _witnesses(held, votes, own.iloc[[k]], shown)
             found[at] = Case(
                 label=_label(held.model, int(held.rows[at])),
                 kind=kinds[at],
@@ -104,7 +102,7 @@ def cases_of(
                 actual=_outcome(held, int(held.rows[at])),
                 range=coverage.range_of(held, at) if coverage else "",
                 familiarity=float(rank),
-                faults=_faults(account, k) if rank <= UNFAMILIAR else [],
+                faults=[f"{cell(it.column)} is {it.reason}" for it in faults[:_COLUMNS].itertuples()],
                 effective_witnesses=float(account.effective_witnesses[k]),
                 values=values,
                 witnesses=witnesses,
@@ -120,9 +118,8 @@ def _pick(samples: list[FoldSample], worst: list[int]) -> dict[int, str]:
     positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in samples], axis=1)
     for at in positions[ranks.argsort(kind="stable")[:_EXTREMES]].astype(int).tolist():
         extremes.setdefault(at, "Least familiar")
-    drawn = [
-        at for at in np.random.default_rng(0).permutation(samples[0].positions).tolist() if at not in extremes
-    ]
+    shuffled = np.random.default_rng(0).permutation(samples[0].positions).tolist()
+    drawn = [at for at in shuffled if at not in extremes]
     return dict.fromkeys(drawn[: _CASES - len(extremes)], "Drawn at random") | extremes
 
 
@@ -160,14 +157,6 @@ def _outcome(held: Outcomes, row: int) -> str:
     return cell(y[0] * float(data.exposures()[row]), spread=held.spread)
 
 
-def _faults(found: Explanation, k: int) -> list[str]:
-    faults = found.faults[found.faults["row"] == k][:_COLUMNS]
-    return [
-        f"{cell(column)} is {reason}"
-        for column, reason in zip(faults["column"], faults["reason"], strict=True)
-    ]
-
-
 def _witnesses(
     held: Outcomes, frame: pd.DataFrame, own: pd.DataFrame, shown: list[str]
 ) -> tuple[list[str], list[Witness]]:
@@ -175,23 +164,19 @@ def _witnesses(
     # The user's columns come last, and one may have been renamed so as not to clash with ours.
     theirs = frame.iloc[:, -own.shape[1] :].set_axis(own.columns, axis=1)
     worded = {feature.column for feature in held.model.schema.features if feature.role == "text"}
-    texts, shared = [], []
-    for name in shown:
-        first, *others = values = [*own[name], *theirs[name]]
-        texts.append(cells(values))
+    texts, shared = (np.empty((1 + len(frame), len(shown)), kind) for kind in (object, bool))
+    for j, name in enumerate(shown):
+        first, *_ = values = [*own[name], *theirs[name]]
+        texts[:, j] = cells(values)
         # Of a text the model keeps only some words, which two different texts can share.
         known = name not in worded and not pd.isna(first)
-        shared.append([known and not pd.isna(other) and bool(other == first) for other in others])
+        shared[:, j] = [known and not pd.isna(value) and value == first for value in values]
     witnesses = []
-    for k, (who, share, target) in enumerate(
-        zip(frame["witness"], frame["share"], frame["target"], strict=True)
-    ):
+    for k, (who, share, target) in enumerate(frame[["witness", "share", "target"]].itertuples(False), 1):
         if isinstance(who, str) or not witness_rows(held.model):
             label = f"center {str(who).removeprefix('center ')}"
             outcome = cell(target, LONGEST_CLASS, spread=held.spread)
         else:
             label, outcome = _label(held.model, who), _outcome(held, who)
-        witnesses.append(
-            Witness(label, share, outcome, [it[k + 1] for it in texts], [it[k] for it in shared])
-        )
-    return [it[0] for it in texts], witnesses
+        witnesses.append(Witness(label, share, outcome, texts[k].tolist(), shared[k].tolist()))
+    return texts[0].tolist(), witnesses

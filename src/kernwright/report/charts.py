@@ -20,11 +20,11 @@ def _padded(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
 @chart(440, 310)
 def agreement(axes: Axes, found: Agreement, *, chances: bool = False) -> None:
     """Predicted against actual, about the diagonal."""
-    ends = _padded(np.r_[found.points.ravel(), found.predicted, found.reach.ravel()])
+    ends = _padded(np.r_[found.points.ravel(), found.predicted, found.interval.ravel()])
     axes.plot(ends, ends, "--", color=GREY, linewidth=1.2)
     axes.plot(*found.points, "o", color=BLUE, alpha=0.3, markersize=3.5, markeredgewidth=0)
     colour = ORANGE if found.points.size else BLUE
-    axes.vlines(found.predicted, *found.reach, color=colour, linewidth=1.2)
+    axes.vlines(found.predicted, *found.interval, color=colour, linewidth=1.2)
     axes.plot(found.predicted, found.actual, "o-", color=colour, markersize=4.5, linewidth=1.5)
     axes.set(xlim=ends, ylim=ends)
     if chances:

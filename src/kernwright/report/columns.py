@@ -1,7 +1,5 @@
 """What the model relies on: its columns, their effects, any periods, and its learned centers."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import torch
@@ -12,9 +10,10 @@ from kernwright.explain.importance import column_importances
 from kernwright.explain.votes import own_columns
 from kernwright.explain.witnesses import witnesses_of
 from kernwright.model import Model
+from kernwright.model.machine import Machine
 from kernwright.model.outline import probe, typical_rows
 from kernwright.model.outputs import output_names, positive_class
-from kernwright.report.formats import LONGEST_CLASS, cells, number
+from kernwright.report.formats import cells, class_names, evenly, number
 from kernwright.report.privacy import showable
 
 _EFFECTS = 6
@@ -25,64 +24,72 @@ _PROTOTYPES = 8
 _PROTOTYPE_COLUMNS = 6
 
 
-@dataclass(frozen=True)
 class Effect:
-    """A partial dependence curve: the mean prediction as one column varies."""
+    """A partial dependence `curve`: the mean prediction as one column varies."""
 
-    column: str
-    places: pd.Index  # Numbers or dates; or the names of levels, if `levels`.
-    answers: np.ndarray  # (places, outputs)
-    levels: bool
-
-
-@dataclass(frozen=True)
-class Prototype:
-    """One center."""
-
-    label: str
-    nearest: float  # The fraction of rows whose nearest center this is.
-    answer: str  # What the model predicts for that row.
-    values: list[str]
+    def __init__(self, model: Model, column: str, curve: pd.DataFrame) -> None:
+        self.column = str(curve.index.name)
+        self.places = curve.index  # Numbers or dates; or the names of levels, if `levels`.
+        self.levels = not _is_curve(model, column, curve.index)
+        if self.levels:
+            curve = curve.iloc[evenly(len(curve), _LEVELS)]
+            self.places = pd.Index(cells(curve.index, 60))
+        elif curve.index.dtype.kind in "mO":  # Durations, or times of day.
+            self.column += ", in hours"
+            self.places = pd.to_timedelta(curve.index.astype(str)) / pd.Timedelta(hours=1)
+        self.answers = curve.to_numpy()  # (places, outputs)
 
 
-@dataclass(frozen=True)
 class Prototypes:
-    """The centers of one machine that stand for the most rows."""
+    """The learned centers of a machine that stand for the most rows, in the first few of the `columns`."""
 
-    machine: str
-    total: int
-    columns: list[str]
-    shown: list[Prototype]
+    @torch.no_grad()
+    def __init__(self, model: Model, machine: Machine, columns: list[str]) -> None:
+        bank = machine.solution.expansion
+        assert isinstance(bank, LearnedCenters)
+        z = bank.kernel.embed_all(model.encoder(typical_rows(model))).double()
+        shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
+        top = shares.argsort(descending=True, stable=True)[:_PROTOTYPES]
+        places = bank.places[top, : len(model.schema.features)]
+        labels, values = witnesses_of(model).labels[own_columns(model)[machine.name]], model.decode(places)
+        self.machine = machine.name
+        self.total = len(bank.centers)
+        self.labels = [str(labels[center]).removeprefix("center ") for center in top.tolist()]
+        self.nearest = shares[top].tolist()  # The share of rows whose nearest center each is.
+        shown = [name for name in columns if name in values][:_PROTOTYPE_COLUMNS]
+        self.columns = {name: cells(values[name]) for name in shown}
+        # A center can lie where no row could, so ask the model about the row that is shown.
+        answers = model.loss.answer(probe(model, places)).numpy()
+        if classes := class_names(model.classes):
+            self.answers = [classes[at] for at in answers.argmax(1)]
+        else:
+            self.answers = [number(answer, spread=answers[:, 0].std()) for answer in answers[:, 0]]
 
 
-@dataclass(frozen=True)
 class ColumnSummary:
-    """All of it describes the shipped model, and uses no label."""
+    """What the shipped model relies on. None of it uses a label.
 
-    importances: dict[str, float]  # Of every column, the largest first.
-    effects: list[Effect]
-    outputs: list[str]  # The targets or classes that the effects follow.
-    periods: list[str]
-    prototypes: Prototypes | None
+    With `rows` false it hides rare values. With `centers` false it hides centers, which may equal a row.
+    """
 
-
-def column_summary(model: Model, *, rows: bool, centers: bool) -> ColumnSummary:
-    """With `rows` false, hide rare values. With `centers` false, hide centers, which may equal a row."""
-    importances = dict(sorted(column_importances(model).items(), key=lambda pair: -pair[1]))
-    leading = [name for name, share in importances.items() if share > 0][:_EFFECTS]
-    curves = {name: _common(model, name, effect(model, name, _POINTS), rows) for name in leading}
-    curves = {name: curve for name, curve in curves.items() if len(curve) > 1}
-    if model.loss.censored:  # A ratio of hazards reads more easily than its logarithm.
-        curves = {name: np.exp(curve) for name, curve in curves.items()}
-    outputs = _outputs(model, list(curves.values()))
-    effects = [_effect(model, name, curve.iloc[:, outputs]) for name, curve in curves.items()]
-    names = cells(output_names(model), LONGEST_CLASS)
-    weighed = {machine.name for machine in model.machines}
-    periods = [
-        entry.note for entry in model.ledger if entry.note.startswith("period") and entry.kernel in weighed
-    ]
-    prototypes = _prototypes(model, list(importances)) if centers else None
-    return ColumnSummary(importances, effects, [names[k] for k in outputs], periods, prototypes)
+    def __init__(self, model: Model, *, rows: bool, centers: bool) -> None:
+        self.importances = dict(sorted(column_importances(model).items(), key=lambda pair: -pair[1]))
+        leading = [name for name, share in self.importances.items() if share > 0][:_EFFECTS]
+        curves = {name: curve for name in leading if len(curve := _curve(model, name, rows)) > 1}
+        outputs = _outputs(model, list(curves.values()))
+        names = class_names(output_names(model))
+        self.outputs = [names[k] for k in outputs]  # The targets or classes that the effects follow.
+        self.effects = [Effect(model, name, curve.iloc[:, outputs]) for name, curve in curves.items()]
+        answers = np.concatenate([it.answers for it in self.effects] or [np.zeros(1)])
+        self.span = float(answers.min()), float(answers.max())  # The effects share one scale.
+        weighed = {machine.name for machine in model.machines}
+        notes = [line.note for line in model.ledger if line.kernel in weighed]
+        self.periods = [note for note in notes if note.startswith("period")]
+        banks = [
+            machine for machine in model.machines if isinstance(machine.solution.expansion, LearnedCenters)
+        ]
+        heaviest = max(banks, key=lambda machine: machine.weight) if centers and banks else None
+        self.prototypes = heaviest and Prototypes(model, heaviest, list(self.importances))
 
 
 def _feature(model: Model, column: str) -> int:
@@ -91,22 +98,20 @@ def _feature(model: Model, column: str) -> int:
 
 def _is_curve(model: Model, column: str, places: pd.Index) -> bool:
     """Whether the places are drawn along an axis, and not listed by name."""
-    category = model.schema.features[_feature(model, column)].levels
-    return (
-        len(places) > 2 and not category and (places.dtype.kind in "iufmM" or places.inferred_type == "time")
-    )
+    ordered = places.dtype.kind in "iufmM" or places.inferred_type == "time"
+    return ordered and len(places) > 2 and not model.schema.features[_feature(model, column)].levels
 
 
-def _common(model: Model, column: str, curve: pd.DataFrame, rows: bool) -> pd.DataFrame:
-    """Of a category, only the commonest levels."""
-    j = _feature(model, column)
-    curve = curve.iloc[:_LEVELS] if model.schema.features[j].levels else curve
-    if rows:
-        return curve
-    curve = curve[showable(model, j, curve.index, named=False)] if len(curve) else curve
-    return (
-        curve if _is_curve(model, column, curve.index) else curve[showable(model, j, curve.index, named=True)]
-    )
+def _curve(model: Model, column: str, rows: bool) -> pd.DataFrame:
+    """A column's effect at the places that may be shown. A category has only its commonest levels."""
+    j, curve = _feature(model, column), effect(model, column, _POINTS)
+    if model.schema.features[j].levels:
+        curve = curve.iloc[:_LEVELS]
+    if not rows and len(curve):
+        curve = curve[showable(model, j, curve.index, named=False)]
+    if not rows and not _is_curve(model, column, curve.index):
+        curve = curve[showable(model, j, curve.index, named=True)]
+    return np.exp(curve) if model.loss.censored else curve  # A hazard ratio reads better than its logarithm.
 
 
 def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:
@@ -117,38 +122,3 @@ def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:
         return [positive_class(model)]
     moves = np.sum([np.ptp(curve.to_numpy(), axis=0) for curve in curves], 0)
     return sorted((-moves).argsort(stable=True)[:_OUTPUTS].tolist())
-
-
-def _effect(model: Model, column: str, curve: pd.DataFrame) -> Effect:
-    name, places = str(curve.index.name), curve.index
-    if not _is_curve(model, column, places):
-        curve = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _LEVELS).round().astype(int))]
-        return Effect(name, pd.Index(cells(curve.index, 60)), curve.to_numpy(), levels=True)
-    if places.dtype.kind in "mO":  # Durations, or times of day.
-        name, places = f"{name}, in hours", pd.to_timedelta(places.astype(str)) / pd.Timedelta(hours=1)
-    return Effect(name, places, curve.to_numpy(), levels=False)
-
-
-@torch.no_grad()
-def _prototypes(model: Model, columns: list[str]) -> Prototypes | None:
-    """The most used learned centers of the highest-weighted such machine, in the first few `columns`."""
-    banks = [(m, bank) for m in model.machines if isinstance(bank := m.solution.expansion, LearnedCenters)]
-    if not banks:
-        return None
-    machine, bank = max(banks, key=lambda pair: pair[0].weight)
-    z = bank.kernel.embed_all(model.encoder(typical_rows(model))).double()
-    shares = torch.cdist(z, bank.centers).argmin(1).bincount(minlength=len(bank.centers)) / len(z)
-    top = shares.argsort(descending=True, stable=True)[:_PROTOTYPES]
-    places = bank.places[top, : len(model.schema.features)]
-    known, own = witnesses_of(model), own_columns(model)[machine.name]
-    # A center can lie where no row could, so ask the model about the row that is shown.
-    answers = model.loss.answer(probe(model, places)).numpy()
-    values = model.decode(places)
-    names, labels = [name for name in columns if name in values][:_PROTOTYPE_COLUMNS], known.labels[own]
-    shown, classes = [], [] if model.classes is None else cells(model.classes, LONGEST_CLASS)
-    texts = [cells(values[name]) for name in names]
-    for line, (center, given) in enumerate(zip(top.tolist(), answers, strict=True)):
-        text = classes[given.argmax()] if classes else number(given[0], spread=answers[:, 0].std())
-        row = [column[line] for column in texts]
-        shown.append(Prototype(str(labels[center]).removeprefix("center "), float(shares[center]), text, row))
-    return Prototypes(machine.name, len(bank.centers), names, shown)

@@ -7,12 +7,11 @@ import numpy as np
 from kernwright.errors import InputError
 from kernwright.report.folds import FoldSample
 from kernwright.report.formats import number, percent
-from kernwright.report.outcomes import Outcomes, equal_parts
+from kernwright.report.outcomes import ALL, Chosen, Outcomes, equal_parts
 from kernwright.uncertainty.conformal import held_out_distribution, held_out_sets
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)
 _USUAL = 0.9
-_DECLINED = np.linspace(0, 0.5, 21)
 _LEAST_ROWS = 40
 _NAMED_CLASSES = 4
 
@@ -28,13 +27,38 @@ class Line:
     crps: float | None  # Of the whole distribution on the same rows; None for classes.
 
 
-@dataclass(frozen=True)
 class Coverage:
     """Intervals of the first target, or sets of classes, each calibrated without its own row."""
 
-    positions: np.ndarray  # (c,) among the held-out rows
-    usual: np.ndarray  # At 90%: the ends (c, 2), or (c, classes) of bool.
-    lines: list[Line]
+    def __init__(self, held: Outcomes) -> None:
+        usual, scores = _LEVELS.index(_USUAL), None
+        if held.class_names:
+            chosen, sets = held_out_sets(held.model, _LEVELS)
+            found = sets.numpy()
+            inside, sizes = (found & (held.data.y[chosen] > 0).numpy()).any(2), found.sum(2)
+            orders = {("surest third", "least sure third"): -held.predicted[chosen.numpy()].max(1)}
+        else:
+            chosen, distribution = held_out_distribution(held.model)
+            found = np.stack([distribution.interval(level) for level in _LEVELS])
+            truth, low, high = held.data.amounts()[chosen, 0], found[..., 0], found[..., 1]
+            inside, sizes = (low <= truth.numpy()) & (truth.numpy() <= high), high - low
+            scores, predicted = distribution.crps(truth).numpy(), held.predicted[chosen.numpy(), 0]
+            orders = {
+                ("narrowest third", "widest third"): sizes[usual],
+                ("lowest third of predictions", "highest third of predictions"): predicted,
+            }
+
+        def line(k: int, words: str = "", rows: Chosen = ALL) -> Line:
+            crps = None if scores is None else scores[rows].mean()
+            size = sizes[k, rows].mean() if held.class_names else np.median(sizes[k, rows])
+            return Line(percent(_LEVELS[k]) + words, _LEVELS[k], inside[k, rows].mean(), size, crps)
+
+        self.positions = chosen.numpy()  # (c,) among the held-out rows
+        self.usual = found[usual]  # At 90%: the ends (c, 2), or (c, classes) of bool.
+        self.lines = [line(k) for k in range(len(_LEVELS))]
+        for (first, last), order in orders.items():
+            if len(thirds := equal_parts(order, 3, _LEAST_ROWS)) == 3:
+                self.lines += [line(usual, f", {first}", thirds[0]), line(usual, f", {last}", thirds[2])]
 
     def range_of(self, held: Outcomes, at: int) -> str:
         """One held-out row's interval or set, if it has one."""
@@ -46,72 +70,35 @@ class Coverage:
         return f"{len(names):,} classes" if len(names) > _NAMED_CLASSES else ", ".join(names) or "empty"
 
 
-@dataclass(frozen=True)
-class RiskCoverage:
-    """The error on the rows that are kept, as ever more doubtful rows are declined."""
-
-    rows: int
-    declined: np.ndarray  # (k,) shares of the rows
-    by_doubt: np.ndarray | None  # (k,) declining the widest intervals or the lowest probabilities first
-    by_familiarity: np.ndarray
-    overall: float
-
-    @property
-    def without_a_fifth(self) -> float:
-        assert self.by_doubt is not None
-        return float(np.interp(0.2, self.declined, self.by_doubt))
-
-
 def coverage_of(held: Outcomes) -> Coverage | None:
     """None for survival, and where the rows are too few to calibrate on."""
-    if held.task == "survival" or len(held) < _LEAST_ROWS:
-        return None
     try:
-        if held.task == "classification":
-            chosen, sets = held_out_sets(held.model, _LEVELS)
-        else:
-            chosen, distribution = held_out_distribution(held.model)
+        return Coverage(held) if held.task != "survival" and len(held) >= _LEAST_ROWS else None
     except InputError:
         return None
-    positions, usual, scores = chosen.numpy(), _LEVELS.index(_USUAL), None
-    if held.task == "classification":
-        found = sets.numpy()
-        inside, sizes = (found & (held.actual[positions] > 0)).any(2), found.sum(2)
-        orders = {("surest third", "least sure third"): -held.predicted[positions].max(1)}
-    else:
-        truth = held.data.amounts()[chosen, 0]
-        found, scores = (
-            np.stack([distribution.interval(it) for it in _LEVELS]),
-            distribution.crps(truth).numpy(),
-        )
-        inside = (found[..., 0] <= truth.numpy()) & (truth.numpy() <= found[..., 1])
-        sizes, predicted = found[..., 1] - found[..., 0], held.predicted[positions, 0]
-        orders = {
-            ("narrowest third", "widest third"): sizes[usual],
-            ("lowest third of predictions", "highest third of predictions"): predicted,
-        }
-    typical = np.mean if held.task == "classification" else np.median
 
-    def line(k: int, words: str = "", rows: np.ndarray | slice = slice(None)) -> Line:
-        return Line(
-            percent(_LEVELS[k]) + words,
-            _LEVELS[k],
-            float(inside[k, rows].mean()),
-            float(typical(sizes[k, rows])),
-            None if scores is None else float(scores[rows].mean()),
-        )
 
-    lines = [line(k) for k in range(len(_LEVELS))]
-    for ends, order in orders.items():
-        if len(thirds := equal_parts(order, 3, _LEAST_ROWS)) == 3:
-            lines += [line(usual, f", {words}", rows) for words, rows in zip(ends, thirds[::2], strict=True)]
-    return Coverage(positions, found[usual], lines)
+class RiskCoverage:
+    """The error on those of some `rows` that are kept, as ever more of them are declined."""
+
+    declined = np.linspace(0, 0.5, 21)  # Shares of the rows.
+
+    def __init__(self, held: Outcomes, rows: np.ndarray, doubt: np.ndarray, familiarity: np.ndarray) -> None:
+        def errors(score: np.ndarray) -> np.ndarray:
+            order = rows[score.argsort(kind="stable")]
+            return np.array([held.error(order[: round(len(rows) * (1 - share))]) for share in self.declined])
+
+        self.rows = len(rows)
+        self.overall = held.error(rows)
+        self.by_familiarity = errors(-familiarity)
+        self.by_doubt = None if np.isnan(doubt).all() else errors(doubt)
+        self.without_a_fifth = None if self.by_doubt is None else np.interp(0.2, self.declined, self.by_doubt)
 
 
 def risk_coverage(
     held: Outcomes, coverage: Coverage | None, samples: list[FoldSample]
 ) -> RiskCoverage | None:
-    """The curves for declining by uncertainty and by familiarity, on the rows that have both."""
+    """Decline the widest intervals or the lowest probabilities, and the least familiar, of the same rows."""
     if not samples:
         return None
     positions = np.concatenate([fold.positions[: fold.drawn] for fold in samples])
@@ -124,12 +111,5 @@ def risk_coverage(
         doubt /= held.data.exposures().numpy()[:, 0]  # The error is per unit of exposure too.
     known = ~np.isnan(doubt[positions])
     usable = known if known.any() else ~known
-    if len(rows := positions[usable]) < _LEAST_ROWS:
-        return None
-
-    def errors(score: np.ndarray) -> np.ndarray:
-        order = rows[score.argsort(kind="stable")]
-        return np.array([held.error(order[: round(len(rows) * (1 - share))]) for share in _DECLINED])
-
-    by_doubt = errors(doubt[rows]) if known.any() else None
-    return RiskCoverage(len(rows), _DECLINED, by_doubt, errors(-familiarity[usable]), held.error(rows))
+    rows = positions[usable]
+    return RiskCoverage(held, rows, doubt[rows], familiarity[usable]) if len(rows) >= _LEAST_ROWS else None

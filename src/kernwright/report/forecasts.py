@@ -15,7 +15,7 @@ from kernwright.explain.importance import column_importances
 from kernwright.forecast.backtest import backtest, forecasts, panel_of, verdict
 from kernwright.forecast.intervals import intervals
 from kernwright.model import Model
-from kernwright.report.formats import cells
+from kernwright.report.formats import cells, evenly
 from kernwright.report.page import write_page
 from kernwright.report.plot import BLUE, GREY, INK, chart, in_percent
 from kernwright.report.privacy import LEAST_ROWS, veiled
@@ -52,16 +52,14 @@ def outlooks(model: Model, *, rows: bool) -> tuple[list[Outlook], np.ndarray]:
     def axis(times: np.ndarray) -> pd.Index:
         return stamps_of(calendar.local(times)) if calendar.dates else pd.Index(times)
 
-    order, recent = (
-        np.argsort(-np.abs(panel.levels)),
-        np.arange(length)[-max(3 * panel.horizon, 2 * panel.span) :],
-    )
+    order = np.argsort(-np.abs(panel.levels))
+    recent = np.arange(length)[-max(3 * panel.horizon, 2 * panel.span) :]
     ranks = np.flatnonzero(rows | (np.bincount(history.series)[order] >= LEAST_ROWS))
     found = []
-    for rank in ranks[np.unique(np.linspace(0, len(ranks) - 1, min(_SHOWN, len(ranks))).round().astype(int))]:
+    for rank in ranks[evenly(len(ranks), _SHOWN)]:
         own = order[rank]
         name = (
-            ", ".join(map(str, history.named(np.array([own])).to_numpy()[0]))
+            ", ".join(map(str, history.named(order[[rank]]).to_numpy()[0]))
             if rows
             else f"Series {rank + 1:,}"
         )
@@ -75,13 +73,10 @@ def misses_by_step(model: Model) -> pd.DataFrame:
     """The held-out WAPE (Σ|error| / Σ|actual|) of the model and the naive forecast, by steps ahead."""
     (past, predicted), horizon = backtest(model), panel_of(model).horizon
     width = -(-horizon // _MOST_BANDS)
-    misses = {
-        "model": predicted - past.actual,
-        "naive": past.baselines.naive - past.actual,
-        "all": past.actual,
-    }
-    sums = pd.DataFrame(misses).abs().groupby(-(-past.index.ahead.clip(max=horizon) // width) * width).sum()
-    return sums[["model", "naive"]].div(sums["all"].replace(0, np.nan), axis=0)
+    bands = -(-past.index.ahead.clip(max=horizon) // width) * width
+    misses = pd.DataFrame({"model": predicted, "naive": past.baselines.naive}).sub(past.actual, axis=0)
+    totals = pd.Series(past.actual).abs().groupby(bands).sum()
+    return misses.abs().groupby(bands).sum().div(totals.replace(0, np.nan), axis=0)
 
 
 @chart(440, 250)

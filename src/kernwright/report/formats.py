@@ -48,11 +48,6 @@ def percent(value: float | None, places: int = 0, *, sign: bool = False) -> str:
     return BLANK if value is None or math.isnan(value) else fixed(100 * value, places, sign=sign) + "%"
 
 
-def count(value: float) -> str:
-    """A whole number."""
-    return f"{value:,.0f}"
-
-
 def cell(value: Any, limit: int = 40, finer: int = 0, spread: float = 0) -> str:
     """A user's value, cut to `limit` characters. `finer` adds digits, as does a small `spread`."""
     if pd.isna(value) is True:
@@ -83,6 +78,16 @@ def cells(values: Iterable[Any], limit: int = 40) -> list[str]:
         if len(set(shown)) >= len(set(texts)):
             break
     return shown
+
+
+def class_names(classes: np.ndarray | None) -> list[str]:
+    """A model's classes as a page shows them; none for a regression."""
+    return [] if classes is None else cells(classes, LONGEST_CLASS)
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """The positions of at most `most` of `count` things to show, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _told_apart(texts: list[str], limit: int) -> dict[str, str]:

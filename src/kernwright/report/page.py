@@ -13,7 +13,7 @@ from kernwright import __version__
 from kernwright.data.files import atomic_write
 from kernwright.model.outputs import positive_class
 from kernwright.model.variants import full_ledger
-from kernwright.report import formats
+from kernwright.report.formats import cell, cells, clip, fixed, number, percent
 
 _HOLDS_ROWS = '<meta name="rows" content="yes">'  # A template puts it in. Users' text is escaped, so cannot.
 
@@ -34,9 +34,8 @@ def _environment() -> Environment:
     )
     environment.globals |= {"static": static, "version": __version__, "zip": zip}
     environment.globals |= {"full_ledger": full_ledger, "positive_class": positive_class}
-    environment.filters |= {
-        name: getattr(formats, name) for name in ("cell", "cells", "clip", "fixed", "number", "percent")
-    } | {"whole": formats.count}
+    environment.filters |= {it.__name__: it for it in (cell, cells, clip, fixed, number, percent)}
+    environment.filters["whole"] = "{:,.0f}".format
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 

@@ -17,18 +17,14 @@ _ROWS = (100, 1_000_000)
 def playground(path: str | os.PathLike[str] = "playground.html") -> Path:
     """Write the playground: one HTML file that fits small kernel machines in the browser, offline."""
     timings = json.loads(static("timings.json"))
-    return write_page(
-        path,
-        "playground.html",
-        setup=_setup() | {"timings": timings},
-        timings=timings,
-        charts={
-            "fits": _blank("Points, and the two fitted curves", (-2.1, 2.1), (-2, 2)),
-            "signal": _blank("Noisy points, the true signal and the fit", (-3.1, 3.1), (-2.6, 2.6)),
-            "risk": _risk_axes("Residual, SURE and true risk against the ridge"),
-            "wall": _wall("Seconds to solve, against rows", timings),
-        },
-    )
+    charts = {
+        "fits": _blank("Points, and the two fitted curves", (-2.1, 2.1), (-2, 2)),
+        "signal": _blank("Noisy points, the true signal and the fit", (-3.1, 3.1), (-2.6, 2.6)),
+        "risk": _blank("Residual, SURE and true risk against the ridge", (1e-4, 100), (-0.05, 0.6), log=True),
+        "wall": _wall("Seconds to solve, against rows", timings),
+    }
+    setup = _setup() | {"timings": timings}
+    return write_page(path, "playground.html", setup=setup, timings=timings, charts=charts)
 
 
 def _setup() -> dict[str, Any]:
@@ -60,14 +56,10 @@ def _setup() -> dict[str, Any]:
 
 
 @chart(440, 300, live=True)
-def _blank(axes: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
+def _blank(axes: Axes, x: tuple[float, float], y: tuple[float, float], *, log: bool = False) -> None:
+    if log:
+        in_decades(axes, "x")
     axes.set(xlim=x, ylim=y)
-
-
-@chart(440, 300, live=True)
-def _risk_axes(axes: Axes) -> None:
-    in_decades(axes, "x")
-    axes.set(xlim=(1e-4, 100), ylim=(-0.05, 0.6))
 
 
 @chart(440, 300, live=True)

@@ -49,9 +49,8 @@ def veiled(model: Model) -> Model:
             return own
         values, counts = _value_counts(model, int(masks[own.name].nonzero()[0]))
         common = set(values[counts >= LEAST_ROWS].tolist())
-        return replace(
-            own, labels=tuple(it if k in common else "a rare level" for k, it in enumerate(own.labels))
-        )
+        labels = tuple(label if k in common else "a rare level" for k, label in enumerate(own.labels))
+        return replace(own, labels=labels)
 
     schema = replace(model.schema, fitted=tuple(map(column, model.schema.fitted)))
     return replace(model, schema=schema, classes=_veiled_classes(model))
@@ -74,7 +73,9 @@ def showable(model: Model, feature: int, places: pd.Index, *, named: bool) -> np
     values, counts = _value_counts(model, feature)
     fit = counts >= LEAST_ROWS
     if not named:
-        sizes = counts if model.training else counts + model.provenance["rows"] // _quantiles(model)
+        sizes = counts
+        if model.training is None:  # Each quantile stands for this many rows more.
+            sizes = counts + model.provenance["rows"] // model.summaries["outline"].quantiles.shape[1]
         inner = (sizes.cumsum() >= LEAST_ROWS) & (sizes[::-1].cumsum()[::-1] >= LEAST_ROWS)
         fit |= inner & (values > values[0]) & (values < values[-1])
     own = model.schema.features[feature]
@@ -93,10 +94,6 @@ def blurred(value: float, values: np.ndarray) -> float:
     ordered = np.sort(values[~np.isnan(values)])
     start = max(0, min(int(ordered.searchsorted(value)) - LEAST_ROWS // 2, len(ordered) - LEAST_ROWS))
     return float(ordered[start : start + LEAST_ROWS].mean())
-
-
-def _quantiles(model: Model) -> int:
-    return int(model.summaries["outline"].quantiles.shape[1])
 
 
 def _veiled_classes(model: Model) -> np.ndarray | None:

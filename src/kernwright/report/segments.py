@@ -1,7 +1,6 @@
 """Slice analysis: the segments of held-out rows on which the model did worst."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,41 +16,33 @@ _LEAST_ROWS = 20
 _SAME = 0.7
 
 
-@dataclass(frozen=True)
 class Segment:
     """Held-out rows with one level of a column, one fifth of its range, or no value in it."""
 
-    column: str
-    condition: str
-    rows: np.ndarray  # Positions among the held-out rows.
-    error: float
-    baseline_error: float
+    def __init__(self, held: Outcomes, column: str, condition: str, rows: np.ndarray) -> None:
+        self.column = column
+        self.condition = condition
+        self.rows = rows  # Positions among the held-out rows.
+        self.error = held.error(rows)
+        # Scaled by √n, as in a z-score, or the smallest segments would always lead.
+        self.excess = np.nan_to_num((self.error - held.overall) * len(rows) ** 0.5)
 
 
 def weakest_segments(held: Outcomes, columns: list[str], *, rows: bool) -> list[Segment]:
     """The worst segment of each of the worst few `columns`, which come most important first."""
-    sample, overall = held.sample(_MOST_ROWS[held.task == "survival"]), held.overall
+    sample = held.sample(_MOST_ROWS[held.task == "survival"])
     least = max(_LEAST_ROWS, len(sample) // 50)
     fitted = {column.name: column for column in held.model.schema.fitted}
     starts = {feature.column: j for j, feature in reversed(list(enumerate(held.model.schema.features)))}
     found = []
     for name in [name for name in columns if name in starts][:_MOST_COLUMNS]:
         block = held.data.x.numpy()[sample, starts[name] : starts[name] + len(fitted[name].features())]
-        parts = [
-            (words, sample[part])
-            for words, part in _parts(fitted[name], block, least, exact=rows)
-            if len(part) >= least
-        ]
-        errors = [held.error(part) for _, part in parts]
-        # Scale the excess by √n, as in a z-score, or the smallest segments would always lead.
-        excess = [
-            (error - overall) * len(part) ** 0.5 for error, (_, part) in zip(errors, parts, strict=True)
-        ]
-        if len(parts) > 1 and excess[k := int(np.nan_to_num(excess).argmax())] > 0:
-            words, part = parts[k]
-            found.append((excess[k], Segment(name, words, part, errors[k], held.error(part, held.baseline))))
+        parts = _parts(fitted[name], block, least, exact=rows)
+        segments = [Segment(held, name, words, sample[part]) for words, part in parts if len(part) >= least]
+        if len(segments) > 1:
+            found.append(max(segments, key=lambda segment: segment.excess))
     worst: list[Segment] = []
-    for _, segment in sorted(found, key=lambda pair: -pair[0]):
+    for segment in sorted((it for it in found if it.excess > 0), key=lambda it: -it.excess):
         # Correlated columns find the same rows, so show only one.
         if len(worst) < _SHOWN and all(np.isin(segment.rows, other.rows).mean() < _SAME for other in worst):
             worst.append(segment)

@@ -11,7 +11,7 @@ from kernwright.losses.cox import concordant_pairs
 from kernwright.model import Model
 from kernwright.model.ledger import NAIVE, against_naive
 from kernwright.model.variants import kinds_sentence
-from kernwright.report.formats import BLANK, cell, clip, count, number, percent
+from kernwright.report.formats import BLANK, cell, clip, number, percent
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import render
 from kernwright.report.privacy import veiled
@@ -34,46 +34,60 @@ class Tile:
     remark: str
 
 
-@dataclass(frozen=True)
 class Verdict:
-    """What a reader needs first."""
+    """What a reader needs first: from the held-out rows, or from the ledger if the model has none."""
 
-    sentences: list[str]
-    tiles: list[Tile]
-    targets: list[tuple[str, float, float]]  # With several targets: each one's name, RMSE and baseline RMSE.
-    doubts: list[str]  # Warnings that the scores themselves give.
-
-
-def verdict_of(model: Model, held: Outcomes | None) -> Verdict:
-    """From the held-out rows, or from the ledger alone if the model no longer has them."""
-    fused, chance = model.ledger[-1], 0.5 if model.loss.task == "survival" else 0.0
-    doubts = []
-    if not fused.query - chance > 2 * np.nan_to_num(fused.query_se):
-        doubts.append("On held-out rows the model is not clearly better than ignoring every column.")
-    if held is None:
-        return _from_ledger(model, doubts)
-    if len(held) < 100:
-        doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
-    booster = model.kept.held_out.members.get(_booster(model))
-    baseline = _BASELINES.get(held.task, "Always the average")
-    rivals = [("This model", held.raw), ("Plain booster", booster), (baseline, held.baseline)]
-    if NAIVE in model.kept.held_out.members:
-        rivals[-1] = ("Same as a season ago", model.kept.held_out.members[NAIVE])
-    tiles = [*(_tile(held, label, raw) for label, raw in rivals), _last_tile(model, held)]
-    sentences = [clip(_opening(held), _LONGEST), *([] if booster is None else [_against(held, booster)])]
-    return Verdict([*sentences, *_context(model)], tiles, _targets(held), doubts)
+    def __init__(self, model: Model, held: Outcomes | None) -> None:
+        fused, chance = model.ledger[-1], 0.5 if model.loss.censored else 0.0
+        self.doubts = []  # Warnings that the scores themselves give.
+        if not fused.query - chance > 2 * np.nan_to_num(fused.query_se):
+            self.doubts.append("On held-out rows the model is not clearly better than ignoring every column.")
+        if held is not None and len(held) < 100:
+            self.doubts.append(f"Only {len(held)} rows were held out, so every figure here is rough.")
+        opening, tiles = _from_ledger(model) if held is None else _from_rows(held)
+        context = kinds_sentence(model), against_naive(model.ledger, model.loss.measure)
+        self.sentences = [*opening, *filter(None, context)]
+        self.tiles = [*tiles, _last_tile(model, held)]
+        self.targets = []  # With several: each one's name, RMSE and baseline RMSE.
+        if held is not None and held.several:
+            own, trivial = (held.squared_errors(raw) ** 0.5 for raw in (held.raw, held.baseline))
+            self.targets = list(zip(map(cell, model.target_names), own, trivial, strict=True))
 
 
 def notebook_view(model: Model, kind: str, sentence: str = "") -> str:
     """The verdict, or a `sentence` in its place, and the ledger as HTML, without scripts or rows."""
     model = veiled(model)
-    verdict = Verdict([sentence], [], [], []) if sentence else verdict_of(model, Outcomes.of(model))
+    if sentence:
+        verdict: object = {"sentences": [sentence], "doubts": []}
+    else:
+        verdict = Verdict(model, Outcomes(model) if model.has_held_out else None)
     return render("notebook.html", kind=kind, model=model, target=target_of(model), verdict=verdict)
 
 
-def _context(model: Model) -> list[str]:
-    """Which kind of row the score is for, and how the seasonal naive forecast compares."""
-    return [*filter(None, [kinds_sentence(model), against_naive(model.ledger, model.loss.measure)])]
+def _from_rows(held: Outcomes) -> tuple[list[str], list[Tile]]:
+    members = held.model.kept.held_out.members
+    booster = members.get(_booster(held.model))
+    rivals = {"This model": held.raw, "Plain booster": booster}
+    if NAIVE in members:
+        rivals["Same as a season ago"] = members[NAIVE]
+    else:
+        rivals[_BASELINES.get(held.task, "Always the average")] = held.baseline
+    sentences = [clip(_opening(held), _LONGEST), *([] if booster is None else [_against(held, booster)])]
+    return sentences, [_tile(held, label, raw) for label, raw in rivals.items()]
+
+
+def _from_ledger(model: Model) -> tuple[list[str], list[Tile]]:
+    fused, measure, task = model.ledger[-1], model.loss.measure, model.loss.task
+    errors = {"This model": fused.error}
+    for line in model.ledger:
+        if line.kernel == _booster(model) and not line.note.startswith("stopped"):
+            errors["Plain booster"] = line.error
+    # A score is the share of the baseline's loss that was removed, so that loss can be read back.
+    left = 1 - fused.query
+    if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
+        errors["Ignoring every column"] = fused.error / (left**0.5 if task == "regression" else left)
+    sentence = f"On rows that it never saw, the model's {measure} was {number(fused.error)}."
+    return [sentence], [Tile(label, error, number(error), measure) for label, error in errors.items()]
 
 
 def _booster(model: Model) -> str:
@@ -97,7 +111,7 @@ def _last_tile(model: Model, held: Outcomes | None) -> Tile:
     fused, task = model.ledger[-1], model.loss.task
     if task == "survival" and held is not None:
         events = held.actual[:, 1].sum()
-        return Tile("Events observed", events, count(events), "the other rows were censored")
+        return Tile("Events observed", events, f"{events:,.0f}", "the other rows were censored")
     label = {"regression": "Variance explained", "survival": "Concordance"}.get(task)
     removed = f"{model.loss.measure[0].upper()}{model.loss.measure[1:]} removed"
     doubt = f"± {percent(fused.query_se, 1)}, one standard error" if fused.query_se > 0 else ""
@@ -109,7 +123,7 @@ def _opening(held: Outcomes) -> str:
         return headline.of_classes(held.model)
     if held.several:
         return headline.of_numbers(held.model)
-    return f"On {count(len(held.rows.unique()))} rows that it never saw, the model {_expectation(held)}"
+    return f"On {len(held.rows.unique()):,} rows that it never saw, the model {_expectation(held)}"
 
 
 def _expectation(held: Outcomes) -> str:
@@ -120,16 +134,15 @@ def _expectation(held: Outcomes) -> str:
         below = percent(held.mean(actual <= predicted), 1)
         return f"had {below} of the actual values at or under its own, and aims for {percent(level, 1)}."
     if held.task == "log-link regression":
-        exposure = 1.0 if held.data.exposure is None else held.data.exposure.numpy()
+        exposure = held.data.exposures().numpy()[:, 0]
         totals = [float(np.sum(side * exposure)) for side in (predicted, actual)]
         own, truth = (number(total, spread=held.spread * len(held) ** 0.5) for total in totals)
         miss = number(float(np.mean(((predicted - actual) * exposure) ** 2)) ** 0.5)
         return f"predicted a total of {own} against an actual {truth}, and missed a row by about {miss}."
-    half, most = np.quantile(
-        np.abs(predicted - actual), [0.5, 0.9], weights=held.weight, method="inverted_cdf"
-    )
+    misses = np.abs(predicted - actual)
+    half, most = np.quantile(misses, [0.5, 0.9], weights=held.weight, method="inverted_cdf")
     return (
-        f"missed by about {number(held.mean((predicted - actual) ** 2) ** 0.5)} (root mean square). "
+        f"missed by about {number(held.mean(misses**2) ** 0.5)} (root mean square). "
         f"Half of its misses were within {number(half)}, and nine in ten within {number(most)}."
     )
 
@@ -147,27 +160,3 @@ def _against(held: Outcomes, booster: Tensor) -> str:
         return f"{start} is level with plain gradient boosting."
     margin = "by more than chance" if abs(gain) > 2 * se else "by a margin that could be chance"
     return f"{start} {'beats' if gain > 0 else 'trails'} plain gradient boosting, {margin}."
-
-
-def _targets(held: Outcomes) -> list[tuple[str, float, float]]:
-    if not held.several:
-        return []
-    guesses = (held.predicted, held.baseline.numpy())
-    own, trivial = (np.average((each - held.actual) ** 2, 0, held.weight) ** 0.5 for each in guesses)
-    return list(zip(map(cell, held.model.target_names), own.tolist(), trivial.tolist(), strict=True))
-
-
-def _from_ledger(model: Model, doubts: list[str]) -> Verdict:
-    errors = {line.kernel: line.error for line in model.ledger if not line.note.startswith("stopped")}
-    name = model.loss.measure
-    own = model.ledger[-1].error
-    tiles = [Tile("This model", own, number(own), name)]
-    if (booster := errors.get(_booster(model))) is not None:
-        tiles.append(Tile("Plain booster", booster, number(booster), name))
-    # A score is the share of the baseline's loss that was removed, so that loss can be read back.
-    left, task = 1 - model.ledger[-1].query, model.loss.task
-    if task != "survival" and len(model.target_names) == 1 and left > 1e-9:
-        trivial = own / (left**0.5 if task == "regression" else left)
-        tiles.append(Tile("Ignoring every column", trivial, number(trivial), name))
-    sentence = f"On rows that it never saw, the model's {name} was {number(own)}."
-    return Verdict([sentence, *_context(model)], [*tiles, _last_tile(model, None)], [], doubts)
