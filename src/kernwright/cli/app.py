@@ -48,24 +48,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = typer.main.get_command(app).main(arguments, "kernwright", standalone_mode=False)
             sys.stdout.flush()
     except _UsageError as error:
-        complain(f"{error.format_message()} See --help.")
-        return 2
+        return complain(f"{error.format_message()} See --help.", 2)
     except InputError as error:
-        complain(str(error))
-        return 2
+        return complain(str(error), 2)
     except OSError as error:
-        if _is_closed_pipe(error):
-            # The reader has had enough. Python would complain again when it flushes on the way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        else:
-            complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        if not _is_closed_pipe(error):
+            return complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 1)
+        # The reader has had enough. Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except MemoryError:
-        complain("Out of memory. Use fewer rows, or lower --max-memory.")
-        return 1
+        return complain("Out of memory. Use fewer rows, or lower --max-memory.", 1)
     except MachineError as error:
-        complain(str(error))
-        return 1
+        return complain(str(error), 1)
     except (KeyboardInterrupt, typer.Abort):
         return 130
     return status or 0

@@ -1,7 +1,7 @@
 """Reading a command's table: its columns by name, its target, and its rows for a fitted model."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,20 @@ from kernwright.data.series.history import time_pattern
 from kernwright.errors import InputError, warn
 
 
-@dataclass(frozen=True)
+def find_columns(values: Sequence[str] | None, names: list[str], option: str) -> list[str]:
+    """Those of a table's `names` that a repeatable, comma-separated option gives."""
+    whole = [value for value in values or () if match_names([value], names)]
+    return list(
+        dict.fromkeys(names[find_column(name, names, option)] for name in split_commas(values, whole))
+    )
+
+
 class InputTable:
     """A table that has been found in its file but not yet typed."""
 
-    page: Page
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.page.frame.columns)
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.names: list[str] = list(page.frame.columns)
 
     def find(self, name: str, option: str) -> str:
         """The table's own spelling of the column that an option names."""
@@ -37,8 +42,7 @@ class InputTable:
 
     def columns(self, values: Sequence[str] | None, option: str) -> list[str]:
         """The same for a repeatable, comma-separated option."""
-        whole = [value for value in values or () if match_names([value], self.names)]
-        return list(dict.fromkeys(self.find(name, option) for name in split_commas(values, whole)))
+        return find_columns(values, self.names, option)
 
     def as_written(self, names: list[str]) -> pd.DataFrame:
         """Columns to copy into an output. A gap does not turn an id such as 17 into 17.0."""
@@ -47,20 +51,11 @@ class InputTable:
         whole = (((floats % 1 == 0) & (floats.abs() < 2**53)) | floats.isna()).all()
         return kept.astype(dict.fromkeys(floats.columns[whole], "Int64"))
 
-    def events(self, name: str) -> pd.Series:
-        """A column as 1 for an event, 0 for none and NaN for a gap. Any other cell is refused."""
-        column = self.page.frame[name]
-        parsed = parse_booleans(as_text(name, column_values(column)))
-        self.require(column, ~column.index.to_series().isin(parsed.strays), "0 or 1, or yes or no,")
-        return pd.Series(parsed.values, name=name)
-
     def holds_periods(self, name: str) -> bool:
         """Whether a column's cells name periods by more than digits, as 2020-01 and Q1 2020 do."""
         cells = self.page.frame[name]
-        return (
-            bool(time_pattern(name, column_values(cells)))
-            and not cells.dropna().astype(str).str.fullmatch(r"[1-9]\d*").all()
-        )
+        digits = cells.dropna().astype(str).str.fullmatch(r"[1-9]\d*").all()
+        return not digits and bool(time_pattern(name, column_values(cells)))
 
     def weights(self, column: pd.Series) -> np.ndarray:
         """A typed column as row weights."""
@@ -83,17 +78,24 @@ class InputTable:
         self._refuse_infinity(frame, [*schema.needed_in(self.names), *numbers])
         return frame
 
-    def with_target(self, frame: pd.DataFrame, targets: Sequence[str]) -> pd.DataFrame:
-        """Skip and count the rows without a target. The others keep their index."""
-        gaps = frame[list(targets)].isna().any(axis=1).to_numpy()
+    def with_target(self, frame: pd.DataFrame, targets: list[str], event: str | None) -> tuple[Any, Any]:
+        """The rows that have a target, under their own index, and that target. The rest are counted.
+
+        An `event` column joins the target as 1 or 0. Any other cell in it is refused.
+        """
+        if event is not None:
+            column = self.page.frame[event]
+            parsed = parse_booleans(as_text(event, column_values(column)))
+            self.require(column, ~column.index.to_series().isin(parsed.strays), "0 or 1, or yes or no,")
+            frame[event], targets = pd.Series(parsed.values), [*targets, event]
+        gaps = frame[targets].isna().any(axis=1).to_numpy()
         if gaps.all():
             raise InputError(f"No row has a value for the target {' and '.join(map(quote, targets))}.")
-        if not gaps.any():
-            return frame
-        count, first = int(gaps.sum()), self.page.place(int(gaps.argmax()))
-        message = f"Skipped {count:,} {'row' if count == 1 else 'rows'} without a target, first on {first}."
-        warn(message)
-        return frame[~gaps]
+        if count := int(gaps.sum()):
+            first = self.page.place(int(gaps.argmax()))
+            warn(f"Skipped {count:,} {'row' if count == 1 else 'rows'} without a target, first on {first}.")
+            frame = frame[~gaps]
+        return frame, frame[targets if len(targets) > 1 else targets[0]]
 
     def require(self, column: pd.Series, good: pd.Series, what: str) -> pd.Series:
         """Refuse a column, naming the line, unless every row is `good`."""

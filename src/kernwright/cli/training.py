@@ -2,15 +2,14 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import kernwright as kw
 from kernwright.cli.inputs import InputTable
 from kernwright.cli.options.groups import Roles
 from kernwright.cli.output.terminal import working
@@ -20,12 +19,9 @@ from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.names import listing, quote
 from kernwright.data.rows.targets import infer_task
 from kernwright.errors import InputError, warn
+from kernwright.estimators import KernelClassifier, KernelForecaster, KernelRegressor, KernelSurvival
 
-_ESTIMATORS = {
-    "regression": "KernelRegressor",
-    "classification": "KernelClassifier",
-    "survival": "KernelSurvival",
-}
+_ESTIMATORS = {"regression": KernelRegressor, "classification": KernelClassifier, "survival": KernelSurvival}
 _FORECASTING = {"series", "horizon"}  # Either asks for a forecaster.
 _ROW_NUMBER = re.compile(r"(?<=\brow )[1-9]\d*(?:,\d{3})*")
 
@@ -38,9 +34,7 @@ class FitInputs:
     y: pd.Series | pd.DataFrame
     task: str
     skipped: int = 0
-    ignore: list[str] | None = None
-    categorical: list[str] | None = None
-    time: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict)  # The settings `ignore`, `categorical` and `time`.
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
 
@@ -54,15 +48,10 @@ class FitInputs:
         """Those of the inputs and the targets."""
         return [*self.X.columns, *self.targets]
 
-    @property
-    def columns(self) -> dict[str, Any]:
-        """The settings that name columns."""
-        return {"categorical": self.categorical, "ignore": self.ignore, "time": self.time}
-
     def fit(self, eval_set: Any = None, **settings: Any) -> Any:
         """Fit the task's estimator."""
-        kind = "KernelForecaster" if _FORECASTING & settings.keys() else _ESTIMATORS[self.task]
-        model = getattr(kw, kind)(**self.columns, **settings)
+        kind = KernelForecaster if _FORECASTING & settings.keys() else _ESTIMATORS[self.task]
+        model = kind(**self.columns, **settings)
         with self._counting_skipped_rows(), working(self._describe()):
             return model.fit(self.X, self.y, self.weights, self.groups, eval_set=eval_set)
 
@@ -75,9 +64,9 @@ class FitInputs:
     def read_like(self, table: InputTable, settings: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         """Another table's inputs and target, read as these are. Its faults show before the fit is spent."""
         codes = {name: it for name, it in settings.get("special_values", {}).items() if name in self.X}
-        columns = self.columns
-        if self.time and self.X[self.time].dtype.kind == "O":  # Codes of periods stay as they are written.
-            columns |= {"time": None, "categorical": [*(self.categorical or ()), self.time]}
+        columns, time = dict(self.columns), self.columns["time"]
+        if time and self.X[time].dtype.kind == "O":  # Codes of periods stay as they are written.
+            columns |= {"time": None, "categorical": [*(columns["categorical"] or ()), time]}
         schema = Schema.infer(self.X, **columns, special_values=codes, exposure=settings.get("exposure"))
         targets = [table.find(name, "the true values of --eval-set") for name in self.targets]
         event = targets.pop() if self.task == "survival" else None
@@ -88,11 +77,11 @@ class FitInputs:
     def _counting_skipped_rows(self) -> Iterator[None]:
         """An estimator's messages count the rows that it was given. Make them count the file's."""
 
-        def renumbered(message: object) -> str:
-            def in_file(match: re.Match[str]) -> str:
-                given = int(match[0].replace(",", ""))
-                return f"{self.X.index[given - 1] + 1:,}" if given <= len(self.X) else match[0]
+        def in_file(match: re.Match[str]) -> str:
+            given = int(match[0].replace(",", ""))
+            return f"{self.X.index[given - 1] + 1:,}" if given <= len(self.X) else match[0]
 
+        def renumbered(message: object) -> str:
             return _ROW_NUMBER.sub(in_file, str(message))
 
         with warnings.catch_warnings():
@@ -125,7 +114,11 @@ def assign_roles(
     exposure, numbers = settings.get("exposure"), settings.get("special_values", ())
     weights, events = [weight] if weight else [], [event] if event else []
     others = {"--weight": weight, "--group": group, "--time": time, "--event": event, "--exposure": exposure}
-    _check_roles(targets, {"--ignore": ignored, **{option: [name] for option, name in others.items()}})
+    if not targets:
+        raise InputError("--target needs a column's name.")
+    for option, name in [*(("--ignore", name) for name in ignored), *others.items()]:
+        if name in targets:
+            raise InputError(f"The target {quote(name)} cannot also be given to {option}.")
     if event and len(targets) > 1:
         raise InputError("--event takes one --target: the time until the event, or until the record ends.")
     if set(targets) & set(categories):
@@ -142,37 +135,29 @@ def assign_roles(
     labels = targets if task == "classification" else []
     # A forecaster answers in the table's own codes, such as 2020-W05, so it must see them.
     coded = {time} if time and _FORECASTING & settings.keys() and table.holds_periods(time) else set()
+    amounts = targets if task in ("regression", "survival") else []
     frame = table.typed(
         text={*categories, *coded} - {*targets, *weights},
-        optional={*ignored, *labels, *(aside - {*targets, *weights})} - {time, *weights},
-        numbers=[
-            *weights,
-            *(targets if task in ("regression", "survival") else []),
-            *numbers,
-            *filter(None, [exposure]),
-        ],
+        optional={*ignored, *labels, *(aside - {*targets})} - {time, *weights},
+        numbers=[*weights, *amounts, *numbers, *filter(None, [exposure])],
     )
     for name in table.columns(roles.exact, "--exact"):
         if frame[name].dtype.kind == "O":  # A pandas categorical's levels are taken as they are.
             frame[name] = frame[name].mask(tidy_labels(frame[name]).isna()).astype("category")
     frame[targets[0]] = _one_spelling(frame[targets[0]])
-    if event is not None:
-        frame[event], targets = table.events(event), [*targets, event]
-    kept = table.with_target(frame, targets)
-    y = kept[targets] if len(targets) > 1 else kept[targets[0]]
+    kept, y = table.with_target(frame, targets, event)
     if time is not None:
         table.require(kept[time], kept[time].notna(), "a time")
     if exposure is not None:
         table.require(kept[exposure], kept[exposure] > 0, "an exposure above 0")
     task = str(task or infer_task(y))
+    ignored, categories = ([name for name in names if name not in aside] for names in (ignored, categories))
     return FitInputs(
         X=kept.drop(columns=list(aside)),
-        y=y if len(targets) > 1 else _checked_target(y, task),
+        y=y if y.ndim > 1 else _checked_target(y, task),
         task=task,
         skipped=len(frame) - len(kept),
-        ignore=[name for name in ignored if name not in aside] or None,
-        categorical=[name for name in categories if name not in aside] or None,
-        time=time,
+        columns={"ignore": ignored or None, "categorical": categories or None, "time": time},
         weights=None if weight is None else table.weights(kept[weight]),
         groups=None if group is None else _groups(table, kept[group]),
     )
@@ -195,33 +180,21 @@ def labelled(
         labels = frame[targets[0]] = match_labels(frame[targets[0]], classes)
         known = labels.isna() | labels.isin(classes.tolist())
         table.require(labels, known, f"one of the model's classes ({listing(classes.tolist())})")
-    if event is not None:
-        frame[event], targets = table.events(event), [*targets, event]
-    frame = table.with_target(frame, targets)
-    return frame, frame[targets] if len(targets) > 1 else frame[targets[0]].infer_objects()
-
-
-def _check_roles(targets: Sequence[str], others: dict[str, Sequence[str | None]]) -> None:
-    if not targets:
-        raise InputError("--target needs a column's name.")
-    for option, names in others.items():
-        if clash := [name for name in targets if name in names]:
-            raise InputError(f"The target {quote(clash[0])} cannot also be given to {option}.")
+    frame, y = table.with_target(frame, targets, event)
+    return frame, y.infer_objects()
 
 
 def _checked_target(y: pd.Series, task: str) -> pd.Series:
+    subject = f"The target {quote(y.name)}"
     if y.dtype.kind in "mM":
-        raise InputError(
-            f"The target {quote(y.name)} holds dates or times. Turn it into a number, such as days."
-        )
+        raise InputError(f"{subject} holds dates or times. Turn it into a number, such as days.")
     if task == "regression":
         return y
     classes = y.nunique()
     if classes > MAX_CLASSES or (classes == len(y) > 20):
         raise InputError(
-            f"The target {quote(y.name)} has {classes:,} different values in {len(y):,} rows, too many for "
-            f"classes (the limit is {MAX_CLASSES:,}, and some must repeat). If they are amounts, pass "
-            "--task regression."
+            f"{subject} has {classes:,} different values in {len(y):,} rows, too many for classes (the limit "
+            f"is {MAX_CLASSES:,}, and some must repeat). If they are amounts, pass --task regression."
         )
     if y.dtype.kind == "f" and (y == y.round()).all() and y.abs().max() < 2**53:
         return y.astype(np.int64)  # A gap had made whole numbers floats.
@@ -235,10 +208,8 @@ def _one_spelling(column: pd.Series) -> pd.Series:
     pairs = pd.DataFrame({"written": column, "taken": tidy}).dropna().drop_duplicates()
     if slips := [f"{quote(it, 20)} as {quote(taken, 20)}" for it, taken in pairs.to_numpy() if it != taken]:
         rest = f" and {len(slips) - 3:,} more" if len(slips) > 3 else ""
-        message = (
-            f"Column {quote(column.name)} spells a label in several ways. Took {', '.join(slips[:3])}{rest}."
-        )
-        warn(f"{message} --exact keeps them apart.")
+        took = f"Took {', '.join(slips[:3])}{rest}."
+        warn(f"Column {quote(column.name)} spells a label in several ways. {took} --exact keeps them apart.")
     return tidy
 
 

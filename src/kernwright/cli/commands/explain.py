@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kernwright.cli.options.groups import Json, ModelArgument, Options, Source, check_share, option
+from kernwright.cli.options.groups import JSON, ModelArgument, Options, Source, check_share, option
 from kernwright.cli.options.saved import Decision
-from kernwright.cli.output.terminal import number, print_json, print_table, say
+from kernwright.cli.output.terminal import number, print_json, print_table, records, say
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Question(Options):
 
 
 def explain(
-    model: ModelArgument, asked: Question, decision: Decision, source: Source, as_json: Json = False
+    model: ModelArgument, asked: Question, decision: Decision, source: Source, as_json: bool = JSON
 ) -> None:
     """Show one row's prediction, the columns that moved it, and the training rows behind it."""
     check_share("--coverage", asked.coverage)
@@ -47,16 +47,15 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
     # The command line labels training rows from 0, and counts them from 1.
     rows = fitted.model_.training is not None and seen.centers.isin(fitted.model_.training.labels).any()
     shift = int(rows and seen.centers.dtype.kind == "i")
-    cells = seen.witnesses.astype(object).where(seen.witnesses.notna(), None)
     # A column of the user's that has a name of ours is marked.
-    theirs = {name: f"{name} (column)" if f"{name} (column)" in cells else name for name in why.feature_names}
+    taken = seen.witnesses.columns
+    theirs = {name: f"{name} (column)" if f"{name} (column)" in taken else name for name in why.feature_names}
     witnesses = [
         {name: value for name, value in line.items() if name not in ("row", *theirs.values())}
         | {"witness": line["witness"] + 1 if shift else line["witness"]}
         | {"values": {name: line[label] for name, label in theirs.items()}}
-        for line in cells.to_dict("records")
+        for line in records(seen.witnesses)
     ]
-    reasons = why.top.astype(object).where(why.top.notna(), None)
     return found | {
         "kind": kind_name(fitted.model_, fitted.model_.encode(X)) or None,
         "scored_on": kinds_sentence(fitted.model_) or None,
@@ -66,7 +65,7 @@ def _account(fitted: Any, X: "pd.DataFrame", top: int, target: Any, coverage: fl
         "scale": _scale(fitted, target),
         "typical": why.base_values[0],
         "reference_rows": len(why.reference),
-        "reasons": reasons.filter(["column", "value", "effect", "text", "words"]).to_dict("records"),
+        "reasons": records(why.top.filter(["column", "value", "effect", "text", "words"])),
         "other_columns": why.values.sum() - why.top["effect"].sum(),
         "witnesses_are": "rows" if rows else "centers",
         "witnesses": witnesses,
@@ -112,17 +111,14 @@ def _print(found: dict[str, Any]) -> None:
     # Numbers in the target's units get the digits that its interval needs, or else its witnesses' spread.
     low, high = found.get("interval", (0, 0 if "probability" in found else found["disagreement"]))
     _print_answer(found, spread := high - low)
-    lines = [
-        [it["column"], _reason(it, found["witnesses"]), number(it["effect"], "+,.4g")]
-        for it in found["reasons"]
-    ]
+    lines = [[it["column"], _reason(it, found["witnesses"]), it["effect"]] for it in found["reasons"]]
     if len(found["witnesses"][0]["values"]) > len(lines):
-        lines.append(["all the others", "", number(found["other_columns"], "+,.4g")])
-    title = (
-        f"What moved {found['scale']} from {number(found['typical'], spread=spread)}, "
-        f"its mean over {found['reference_rows']} typical rows"
+        lines.append(["all the others", "", found["other_columns"]])
+    typical = (
+        f"{number(found['typical'], spread=spread)}, its mean over {found['reference_rows']} typical rows"
     )
-    print_table(title, ["column", "value", "effect"], lines, numeric=["effect"])
+    title = f"What moved {found['scale']} from {typical}"
+    print_table(title, lines, {"effect": "+,.4g"}, header=["column", "value", "effect"])
     _print_witnesses(found, spread)
 
 
@@ -166,8 +162,9 @@ def _print_witnesses(found: dict[str, Any], spread: float) -> None:
         for it, *own in zip(found["witnesses"], *columns, strict=True)
     ]
     header = ["training row" if rows else "center", "share", "target", *shown, "similarity"]
+    forms = dict.fromkeys([*header[:2], "similarity"], str)
     noun = "training rows" if rows else "centers (made-up typical rows)"
-    print_table(f"The {noun} with the largest share", header, lines, numeric=[*header[:2], "similarity"])
+    print_table(f"The {noun} with the largest share", lines, forms, header=header)
     say()
     if rows:
         say("A row's share is how far the prediction follows its target, or if negative opposes it.")

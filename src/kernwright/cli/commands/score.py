@@ -1,26 +1,18 @@
 """`kernwright evaluate`, `thresholds` and `drift`: how a saved model fares."""
 
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import kernwright as kw
-from kernwright.cli.options.groups import Force, Json, ModelArgument, Source, file_option, option
+from kernwright.cli.options.groups import FORCE, JSON, ModelArgument, Options, Source, option
 from kernwright.cli.options.saved import Decision, Truth, tabular
 from kernwright.cli.output.files import MODEL, check_output
-from kernwright.cli.output.summary import legend, print_against, print_records, print_scores, say_saved
-from kernwright.cli.output.terminal import number, print_json, print_table, say
+from kernwright.cli.output.summary import print_against, print_scores, say_saved, say_threshold
+from kernwright.cli.output.terminal import print_json, print_table, say
 from kernwright.errors import InputError
 
-_FORMS = {
-    "threshold": ".3g",
-    "caught": ",.0f",
-    "false_alarms": ",.0f",
-    "misses": ",.0f",
-    "f1": ".3f",
-    "cost": "",
-}
+_COUNTS = ("caught", "false_alarms", "misses")
+_SHARES = ("flagged", "precision", "recall", "accuracy")
+_FORMS = {"threshold": ".3g", "f1": ".3f"} | dict.fromkeys(_COUNTS, ",.0f") | dict.fromkeys(_SHARES, ".1%")
 _SHOWN = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _DRIFTED_COLUMNS = 10
 
@@ -31,7 +23,7 @@ class Asked(Truth):
 
 
 def evaluate(
-    model: ModelArgument, truth: Asked, decision: Decision, source: Source, as_json: Json = False
+    model: ModelArgument, truth: Asked, decision: Decision, source: Source, as_json: bool = JSON
 ) -> None:
     """Score a model on a table that has the true values."""
     from kernwright.data.columns.levels import tidy_labels
@@ -49,26 +41,23 @@ def evaluate(
     if as_json:
         print_json(scores, table.names)
         return
-    print_scores(
-        f"Scores on {'standard input' if source.table == '-' else source.table}", scores, legend(fitted)
-    )
+    print_scores(f"Scores on {'standard input' if source.table == '-' else source.table}", scores, fitted)
     if len(scores.get("bands", ())) > 1:
-        print_records("By band of the prediction, with 90% intervals", scores["bands"], 0)
-    if by is not None:
-        print_records(f"Mean predicted against actual, by {by}", scores["by"], 1, scores.get("mae", 0))
+        print_table("By band of the prediction, with 90% intervals", scores["bands"])
+    print_table(f"Mean predicted against actual, by {by}", scores.get("by"), spread=scores.get("mae", 0))
     if other:
         print_against(scores["against"], truth.against)
 
 
-def thresholds(
-    model: ModelArgument,
-    decision: Decision,
-    out: Annotated[Path | None, file_option("Save the model with the --threshold, or the --costs.")] = None,
-    as_json: Json = False,
-    force: Force = False,
-) -> None:
+class Saving(Options):
+    out: Path | None = option("FILE", "Save the model with the --threshold, or the --costs.")
+    force: bool = FORCE
+
+
+def thresholds(model: ModelArgument, decision: Decision, saving: Saving, as_json: bool = JSON) -> None:
     """Show what each threshold flags, catches and costs on the held-out rows of a two-class model."""
-    check_output(out, MODEL, force, model)
+    out = saving.out
+    check_output(out, MODEL, saving.force, model)
     if out is not None and not decision.given():
         raise InputError("--out saves a new decision, so it needs --threshold or --costs.")
     fitted = decision.load(model)
@@ -84,27 +73,21 @@ def thresholds(
         print_json(found | {"model": out})
         return
     if lines := [line for line in found["thresholds"] if line["threshold"] in (*_SHOWN, fitted.threshold_)]:
-        cells = [
-            [
-                *(number(value, _FORMS.get(key, ".1%")) for key, value in line.items()),
-                "<" * (line["threshold"] == fitted.threshold_),
-            ]
-            for line in lines
-        ]
+        marked = [line | {"": "<" * (line["threshold"] == fitted.threshold_)} for line in lines]
         title = f"Flagging {fitted.target_names_[0]} = {found['class']}, on {found['rows']:,} held-out rows"
         title += f", as {fitted.model_.structure.name}" if fitted.model_.structure else ""
-        print_table(title, [*lines[0], ""], cells, numeric=lines[0])
+        print_table(title, marked, _FORMS)
         say("< marks the model's threshold. cost is the mean for a row. --json lists every hundredth.", "dim")
     if out is not None:
-        say(f"It predicts {found['class']} from a probability of {number(fitted.threshold_)}.")
+        say_threshold(fitted)
         say_saved(fitted, out)
 
 
 def drift(
     model: ModelArgument,
     source: Source,
-    level: Annotated[float, typer.Option(metavar="P", help="How often a false alarm may be raised.")] = 0.05,
-    as_json: Json = False,
+    level: float = option("P", "How often a false alarm may be raised.", 0.05),
+    as_json: bool = JSON,
 ) -> None:
     """Say whether a table differs from the training rows, and in which columns. It needs no labels."""
     table, fitted = source.read(), kw.load(model)
@@ -114,15 +97,9 @@ def drift(
         return
     say(found, "bold")
     if found.drifted:
-        lines = [
-            [
-                name,
-                f"{line['part']:.0%}",
-                f"{line['size']:.2f}",
-                number(line["p_value"], ".2g"),
-                line["change"],
-            ]
-            for name, line in found.columns[:_DRIFTED_COLUMNS].iterrows()
-        ]
-        header = ["column", "part", "size", "p-value", "change"]
-        print_table("The columns with the largest part in it", header, lines, numeric=header[1:4])
+        lines = found.columns[["part", "size", "p_value", "change"]].rename(columns={"p_value": "p-value"})
+        title, forms = (
+            "The columns with the largest part in it",
+            {"part": ".0%", "size": ".2f", "p-value": ".2g"},
+        )
+        print_table(title, lines[:_DRIFTED_COLUMNS].reset_index(names="column"), forms)

@@ -1,13 +1,12 @@
 """`kernwright suggest`: from a table of finished experiments to the next ones."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
-from kernwright.cli.commands.predict import OUT_HELP, write_lines
-from kernwright.cli.options.groups import Force, Json, Options, Source, columns, option, seed, split_commas
-from kernwright.cli.output.files import SUGGESTIONS, check_output
+from kernwright.cli.options.groups import Lines, Options, Source, columns, option, seed, split_commas
+from kernwright.cli.options.settings import number_or_text
+from kernwright.cli.output.files import SUGGESTIONS
 from kernwright.cli.output.terminal import remark, working
 from kernwright.errors import InputError, NoRowsError
 
@@ -26,18 +25,16 @@ class Campaign(Options):
     limit: list[str] | None = option("COL=LOW:HIGH", "A limit on another outcome; leave out an end for none.")
     pending: str | None = option("TABLE", "Runs that are under way.")
     repeats: bool = option(None, "Allow a finished run again.", False, "--repeats")
-    out: Path | None = option("FILE", OUT_HELP)
     ignore: list[str] | None = columns("COL", "Columns that are no settings, such as notes.")
     categorical: list[str] | None = columns("COL", "Columns that are categories.")
     random_state: int = seed(option)
 
 
-def suggest(asked: Campaign, source: Source, as_json: Json = False, force: Force = False) -> None:
+def suggest(asked: Campaign, lines: Lines, source: Source) -> None:
     """Choose the next experiments, from a table of those that are finished."""
     import pandas as pd
 
-    out = None if str(asked.out) == "-" else asked.out
-    check_output(out, SUGGESTIONS, force, source.table, *filter(None, [asked.candidates, asked.pending]))
+    lines.check(SUGGESTIONS, source.table, asked.candidates, asked.pending)
     if (asked.candidates is None) == (not asked.vary):
         raise InputError("Give either --candidates TABLE, or --vary for each column.")
     model = kw.KernelRegressor(random_state=asked.random_state)
@@ -56,23 +53,14 @@ def suggest(asked: Campaign, source: Source, as_json: Json = False, force: Force
     with suppress(NoRowsError):
         pending += [typed(source.read(asked.pending))] if asked.pending else []
     listed = source.read(asked.candidates) if asked.candidates else None
-    varied = dict(_setting(item, "--vary") for item in asked.vary or ())
-    found = model.suggest(
-        varied if listed is None else typed(listed),
-        asked.n,
-        _number(asked.goal),
-        pd.concat([each for each in pending if len(each)] or [pd.DataFrame()]),
-        repeats=asked.repeats,
-        **aims,
-    )
+    candidates = typed(listed) if listed else dict(_setting(item, "--vary") for item in asked.vary or ())
+    goal = number_or_text(asked.goal)
+    under_way = pd.concat([each for each in pending if len(each)] or [pd.DataFrame()])
+    found = model.suggest(candidates, asked.n, goal, under_way, repeats=asked.repeats, **aims)
     if listed is not None:  # The rows go back as they were written.
-        written = (
-            listed.as_written(listed.names)
-            .loc[found.index]
-            .set_axis(found.columns[: len(listed.names)], axis=1)
-        )
-        found = written.join(found.iloc[:, len(listed.names) :])
-    write_lines(found, out, SUGGESTIONS, as_json)
+        written, width = listed.as_written(listed.names).loc[found.index], len(listed.names)
+        found = written.set_axis(found.columns[:width], axis=1).join(found.iloc[:, width:])
+    lines.write(found, SUGGESTIONS)
 
 
 def _fit(model: Any, table: "InputTable", asked: Campaign) -> "tuple[pd.DataFrame, dict[str, Any]]":
@@ -80,10 +68,8 @@ def _fit(model: Any, table: "InputTable", asked: Campaign) -> "tuple[pd.DataFram
     given = (_setting(item, "--limit") for item in asked.limit or ())
     limits = {table.find(name, "--limit"): ends for name, ends in given}
     targets = list(dict.fromkeys([table.find(asked.target, "--target"), *limits]))
-    ignored, categories = (
-        table.columns(asked.ignore, "--ignore"),
-        table.columns(asked.categorical, "--categorical"),
-    )
+    ignored = table.columns(asked.ignore, "--ignore")
+    categories = table.columns(asked.categorical, "--categorical")
     runs = table.typed(text=categories, optional=ignored, numbers=targets).drop(columns=ignored)
     X, finished = runs.drop(columns=targets), runs[targets].notna().all(axis=1)
     if len(X[finished].drop_duplicates()) < 2:
@@ -96,20 +82,10 @@ def _fit(model: Any, table: "InputTable", asked: Campaign) -> "tuple[pd.DataFram
 def _setting(item: str, flag: str) -> tuple[str, Any]:
     """COL=LOW:HIGH as a tuple, or COL=A,B,C as a list."""
     name, _, given = item.partition("=")
-    ends = tuple(_number(end) if end.strip() else None for end in given.split(":"))
-    if (
-        name
-        and len(ends) == 2
-        and all(isinstance(end, float) or (end is None and flag == "--limit") for end in ends)
-    ):
+    ends = tuple(number_or_text(end) if end.strip() else None for end in given.split(":"))
+    allowed = (float, type(None)) if flag == "--limit" else float
+    if name and len(ends) == 2 and all(isinstance(end, allowed) for end in ends):
         return name, ends
     if not name or not given or flag == "--limit":
         raise InputError(f"{flag} takes COL=LOW:HIGH, such as cost=0:5, not {item!r}.")
-    return name, [_number(choice) for choice in split_commas([given])]
-
-
-def _number(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
+    return name, [number_or_text(choice) for choice in split_commas([given])]

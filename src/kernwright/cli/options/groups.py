@@ -1,10 +1,7 @@
-"""Options in groups, and the groups that several commands share.
-
-A command takes a group as one parameter. To add an option, add a line to its group.
-"""
+"""Options in groups. A command takes a group as one parameter. To add an option, add a line to its group."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -12,26 +9,26 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+from kernwright.cli.output.files import check_output, write_table
+from kernwright.cli.output.terminal import print_json, records, remark
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
     from kernwright.cli.inputs import InputTable
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace a file that this command did not write.")]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_ON_A_CLUSTER = {
+    *("table", "out", "keep", "as_json", "verbose", "force"),
+    *("target", "task", "ignore", "categorical", "weight", "threshold", "pos_label"),
+    *("kernel", "solver", "alpha", "scale", "refit", "random_state", "max_memory", "n_jobs", "device"),
+}
 
 
 def option(metavar: str | None, text: str, default: Any = None, flag: str = "", **checks: Any) -> Any:
-    """Declare an option of a group. Its flag is its name, unless `flag` gives another."""
+    """Declare an option. Its flag is its name, unless `flag` gives another."""
     return typer.Option(default, *flag.split(), metavar=metavar, help=text, **checks)
-
-
-def file_option(text: str) -> Any:
-    """Annotates a command's own parameter that names a file to write."""
-    return typer.Option(metavar="FILE", help=text)
 
 
 def in_panel(title: str) -> Callable[..., Any]:
@@ -52,10 +49,7 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        declared = type(self)
-        return {
-            k: value for k, value in vars(self).items() if value not in (getattr(declared, k).default, [])
-        }
+        return {k: it for k, it in vars(self).items() if it not in (getattr(type(self), k).default, [])}
 
     def flag(self, name: str) -> str:
         """How the user wrote an option that was given."""
@@ -94,11 +88,27 @@ def check_share(flag: str, share: float | None) -> None:
         raise InputError(f"{flag} must be above 0 and below 1, such as 0.9, not {share:g}.")
 
 
+def check_for_ray(*groups: Options) -> None:
+    """Refuse, before a cluster is started, the first option that it cannot honour."""
+    from kernwright.cluster.session import require_ray
+
+    for group in groups:
+        if flags := [group.flag(name) for name in group.given() if name not in _ON_A_CLUSTER]:
+            raise InputError(f"{flags[0]} is not supported with --ray. Leave one of the two out.")
+    require_ray()
+
+
 def split_commas(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]:
     """Flatten a repeatable option's comma-separated values. Those in `whole` keep their commas."""
     parts = [[value] if value in whole else value.split(",") for value in values or ()]
     return [item.strip() for part in parts for item in part if item.strip()]
 
+
+JSON = option(None, "Print the result as JSON.", False, "--json")
+FORCE = option(None, "Replace a file that this command did not write.", False, "--force")
+RAY = in_panel("On a cluster")(
+    "ADDRESS", "Work on a Ray cluster: local, auto or HOST:PORT. TABLE is Parquet, as in 'parts/*.parquet'."
+)
 
 reading, columns = in_panel("Reading the table"), in_panel("Columns")
 
@@ -142,3 +152,29 @@ class Roles(Options):
     weight: str | None = columns("COL", "Each row's weight.")
     group: str | None = columns("COL", "Rows that share it are held out together.")
     time: str | None = columns("COL", "Score forward in this date or number.")
+
+
+class Lines(Options):
+    """Where a command's rows go: as CSV, as JSON, or as both."""
+
+    out: Path | None = option("FILE", "Where to write the CSV; standard output if not given.")
+    as_json: bool = JSON
+    force: bool = FORCE
+
+    @property
+    def file(self) -> Path | None:
+        return None if str(self.out) == "-" else self.out
+
+    def check(self, kind: str, *inputs: str | Path | None) -> None:
+        check_output(self.file, kind, self.force, *inputs)
+
+    def write(self, frame: Any, kind: str) -> None:
+        if self.as_json:
+            print_json({kind: records(frame)})
+        if self.file or not self.as_json:
+            self.write_csv([frame], len(frame), kind)
+
+    def write_csv(self, frames: Iterable[Any], count: int, kind: str) -> None:
+        write_table(frames, self.file, kind)
+        if self.file:
+            remark(f"Wrote {count:,} {kind.removesuffix('s') if count == 1 else kind} to {self.file}.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
 from kernwright.cli.options.groups import Options, in_panel, option
-from kernwright.cli.options.settings import POSITIVE_HELP, THRESHOLD_HELP, threshold_of
+from kernwright.cli.options.settings import POSITIVE_HELP, THRESHOLD_HELP, number_or_text
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,9 +44,8 @@ class Decision(Options):
             return fitted
         if not hasattr(fitted, "with_threshold"):
             raise InputError(f"{self.flag(next(iter(self.given())))} is for a model of two classes.")
-        return fitted.with_threshold(
-            threshold_of(self.threshold), costs=self.prices(), pos_label=self.positive
-        )
+        threshold = number_or_text(self.threshold)
+        return fitted.with_threshold(threshold, costs=self.prices(), pos_label=self.positive)
 
 
 class Truth(Options):
@@ -66,7 +65,5 @@ class Truth(Options):
         targets = table.columns(self.target or names, "the true values (--target names another)")
         if len(targets) != len(names):
             raise InputError(f"The model predicts {len(names)} target(s), but --target names {len(targets)}.")
-        X, y = labelled(
-            table, fitted.model_.inputs, targets, getattr(fitted, "classes_", None), event, weight
-        )
+        X, y = labelled(table, fitted.model_.inputs, targets, fitted.model_.classes, event, weight)
         return X, y, None if weight is None else table.weights(X[weight])

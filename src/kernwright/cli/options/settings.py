@@ -20,9 +20,17 @@ _ONLY_WITH = {"tweedie_power": "tweedie", "quantile": "quantile"}
 target, scoring, fitting = in_panel("The kind of target"), in_panel("Scoring"), in_panel("Fitting")
 
 
-class Settings(Options):
-    """One whose value is shown as COL names a column, which is looked up in the table."""
+class Solving(Options):
+    """The settings that `compare` takes too."""
 
+    alpha: float | None = fitting("A", "The ridge; learned if not given.")
+    scale: bool = fitting(None, "Standardize numbers for the plain kernels.", True)
+    random_state: int = seed(fitting)
+    max_memory: str | None = fitting("SIZE", "A memory budget, such as 4GB.")
+    n_jobs: int | None = fitting("N", "Threads; every core if not given.")
+
+
+class Settings(Solving):
     loss: str | None = target("NAME", "squared_error, poisson, gamma, tweedie, quantile or huber.")
     exposure: str | None = target("COL", "What a count is per, such as years.")
     tweedie_power: float | None = target("P", "From 1 to 2; 1.5 if not given.")
@@ -38,31 +46,23 @@ class Settings(Options):
     refit: bool = scoring(None, "After scoring, solve again on every row.", True)
     kernel: list[str] | None = fitting("NAME", "A kernel; several are fused.")
     solver: str | None = fitting("NAME", "How each kernel is solved.")
-    alpha: float | None = fitting("A", "The ridge; learned if not given.")
-    scale: bool = fitting(None, "Standardize numbers for the plain kernels.", True)
     fusion: str | None = fitting("NAME", "Fuse the machines or the kernels.")
     criterion: str | None = fitting("NAME", "Weigh kernels by query or sure.")
-    random_state: int = seed(fitting)
-    max_memory: str | None = fitting("SIZE", "A memory budget, such as 4GB.")
     time_limit: float | None = fitting("SECONDS", "Fit as well as this time allows.")
-    n_jobs: int | None = fitting("N", "Threads; every core if not given.")
     device: str | None = fitting("NAME", "auto, cpu, cuda or cuda:N.")
 
     def for_estimator(self, find: Find) -> dict[str, Any]:
         """Those that were given, as an estimator takes them."""
-        found = self.given()
-        for name, value in found.items():
-            if getattr(Settings, name).metavar == "COL":
-                found[name] = find(value, self.flag(name))
         kernels = split_commas(self.kernel)
         read = {
             "kernel": kernels[0] if len(kernels) == 1 else kernels or "auto",
+            "exposure": self.exposure and find(self.exposure, "--exposure"),
             "series": [find(name, "--series") for name in split_commas(self.series)],
-            "threshold": threshold_of(self.threshold),
+            "threshold": number_or_text(self.threshold),
             "monotone": _directions(self.monotone or (), find),
             "special_values": _special_codes(self.special_values or (), find),
         }
-        return {name: read.get(name, value) for name, value in found.items()}
+        return {name: read.get(name, value) for name, value in self.given().items()}
 
     def implied_task(self, task: str | None) -> str | None:
         """The task that was asked for, by name or by a setting that only it has."""
@@ -77,8 +77,8 @@ class Settings(Options):
         return task
 
 
-def threshold_of(text: str | None) -> float | str | None:
-    """A number as a number. Anything else is for the classifier to take or refuse."""
+def number_or_text(text: str | None) -> Any:
+    """A number as a number. Anything else is for the estimator to take or refuse."""
     try:
         return None if text is None else float(text)
     except ValueError:

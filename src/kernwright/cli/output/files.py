@@ -19,7 +19,6 @@ from kernwright.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-
 MODEL, ONNX = "a kernwright model", "a model exported by kernwright"
 REPORT, AUDIT, PLAYGROUND = "a model's report", "an audit's page", "the playground"
 PREDICTIONS, FORECASTS, HELD_OUT = "predictions", "forecasts", "held-out predictions"
@@ -38,8 +37,8 @@ _HEAD_BYTES = 4096
 _STAMP_PERIOD = 10**8  # Nanoseconds.
 
 
-def check_output(out: Path | None, kind: str, force: bool, *inputs: str | Path, about: str = "") -> None:
-    """Refuse an output that is an input, cannot be written, or would replace a file of another `kind`.
+def check_output(out: Path | None, kind: str, force: bool, *read: str | Path | None, about: str = "") -> None:
+    """Refuse an output that is also `read`, cannot be written, or would replace a file of another `kind`.
 
     For a name that the user did not choose, the old file must also mention what the new one is `about`.
     """
@@ -47,7 +46,7 @@ def check_output(out: Path | None, kind: str, force: bool, *inputs: str | Path, 
         return
     if str(out) == "-":
         raise InputError("This output cannot go to standard output. Give a file name.")
-    out = out.expanduser()
+    out, inputs = out.expanduser(), [each for each in read if each]
     if out.exists():
         cells = [file for each in inputs for file in Path(f"{each}.cells").expanduser().glob("*")]
         if any(os.path.samestat(out.stat(), found) for found in map(_stat, [*inputs, *cells]) if found):

@@ -43,28 +43,26 @@ def legend(model: Any) -> dict[str, str]:
     return {"score": "R-squared" if error == "RMSE" else f"1 - {error} / {constant}", "error": error}
 
 
-def summarize(model: Any, rows: int) -> dict[str, Any]:
+def summarize(model: Any) -> dict[str, Any]:
     """The facts of a fit, as JSON takes them."""
     from kernwright.model.variants import kinds_sentence
 
     classes = getattr(model, "classes_", None)
     task = "survival" if isinstance(model, kw.KernelSurvival) else "regression"
-    columns = model.columns_.assign(importance=model.feature_importances_)
     return {
         "task": task if classes is None else "classification",
-        "target": list(model.target_names_),
-        "classes": None if classes is None else classes.tolist(),
+        "target": model.target_names_,
+        "classes": classes,
         "positive": getattr(model, "pos_label_", None),
         "threshold": model.model_.threshold,
-        "rows": rows,
         "measures": legend(model),
         "ledger": model.ledger_.to_dict("index"),
         "scored_on": kinds_sentence(model.model_) or None,
         "held_out_scores": None if task == "survival" else model._held_out_scores(),
         "eval_scores": getattr(model, "eval_scores_", None),
-        "columns": columns.to_dict("index"),
+        "columns": model.columns_.assign(importance=model.feature_importances_).to_dict("index"),
         "expected_error": model.expected_error(),
-        "notes": list(model.notes_),
+        "notes": model.notes_,
     }
 
 
@@ -75,79 +73,66 @@ def say_saved(model: Any, out: Path) -> None:
     say(saved_sentence(model.model_, out))
 
 
-def print_summary(summary: dict[str, Any], *, verbose: bool = False) -> None:
+def print_summary(model: Any, *, verbose: bool = False) -> None:
     """Print one screen: the error to expect, the ledger, and the columns that call for a word."""
-    say(summary["expected_error"], "bold")
-    if summary["threshold"] is not None:
-        say(f"It predicts {summary['positive']} from a probability of {number(summary['threshold'])}.")
-    several = summary["task"] == "regression" and len(summary["target"]) > 1
-    print_ledger(summary["ledger"], summary["measures"], error=not several, solver=verbose)
-    for note in summary["notes"]:
-        if note != summary["scored_on"] and (verbose or not note.startswith("Solver for")):
+    say(model.expected_error(), "bold")
+    if model.model_.threshold is not None:
+        say_threshold(model)
+    print_ledger(model, solver=verbose)
+    for note in model.model_.notes:
+        if verbose or not note.startswith("Solver for"):
             say(note, "dim")
-    _print_columns(summary["columns"], verbose)
-    if summary["eval_scores"]:
-        print_scores("Scores on the --eval-set", summary["eval_scores"], summary["measures"])
+    _print_columns(model, verbose)
+    if hasattr(model, "eval_scores_"):
+        print_scores("Scores on the --eval-set", model.eval_scores_, model)
     say()
-    shares = {name: it["importance"] for name, it in summary["columns"].items() if it["importance"] > 0}
-    if top := sorted(shares, key=lambda name: -shares[name])[:_MOST_IMPORTANT]:
-        say(f"Columns that matter most: {', '.join(f'{name} {shares[name]:.0%}' for name in top)}.")
+    if top := [f"{name} {share:.0%}" for name, share in model.importances_.items() if share > 0]:
+        say(f"Columns that matter most: {', '.join(top[:_MOST_IMPORTANT])}.")
 
 
-def print_ledger(
-    ledger: dict[str, dict[str, Any]], measures: dict[str, str], *, error: bool = True, solver: bool = False
-) -> None:
-    """Print a ledger as a table, and what its scores mean. Several targets have no one `error`."""
-    forms = _LEDGER_FORMS | ({"error": ""} if error else {}) | ({"solver": ""} if solver else {})
-    rows = [[name, *(number(it[key], form) for key, form in forms.items())] for name, it in ledger.items()]
-    print_table("Ledger", ["kernel", *forms], rows, numeric=forms.keys() - {"solver"})
+def say_threshold(model: Any) -> None:
+    """Say how a model of two classes decides."""
+    say(f"It predicts {model.pos_label_} from a probability of {number(model.threshold_)}.")
+
+
+def print_ledger(model: Any, *, solver: bool = False) -> None:
+    """Print the ledger as a table, and what its scores mean. Several targets have no one error."""
+    ledger, measures = model.ledger_, legend(model)
+    error = len(model.target_names_) == 1 or isinstance(model, kw.KernelSurvival)
+    shown = [*_LEDGER_FORMS, *["error"] * error, *["solver"] * solver]
+    print_table("Ledger", ledger[shown].reset_index(), _LEDGER_FORMS)
     say(f"Scores are {measures['score']}, on rows learned from (support) and held out (query).", "dim")
     if error:
         say(f"The error is the {measures['error']} on the query rows.", "dim")
-    for kernel, entry in ledger.items():
-        if entry.get("note") and not entry["note"].endswith(f"for {kernel}"):
-            say(f"{kernel}: {entry['note']}", "dim")
+    for kernel, note in ledger.get("note", {}).items():
+        if note and not note.endswith(f"for {kernel}"):
+            say(f"{kernel}: {note}", "dim")
 
 
-def _print_columns(columns: dict[str, dict[str, Any]], verbose: bool) -> None:
+def _print_columns(model: Any, verbose: bool) -> None:
     """Every column, or the first few that were not simply used as they came."""
-    rows = [[name, it["kind"], it["note"], f"{it['importance']:.1%}"] for name, it in columns.items()]
+    columns = model.columns_[["kind", "note"]].reset_index(names="column")
     if verbose:
-        print_table("Columns", ["column", "kind", "note", "importance"], rows, numeric=["importance"])
+        print_table("Columns", columns.assign(importance=model.feature_importances_), {"importance": ".1%"})
         return
-    noted = [row[:3] for row in rows if not _PLAIN_NOTE.fullmatch(row[2])]
+    noted = [it for it in columns.itertuples(index=False) if not _PLAIN_NOTE.fullmatch(it.note)]
     noted.sort(
-        key=lambda row: (row[1] == "constant", not row[2].startswith("left out"), "merged" not in row[2])
+        key=lambda it: (it.kind == "constant", not it.note.startswith("left out"), "merged" not in it.note)
     )
-    if noted:
-        print_table("Columns with a note", ["column", "kind", "note"], noted[:_MOST_COLUMNS])
+    print_table("Columns with a note", noted[:_MOST_COLUMNS])
     if len(noted) > _MOST_COLUMNS:
         say(f"{len(noted) - _MOST_COLUMNS:,} more have one. --verbose lists every column.", "dim")
 
 
-def print_scores(title: str, scores: dict[str, Any], measures: dict[str, str]) -> None:
+def print_scores(title: str, scores: dict[str, Any], model: Any) -> None:
     """Print each figure, and each of several targets' own."""
-    targets, meanings = scores.get("targets"), _MEANINGS | measures
-    rows = [
-        [
-            name,
-            number(value, spread=scores.get("mae", 0) if name.endswith("_total") else 0),
-            meanings.get(name, ""),
-        ]
-        for name, value in scores.items()
-        if not isinstance(value, list | dict) and not (targets and name in _POOLED)
-    ]
-    print_table(title, ["measure", "value", "meaning"], rows, numeric=["value"])
-    if targets:
-        print_records("Each target", [{"target": name, **own} for name, own in targets.items()], labels=1)
-
-
-def print_records(title: str, records: list[dict[str, Any]], labels: int, spread: float = 0) -> None:
-    """Print records as a table, if there are any. The first `labels` fields name each, and the rest count."""
-    if records:
-        header, lines = list(records[0]), [list(record.values()) for record in records]
-        rows = [[*line[:labels], *(number(it, spread=spread) for it in line[labels:])] for line in lines]
-        print_table(title, header, rows, numeric=header[labels:])
+    targets, meanings, lines = scores.get("targets", {}), _MEANINGS | legend(model), []
+    for name, value in scores.items():
+        if not isinstance(value, list | dict) and not (targets and name in _POOLED):
+            text = number(value, spread=scores.get("mae", 0) if name.endswith("_total") else 0)
+            lines.append({"measure": name, "value": text, "meaning": meanings.get(name, "")})
+    print_table(title, lines, {"value": str})
+    print_table("Each target", [{"target": name, **own} for name, own in targets.items()])
 
 
 def print_against(found: dict[str, Any], other: object) -> None:
@@ -161,10 +146,10 @@ def print_against(found: dict[str, Any], other: object) -> None:
     say(f"The difference is {difference:+,.3g}, with a standard error of {number(se)}.")
     if "flipped" not in found:
         say(f"A prediction changes by {number(found['change'])} on average.")
-        print_records("Where predictions change most", found["where"], labels=2)
+        print_table("Where predictions change most", found["where"])
         return
     gain, se = found["accuracy_difference"], found["accuracy_difference_se"]
     say(f"{found['flipped']:.1%} of the decisions flip.")
     say(f"Accuracy moves by {gain:+.1%}, with a standard error of {se:.1%}.")
-    print_records("How decisions flip", found["flips"][:10], labels=2)
-    print_records("Where they flip most", found["where"], labels=2)
+    print_table("How decisions flip", found["flips"][:10], {"from": str, "to": str})
+    print_table("Where they flip most", found["where"])

@@ -10,7 +10,7 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,7 +25,7 @@ from kernwright.runtime.progress import progress_bar
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 400
-_warned: list[str] = []  # By the command that is running.
+warned: list[str] = []  # The warnings that the running command has shown.
 
 
 def spell_controls(text: str) -> str:
@@ -56,20 +56,30 @@ def remark(text: str, style: str = "dim") -> None:
         _console(stderr=True).print(plain(text, style), soft_wrap=True)
 
 
-def complain(message: str) -> None:
-    """Print an error, on one line."""
+def complain(message: str, status: int) -> int:
+    """Print an error on one line, and pass on the exit `status`."""
     remark("Error: " + re.sub(r"\s*\n\s*", " ", message), "bold red")
+    return status
 
 
 def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: Iterable[str] = ()
+    title: str, lines: Any, forms: Mapping[str, Any] = {}, spread: float = 0, header: Any = None
 ) -> None:
-    """Print a titled table, with the columns named in `numeric` aligned to the right."""
+    """Print a frame, records, or lists under a `header`, as a titled table, unless it is empty.
+
+    Numbers, and the columns in `forms`, stand to the right. A form is a function, or a format for `number`.
+    """
+    import pandas as pd
+
+    frame, columns = pd.DataFrame(lines, columns=header), []
+    if frame.empty:
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    right = set(numeric)
-    for name in header:
-        table.add_column(plain(name), justify="right" if name in right else "left", overflow="fold")
-    for row in rows:
+    for name, cells in frame.items():
+        right, form = name in forms or cells.dtype.kind in "iuf", forms.get(name, "")
+        table.add_column(plain(name), justify="right" if right else "left", overflow="fold")
+        columns.append([form(it) if callable(form) else number(it, form, spread) for it in cells.tolist()])
+    for row in zip(*columns, strict=True):
         table.add_row(*map(plain, row))
     say()
     say(title, "bold")
@@ -89,6 +99,11 @@ def number(value: Any, form: str = "", spread: float = 0) -> str:
     return format(value, form or usual)
 
 
+def records(frame: Any) -> list[dict[str, Any]]:
+    """A frame's rows as plain values, with None for every kind of gap."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def print_json(record: dict[str, Any], public: Collection[str] | None = None) -> None:
     """Print a result and the command's "warnings" as strict JSON, with null for what is not finite.
 
@@ -96,18 +111,13 @@ def print_json(record: dict[str, Any], public: Collection[str] | None = None) ->
     """
     from kernwright.report.privacy import redacted
 
-    messages = _warned if public is None else [redacted(message, public) for message in _warned]
-    print(json.dumps(_strict(record | {"warnings": messages}), indent=2, allow_nan=False, default=str))
+    messages = warned if public is None else [redacted(message, public) for message in warned]
+    loose = json.dumps(record | {"warnings": messages}, default=_plain_value)
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2))
 
 
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _strict(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _plain_value(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 class _Progress(logging.Handler):
@@ -165,18 +175,13 @@ def reporting() -> Iterator[None]:
     finally:
         logger.removeHandler(_PROGRESS)
         logger.setLevel(level)
-        _warned.clear()
-
-
-def warned() -> tuple[str, ...]:
-    """The warnings that the command has shown so far."""
-    return tuple(_warned)
+        warned.clear()
 
 
 def _show_once(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     if not issubclass(category, KernwrightWarning):  # Another library's is not about the user's table.
         return
     for line in str(message).splitlines():  # An estimator gathers its warnings into one.
-        if line not in _warned:
-            _warned.append(line)
+        if line not in warned:
+            warned.append(line)
             remark(f"Warning: {line}", "yellow")
