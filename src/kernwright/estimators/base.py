@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Real
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -27,6 +28,7 @@ from kernwright.explain.texts import reason_texts
 from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
+from kernwright.model.outputs import predictions
 from kernwright.model.variants import full_ledger, kinds_sentence
 from kernwright.monitor.drift import Drift
 from kernwright.report.privacy import without_cells
@@ -130,7 +132,8 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The held-out predictions as users get predictions, and the true values or one-hot classes."""
-        return headline.held_out_answers(self._model)
+        raw, query = self._model.kept.held_out.raw, self._model.kept.query
+        return predictions(self._model, raw, query.exposure), query.amounts().numpy()
 
     def _held_out_scores(self) -> dict[str, Any] | None:
         return headline.held_out_scores(self._model)
@@ -170,11 +173,8 @@ class KernelEstimator(FitOptions, BaseEstimator):
         `Reasons`, or if shap is installed a `shap.Explanation` with the same attributes.
         """
         model, count = self._model, count_of("top", top)
-        rows = (
-            count_of("reference", reference)
-            if np.isscalar(reference) or reference is None
-            else model.encode(reference)
-        )
+        is_table = not np.isscalar(reference) and reference is not None
+        rows = model.encode(reference) if is_table else count_of("reference", reference)
         x = model.encode(X := as_pandas(X))
         found = self._run(lambda: reasons.reasons(model, x, top=count, target=target, reference=rows))
         found.top["text"] = reason_texts(model.schema, X, found.top)
@@ -329,16 +329,9 @@ class KernelEstimator(FitOptions, BaseEstimator):
     def solves_(self) -> pd.DataFrame:
         """Per machine that earned a weight: solver, alpha, added_ridge, status, residual and iterations."""
         reported = ("added_ridge", "status", "residual", "iterations")
-        lines = [
-            {
-                "kernel": m.name,
-                "solver": m.solver.label,
-                "alpha": m.alpha,
-                **{k: getattr(m.solution, k) for k in reported},
-            }
-            for m in self._model.machines
-        ]
-        return pd.DataFrame(lines).set_index("kernel")
+        solution, machines = attrgetter(*reported), self._model.machines
+        lines = [(m.name, m.solver.label, m.alpha, *solution(m.solution)) for m in machines]
+        return pd.DataFrame(lines, columns=["kernel", "solver", "alpha", *reported]).set_index("kernel")
 
     @property
     def columns_(self) -> pd.DataFrame:

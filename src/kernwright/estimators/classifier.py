@@ -13,10 +13,10 @@ from kernwright.data.rows.outcomes import class_codes, target_frame
 from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.estimators.observed import CalibratedEstimator
-from kernwright.evaluation import decisions, headline
+from kernwright.evaluation import decisions
 from kernwright.fit.threshold import with_decision
 from kernwright.model.outputs import decided, positive_class
-from kernwright.model.variants import by_kind, kinds_sentence
+from kernwright.model.variants import by_kind
 from kernwright.uncertainty import conformal
 
 
@@ -151,7 +151,3 @@ class KernelClassifier(ClassifierMixin, CalibratedEstimator):
         return self._run(
             lambda: by_kind(self._model, x, lambda it, own, _: conformal.sets(it, own, coverage, per_class))
         ).numpy()
-
-    def expected_error(self) -> str:
-        """The error to expect, in plain words, from the query rows and at the model's own threshold."""
-        return f"{headline.of_classes(self._model)} {kinds_sentence(self._model)}".strip()

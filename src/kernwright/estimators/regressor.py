@@ -16,10 +16,8 @@ from kernwright.data.rows.table import require_rows, seed_of, weights_of
 from kernwright.errors import InputError, one_warning
 from kernwright.estimators.calls import count_of, numbers_of
 from kernwright.estimators.observed import CalibratedEstimator, ObservedEstimator
-from kernwright.evaluation import headline
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
-from kernwright.model.variants import kinds_sentence
 from kernwright.suggest.acquisition import Goal
 from kernwright.suggest.experiments import Aim, first_runs, next_runs
 from kernwright.uncertainty import conformal
@@ -32,18 +30,12 @@ class NumberEstimator(RegressorMixin, LossOptions, ObservedEstimator):
     _task: ClassVar[str] = "regression"
 
     def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
-        found = dict(
-            zip(self.target_names_, self.predict(X).reshape(-1, len(self.target_names_)).T, strict=True)
-        )
+        model, bounds = self._model, {}
         if coverage is not None:
             ends = self.predict_interval(X, coverage)
-            bounds = per_output(self._model, "lower", ends[..., 0]) | per_output(
-                self._model, "upper", ends[..., 1]
-            )
-            found = {
-                f"{name} (target)" if name in bounds else name: it for name, it in found.items()
-            } | bounds
-        return found
+            bounds = per_output(model, "lower", ends[..., 0]) | per_output(model, "upper", ends[..., 1])
+        names = [f"{name} (target)" if name in bounds else name for name in model.target_names]
+        return dict(zip(names, self.predict(X).reshape(-1, len(names)).T, strict=True)) | bounds
 
     def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
         actual, predicted = (values.reshape(len(values), -1)[:, 0] for values in (actual, predicted))
@@ -155,10 +147,8 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         Rows are correlated as in the kernel's posterior. Targets are drawn independently, and so are the
         rows under a model that keeps none.
         """
-        count, generator = (
-            count_of("n_samples", n_samples),
-            torch.Generator().manual_seed(seed_of(random_state)),
-        )
+        count = count_of("n_samples", n_samples)
+        generator = torch.Generator().manual_seed(seed_of(random_state))
         x, exposure = conformal.encoded_with_exposure(self._model, X)
         return self._shaped(self._run(lambda: conformal.draws(self._model, x, exposure, count, generator)))
 
@@ -205,7 +195,3 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
             raise InputError("suggest needs the finished runs, and this model keeps no rows.")
         aim = Aim.of(model, goal, target, limits)
         return self._run(lambda: next_runs(model, candidates, count, aim, pending, repeats=bool(repeats)))
-
-    def expected_error(self) -> str:
-        """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
-        return f"{headline.of_numbers(self._model)} {kinds_sentence(self._model)}".strip()

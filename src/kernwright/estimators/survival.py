@@ -14,7 +14,7 @@ from kernwright.errors import InputError
 from kernwright.estimators.tabular import TabularEstimator
 from kernwright.model.fitted import Model
 from kernwright.model.outputs import predictions
-from kernwright.model.variants import by_kind, kinds_sentence
+from kernwright.model.variants import by_kind
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -72,14 +72,6 @@ class KernelSurvival(TabularEstimator):
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance on these rows."""
         return self.evaluate(X, y)["concordance"]
-
-    def expected_error(self) -> str:
-        """One plain sentence on the error to expect, from the query rows."""
-        return (
-            f"Of two rows it never saw, the model tells which meets {self._model.target_names[1]} first "
-            f"{self._model.ledger[-1].query:.1%} of the time (a coin toss: 50%). "
-            f"{kinds_sentence(self._model)}"
-        ).strip()
 
 
 def _hazard_at(model: Model, times: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators.base import SEEN, KernelEstimator
 from kernwright.estimators.calls import count_of, require_rate
-from kernwright.evaluation import comparison
+from kernwright.evaluation import comparison, headline
 from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
 from kernwright.explain import explanation
 from kernwright.explain.merging import merged
@@ -58,9 +58,8 @@ class TabularEstimator(KernelEstimator):
         return self._model.loss.link(raw), rows.y, self.target_names_
 
     def _answers(self, X: Any, coverage: float | None) -> dict[Any, np.ndarray]:
-        return dict(
-            zip(output_names(self._model), self._model.loss.answer(self._raw(X)).T.numpy(), strict=True)
-        )
+        answers = self._model.loss.answer(self._raw(X)).numpy()
+        return dict(zip(output_names(self._model), answers.T, strict=True))
 
     def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
         limit, table = TimeLimit(self.time_limit or math.inf), settings.read(X, y, weight, groups)
@@ -101,6 +100,10 @@ class TabularEstimator(KernelEstimator):
 
         return datasets.predict_dataset(self._model, dataset, keep)
 
+    def expected_error(self) -> str:
+        """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
+        return headline.expected_error(self._model)
+
     @one_warning()
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
@@ -117,22 +120,15 @@ class TabularEstimator(KernelEstimator):
         errors (below 0 if this model is better), its `difference_se`, and `where` the predictions part.
         """
         model, X, targets = self._model, as_pandas(X), self._targets(y)
-        if against is not None:
-            if not isinstance(against, TabularEstimator):
-                raise InputError(
-                    "against must be a fitted kernwright model of the same kind, not a "
-                    f"{type(against).__name__}."
-                )
+        if isinstance(against, TabularEstimator):
             comparison.require_same_question(model, against._model)
+        elif against is not None:
+            kind = type(against).__name__
+            raise InputError(f"against must be a fitted kernwright model of the same kind, not a {kind}.")
         rows, known, raw = self._scored(X, targets, sample_weight, "the model")
         model.loss.check(rows.y, known)
-        score, se = model.loss.score(raw, model.baseline, rows)
-        figures: dict[str, Any] = {
-            "rows": len(known),
-            "skipped": len(targets.values) - len(known),
-            "score": score,
-            "score_se": se,
-        }
+        figures: dict[str, Any] = {"rows": len(known), "skipped": len(targets.values) - len(known)}
+        figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, rows)
         figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
         if model.classes is None and is_calibrated(model):
             figures |= self._run(lambda: distribution_measures(model, rows))
@@ -198,9 +194,7 @@ class TabularEstimator(KernelEstimator):
     def moved_(self) -> pd.DataFrame:
         """After `without`: each training row's prediction `before` and `after`, largest `change` first."""
         if self._model not in _moves:
-            raise AttributeError(
-                "moved_ is set by without, on a model that has training rows. It is not saved."
-            )
+            raise AttributeError("moved_ is set by without, on a model with training rows. It is not saved.")
         return _moves[self._model].copy()
 
     def compress(self, n_centers: int = 256) -> Self:

@@ -67,34 +67,21 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
         found["change"] = float(np.average(change, weights=weight))
         return found | {"where": _where(table, change, weight, "change")}
     now, before = decided(new, raws[0]), decided(old, raws[1])
-    gain, gain_se = _mean(_right(rows[0], now) - _right(rows[0], before), rows[0])
+    actual, share = rows[0].y.argmax(1), rows[0].weights() / weight.sum()
+    gains = (now == actual).double() - (before == actual).double()
     flipped = (now != before).double().numpy()
     return found | {
-        "accuracy_difference": gain,
-        "accuracy_difference_se": gain_se,
+        "accuracy_difference": float(share @ gains),
+        "accuracy_difference_se": standard_error(share * (gains - share @ gains), rows[0]),
         "flipped": float(np.average(flipped, weights=weight)),
-        "flips": _flips(new.classes, before.numpy(), now.numpy(), rows[0].y.argmax(1).numpy()),
+        "flips": _flips(new.classes, before.numpy(), now.numpy(), actual.numpy()),
         "where": _where(table, flipped, weight, "flipped"),
     }
 
 
 def _amounts(rows: Data) -> Data:
     """The rows with their targets as given, and not per unit of exposure."""
-    if rows.exposure is None:
-        return rows
-    return replace(
-        rows, y=rows.y * rows.exposure[:, None], weight=rows.weights() / rows.exposure, exposure=None
-    )
-
-
-def _right(rows: Data, given: Tensor) -> Tensor:
-    return rows.y.gather(1, given[:, None])[:, 0]
-
-
-def _mean(values: Tensor, rows: Data) -> tuple[float, float]:
-    """The weighted mean, and its standard error."""
-    share = rows.weights() / rows.weights().sum()
-    return float(share @ values), standard_error(share * (values - share @ values), rows)
+    return replace(rows, y=rows.amounts(), weight=rows.weights() / rows.exposures()[:, 0], exposure=None)
 
 
 def _columns(model: Model, rows: Data) -> pd.DataFrame:
@@ -125,11 +112,6 @@ def _where(table: pd.DataFrame, values: np.ndarray, weight: np.ndarray, name: st
         excess = (means - mean) * np.sqrt(counts / np.maximum(1 - counts / len(values), 1e-12))
         excess[(counts < _FEWEST_ROWS) | (counts == len(values))] = 0
         if excess[at := excess.argmax()] > 0:
-            place = {
-                "column": column,
-                "segment": segments[at],
-                "rows": int(counts[at]),
-                name: float(means[at]),
-            }
-            found.append((excess[at], place))
+            place = {"column": column, "segment": segments[at], "rows": int(counts[at])}
+            found.append((excess[at], place | {name: float(means[at])}))
     return [place for _, place in sorted(found, key=lambda it: -it[0])[:_PLACES]]

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import (
-    average_precision_score,
-    precision_recall_fscore_support,
-    roc_curve,
-)
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_curve
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
@@ -50,34 +46,23 @@ def thresholds(model: Model, costs: Any = None) -> pd.DataFrame:
     own = 0.5 if model.threshold is None else model.threshold
     check_decision(0.5, None, output_names(model))
     prices = read_costs((1, 1) if costs is None else costs)
-    cuts = np.unique(
-        [*_FINE, *np.arange(1, 100) / 100, *1 - np.array(_FINE), own, cheapest_threshold(prices)]
-    )
+    usual = [*_FINE, *np.arange(1, 100) / 100, *1 - np.array(_FINE)]
     positive, chances, weight = held_out_chances(model)
-    # A row is flagged by each cut up to its probability, so sums run down from the highest.
-    reached = np.searchsorted(cuts, chances, side="right")
-    caught, alarms = (
-        np.bincount(reached, weight * side, len(cuts) + 1)[::-1].cumsum()[::-1]
-        for side in (positive, ~positive)
-    )
-    total, present, caught, alarms = weight.sum(), caught[0], caught[1:], alarms[1:]
-    if model.tuned_for:  # These rows chose that threshold, so its line is cross-fitted.
-        flagged = weight * (held_out_decisions(model) == positive_class(model)).numpy()
-        caught[cuts == own], alarms[cuts == own] = flagged @ positive, flagged @ ~positive
-    misses = present - caught
-    with np.errstate(invalid="ignore", divide="ignore"):
-        columns = {
-            "flagged": (caught + alarms) / total,
-            "caught": caught,
-            "false_alarms": alarms,
-            "misses": misses,
-            "precision": caught / (caught + alarms),
-            "recall": caught / present,
-            "f1": 2 * caught / (present + caught + alarms),
-            "accuracy": 1 - (alarms + misses) / total,
-            "cost": (prices[0] * alarms + prices[1] * misses) / total,
-        }
-    table = pd.DataFrame(columns, pd.Index(cuts, name="threshold"))
+    present, total, lines = weight @ positive, weight.sum(), {}
+    for cut in np.unique([*usual, own, cheapest_threshold(prices)]):
+        flagged = chances >= cut
+        if model.tuned_for and cut == own:  # These rows chose that threshold, so its line is cross-fitted.
+            flagged = held_out_decisions(model).numpy() == positive_class(model)
+        caught, alarms = weight @ (flagged & positive), weight @ (flagged & ~positive)
+        lines[cut] = {"caught": caught, "false_alarms": alarms, "misses": present - caught}
+    table = pd.DataFrame.from_dict(lines, "index").rename_axis("threshold")
+    caught, alarms, misses = (table[name] for name in table.columns)
+    table.insert(0, "flagged", (caught + alarms) / total)
+    table["precision"] = caught / (caught + alarms)
+    table["recall"] = caught / present
+    table["f1"] = 2 * caught / (present + caught + alarms)
+    table["accuracy"] = 1 - (alarms + misses) / total
+    table["cost"] = (prices[0] * alarms + prices[1] * misses) / total
     table.attrs["rows"] = len(model.kept.held_out.rows.unique())
     return table
 
@@ -91,12 +76,8 @@ def decision_measures(model: Model, raw: Tensor, rows: Data, decisions: Tensor) 
     precision, recall, f1, _ = precision_recall_fscore_support(
         actual, given, labels=judged, average="macro", sample_weight=weight, zero_division=0
     )
-    figures = {
-        "accuracy": np.average(actual == given, weights=weight),
-        "precision": precision,
-        "recall": recall,
-        "f1": f1,
-    }
+    accuracy = np.average(actual == given, weights=weight)
+    figures = {"accuracy": accuracy, "precision": precision, "recall": recall, "f1": f1}
     if two:
         figures["threshold"] = 0.5 if model.threshold is None else model.threshold
         figures["flagged"] = np.average(given == judged[0], weights=weight)

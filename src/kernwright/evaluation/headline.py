@@ -2,23 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
 from kernwright.evaluation.measures import measures
 from kernwright.fit.threshold import held_out_decisions
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
-from kernwright.model.outputs import positive_class, predictions
+from kernwright.model.outputs import positive_class
+from kernwright.model.variants import kinds_sentence
 
 _START = "On rows it never saw,"
 _RARE = 1 / 3  # Below this share of a class, accuracy says little.
 _MOST_TARGETS = 5
-
-
-def held_out_answers(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """The held-out predictions as users get predictions, and the true values or one-hot classes."""
-    query = model.kept.query
-    return predictions(model, model.kept.held_out.raw, query.exposure), query.amounts().numpy()
 
 
 def held_out_scores(model: Model) -> dict[str, Any] | None:
@@ -27,6 +20,19 @@ def held_out_scores(model: Model) -> dict[str, Any] | None:
         return None
     decisions = None if model.classes is None else held_out_decisions(model)
     return measures(model, model.kept.held_out.raw, model.kept.query, decisions)
+
+
+def expected_error(model: Model) -> str:
+    """The error to expect, and the kind of row that it is for."""
+    if model.loss.censored:
+        first, right = (
+            f"which meets {model.target_names[1]} first",
+            f"{model.ledger[-1].query:.1%} of the time",
+        )
+        error = f"Of two rows it never saw, the model tells {first} {right} (a coin toss: 50%)."
+    else:
+        error = of_numbers(model) if model.classes is None else of_classes(model)
+    return f"{error} {kinds_sentence(model)}".strip()
 
 
 def of_numbers(model: Model) -> str:
@@ -50,12 +56,11 @@ def of_classes(model: Model) -> str:
         return f"{_START} the model has {loss}."
     shares, name = model.kept.query.mean(), model.target_names[0]
     two = len(shares) == 2
+    right = f"right {scores['accuracy']:.1%} of the time"
     ranks = f"an area under the ROC curve of {scores['auc']:.3f} and " if two and "auc" in scores else ""
     if not two or not shares.all() or (model.threshold is None and shares.min() >= _RARE):
-        return (
-            f"{_START} the model gets {name} right {scores['accuracy']:.1%} of the time "
-            f"(always giving the commonest class: {float(shares.max()):.1%}), with {ranks}{loss}."
-        )
+        trivial = f"always giving the commonest class: {float(shares.max()):.1%}"
+        return f"{_START} the model gets {name} {right} ({trivial}), with {ranks}{loss}."
     assert model.classes is not None
     label, share = model.classes[positive_class(model)], float(shares[positive_class(model)])
     catch = (
@@ -64,6 +69,4 @@ def of_classes(model: Model) -> str:
         if scores["flagged"]
         else f"flags no row as {name} = {label} at a threshold of {scores['threshold']:.3g}"
     )
-    return (
-        f"{_START} the model {catch}. It is right {scores['accuracy']:.1%} of the time, with {ranks}{loss}."
-    )
+    return f"{_START} the model {catch}. It is {right}, with {ranks}{loss}."

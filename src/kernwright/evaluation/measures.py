@@ -48,9 +48,8 @@ def distribution_measures(model: Model, rows: Data) -> dict[str, Any]:
 
     def judged(found: Distribution, predicted: Tensor, at: Tensor, k: int) -> Tensor:
         low, high = found.interval(_COVERAGE).T
-        return torch.stack(
-            [predicted, found.crps(y := actual[at, k]), (low <= y) & (y <= high), high - low], 1
-        )
+        y = actual[at, k]
+        return torch.stack([predicted, found.crps(y), (low <= y) & (y <= high), high - low], 1)
 
     values = ask(model, rows.x, rows.exposures(), judged)[:, 0].numpy()
 
@@ -69,10 +68,8 @@ def _by_target(model: Model, raw: Tensor, rows: Data) -> dict[str, dict[str, flo
     for at, name in enumerate(model.target_names):
         one, own = replace(rows, y=rows.y[:, [at]]), raw[:, [at]]
         loss = SquaredError(one.spread())
-        found[name] = {
-            "score": loss.score(own, model.baseline[[at]], one)[0],
-            **number_measures(loss, own, one),
-        }
+        score, _ = loss.score(own, model.baseline[[at]], one)
+        found[name] = {"score": score, **number_measures(loss, own, one)}
     return found
 
 
@@ -100,17 +97,9 @@ def by_segment(
 ) -> list[dict[str, Any]]:
     """Mean prediction against mean outcome, (n, t) each, for each value or band of `column`."""
     (codes, segments), weight = segmented(column), rows.weights().numpy()
-    mass, counts = np.bincount(codes, weight), np.bincount(codes)
-    means = {
-        side if len(names) == 1 else f"{side} {name}": np.bincount(codes, weight * values[:, k]) / mass
-        for k, name in enumerate(names)
-        for side, values in (("predicted", predicted.numpy()), ("actual", actual.numpy()))
-    }
-    return [
-        {
-            "segment": segment,
-            "rows": int(counts[k]),
-            **{key: float(values[k]) for key, values in means.items()},
-        }
-        for k, segment in enumerate(segments)
-    ]
+    table = pd.DataFrame({"segment": segments, "rows": np.bincount(codes)})
+    for k, name in enumerate(names):
+        for side, values in (("predicted", predicted.numpy()), ("actual", actual.numpy())):
+            heading = side if len(names) == 1 else f"{side} {name}"
+            table[heading] = np.bincount(codes, weight * values[:, k]) / np.bincount(codes, weight)
+    return table.to_dict("records")
