@@ -10,7 +10,7 @@ from kernwright.explain.explanation import explain
 from kernwright.explain.votes import require_witnesses, witness_rows
 from kernwright.model import Model
 from kernwright.report.coverage import Coverage
-from kernwright.report.folds import FoldSample, solved_on
+from kernwright.report.folds import solved_on
 from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
 from kernwright.runtime.cache import remembered
@@ -69,30 +69,23 @@ def largest_misses(held: Outcomes) -> list[int]:
 
 
 def cases_of(
-    held: Outcomes,
-    samples: list[FoldSample],
-    worst: list[int],
-    coverage: Coverage | None,
-    columns: list[str],
-    budget: int,
+    held: Outcomes, sample: pd.DataFrame, coverage: Coverage | None, columns: list[str], budget: int
 ) -> Cases | None:
     """None for a model whose solver keeps no witnesses, or whose folds are too small."""
     try:
         require_witnesses(held.model)
     except InputError:
         return None
-    if not samples:
+    if sample.empty:
         return None
-    kinds, found = _pick(samples, worst), {}
+    kinds, found = _pick(sample, largest_misses(held)), {}
     used = {feature.column for feature in held.model.schema.features}
     shown = [name for name in columns if name in used][:_COLUMNS]
-    for fold in samples:
-        if not len(places := np.flatnonzero(np.isin(fold.positions, list(kinds)))):
-            continue
-        x = held.data.x[fold.positions[places]]
-        model, own = solved_on(held.model, fold.support, x), held.model.decode(x)
+    for fold, rows in sample[sample.index.isin(kinds)].groupby("fold"):
+        x, support = held.data.x[rows.index.tolist()], held.model.kept.held_out.folds[fold].support
+        model, own = solved_on(held.model, support, x), held.model.decode(x)
         account = explain(model, x, top=_WITNESSES, target=None, budget=budget)
-        for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
+        for k, (at, rank) in enumerate(rows["familiarity"].items()):
             votes, faults = (table[table["row"] == k] for table in (account.witnesses, account.faults))
             values, witnesses = _witnesses(held, votes, own.iloc[[k]], shown)
             found[at] = Case(
@@ -101,25 +94,24 @@ def cases_of(
                 predicted=_prediction(held, at),
                 actual=_outcome(held, int(held.rows[at])),
                 range=coverage.range_of(held, at) if coverage else "",
-                familiarity=float(rank),
+                familiarity=rank,
                 faults=[f"{cell(it.column)} is {it.reason}" for it in faults[:_COLUMNS].itertuples()],
                 effective_witnesses=float(account.effective_witnesses[k]),
                 values=values,
                 witnesses=witnesses,
                 solved=witness_rows(model),
-                support=len(fold.support),
+                support=len(support),
             )
     return Cases(cells(shown), [found[at] for at in kinds if at in found], _is_numbered(held.model))
 
 
-def _pick(samples: list[FoldSample], worst: list[int]) -> dict[int, str]:
+def _pick(sample: pd.DataFrame, worst: list[int]) -> dict[int, str]:
     """Positions among the held-out rows: some at random from one fold, the worst, and the least familiar."""
     extremes = dict.fromkeys(worst, "Largest misses")
-    positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in samples], axis=1)
-    for at in positions[ranks.argsort(kind="stable")[:_EXTREMES]].astype(int).tolist():
+    for at in sample["familiarity"].sort_values(kind="stable").index[:_EXTREMES]:
         extremes.setdefault(at, "Least familiar")
-    shuffled = np.random.default_rng(0).permutation(samples[0].positions).tolist()
-    drawn = [at for at in shuffled if at not in extremes]
+    last = sample.index[sample["fold"] == sample["fold"].max()]
+    drawn = [at for at in np.random.default_rng(0).permutation(last).tolist() if at not in extremes]
     return dict.fromkeys(drawn[: _CASES - len(extremes)], "Drawn at random") | extremes
 
 

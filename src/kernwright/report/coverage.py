@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from kernwright.errors import InputError
-from kernwright.report.folds import FoldSample
 from kernwright.report.formats import number, percent
 from kernwright.report.outcomes import ALL, Chosen, Outcomes, equal_parts
 from kernwright.uncertainty.conformal import held_out_distribution, held_out_sets
@@ -79,37 +79,31 @@ def coverage_of(held: Outcomes) -> Coverage | None:
 
 
 class RiskCoverage:
-    """The error on those of some `rows` that are kept, as ever more of them are declined."""
+    """The error on the `rows` that are kept, as ever more are declined by doubt or by familiarity."""
 
     declined = np.linspace(0, 0.5, 21)  # Shares of the rows.
 
-    def __init__(self, held: Outcomes, rows: np.ndarray, doubt: np.ndarray, familiarity: np.ndarray) -> None:
-        def errors(score: np.ndarray) -> np.ndarray:
-            order = rows[score.argsort(kind="stable")]
+    def __init__(self, held: Outcomes, rows: pd.DataFrame) -> None:
+        def errors(score: pd.Series) -> np.ndarray:
+            order = np.array(score.sort_values(kind="stable").index)
             return np.array([held.error(order[: round(len(rows) * (1 - share))]) for share in self.declined])
 
         self.rows = len(rows)
-        self.overall = held.error(rows)
-        self.by_familiarity = errors(-familiarity)
-        self.by_doubt = None if np.isnan(doubt).all() else errors(doubt)
+        self.overall = held.error(np.array(rows.index))
+        self.by_familiarity = errors(-rows["familiarity"])
+        self.by_doubt = None if rows["doubt"].isna().all() else errors(rows["doubt"])
         self.without_a_fifth = None if self.by_doubt is None else np.interp(0.2, self.declined, self.by_doubt)
 
 
-def risk_coverage(
-    held: Outcomes, coverage: Coverage | None, samples: list[FoldSample]
-) -> RiskCoverage | None:
+def risk_coverage(held: Outcomes, coverage: Coverage | None, sample: pd.DataFrame) -> RiskCoverage | None:
     """Decline the widest intervals or the lowest probabilities, and the least familiar, of the same rows."""
-    if not samples:
-        return None
-    positions = np.concatenate([fold.positions[: fold.drawn] for fold in samples])
-    familiarity = np.concatenate([fold.familiarity[: fold.drawn] for fold in samples])
     doubt = np.full(len(held), np.nan)
     if held.task == "classification":
         doubt = -held.predicted.max(1)
     elif coverage is not None:
         doubt[coverage.positions] = coverage.usual[:, 1] - coverage.usual[:, 0]
         doubt /= held.data.exposures().numpy()[:, 0]  # The error is per unit of exposure too.
-    known = ~np.isnan(doubt[positions])
-    usable = known if known.any() else ~known
-    rows = positions[usable]
-    return RiskCoverage(held, rows, doubt[rows], familiarity[usable]) if len(rows) >= _LEAST_ROWS else None
+    rows = sample.join(pd.Series(doubt, name="doubt")).loc[sample["drawn"]]
+    if rows["doubt"].notna().any():
+        rows = rows.dropna(subset="doubt")
+    return RiskCoverage(held, rows) if len(rows) >= _LEAST_ROWS else None

@@ -5,9 +5,10 @@ nearest neighbour. Here the model holds only that fold's support rows, which als
 group, and anything later than it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -25,32 +26,24 @@ _FEWEST_SUPPORT_ROWS = 5
 _MOST_SOLVED = 3_200
 
 
-@dataclass(frozen=True)
-class FoldSample:
-    """Query rows of one fold, and how familiar they are to its support rows."""
+def sample_rows(held: Outcomes, asked: list[int]) -> pd.DataFrame:
+    """A random sample of the held-out rows, from the last fold backwards, and the ones `asked` for.
 
-    positions: np.ndarray  # (u,) among the held-out rows
-    drawn: int  # How many of the leading ones are a random sample. The rest were asked for.
-    familiarity: np.ndarray  # (u,)
-    support: Tensor  # Positions in the training rows.
-
-
-def fold_samples(held: Outcomes, asked: list[int]) -> list[FoldSample]:
-    """A sample, from the last fold backwards, and the held-out rows `asked` for, whatever their fold.
-
-    A fold with too few support rows is skipped.
+    The index has their positions among the held-out rows. The columns are each row's `fold` (-1 is the last),
+    whether it was `drawn` at random, and its `familiarity` to that fold's support rows, if there are enough.
     """
-    found, end, wanted = [], len(held), _MOST_QUERY_ROWS
-    for k, fold in enumerate(held.model.kept.held_out.folds[::-1]):
+    lines: dict[int, tuple[int, bool, float]] = {}
+    end, wanted = len(held), _MOST_QUERY_ROWS
+    for back, fold in enumerate(held.model.kept.held_out.folds[::-1]):
         end -= len(fold.query)
-        drawn = np.random.default_rng(0).permutation(len(fold.query))[: wanted if k < _MOST_FOLDS else 0]
-        others = [at for at in asked if 0 <= at - end < len(fold.query) and at - end not in drawn]
-        positions = np.r_[end + np.sort(drawn), others].astype(int)
-        if len(positions) and len(fold.support) >= _FEWEST_SUPPORT_ROWS:
-            ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions])
-            found.append(FoldSample(positions, len(drawn), ranks.numpy(), fold.support))
+        shuffled = np.random.default_rng(0).permutation(len(fold.query))
+        drawn = (end + np.sort(shuffled[: wanted if back < _MOST_FOLDS else 0])).tolist()
+        positions = drawn + [at for at in asked if 0 <= at - end < len(fold.query) and at not in drawn]
+        if positions and len(fold.support) >= _FEWEST_SUPPORT_ROWS:
+            ranks = familiarity(_holding(held.model, fold.support), held.data.x[positions]).tolist()
+            lines |= {at: (-1 - back, k < len(drawn), ranks[k]) for k, at in enumerate(positions)}
             wanted -= len(drawn)
-    return found
+    return pd.DataFrame.from_dict(lines, "index", columns=["fold", "drawn", "familiarity"])
 
 
 def solved_on(model: Model, support: Tensor, x: Tensor) -> Model:

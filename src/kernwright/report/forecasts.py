@@ -18,7 +18,7 @@ from kernwright.model import Model
 from kernwright.report.formats import cells, evenly
 from kernwright.report.page import write_page
 from kernwright.report.plot import BLUE, GREY, INK, chart, in_percent
-from kernwright.report.privacy import LEAST_ROWS, veiled
+from kernwright.report.privacy import LEAST_ROWS, anonymized
 
 _SHOWN, _LISTED_PERIODS = 6, 24
 _COVERAGE = 0.9
@@ -109,7 +109,7 @@ def write_forecast_report(model: Model, path: str | os.PathLike[str], *, rows: b
     return write_page(
         path,
         "forecast.html",
-        model=model if rows else veiled(model),
+        model=model if rows else anonymized(model),
         verdict=verdict(model),
         rows=rows,
         shown=shown,

@@ -27,7 +27,7 @@ _RARE_CODE = re.compile(r"\S+(?= in \d(?:, | rows))")
 
 def without_cells(model: Model) -> Model:
     """The model with the cells that its notes and warnings quote left out."""
-    classes = _veiled_classes(model)
+    classes = _anonymized_classes(model)
     public = {*model.schema.columns, *model.target_names, *map(str, () if classes is None else classes)}
     fitted = [
         replace(it, note=_RARE_CODE.sub(_HIDDEN, redacted(it.note, public))) for it in model.schema.fitted
@@ -40,7 +40,7 @@ def without_cells(model: Model) -> Model:
     )
 
 
-def veiled(model: Model) -> Model:
+def anonymized(model: Model) -> Model:
     """`without_cells`, and with the model's rare classes and levels renamed."""
     model, masks = without_cells(model), column_masks(model)
 
@@ -53,7 +53,7 @@ def veiled(model: Model) -> Model:
         return replace(own, labels=labels)
 
     schema = replace(model.schema, fitted=tuple(map(column, model.schema.fitted)))
-    return replace(model, schema=schema, classes=_veiled_classes(model))
+    return replace(model, schema=schema, classes=_anonymized_classes(model))
 
 
 def _value_counts(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +96,7 @@ def blurred(value: float, values: np.ndarray) -> float:
     return float(ordered[start : start + LEAST_ROWS].mean())
 
 
-def _veiled_classes(model: Model) -> np.ndarray | None:
+def _anonymized_classes(model: Model) -> np.ndarray | None:
     if model.classes is None:
         return None
     shares = model.loss.link(model.baseline[None])[0] * model.provenance["rows"]

@@ -11,10 +11,10 @@ from kernwright.report.behaviour import Confusion, agreements, risk_groups
 from kernwright.report.cases import cases_of, largest_misses
 from kernwright.report.columns import ColumnSummary
 from kernwright.report.coverage import coverage_of, risk_coverage
-from kernwright.report.folds import fold_samples
+from kernwright.report.folds import sample_rows
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import write_page
-from kernwright.report.privacy import veiled
+from kernwright.report.privacy import anonymized
 from kernwright.report.segments import weakest_segments
 from kernwright.report.verdict import Verdict
 
@@ -26,8 +26,7 @@ class Behaviour:
 
     def __init__(self, held: Outcomes, columns: list[str], *, rows: bool, budget: int) -> None:
         log.info("Gathering the evidence on held-out rows")
-        worst = largest_misses(held) if rows else []
-        samples = fold_samples(held, worst)
+        sample = sample_rows(held, largest_misses(held) if rows else [])
         # Adjacent lines of the threshold table could reveal one row's weight.
         has_thresholds = len(held.class_names) == 2 and (rows or held.data.weight is None)
         self.agreements = agreements(held, rows=rows)
@@ -35,9 +34,9 @@ class Behaviour:
         self.thresholds = thresholds(held.model) if has_thresholds else None
         self.risk_groups = risk_groups(held, rows=rows) if held.task == "survival" else []
         self.coverage = coverage_of(held)
-        self.declining = risk_coverage(held, self.coverage, samples)
+        self.declining = risk_coverage(held, self.coverage, sample)
         self.segments = weakest_segments(held, columns, rows=rows)
-        self.cases = cases_of(held, samples, worst, self.coverage, columns, budget) if rows else None
+        self.cases = cases_of(held, sample, self.coverage, columns, budget) if rows else None
 
 
 class Summary:
@@ -46,7 +45,7 @@ class Summary:
     def __init__(self, model: Model, *, rows: bool, budget: int) -> None:
         log.info("Measuring each column's effect")
         self.has_rows = rows and model.training is not None
-        self.model = model if self.has_rows else veiled(model)
+        self.model = model if self.has_rows else anonymized(model)
         self.target = target_of(model)
         self.columns = ColumnSummary(self.model, rows=self.has_rows, centers=rows)
         self.held = Outcomes(self.model) if model.has_held_out else None

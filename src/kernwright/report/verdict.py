@@ -14,7 +14,7 @@ from kernwright.model.variants import kinds_sentence
 from kernwright.report.formats import BLANK, cell, clip, number, percent
 from kernwright.report.outcomes import Outcomes, target_of
 from kernwright.report.page import render
-from kernwright.report.privacy import veiled
+from kernwright.report.privacy import anonymized
 
 _LONGEST = 700  # Characters. The opening quotes the targets' names.
 _BASELINES = {
@@ -56,7 +56,7 @@ class Verdict:
 
 def notebook_view(model: Model, kind: str, sentence: str = "") -> str:
     """The verdict, or a `sentence` in its place, and the ledger as HTML, without scripts or rows."""
-    model = veiled(model)
+    model = anonymized(model)
     if sentence:
         verdict: object = {"sentences": [sentence], "doubts": []}
     else:

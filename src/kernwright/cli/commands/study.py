@@ -55,17 +55,14 @@ def _print_audit(found: Any) -> None:
         say(f"- {sentence}")
     ledger = found.ledger[["support", "query", "gap", "left_out", "error", "alpha"]]
     ledger = ledger.rename(columns={"left_out": "left out", "alpha": "ridge"})
-    ledger = ledger.assign(**{name: found.fusions[by].weights for name, by in _CRITERIA.items()})
+    ridges = {"kernel": [*found.paths, "the mixture"]}
+    for name, by in _CRITERIA.items():
+        ledger[name] = found.fusions[by].weights
+        best = [path.table[by].sort_index().idxmin() for path in found.paths.values()]
+        ridges[name] = [*best, found.fusions[by].alpha]
     ledger["note"] = [_note(line) for line in found.ledger.to_dict("records")]
     forms = dict.fromkeys(("support", "query", "gap"), ".3f") | dict.fromkeys(_CRITERIA, ".2f")
     print_table("Ledger, and each kernel's weight", ledger.reset_index(), forms)
-    ridges = [
-        {"kernel": kernel, **{name: path.table[by].sort_index().idxmin() for name, by in _CRITERIA.items()}}
-        for kernel, path in found.paths.items()
-    ]
-    ridges.append(
-        {"kernel": "the mixture", **{name: found.fusions[by].alpha for name, by in _CRITERIA.items()}}
-    )
     print_table("The ridge that each criterion would choose", ridges)
     figures = ("value", "parameters", "support_error", "query_error", "gap")
     points = [

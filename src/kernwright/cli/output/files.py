@@ -113,9 +113,5 @@ def _write_frames(frames: "Iterable[pd.DataFrame]", stream: IO[str]) -> None:
     from kernwright.data.files.writing import write_csv
 
     for at, frame in enumerate(frames):
-        shown = frame.map(_for_terminal).rename(columns=_for_terminal) if stream.isatty() else frame
+        shown = frame.map(spell_controls).rename(columns=spell_controls) if stream.isatty() else frame
         write_csv(shown, stream, header=not at)
-
-
-def _for_terminal(cell: object) -> object:
-    return spell_controls(cell) if isinstance(cell, str) else cell

@@ -28,9 +28,9 @@ _UNLIMITED_WIDTH = 400
 warned: list[str] = []  # The warnings that the running command has shown.
 
 
-def spell_controls(text: str) -> str:
+def spell_controls(cell: Any) -> Any:
     """Spell out the characters that would move the cursor, restyle or reorder a terminal's text."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], cell) if isinstance(cell, str) else cell
 
 
 def plain(text: object, style: str = "") -> Text:
