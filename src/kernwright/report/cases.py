@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from kernwright.errors import InputError
-from kernwright.explain.explanation import Explanation, explain
+from kernwright.explain.explanation import explain
 from kernwright.explain.votes import require_witnesses, witness_rows
 from kernwright.model import Model
 from kernwright.report.coverage import Coverage
-from kernwright.report.folds import FoldSample, solved_on
+from kernwright.report.folds import solved_on
 from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.familiarity import UNFAMILIAR
 
 _CASES = 20
 _EXTREMES = 3
@@ -43,7 +42,7 @@ class Case:
     actual: str
     range: str  # Its 90% interval or set.
     familiarity: float
-    faults: list[str]
+    faults: list[str]  # What makes it unfamiliar.
     effective_witnesses: float
     values: list[str]
     witnesses: list[Witness]
@@ -64,65 +63,55 @@ def largest_misses(held: Outcomes) -> list[int]:
     """Positions among all the held-out rows, the worst first. A row that was held out twice counts once."""
     loss, y = held.model.loss, held.data.y
     # A survival row has no loss of its own, so use its martingale residual, which is minus the gradient.
-    misses = (
-        loss.gradient(held.raw, y)[:, 0].abs() if held.task == "survival" else loss.pointwise(held.raw, y)
-    )
+    misses = loss.gradient(held.raw, y)[:, 0].abs() if loss.censored else loss.pointwise(held.raw, y)
     order = misses.argsort(descending=True, stable=True).numpy()
     return order[~pd.Index(held.rows.numpy()[order]).duplicated()][:_EXTREMES].tolist()
 
 
 def cases_of(
-    held: Outcomes,
-    samples: list[FoldSample],
-    worst: list[int],
-    coverage: Coverage | None,
-    columns: list[str],
-    budget: int,
+    held: Outcomes, sample: pd.DataFrame, coverage: Coverage | None, columns: list[str], budget: int
 ) -> Cases | None:
-    """None for a model whose solver keeps no witnesses."""
+    """None for a model whose solver keeps no witnesses, or whose folds are too small."""
     try:
         require_witnesses(held.model)
     except InputError:
         return None
-    kinds, found = _pick(samples, worst), {}
+    if sample.empty:
+        return None
+    kinds, found = _pick(sample, largest_misses(held)), {}
     used = {feature.column for feature in held.model.schema.features}
     shown = [name for name in columns if name in used][:_COLUMNS]
-    for fold in samples:
-        if not len(places := np.flatnonzero(np.isin(fold.positions, list(kinds)))):
-            continue
-        x = held.data.x[fold.positions[places]]
-        model, own = solved_on(held.model, fold.support, x), held.model.decode(x)
+    for fold, rows in sample[sample.index.isin(kinds)].groupby("fold"):
+        x, support = held.data.x[rows.index.tolist()], held.model.kept.held_out.folds[fold].support
+        model, own = solved_on(held.model, support, x), held.model.decode(x)
         account = explain(model, x, top=_WITNESSES, target=None, budget=budget)
-        for k, (at, rank) in enumerate(zip(fold.positions[places], fold.familiarity[places], strict=True)):
-            values, witnesses = _witnesses(
-                held, account.witnesses[account.witnesses["row"] == k], own.iloc[[k]], shown
-            )
+        for k, (at, rank) in enumerate(rows["familiarity"].items()):
+            votes, faults = (table[table["row"] == k] for table in (account.witnesses, account.faults))
+            values, witnesses = _witnesses(held, votes, own.iloc[[k]], shown)
             found[at] = Case(
                 label=_label(held.model, int(held.rows[at])),
                 kind=kinds[at],
                 predicted=_prediction(held, at),
                 actual=_outcome(held, int(held.rows[at])),
                 range=coverage.range_of(held, at) if coverage else "",
-                familiarity=float(rank),
-                faults=_faults(account, k) if rank <= UNFAMILIAR else [],
+                familiarity=rank,
+                faults=[f"{cell(it.column)} is {it.reason}" for it in faults[:_COLUMNS].itertuples()],
                 effective_witnesses=float(account.effective_witnesses[k]),
                 values=values,
                 witnesses=witnesses,
                 solved=witness_rows(model),
-                support=len(fold.support),
+                support=len(support),
             )
     return Cases(cells(shown), [found[at] for at in kinds if at in found], _is_numbered(held.model))
 
 
-def _pick(samples: list[FoldSample], worst: list[int]) -> dict[int, str]:
+def _pick(sample: pd.DataFrame, worst: list[int]) -> dict[int, str]:
     """Positions among the held-out rows: some at random from one fold, the worst, and the least familiar."""
     extremes = dict.fromkeys(worst, "Largest misses")
-    positions, ranks = np.concatenate([[fold.positions, fold.familiarity] for fold in samples], axis=1)
-    for at in positions[ranks.argsort(kind="stable")[:_EXTREMES]].astype(int).tolist():
+    for at in sample["familiarity"].sort_values(kind="stable").index[:_EXTREMES]:
         extremes.setdefault(at, "Least familiar")
-    drawn = [
-        at for at in np.random.default_rng(0).permutation(samples[0].positions).tolist() if at not in extremes
-    ]
+    last = sample.index[sample["fold"] == sample["fold"].max()]
+    drawn = [at for at in np.random.default_rng(0).permutation(last).tolist() if at not in extremes]
     return dict.fromkeys(drawn[: _CASES - len(extremes)], "Drawn at random") | extremes
 
 
@@ -160,14 +149,6 @@ def _outcome(held: Outcomes, row: int) -> str:
     return cell(y[0] * float(data.exposures()[row]), spread=held.spread)
 
 
-def _faults(found: Explanation, k: int) -> list[str]:
-    faults = found.faults[found.faults["row"] == k][:_COLUMNS]
-    return [
-        f"{cell(column)} is {reason}"
-        for column, reason in zip(faults["column"], faults["reason"], strict=True)
-    ]
-
-
 def _witnesses(
     held: Outcomes, frame: pd.DataFrame, own: pd.DataFrame, shown: list[str]
 ) -> tuple[list[str], list[Witness]]:
@@ -175,23 +156,19 @@ def _witnesses(
     # The user's columns come last, and one may have been renamed so as not to clash with ours.
     theirs = frame.iloc[:, -own.shape[1] :].set_axis(own.columns, axis=1)
     worded = {feature.column for feature in held.model.schema.features if feature.role == "text"}
-    texts, shared = [], []
-    for name in shown:
-        first, *others = values = [*own[name], *theirs[name]]
-        texts.append(cells(values))
+    texts, shared = (np.empty((1 + len(frame), len(shown)), kind) for kind in (object, bool))
+    for j, name in enumerate(shown):
+        first, *_ = values = [*own[name], *theirs[name]]
+        texts[:, j] = cells(values)
         # Of a text the model keeps only some words, which two different texts can share.
         known = name not in worded and not pd.isna(first)
-        shared.append([known and not pd.isna(other) and bool(other == first) for other in others])
+        shared[:, j] = [known and not pd.isna(value) and value == first for value in values]
     witnesses = []
-    for k, (who, share, target) in enumerate(
-        zip(frame["witness"], frame["share"], frame["target"], strict=True)
-    ):
+    for k, (who, share, target) in enumerate(frame[["witness", "share", "target"]].itertuples(False), 1):
         if isinstance(who, str) or not witness_rows(held.model):
             label = f"center {str(who).removeprefix('center ')}"
             outcome = cell(target, LONGEST_CLASS, spread=held.spread)
         else:
             label, outcome = _label(held.model, who), _outcome(held, who)
-        witnesses.append(
-            Witness(label, share, outcome, [it[k + 1] for it in texts], [it[k] for it in shared])
-        )
-    return [it[0] for it in texts], witnesses
+        witnesses.append(Witness(label, share, outcome, texts[k].tolist(), shared[k].tolist()))
+    return texts[0].tolist(), witnesses

@@ -27,7 +27,7 @@ _RARE_CODE = re.compile(r"\S+(?= in \d(?:, | rows))")
 
 def without_cells(model: Model) -> Model:
     """The model with the cells that its notes and warnings quote left out."""
-    classes = _veiled_classes(model)
+    classes = _anonymized_classes(model)
     public = {*model.schema.columns, *model.target_names, *map(str, () if classes is None else classes)}
     fitted = [
         replace(it, note=_RARE_CODE.sub(_HIDDEN, redacted(it.note, public))) for it in model.schema.fitted
@@ -40,7 +40,7 @@ def without_cells(model: Model) -> Model:
     )
 
 
-def veiled(model: Model) -> Model:
+def anonymized(model: Model) -> Model:
     """`without_cells`, and with the model's rare classes and levels renamed."""
     model, masks = without_cells(model), column_masks(model)
 
@@ -49,12 +49,11 @@ def veiled(model: Model) -> Model:
             return own
         values, counts = _value_counts(model, int(masks[own.name].nonzero()[0]))
         common = set(values[counts >= LEAST_ROWS].tolist())
-        return replace(
-            own, labels=tuple(it if k in common else "a rare level" for k, it in enumerate(own.labels))
-        )
+        labels = tuple(label if k in common else "a rare level" for k, label in enumerate(own.labels))
+        return replace(own, labels=labels)
 
     schema = replace(model.schema, fitted=tuple(map(column, model.schema.fitted)))
-    return replace(model, schema=schema, classes=_veiled_classes(model))
+    return replace(model, schema=schema, classes=_anonymized_classes(model))
 
 
 def _value_counts(model: Model, feature: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +73,9 @@ def showable(model: Model, feature: int, places: pd.Index, *, named: bool) -> np
     values, counts = _value_counts(model, feature)
     fit = counts >= LEAST_ROWS
     if not named:
-        sizes = counts if model.training else counts + model.provenance["rows"] // _quantiles(model)
+        sizes = counts
+        if model.training is None:  # Each quantile stands for this many rows more.
+            sizes = counts + model.provenance["rows"] // model.summaries["outline"].quantiles.shape[1]
         inner = (sizes.cumsum() >= LEAST_ROWS) & (sizes[::-1].cumsum()[::-1] >= LEAST_ROWS)
         fit |= inner & (values > values[0]) & (values < values[-1])
     own = model.schema.features[feature]
@@ -95,11 +96,7 @@ def blurred(value: float, values: np.ndarray) -> float:
     return float(ordered[start : start + LEAST_ROWS].mean())
 
 
-def _quantiles(model: Model) -> int:
-    return int(model.summaries["outline"].quantiles.shape[1])
-
-
-def _veiled_classes(model: Model) -> np.ndarray | None:
+def _anonymized_classes(model: Model) -> np.ndarray | None:
     if model.classes is None:
         return None
     shares = model.loss.link(model.baseline[None])[0] * model.provenance["rows"]
