@@ -12,8 +12,7 @@ import pytest
 from kernwright import InputError
 from kernwright.data.columns.labels import labels_from_json, labels_to_json
 from kernwright.data.columns.schema import Schema
-from kernwright.data.rows.giveaways import giveaway_columns
-from kernwright.data.rows.targets import infer_task
+from kernwright.data.rows.targets import giveaway_columns, infer_task
 
 N = 120
 

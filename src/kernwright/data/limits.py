@@ -1,5 +1,7 @@
 """The largest inputs that are accepted. Each is far above real use; docs/input.md lists them."""
 
+from kernwright.errors import InputError
+
 MAX_COLUMNS = 20_000
 MAX_SPARSE_COLUMNS = 2**31 - 1
 MAX_CLASSES = 2_000
@@ -12,6 +14,17 @@ MAX_PACKING_RATIO = 200
 ALWAYS_UNPACKED_BYTES = 100_000_000
 
 
-def unpacked_limit(packed_bytes: int) -> int:
-    """The most bytes that a compressed file of this size may unpack to."""
-    return min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed_bytes))
+def check_width(width: int) -> None:
+    """Refuse a table with too many columns."""
+    if width > MAX_COLUMNS:
+        raise InputError(f"The table has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def check_unpacked_size(unpacked: int, packed: int) -> None:
+    """Refuse a compressed file that would fill the memory."""
+    limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed))
+    if unpacked > limit:
+        raise InputError(
+            f"It unpacks to more than {limit // 10**6:,} MB, the limit for a compressed file of its size. "
+            "If it really is a table, unpack it or save it as CSV first."
+        )

@@ -1,5 +1,6 @@
 """Reasons in words: "Contract = Month-to-month", and which words of a text moved a prediction."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -8,9 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.columns.payloads import NOTHING, carriers, keys_of, look_up
+from kernwright.data.columns.payloads import ENTRY, NOTHING, carriers, keys_of, look_up
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing, match_names
+from kernwright.data.parsing.words import without_word, words_in
 from kernwright.model import Model
 
 _NAMED = 3
@@ -23,21 +25,32 @@ def word_effects(model: Model, x: Tensor, mix: Tensor) -> pd.DataFrame:
 
     `mix` (n, t) weights the outputs to explain for each encoded row. A row's largest effects come first.
     """
-    fitted, lines, effects = {column.name: column for column in model.schema.fitted}, [], [np.zeros(0)]
+    lines, effects = [], [np.zeros(0)]
     for j in carriers(model.schema.features):
-        column = fitted[model.schema.features[j].column]
+        feature = model.schema.features[j]
         for row, payload in enumerate(look_up(x[:, j].numpy())):
-            if not (parts := dict(islice(column.omissions(payload.content), _MOST_PARTS))):
+            if not (parts := dict(islice(_omissions(feature.role, payload.content), _MOST_PARTS))):
                 continue
             keys = keys_of([payload.content, *parts.values()])
             probes = x[row].repeat(len(keys), 1)
             probes[:, j] = torch.from_numpy(np.nan_to_num(keys, nan=NOTHING))  # Emptied, but not missing.
             raw = (model.raw(probes) @ mix[row]).numpy()
-            lines += [(row, column.name, word) for word in parts]
+            lines += [(row, feature.column, word) for word in parts]
             effects.append(raw[0] - raw[1:])
     found = pd.DataFrame(lines, columns=["row", "column", "word"]).assign(effect=np.concatenate(effects))
     found = found[found.effect.abs() > 1e-10 * found.effect.abs().max()]
     return found.iloc[np.lexsort([-found.effect.abs(), found.row])].reset_index(drop=True)
+
+
+def _omissions(role: str, content: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each word of a text, or each entry of a sparse row: its name, and the content without it."""
+    if role == "words":
+        for word in dict.fromkeys(words_in(text := content.decode())):
+            yield word, without_word(text, word).strip().encode()
+    elif role == "sparse":
+        entries = np.frombuffer(content, ENTRY)
+        for at, column in enumerate(entries["column"]):
+            yield f"x{column}", np.delete(entries, at).tobytes()
 
 
 def named_words(top: pd.DataFrame, words: pd.DataFrame) -> list[list[str]]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from onnx import numpy_helper
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -17,10 +16,8 @@ from kernwright.kernels.text.joined import SOFTENING
 
 def keys_and_curves(kernel: Any, x: Value) -> list[Value]:
     """The first two parts of `Joined.embed`."""
-    curves = (
-        ramps_of(kernel.metric_.ramps_, x.take(kernel.features_)) - kernel.centre_
-    ) * kernel.curve_gains()
-    return [x.take(kernel.keys_).filled(NOTHING), curves]
+    centred = ramps_of(kernel.metric_.ramps_, x.take(kernel.features_)) - kernel.centre_
+    return [x.take(kernel.keys_).filled(NOTHING), centred * kernel.curve_gains()]
 
 
 def _vocabularies(kernel: Any, graph: Graph) -> Iterator[tuple[np.ndarray, csr_array]]:
@@ -52,9 +49,8 @@ def weighed(kernel: Any, slopes: Sequence[Tensor], x: Value) -> Value:
 def _times(matrix: csr_array, dense: Value) -> Value:
     """A sparse matrix times a dense one, as differences of a running sum over its entries."""
     graph = dense.graph
-    columns, bounds = (
-        graph.constant(it.astype(np.int32)).to(INT64) for it in (np.r_[0, matrix.indices], matrix.indptr)
-    )
+    columns = graph.constant(np.r_[0, matrix.indices].astype(np.int32)).to(INT64)
+    bounds = graph.constant(matrix.indptr.astype(np.int32)).to(INT64)
     sums = (dense.take(columns, 0) * np.r_[0, matrix.data][:, None]).then("CumSum", 0).take(bounds, 0)
     return sums.then("Slice", [1], [len(matrix.indptr)], [0]) - sums.then("Slice", [0], [-1], [0])
 
@@ -65,21 +61,18 @@ def block(kernel: Any, a: Value, b: Value) -> Value:
     total = products(a.take(np.arange(start, end)), b.take(np.arange(start, end)))
     near, far = (side.then("Slice", [end], [2**62], [1]) for side in (a, b))
     squared = squared_distances(near, far) if kernel.products_ else total
-    gains = torch.stack(kernel.gains(), 1).tolist()
-    for k, ((keys, vectors), (gain, reach)) in enumerate(
-        zip(_vocabularies(kernel, a.graph), gains, strict=True)
-    ):
+    added, mixed = (gains.tolist() for gains in kernel.gains())
+    for k, (keys, vectors) in enumerate(_vocabularies(kernel, a.graph)):
         if not vectors.nnz:
             continue
         mine, theirs = _levels(keys, a.take(k)), _levels(keys, b.take(k))
         chosen = mine.then("Equal", np.arange(len(keys))[:, None]).to()
         alike = _times(vectors, _times(csr_array(vectors.T), chosen)).take(theirs, 0).then("Transpose")
         norms = a.graph.constant((vectors * vectors).sum(1))
-        total = total + alike * gain
-        squared = squared + (norms.take(mine, 0).with_axis() + norms.take(theirs, 0) - alike * 2.0) * reach
+        total = total + alike * added[k]
+        squared = squared + (norms.take(mine, 0).with_axis() + norms.take(theirs, 0) - alike * 2.0) * mixed[k]
     if not kernel.products_:
         return total
     size = float((2 * kernel.log_levels_[1]).exp()) / 2
-    return (
-        total + decay(raised(squared.at_least(0.0) + SOFTENING, float(kernel.metric_.exponent()) / 2)) * size
-    )
+    power = float(kernel.metric_.exponent()) / 2
+    return total + decay(raised(squared.at_least(0.0) + SOFTENING, power)) * size

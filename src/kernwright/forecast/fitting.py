@@ -1,8 +1,7 @@
 """Fitting a global forecaster: the series' history becomes tabular examples for the ordinary fit."""
 
-import math
 from dataclasses import replace
-from math import nan
+from math import inf, nan
 from numbers import Integral
 from typing import Any
 
@@ -46,7 +45,7 @@ _OTHER_MEASURE = (
 
 def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, settings: Settings) -> Model:
     """A forecaster's model."""
-    X, limit = as_pandas(X), TimeLimit(settings.time_limit or math.inf)
+    X, limit = as_pandas(X), TimeLimit(settings.time_limit or inf)
     _check(settings, targets, groups)
     source, history = _read(X, targets, sample_weight, settings)
     if (length := history.places.shape[1]) < _FEWEST_PERIODS:
@@ -69,9 +68,8 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, set
 
     table = TrainingTable(schema, targets, data, source.positions[given], source.labels[given], [], [])
     notes = (*source.notes, *_notes(panel, examples, folds, len(source.data), settings), *fit.notes)
-    model = replace(
-        assemble(table, data, fit, notes, ()), panel=replace(panel, examples=examples.take(fit.order.numpy()))
-    )
+    panel = replace(panel, examples=examples.take(fit.order.numpy()))
+    model = replace(assemble(table, data, fit, notes, ()), panel=panel)
     ledger, provenance = _against_naive(model, panel), model.provenance | {"rows": len(history.y)}
     short = f"The history is too short to score more than {reach:,} of the {panel.horizon:,} steps ahead."
     warnings = (*model.warnings, *advice.on_naive(ledger), *([short] if reach < panel.horizon else []))
@@ -88,13 +86,11 @@ def _check(settings: Settings, targets: Targets, groups: Any) -> None:
         )
     if len(targets.names) > 1:
         raise InputError("A forecast takes one target. Stack the targets in one column, as more series.")
-    unsuited = [
-        f"{name}={getattr(settings, name)!r}"
-        for name, plain in _UNSUITED.items()
-        if getattr(settings, name) != plain
-    ]
-    if unsuited := unsuited + ["groups"] * (groups is not None):
-        raise InputError(f"A forecast cannot take {unsuited[0]}. Leave it out.")
+    for name, plain in _UNSUITED.items():
+        if (value := getattr(settings, name)) != plain:
+            raise InputError(f"A forecast cannot take {name}={value!r}. Leave it out.")
+    if groups is not None:
+        raise InputError("A forecast cannot take groups. Leave it out.")
 
 
 def _read(X: Any, targets: Targets, weight: Any, settings: Settings) -> tuple[TrainingTable, History]:
@@ -115,9 +111,8 @@ def _read(X: Any, targets: Targets, weight: Any, settings: Settings) -> tuple[Tr
         schema = replace(schema.replacing([column]), named=frame.named)
     y[source.positions] = source.data.y[:, 0].numpy()
     assert source.data.times is not None
-    time_type = (
-        "numbers" if cells.dtype.kind in "iuf" else str(cells.dtype) * isinstance(cells.dtype, pd.PeriodDtype)
-    )
+    periods = str(cells.dtype) if isinstance(cells.dtype, pd.PeriodDtype) else ""
+    time_type = "numbers" if cells.dtype.kind in "iuf" else periods
     return source, History.empty(schema, keys, source.data.times.numpy(), time_type).with_rows(X, y)
 
 
@@ -141,9 +136,8 @@ def _sample_examples(history: History, horizon: int, seed: int) -> tuple[np.ndar
         chance = _OLDEST ** (1 - history.period[rows] / history.period.max())
         rows = np.sort(rng.choice(rows, _EXAMPLES, replace=False, p=chance / chance.sum()))
     turns = int(np.clip(_EXAMPLES // max(1, len(rows)), 1, min(horizon, _MOST_TURNS)))
-    ahead = (
-        1 + (rng.integers(horizon, size=len(rows))[:, None] + np.arange(turns) * horizon // turns) % horizon
-    )
+    shifts = rng.integers(horizon, size=len(rows))[:, None] + np.arange(turns) * horizon // turns
+    ahead = 1 + shifts % horizon
     rows = np.repeat(rows, turns)
     origins = history.period[rows] - ahead.ravel()
     # Where the series had not begun by then, a nearer origin is drawn.
@@ -191,9 +185,8 @@ def _as_rows(own: Data, schema: Schema, x: np.ndarray, examples: Examples) -> Da
         task = replace(task, loss=None)
     periods = torch.from_numpy(examples.index.period)
     y = torch.from_numpy(examples.baselines.relative(examples.actual))[:, None]
-    return Data(
-        torch.from_numpy(x), y, schema.features, None, own.weight, periods, periods.double(), task=task
-    )
+    rows = Data(torch.from_numpy(x), y, schema.features, weight=own.weight, task=task)
+    return replace(rows, groups=periods, times=periods.double())
 
 
 def _ranked_baselines(early: Data, panel: Panel) -> tuple[tuple[str, int | None], ...]:
@@ -235,12 +228,12 @@ def _notes(panel: Panel, examples: Examples, folds: list[Fold], given: int, sett
     inside = (periods > known.argmax(1)[:, None]) & (periods < panel.latest.origin[:, None])
     occurring = calendar.periods(calendar.times(periods)) == periods  # A clock change skips some periods.
     gaps = (inside & ~known)[:, occurring].sum()
-    scored = examples.index.take(torch.cat([fold.query for fold in folds]).numpy())
+    scored = examples.index.origin[torch.cat([fold.query for fold in folds]).numpy()]
     seasonal, repeats = f"a season of {season}" if season > 1 else "no season", given - len(history.y)
     notes = [
         f"The table has {count:,} series over {length:,} {unit}s, with {seasonal}. "
         f"The horizon is {panel.horizon:,}.",
-        f"Query scores come from {len(scored):,} forecasts at {len(np.unique(scored.origin)):,} origins, "
+        f"Query scores come from {len(scored):,} forecasts at {len(np.unique(scored)):,} origins, "
         f"over {len(folds)} forward folds. No value after an origin had a part in its forecast.",
     ]
     if gaps:

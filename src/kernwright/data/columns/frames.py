@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from kernwright.data.limits import MAX_COLUMNS
+from kernwright.data.limits import check_width
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import Parsed, Style
 from kernwright.data.parsing.dates import from_local
@@ -23,8 +23,8 @@ from kernwright.errors import InputError
 
 Values = Any  # One column: a NumPy array or a pandas extension array.
 # What `read_table` notes in a frame's `attrs`, as JSON, since pandas deep-copies them for every column taken.
-STYLES_ATTRIBUTE = "kernwright"  # The fields of each column's `Style` in its file.
-WARNED_ATTRIBUTE = "kernwright_warned"  # The columns that it has warned of, for a fitted model.
+STYLES_KEY = "kernwright"  # The fields of each column's `Style` in its file.
+WARNED_KEY = "kernwright_warned"  # The columns that it has warned of, for a fitted model.
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 _SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
 _NUMBER, _BOOLEAN = Style("number"), Style("boolean")
@@ -45,9 +45,13 @@ class Frame:
     def named(self) -> bool:
         return isinstance(self.data, pd.DataFrame)
 
-    def noted(self, attribute: str) -> Any:
-        """What `read_table` noted under one of its two attributes. It is empty for any other table."""
-        return json.loads(self.data.attrs.get(attribute, "{}")) if isinstance(self.data, pd.DataFrame) else {}
+    def noted(self, key: str) -> Any:
+        """What `read_table` noted under one of its two keys. It is empty for any other table."""
+        return json.loads(getattr(self.data, "attrs", {}).get(key, "{}"))
+
+    def styles(self) -> dict[str, Style]:
+        """How the columns that `read_table` typed were written, where that was not the plainest way."""
+        return {name: Style(**fields) for name, fields in self.noted(STYLES_KEY).items()}
 
     def __len__(self) -> int:
         return self.data.shape[0]
@@ -102,15 +106,14 @@ def as_frame(X: Any, *, widest: int = 0) -> Frame:
         names = tuple(f"x{position}" for position in range(X.shape[1]))
     if not names:
         raise InputError(f"Found array with 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
-    if len(names) > max(widest, MAX_COLUMNS):
-        raise InputError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    if len(names) > widest:
+        check_width(len(names))
     return Frame(names, X)
 
 
 def _as_array(X: Any) -> np.ndarray:
     if sparse.issparse(X):  # It has few columns, or the model was fitted on a table.
-        if X.shape[-1] > MAX_COLUMNS:
-            raise InputError(f"The table has {X.shape[-1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+        check_width(X.shape[-1])
         X = X.toarray()
     if isinstance(X, np.ma.MaskedArray):
         return _as_array(pd.DataFrame(X).to_numpy())

@@ -11,19 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from kernwright.data.columns.frames import Values
-from kernwright.data.columns.kinds import (
-    CategoryColumn,
-    Column,
-    DateColumn,
-    NumberColumn,
-    cycle,
-    days_since_1970,
-)
+from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
 from kernwright.data.columns.levels import Label, as_label, count_levels
 from kernwright.data.columns.texts import SpelledColumn, TextColumn, words_of
 from kernwright.data.names import listing, name_key, quote
 from kernwright.data.parsing.cells import Style
-from kernwright.data.parsing.dates import to_local
+from kernwright.data.parsing.dates import days_since_1970, to_local
 from kernwright.data.parsing.numbers import FEW_VALUES, UNIT, units_in
 from kernwright.data.parsing.words import COMMON, count_real_words
 from kernwright.errors import InputError, warn
@@ -153,9 +146,7 @@ def _infer_dates(name: str, stamps: np.ndarray, style: Style, *, is_time: bool) 
         f"in {style.zone or 'UTC'}" if style.unit else "",
         *(f"{day} is a placeholder" for day in np.array(placeholders, "M8[D]")),
     )
-    return DateColumn(
-        name=name, kind="date", note=note, style=style, cycles=cycles, placeholders=placeholders
-    )
+    return DateColumn(name=name, note=note, style=style, cycles=cycles, placeholders=placeholders)
 
 
 def _placeholders(days: np.ndarray) -> tuple[int, ...]:

@@ -1,9 +1,9 @@
 """The kinds of fitted column. Each turns its cells into features, and features back into cells."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from kernwright.data.columns.frames import Values
 from kernwright.data.columns.levels import UNSEEN, Label, LevelIndex, count_levels
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import Style
-from kernwright.data.parsing.dates import to_local
+from kernwright.data.parsing.dates import DAY, days_since_1970, stamps_of, to_local, with_zone
+from kernwright.errors import warn
 
-_DAY = 86_400_000_000  # In microseconds.
 _YEAR = 365.2425  # In days.
 _PAST_THE_CALENDAR = 2_932_897  # The day after 9999-12-31.
+_ENOUGH_ROWS = 20  # With fewer, a column can be empty by chance.
+_MANY_LEVELS = 20  # With more, as of towns or customers, new ones are ordinary.
 
 
 def stand_in(label: Label, position: int) -> Label:
@@ -81,10 +83,6 @@ class Column:
         """The cells that this column's features, (n, features), stand for."""
         return np.full(len(block), np.nan)
 
-    def omissions(self, content: bytes) -> Iterator[tuple[str, bytes]]:
-        """The parts of one of its payloads, such as words: each one's name, and the payload without it."""
-        return iter(())
-
     def counts(self, block: np.ndarray) -> np.ndarray:
         """For each value that the column names, such as a level or a word, how many encoded rows hold it."""
         return np.zeros(0)
@@ -100,10 +98,24 @@ class Column:
         """This column, giving only those of its features that are plain numbers."""
         return self
 
-    def to_json(self) -> dict[str, Any]:
-        fields = {key: list(item) if isinstance(item, tuple) else item for key, item in vars(self).items()}
-        fields.pop("_index", None)
-        return fields | {"tag": self.tag, "style": self.style and asdict(self.style)}
+    def warn_of_surprise(
+        self, name: str, cells: Values, written: Style | None, place: Callable[[int], str]
+    ) -> bool:
+        """Warn if a new table's cells, `written` in some style, are unlike those in training. Say if so."""
+        if surprise := self._surprise(cells, written.unit if written else "", place):
+            warn(f"Column {quote(name)} {surprise}")
+        return bool(surprise)
+
+    def _surprise(self, cells: Values, unit: str, place: Callable[[int], str]) -> str:
+        if len(cells) >= _ENOUGH_ROWS and pd.isna(cells[:_ENOUGH_ROWS]).all() and pd.isna(cells).all():
+            return "" if self.often_missing else "has no value in any row, so the predictions do without it."
+        # A spreadsheet shows 12% and stores 0.12, so one table saved in two ways differs a hundredfold.
+        learned = self.style.unit if self.style else ""
+        if unit == "%" and not learned:
+            return "has percent signs, but in training it had none. 12% is read as 12, not as 0.12."
+        if learned == "%" and not unit and 0 < np.nanmax(np.abs(np.asarray(cells, float)), initial=0) < 1:
+            return "had percent signs in training, and now looks like fractions. 0.12 is read as 0.12%."
+        return ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,16 +154,11 @@ class NumberColumn(Column):
         return values
 
 
-def days_since_1970(stamps: np.ndarray) -> np.ndarray:
-    """Dates as days, NaN where missing."""
-    return np.where(np.isnat(stamps), np.nan, stamps.view(np.int64) / _DAY)
-
-
 def cycle(part: str, stamps: np.ndarray) -> np.ndarray:
     """One cyclic part of some dates, NaN where missing."""
-    days, within = np.divmod(stamps.view(np.int64), _DAY)
+    days, within = np.divmod(stamps.view(np.int64), DAY)
     if part == "hour":
-        values = within / (_DAY / 24)
+        values = within / (DAY / 24)
     elif part == "weekday":
         values = (days + 3) % 7  # 1970 began on a Thursday, and Monday is 0.
     elif part == "day of month":
@@ -169,13 +176,15 @@ class DateColumn(Column):
     """
 
     tag: ClassVar[str] = "date"
+    kind: str = "date"
+    style: Style
     cycles: tuple[str, ...] = ()
     placeholders: tuple[int, ...] = ()  # In days since 1970.
 
     @property
     def zone(self) -> str:
         """The time zone of the cycles' clock. It is "" for UTC, and for dates without a zone."""
-        return self.style.zone if self.style else ""
+        return self.style.zone
 
     def features(self) -> list[Feature]:
         cycles = [Feature(f"{self.name} ({part})", self.name, role="cycle") for part in self.cycles]
@@ -195,7 +204,7 @@ class DateColumn(Column):
         return replace(self, placeholders=tuple(days.tolist()), note=note)
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        if flags := [values.view(np.int64) // _DAY == day for day in self.placeholders]:
+        if flags := [values.view(np.int64) // DAY == day for day in self.placeholders]:
             values = np.where(np.any(flags, axis=0), np.datetime64("NaT"), values)
         local = to_local(values, self.zone)
         return [days_since_1970(values), *(cycle(part, local) for part in self.cycles), *flags]
@@ -204,13 +213,7 @@ class DateColumn(Column):
         days = block[:, 0]
         for position, day in enumerate(self.placeholders, 1 + len(self.cycles)):
             days = np.where(block[:, position] >= 0.5, day, days)
-        # A float of days is good to about a microsecond, so milliseconds come back exactly.
-        dates = pd.DatetimeIndex(np.round(days * (_DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
-        return (
-            dates.tz_localize("UTC").tz_convert(self.zone or "UTC")
-            if self.style and self.style.unit
-            else dates
-        )
+        return with_zone(stamps_of(days), self.style)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,6 +235,13 @@ class CategoryColumn(Column):
     def unseen(self, values: Values) -> np.ndarray:
         """The rows whose cell is neither a known label nor missing."""
         return np.flatnonzero(self._index.codes(self.name, values) == UNSEEN)
+
+    def _surprise(self, cells: Values, unit: str, place: Callable[[int], str]) -> str:
+        if len(self.labels) > _MANY_LEVELS or len(rows := self.unseen(cells)) <= self.usual_new * len(cells):
+            return super()._surprise(cells, unit, place)
+        count = "1 row" if len(rows) == 1 else f"{len(rows):,} of the {len(cells):,} rows"
+        first = f"{quote(cells[rows[0]], 30)} on {place(int(rows[0]))}"
+        return f"has a category that the model never saw in {count}, first {first}."
 
     def with_levels(self, values: Values) -> "CategoryColumn":
         """This column, with the levels that only these cells hold after its own."""

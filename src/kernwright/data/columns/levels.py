@@ -26,15 +26,15 @@ _INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"}, {"no", "ok"})
 _USUAL_SHARE = 0.85  # If this fraction of the rows share one letter case, the other cases are typos.
 
 
-def _spelling(text: str) -> str:
+def _spelling(label: Label) -> str:
     """Normalize a label's spacing, Unicode form and closing full stop, but keep its letter case."""
-    text = plain_form(text)
+    text = plain_form(cell_text("", label))
     return text[:-1] if text.endswith(".") and text[-2:-1].isalnum() else text
 
 
-def _shared_keys(texts: Sequence[str], counts: Sequence[int]) -> list[str]:
-    """For each distinct text of a column, a key that it shares with its other spellings alone."""
-    cased = [_spelling(text) for text in texts]
+def _shared_keys(cells: Sequence[Label], counts: Sequence[int]) -> list[str]:
+    """For each distinct cell of a column, a key that it shares with its other spellings alone."""
+    cased = [_spelling(cell) for cell in cells]
     rows: Counter[str] = Counter()
     for text, count in zip(cased, counts, strict=True):
         if text.casefold() not in MISSING_WORDS:
@@ -83,13 +83,9 @@ def as_label(name: str, cell: object) -> Label:
     return cell_text(name, cell)
 
 
-def _text(label: Label) -> str:
-    return label if isinstance(label, str) else cell_text("", label)
-
-
 def label_key(label: Label) -> str:
     """A label's normalized spelling, with its letter case folded too."""
-    return _spelling(_text(label)).casefold()
+    return _spelling(label).casefold()
 
 
 def missing_words(keys: Iterable[str]) -> frozenset[str]:
@@ -101,7 +97,7 @@ def missing_words(keys: Iterable[str]) -> frozenset[str]:
 
 def merge_spellings(cells: Sequence[Label], counts: np.ndarray) -> list[Label | None]:
     """Replace each distinct cell by the commonest spelling of its label, or by None if it is missing."""
-    keys = _shared_keys([*map(_text, cells)], counts.tolist())
+    keys = _shared_keys(cells, counts.tolist())
     gaps = missing_words(map(str.casefold, keys))
     best: dict[str, Label] = {}
     for position in np.argsort(-counts, kind="stable").tolist():
@@ -116,9 +112,8 @@ def tidy_labels(column: pd.Series) -> pd.Series:
         return column
     codes, cells = distinct(str(column.name), column_values(column))
     labels = merge_spellings(cells, np.bincount(codes[codes >= 0], minlength=len(cells)))
-    return pd.Series(
-        np.array([*labels, None], dtype=object)[codes], column.index, name=column.name
-    ).infer_objects()
+    tidy = np.array([*labels, None], dtype=object)[codes]
+    return pd.Series(tidy, column.index, name=column.name).infer_objects()
 
 
 def count_levels(name: str, values: Values) -> tuple[Counter[Label], int]:
@@ -148,7 +143,7 @@ class LevelIndex:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self._exact = {label: float(code) for code, label in enumerate(labels)}
-        self._cased = {_spelling(_text(label)): code for label, code in reversed(self._exact.items())}
+        self._cased = {_spelling(label): code for label, code in reversed(self._exact.items())}
         # Where two levels differ only in case, a third casing matches neither.
         forms = Counter(map(str.casefold, self._cased))
         keys = [(text.casefold(), code) for text, code in self._cased.items() if forms[text.casefold()] == 1]
@@ -159,7 +154,7 @@ class LevelIndex:
         """The level's position, NaN if missing, or UNSEEN."""
         if label in self._exact:
             return self._exact[label]
-        if (text := _spelling(_text(label))) in self._cased:
+        if (text := _spelling(label)) in self._cased:
             return self._cased[text]
         if (key := text.casefold()) in self._folded:
             return self._folded[key]
@@ -169,9 +164,8 @@ class LevelIndex:
         """The code of every cell."""
         if len(values) <= _FEW_ROWS and isinstance(values.dtype, pd.StringDtype):
             # Factorizing has a fixed cost that would dominate a one-row prediction.
-            return np.array(
-                [self.code(cell) if isinstance(cell, str) else np.nan for cell in values.tolist()]
-            )
+            cells = values.tolist()
+            return np.array([self.code(cell) if isinstance(cell, str) else np.nan for cell in cells])
         codes, cells = distinct(name, values)
         return np.array([*map(self.code, cells), np.nan])[codes]
 
@@ -180,9 +174,7 @@ def match_labels(column: pd.Series, classes: np.ndarray) -> pd.Series:
     """Turn a file's cells into the classes that they spell. A gap becomes None; any other cell stays."""
     name, known = str(column.name), classes.tolist()
     index = LevelIndex([as_label(name, label) for label in known])
-    codes, cells = distinct(name, column_values(column))
-    labels = np.full(len(cells) + 1, None, dtype=object)
-    for position, cell in enumerate(cells):
-        if not np.isnan(code := index.code(cell)):
-            labels[position] = cell if code == UNSEEN else known[int(code)]
-    return pd.Series(labels[codes], column.index, dtype=object, name=column.name)
+    codes, cells = index.codes(name, column_values(column)), column.to_numpy(object, copy=True)
+    cells[np.isnan(codes)] = None
+    cells[codes >= 0] = np.fromiter(known, object)[codes[codes >= 0].astype(int)]
+    return pd.Series(cells, column.index, dtype=object, name=column.name)

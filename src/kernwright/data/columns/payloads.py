@@ -142,8 +142,3 @@ def sparse_rows(contents: Sequence[bytes], width: int) -> csr_array:
     entries, bounds = joined(contents, ENTRY)
     parts = entries["value"].copy(), entries["column"].copy(), bounds.astype(np.int32)
     return csr_array(parts, shape=(len(contents), width))
-
-
-def dense_rows(contents: Sequence[bytes], width: int) -> np.ndarray:
-    """Vectors of one length as the rows of a matrix."""
-    return joined(contents, NUMBER)[0].reshape(-1, width)

@@ -1,7 +1,7 @@
 """The fitted record of a table's columns: the one way from a user's table to numbers, and back."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from numbers import Real
@@ -11,31 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from kernwright.data.columns.frames import (
-    STYLES_ATTRIBUTE,
-    WARNED_ATTRIBUTE,
-    Frame,
-    Values,
-    as_frame,
-    read_values,
-)
+from kernwright.data.columns.frames import WARNED_KEY, Frame, Values, as_frame, read_values
 from kernwright.data.columns.inference import infer_special, infer_values, infer_words
-from kernwright.data.columns.kinds import (
-    CategoryColumn,
-    Column,
-    DateColumn,
-    Feature,
-    NumberColumn,
-    days_since_1970,
-)
+from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, Feature, NumberColumn
 from kernwright.data.columns.options import Selection, by_column, select, select_one, special_codes
 from kernwright.data.columns.payloads import holding
-from kernwright.data.columns.surprises import warn_of_surprise
 from kernwright.data.columns.texts import SpelledColumn, TextColumn
 from kernwright.data.columns.vectors import SparseColumn, VectorColumn
 from kernwright.data.names import listing, match_names, name_order, nearest, quote
 from kernwright.data.parsing.cells import Style
-from kernwright.data.parsing.forms import Context, row_of_frame
+from kernwright.data.parsing.dates import days_since_1970
+from kernwright.data.parsing.forms import Context
 from kernwright.errors import InputError, one_warning
 
 _PLAIN_KINDS = (Column, NumberColumn, DateColumn, CategoryColumn)
@@ -74,57 +60,48 @@ class Schema:
         """Learn the columns of a frame, an array or a list of rows. Options take names or positions."""
         if matrix := SparseColumn.infer(X):
             if any(option is not None for option in (categorical, ignore, time, special_values, exposure)):
-                raise InputError(
-                    "The columns of a sparse matrix cannot be given roles. Pass a frame for that."
-                )
+                raise InputError("A sparse matrix's columns cannot be given roles. Pass a frame for that.")
             return cls((matrix,), named=False)
         frame = as_frame(X)
+        names, shape = frame.names, frame.data.shape
         if not len(frame):
-            shape = frame.data.shape
-            raise InputError(
-                f"Found array with 0 sample(s) (shape={shape}) while a minimum of 1 is required."
-            )
-        names = frame.names
+            raise InputError(f"Found array with 0 sample(s) ({shape=}) while a minimum of 1 is required.")
         categories, ignored = select(names, categorical, "categorical"), select(names, ignore, "ignore")
-        time_name, exposure_name = select_one(names, time, "time"), select_one(names, exposure, "exposure")
+        time, exposure = select_one(names, time, "time"), select_one(names, exposure, "exposure")
         special = special_codes(names, special_values)
-        _check_roles(
-            time=[time_name], exposure=[exposure_name], special_values=special, categorical=categories
-        )
-        numbers = [name for name in names if name in special or name == exposure_name]
-        cells = dict(zip(frame.names, frame.columns(), strict=True))
-        as_given = categories | ignored | {name for name in cells if isinstance(cells[name], pd.Categorical)}
-        as_given -= {time_name, *numbers}
-        free = [name for name in cells if name not in as_given and name not in (time_name, *numbers)]
-        vectors = {name: vector for name in free if (vector := VectorColumn.infer(name, cells[name]))}
-        candidates = {name: cells[name] for name in cells if name not in as_given and name not in vectors}
-        parsed = read_values(candidates, dict.fromkeys(numbers, Style("number")), Context())
-        if time_name is not None and time_name not in parsed:
-            raise InputError(f"The time column {quote(time_name)} must hold dates or numbers.")
-        written = frame.noted(STYLES_ATTRIBUTE)
-        columns = []
+        _check_roles(time=[time], exposure=[exposure], special_values=special, categorical=categories)
+        numbers = {name: Style("number") for name in names if name in special or name == exposure}
+
+        cells, vectors, to_parse = dict(zip(names, frame.columns(), strict=True)), {}, {}
         for name, values in cells.items():
-            found = parsed.get(name)
-            style = found.style if found else None
-            if style and written.get(name, {}).get("kind") == style.kind:  # `read_table` typed it.
-                style = replace(
-                    Style(**written[name]), zone=style.zone, unit=style.unit or written[name]["unit"]
-                )
-            if name == exposure_name:
-                column = Column(name=name, kind="exposure", note="multiplies the prediction", style=style)
-            elif name in ignored:
-                column = Column(name=name, kind="ignored", note="left out, as asked", style=style)
-            elif name in vectors:
-                column = vectors[name]
-            elif found and style and name in special:
-                column = infer_special(name, found.values, style, special[name])
-            elif found and style:
-                _refuse_infinity(name, found.values)
-                column = infer_values(name, values, found.values, style, is_time=name == time_name)
+            if name in numbers or name == time:
+                to_parse[name] = values
+            elif name in categories or name in ignored or isinstance(values, pd.Categorical):
+                continue
+            elif vector := VectorColumn.infer(name, values):
+                vectors[name] = vector
             else:
-                column = infer_words(name, values, categorical=name in categories)
-            columns.append(column)
-        return cls(tuple(columns), frame.named, time_name)
+                to_parse[name] = values
+        parsed, written = read_values(to_parse, numbers, Context()), frame.styles()
+        if time is not None and time not in parsed:
+            raise InputError(f"The time column {quote(time)} must hold dates or numbers.")
+
+        def infer_column(name: str) -> Column:
+            style = parsed[name].style if name in parsed else None
+            if style and name in written and written[name].kind == style.kind:  # `read_table` typed it.
+                style = replace(written[name], zone=style.zone, unit=style.unit or written[name].unit)
+            if name == exposure:
+                return Column(name=name, kind="exposure", note="multiplies the prediction", style=style)
+            if name in ignored:
+                return Column(name=name, kind="ignored", note="left out, as asked", style=style)
+            if style is None:
+                return vectors.get(name) or infer_words(name, cells[name], categorical=name in categories)
+            if name in special:
+                return infer_special(name, parsed[name].values, style, special[name])
+            _refuse_infinity(name, parsed[name].values)
+            return infer_values(name, cells[name], parsed[name].values, style, is_time=name == time)
+
+        return cls(tuple(map(infer_column, names)), frame.named, time)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -188,11 +165,9 @@ class Schema:
                     f"monotone takes 1 (rising), -1 (falling) or 0, but {quote(name)} has {quote(sign)}."
                 )
             column = self.column(name)
-            ranked = isinstance(column, CategoryColumn) and column.ordered
             # A prediction is flat in a column that never varied, which is monotone both ways.
-            if sign and not (
-                ranked or isinstance(column, NumberColumn) or column.kind in ("constant", "empty")
-            ):
+            usable = isinstance(column, NumberColumn) or column.kind in ("ordered", "constant", "empty")
+            if sign and not usable:
                 raise InputError(
                     f"monotone needs a column of numbers, but {quote(name)} is not used as one "
                     f"({column.kind}: {column.note})."
@@ -202,9 +177,8 @@ class Schema:
 
     def needed_in(self, names: Sequence[str]) -> dict[str, Column]:
         """Those of a new table's columns that a prediction needs, each with what was fitted for it."""
-        needed = self.needed
-        positions = self._locate(needed, names, named=True)
-        return {names[positions[column.name]]: column for column in needed}
+        positions = self._locate(self.needed, names, named=True)
+        return {names[positions[column.name]]: column for column in self.needed}
 
     def frame(self, X: Any) -> Frame:
         """A new table, taken as the training table was."""
@@ -256,9 +230,10 @@ class Schema:
         ends = np.cumsum([len(column.features()) for column in self.used])
         return zip(self.used, np.split(encoded, ends, axis=1), strict=False)
 
-    def with_levels(self, X: Any) -> "Schema":
-        """This schema, with the levels that only `X` holds after each category's own."""
-        growing = [it for it in self.used if isinstance(it, CategoryColumn) and not it.ordered]
+    def with_levels(self, X: Any, only: Collection[str] | None = None) -> "Schema":
+        """This schema, with the new levels of `X` after each category's own. `only` names those to grow."""
+        columns = self.used if only is None else map(self.column, only)
+        growing = [it for it in columns if isinstance(it, CategoryColumn) and not it.ordered]
         cells = self._read(as_frame(X), growing) if growing else {}
         return self.replacing(column.with_levels(cells[column.name]) for column in growing)
 
@@ -305,11 +280,8 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """The schema as strict JSON."""
-        return {
-            "columns": [column.to_json() for column in self.fitted],
-            "named": self.named,
-            "time": self.time,
-        }
+        columns = [asdict(column) | {"tag": column.tag} for column in self.fitted]
+        return {"columns": columns, "named": self.named, "time": self.time}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Schema":
@@ -351,19 +323,17 @@ class Schema:
         parsed = read_values({name: cells[name] for name in styles}, styles, Context())
         cells |= {name: found.values for name, found in parsed.items()}
         if new:
-            written, warned = frame.noted(STYLES_ATTRIBUTE), frame.noted(WARNED_ATTRIBUTE)
+            written, warned = frame.styles(), frame.noted(WARNED_KEY)
             for column in (column for column in wanted if column.name not in warned):
                 name, found = frame.names[positions[column.name]], parsed.get(column.name)
-                unit = (found and found.style.unit) or written.get(name, {}).get("unit", "")
-                warn_of_surprise(name, cells[column.name], column, unit, row_of_frame)
+                style = found.style if found and found.style.unit else written.get(name)
+                column.warn_of_surprise(name, cells[column.name], style, Context().place)
         return cells
 
 
 def _column_from_json(record: dict[str, Any]) -> Column:
-    """Rebuild what `Column.to_json` wrote."""
-    fields: dict[str, Any] = {
-        key: tuple(item) if isinstance(item, list) else item for key, item in record.items()
-    }
+    """Rebuild one of the columns that `Schema.to_json` wrote."""
+    fields: dict[str, Any] = {key: tuple(it) if isinstance(it, list) else it for key, it in record.items()}
     kind, style = _KINDS[fields.pop("tag")], fields.pop("style")
     return kind(**fields, style=style and Style(**style))
 
@@ -371,9 +341,8 @@ def _column_from_json(record: dict[str, Any]) -> Column:
 def _check_roles(**roles: Collection[str | None]) -> None:
     """Refuse a column that is asked to be two things."""
     for (first, some), (second, others) in combinations(roles.items(), 2):
-        both = sorted(name for name in some if name is not None and name in others)
-        if both:
-            raise InputError(f"The column {quote(both[0])} cannot be in both {first} and {second}.")
+        if both := [name for name in some if name is not None and name in others]:
+            raise InputError(f"The column {quote(min(both))} cannot be in both {first} and {second}.")
 
 
 def _refuse_infinity(name: str, values: np.ndarray) -> None:

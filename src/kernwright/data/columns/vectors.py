@@ -1,6 +1,5 @@
 """Columns that hold many numbers in each cell: vectors of one length, and the rows of a sparse matrix."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -35,9 +34,8 @@ class VectorColumn(Column):
         first = next((cell for cell in values if not _is_gap(cell)), None)
         if (vector := _vector(first)) is None or len(vector) < 2:
             return None
-        return cls(
-            name=name, kind="vector", note=f"{len(vector):,} numbers, taken as one", length=len(vector)
-        )
+        note = f"{len(vector):,} numbers, taken as one"
+        return cls(name=name, kind="vector", note=note, length=len(vector))
 
     def features(self) -> list[Feature]:
         return [Feature(self.name, self.name, levels=1, role="vector")]
@@ -129,10 +127,6 @@ class SparseColumn(Column):
         """Each row as a dict from its columns' positions to their values."""
         rows = (dict(np.frombuffer(each.content, ENTRY).tolist()) for each in look_up(block[:, -1]))
         return np.fromiter(rows, object, len(block))
-
-    def omissions(self, content: bytes) -> Iterator[tuple[str, bytes]]:
-        entries = np.frombuffer(content, ENTRY)
-        return ((f"x{j}", np.delete(entries, k).tobytes()) for k, j in enumerate(entries["column"]))
 
 
 def _canonical(X: Any) -> sparse.csr_array:

@@ -4,14 +4,15 @@ import csv
 import io
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate, islice
 
 import pyarrow as pa
 import pyarrow.csv
 
-from kernwright.data.files.layout import HEAD_ROWS, Page, check_width, find_header, is_remark, make_page
-from kernwright.data.limits import MAX_CELL_BYTES
+from kernwright.data.files.layout import HEAD_ROWS, Page, find_header, is_remark, make_page
+from kernwright.data.limits import MAX_CELL_BYTES, check_width
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import buffers
 from kernwright.errors import InputError, NoRowsError, warn
@@ -34,11 +35,16 @@ def read_delimited(text: bytes, separator: str | None) -> Page:
     if at + 1 == len(head):
         raise NoRowsError("It has no data rows.")
     header, start = head[at][1], head[at + 1][0]
-    if (table := _split_as_given(text, separator, start, len(header))) is not None:
-        return make_page(header, table.to_pandas(), _line_finder(text, separator, start), separator)
-    text = _regularized(text, separator, start, len(header))
-    table = _split(text, ",", len(header), quoted=True, block_size=min(len(text), 2**30))
-    return make_page(header, table.to_pandas(), _line_finder(text, ",", start), separator)
+    table, split_at = _split_as_given(text, separator, start, len(header)), separator
+    if table is None:
+        text, split_at = _regularized(text, separator, start, len(header)), ","
+        table = _split(text, split_at, len(header), quoted=True, block_size=min(len(text), 2**30))
+
+    @cache
+    def lines() -> list[int]:  # Each row's. They are counted only if a message needs one.
+        return [line for line, cells in _records(text, split_at) if line >= start and cells]
+
+    return make_page(header, table.to_pandas(), lambda row: f"line {lines()[row]}", separator)
 
 
 def _separator(text: bytes) -> str:
@@ -100,29 +106,15 @@ def _split_as_given(text: bytes, separator: str, start: int, width: int) -> pa.T
     except pa.ArrowInvalid:
         return None
     # A line break inside a cell may be a quote that was never closed, swallowing the rows after it.
-    cells = (buffers(chunk)[1] for column in table.columns for chunk in column.chunks)
-    broken = (
-        it.min(initial=255) <= ord("\r") and ((it == ord("\n")) | (it == ord("\r"))).any() for it in cells
-    )
-    return None if quoted and any(broken) else table
-
-
-def _line_finder(text: bytes, separator: str, start: int) -> Callable[[int], str]:
-    """Name a row's line. Lines are counted only when a message needs one, and only that far."""
-    rows = (line for line, cells in _records(text, separator) if line >= start and cells)
-    lines: list[int] = []
-
-    def place(row: int) -> str:
-        lines.extend(islice(rows, max(0, row + 1 - len(lines))))
-        return f"line {lines[row]}"
-
-    return place
+    contents = (buffers(chunk)[1].tobytes() for column in table.columns for chunk in column.chunks)
+    return None if quoted and any(b"\n" in it or b"\r" in it for it in contents) else table
 
 
 def _regularized(text: bytes, separator: str, start: int, width: int) -> bytes:
     """The data rows as standard CSV, each on the line that it had. A ragged row is refused."""
     notes: list[Record] = []  # Lone cells, which may only stand below the table.
-    writer, next_line, spans_lines = csv.writer(out := io.StringIO()), 1, False
+    writer = csv.writer(out := io.StringIO())
+    next_line, spans_lines = 1, False
     for line, cells in _records(text, separator):
         if line < start or not "".join(cells).strip() or (width > 1 and is_remark(cells)):
             continue
@@ -130,23 +122,21 @@ def _regularized(text: bytes, separator: str, start: int, width: int) -> bytes:
             notes.append((line, cells))
             continue
         if notes or len(cells) < width or "".join(cells[width:]).strip():
-            raise _ragged(notes[0] if notes else (line, cells), separator, width)
+            line, cells = notes[0] if notes else (line, cells)
+            raise InputError(
+                f"Line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'} when split at "
+                f"{_SEPARATORS.get(separator, repr(separator))}, but the header has {width}: "
+                f"{quote(separator.join(cells))}. "
+                "Correct the line, or name the right separator with --separator."
+            )
         out.write("\n" * (line - next_line))
         writer.writerow(cells[:width])
         breaks = len(re.findall(r"\r\n|\r|\n", " ".join(cells)))
         next_line, spans_lines = line + 1 + breaks, spans_lines or breaks > 0
     if spans_lines or any("\n" in cells[0] or "\r" in cells[0] for _, cells in notes):
+        # A strict pass raises if a line break in a cell comes from a quote that is not closed.
         for _ in _records(re.sub(rb'" +(?=[\r\n]|$)', b'"', text), separator, strict=True):
             pass
     if notes:
         warn(f"Skipped the text below the table, from line {notes[0][0]}: {quote(notes[0][1][0])}.")
     return (out.getvalue() + "\n").encode()
-
-
-def _ragged(record: Record, separator: str, width: int) -> InputError:
-    line, cells = record
-    return InputError(
-        f"Line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'} when split at "
-        f"{_SEPARATORS.get(separator, repr(separator))}, but the header has {width}: "
-        f"{quote(separator.join(cells))}. Correct the line, or name the right separator with --separator."
-    )

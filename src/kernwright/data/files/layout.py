@@ -2,16 +2,17 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count
 
 import numpy as np
 import pandas as pd
 
-from kernwright.data.limits import MAX_COLUMNS
 from kernwright.data.names import fold, quote
 from kernwright.data.parsing.cells import MISSING_WORDS
+from kernwright.data.parsing.forms import Context
 from kernwright.data.parsing.numbers import UNIT
 from kernwright.errors import InputError, warn
 
@@ -24,21 +25,11 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|totale|totaal")
 logger = logging.getLogger("kernwright")
 
 
-@dataclass(frozen=True)
-class Page:
-    """A file's table before typing: text stays text. `place` names a row, from 0, as its file would."""
+@dataclass(frozen=True, kw_only=True)
+class Page(Context):
+    """A file's table before typing, in which text stays text."""
 
     frame: pd.DataFrame
-    place: Callable[[int], str]
-    separator: str = ""
-    decimal: str | None = None  # With `dayfirst`, the user's options for cells that read two ways.
-    dayfirst: bool | None = None
-
-
-def check_width(width: int) -> None:
-    """Refuse a table with too many columns."""
-    if width > MAX_COLUMNS:
-        raise InputError(f"It has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 def find_header(head: Sequence[Sequence[str]]) -> int:
@@ -85,8 +76,7 @@ def _is_data(row: Sequence[str]) -> bool:
     """Whether a row is mostly numbers that, unlike 0, 1, 2, years or wavelengths, are in no order."""
     cells = [cell.strip() for cell in row if cell.strip()]
     numbers = [float(cell) for cell in cells if _DECIMAL.fullmatch(cell)]
-    steps = [np.sign(after - before) for before, after in pairwise(numbers)]
-    ordered = abs(sum(steps)) > 0.9 * len(steps)
+    ordered = abs(np.sign(np.diff(numbers)).sum()) > 0.9 * (len(numbers) - 1)
     return len(numbers) > max(1, len(cells) / 2) and not ordered
 
 
@@ -120,23 +110,19 @@ def make_page(
         rows = rows[1:]
     if len(rows) < len(frame):
         frame = frame.take(rows).reset_index(drop=True)
-    return Page(frame, lambda row: place(int(rows[row])), separator)
+    return Page(lambda row: place(int(rows[row])), separator, frame=frame)
 
 
 def unique_names(titles: Sequence[str]) -> list[str]:
     """Number the repeats of a column name, with a warning."""
-    names: dict[str, None] = {}
-    counts: dict[str, int] = {}
-    taken = set(titles)
-    for title in titles:
-        name = title
-        while name in names or (name != title and name in taken):
-            counts[title] = counts.get(title, 1) + 1
-            name = f"{title} ({counts[title]})"
-        names[name] = None
-    for title in counts:
+    names, taken = list(titles), set(titles)
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))
+    for at in np.flatnonzero(pd.Index(titles).duplicated()).tolist():
+        while names[at] in taken:
+            names[at] = f"{titles[at]} ({next(numbers[titles[at]])})"
+    for title in numbers:
         warn(f"Several columns are named {quote(title)}. The later ones were numbered (2) and up.")
-    return list(names)
+    return names
 
 
 def _blank(column: pd.Series) -> np.ndarray:

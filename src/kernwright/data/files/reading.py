@@ -1,37 +1,37 @@
 """`read_table`: a file in any supported format, as a frame of typed columns."""
 
+import gzip
+import io
 import json
+import os
+import sys
+import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernwright.data.columns.frames import (
-    STYLES_ATTRIBUTE,
-    WARNED_ATTRIBUTE,
-    Frame,
-    Values,
-    as_text,
-    column_values,
-    read_values,
-)
+from kernwright.data.columns.frames import STYLES_KEY, WARNED_KEY, Frame, as_text, column_values, read_values
 from kernwright.data.columns.levels import missing_words
 from kernwright.data.columns.schema import Schema
-from kernwright.data.columns.surprises import warn_of_surprise
 from kernwright.data.files.delimited import read_delimited
 from kernwright.data.files.layout import Page
 from kernwright.data.files.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
-from kernwright.data.files.sources import Source, as_utf8, open_source, source_name
 from kernwright.data.files.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
-from kernwright.data.limits import MAX_CELL_BYTES
+from kernwright.data.limits import MAX_CELL_BYTES, check_unpacked_size
 from kernwright.data.names import find_column, quote
 from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, Style, buffers, map_columns
-from kernwright.data.parsing.forms import Context
+from kernwright.data.parsing.dates import with_zone
 from kernwright.errors import InputError, NoRowsError, one_warning
+
+Source = str | os.PathLike[str] | IO[Any]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @one_warning()
@@ -74,9 +74,8 @@ def read_table(
     """
     page = read_page(source, sheet, separator, decimal, dayfirst)
     names = list(page.frame.columns)
-    as_written = {
-        names[find_column(name, names, "text")] for name in ([text] if isinstance(text, str) else text)
-    }
+    listed = [text] if isinstance(text, str) else text
+    as_written = {names[find_column(name, names, "text")] for name in listed}
     if like is None:
         return type_page(page, text=as_written)
     schema = getattr(getattr(like, "model_", None), "schema", like)
@@ -93,16 +92,49 @@ def read_page(
         raise InputError(
             f"The separator must be one character, and no quote or line end: got {quote(separator)}."
         )
+    name = (
+        os.fspath(source) if isinstance(source, str | os.PathLike) else getattr(source, "name", "the stream")
+    )
     try:
-        with open_source(source) as stream:
+        with _gunzipped(_open(source)) as stream:
             page = _read_format(stream, sheet, separator)
         if page.frame.empty:
             raise NoRowsError("It has no data rows.")
         _check_cell_lengths(page)
     except InputError as error:
-        kind = NoRowsError if isinstance(error, NoRowsError) else InputError
-        raise kind(f"Cannot read {source_name(source)}. {error}") from error
+        raise type(error)(f"Cannot read {'standard input' if name == '-' else name}. {error}") from error
     return replace(page, decimal=decimal, dayfirst=dayfirst)
+
+
+def _open(source: Source) -> IO[bytes]:
+    """A seekable stream of a file, an open file or "-" for standard input."""
+    if not isinstance(source, str | os.PathLike):
+        content = source.read()
+        return io.BytesIO(content.encode() if isinstance(content, str) else content)
+    if os.fspath(source) == "-":
+        return _open(sys.stdin.buffer)
+    try:
+        path = Path(source).expanduser()
+        return path.open("rb", buffering=0) if path.is_file() else io.BytesIO(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{error.strerror}.") from error
+
+
+def _gunzipped(packed: IO[bytes]) -> IO[bytes]:
+    """The stream itself, unless it is gzipped."""
+    gzipped, size = packed.read(2) == b"\x1f\x8b", packed.seek(0, io.SEEK_END)
+    packed.seek(0)
+    if not gzipped:
+        return packed
+    unpacked = io.BytesIO()
+    try:
+        with packed, gzip.open(packed) as stream:
+            while unpacked.write(stream.read(2**24)):
+                check_unpacked_size(unpacked.tell(), size)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"The gzip file is damaged or cut short ({error}).") from error
+    unpacked.seek(0)
+    return unpacked
 
 
 def _read_format(stream: IO[bytes], sheet: str | int | None, separator: str | None) -> Page:
@@ -114,25 +146,35 @@ def _read_format(stream: IO[bytes], sheet: str | int | None, separator: str | No
         raise InputError("It is not a workbook, so it has no sheets to choose from.")
     if start.startswith(PARQUET_MAGIC) and b"\0" in start:
         return read_parquet(stream)
-    utf8 = as_utf8(stream.read())
+    utf8 = _as_utf8(stream.read())
     return read_json(utf8.decode()) if JSON_START.match(utf8) else read_delimited(utf8, separator)
 
 
+def _as_utf8(data: bytes) -> bytes:
+    """Recode text from one of the encodings that spreadsheets write."""
+    sample = data[:4096] if data.isascii() else data  # Decoding it all would slow a large file by a third.
+    # These encodings are told apart by which of them decodes. Judging how natural the text looks
+    # would only reject tables full of symbols, so that judgement is given a single character.
+    match = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or str(match).count("\0", 0, 4096) > 2 + min(len(data), 4096) / 100:
+        raise InputError(
+            "It is not Parquet, a workbook, or text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
+            "Save it as CSV in UTF-8."
+        )
+    return data if match.encoding in ("ascii", "utf_8") and not match.bom else str(match).encode()
+
+
 def _check_cell_lengths(page: Page) -> None:
-    for name, cells in _columns(page).items():
+    for name, cells in page.frame.items():
         if pd.api.types.infer_dtype(cells) == "string":
-            offsets = buffers(as_text(name, cells))[0]
-            # No cell is too long if no run of 256 cells is, which is far quicker to see.
-            runs = np.diff(offsets[::256], append=offsets[-1])
-            if runs.max() > MAX_CELL_BYTES and (lengths := np.diff(offsets)).max() > MAX_CELL_BYTES:
+            lengths = np.diff(buffers(as_text(name, column_values(cells)))[0])
+            if lengths.max() > MAX_CELL_BYTES:
                 raise InputError(
                     f"A cell of column {quote(name)} on {page.place(int(lengths.argmax()))} is longer than "
                     f"the limit of {MAX_CELL_BYTES:,} bytes."
                 )
-
-
-def _columns(page: Page) -> dict[str, Values]:
-    return dict(zip(page.frame.columns, Frame((), page.frame).columns(), strict=True))
 
 
 @one_warning()
@@ -147,14 +189,14 @@ def type_page_like(
     as_written = {*text, *(name for name in used if name not in styles)}
     optional = set(names) - set(styles)
     frame = type_page(page, text=as_written, styles=styles, optional=optional)
-    units = {name: style["unit"] for name, style in Frame((), frame).noted(STYLES_ATTRIBUTE).items()}
+    written = Frame((), frame).styles()
     warned = [
         column.name
         for name, column in used.items()
-        if warn_of_surprise(name, column_values(frame[name]), column, units.get(name, ""), page.place)
+        if column.warn_of_surprise(name, column_values(frame[name]), written.get(name), page.place)
     ]
     if warned:  # So that the model does not say it again.
-        frame.attrs[WARNED_ATTRIBUTE] = json.dumps(warned)
+        frame.attrs[WARNED_KEY] = json.dumps(warned)
     return frame
 
 
@@ -168,14 +210,13 @@ def type_page(
     """Type a page's columns. Those in `text` are left alone, as are those in `optional` that are unclear."""
     if page.decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {quote(page.decimal)}.")
-    columns, styles = _columns(page), styles or {}
+    columns, styles = {name: column_values(cells) for name, cells in page.frame.items()}, styles or {}
     untyped = {
         name: cells
         for name, cells in columns.items()
         if name not in text and (name in styles or _holds_text(cells))
     }
-    context = Context(page.place, page.separator, page.decimal, page.dayfirst, frozenset(optional))
-    found = read_values(untyped, styles, context)
+    found = read_values(untyped, styles, replace(page, optional=optional))
 
     def finish(name: str) -> Any:
         return _typed(found[name]) if name in found else _tidy_words(as_text(name, untyped[name])).to_pandas()
@@ -183,11 +224,11 @@ def type_page(
     columns.update(zip(untyped, map_columns(finish, untyped, rows=len(page.frame)), strict=True))
     frame = pd.DataFrame(columns, copy=False)
     if written := {name: vars(it.style) for name, it in found.items() if it.style != Style(it.style.kind)}:
-        frame.attrs[STYLES_ATTRIBUTE] = json.dumps(written)
+        frame.attrs[STYLES_KEY] = json.dumps(written)
     return frame
 
 
-def _holds_text(cells: Values) -> bool:
+def _holds_text(cells: Any) -> bool:
     if cells.dtype == object:
         return not any(isinstance(cell, np.ndarray | dict | list) for cell in cells[pd.notna(cells)][:1])
     return isinstance(cells.dtype, pd.StringDtype)
@@ -196,22 +237,16 @@ def _holds_text(cells: Values) -> bool:
 def _typed(parsed: Parsed) -> Any:
     """The values as a column of the pandas type for their kind."""
     values, style = parsed.values, parsed.style
-    complete = not np.isnan(values).any()
     if style.kind == "date":
-        dates = pd.DatetimeIndex(values)
-        return (dates.tz_localize("UTC").tz_convert(style.zone or "UTC") if style.unit else dates).array
+        return with_zone(pd.DatetimeIndex(values), style).array
     if style.kind == "boolean":
-        return values == 1 if complete else pd.arrays.BooleanArray(values == 1, np.isnan(values))
+        gaps = np.isnan(values)
+        return pd.arrays.BooleanArray(values == 1, gaps) if gaps.any() else values == 1
     if style.kind == "clock":
         return pd.to_timedelta(np.round(values * 3_600_000), unit="ms").array
     if style.kind == "duration":
         return pd.to_timedelta(values, unit="s").array
-    if (
-        values.dtype.kind == "f"
-        and complete
-        and all((part == part.round()).all() for part in (values[:64], values))
-        and np.abs(values).max() < 2**53
-    ):
+    if values.dtype.kind == "f" and (values == values.round()).all() and np.abs(values).max() < 2**53:
         return values.astype(np.int64)
     # Arrow lends its memory read-only, and users expect to be able to edit a frame.
     return values if values.flags.writeable else values.copy()

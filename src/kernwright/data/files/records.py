@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from kernwright.data.files.layout import Page, check_width, unique_names
-from kernwright.data.limits import MAX_UNPACKED_BYTES
+from kernwright.data.files.layout import Page, unique_names
+from kernwright.data.limits import MAX_UNPACKED_BYTES, check_width
 from kernwright.errors import InputError
 
 PARQUET_MAGIC = b"PAR1"
@@ -27,7 +27,7 @@ def read_parquet(stream: IO[bytes]) -> Page:
     try:
         file = pyarrow.parquet.ParquetFile(stream)
         check_width(file.metadata.num_columns)
-        size = _check_size(_stated_bytes(file.metadata))
+        _check_size(size := _stated_bytes(file.metadata))
         # A repeated text is stored once, so count what the repeats come to before spelling them out.
         texts = [field.name for field in file.schema_arrow if field.type in _TEXT_TYPES]
         table = pyarrow.parquet.ParquetFile(stream, read_dictionary=texts).read()
@@ -41,7 +41,7 @@ def read_parquet(stream: IO[bytes]) -> Page:
     named_index = any(name is not None and name not in frame.columns for name in frame.index.names)
     frame = frame.reset_index(drop=not named_index)
     frame.columns = pd.Index(unique_names([str(name) for name in frame.columns]))
-    return Page(frame, lambda row: f"row {row + 1}")
+    return Page(lambda row: f"row {row + 1}", frame=frame)
 
 
 def _stated_bytes(about: pyarrow.parquet.FileMetaData) -> int:
@@ -54,13 +54,12 @@ def _stated_bytes(about: pyarrow.parquet.FileMetaData) -> int:
     return total
 
 
-def _check_size(unpacked: int) -> int:
+def _check_size(unpacked: int) -> None:
     if unpacked > MAX_UNPACKED_BYTES:
         raise InputError(
             f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB: about "
             f"{unpacked // 10**6:,} MB. Save fewer rows or columns, or fit it on a cluster."
         )
-    return unpacked
 
 
 def _repeated_bytes(cells: pa.Array) -> int:
@@ -82,7 +81,7 @@ def read_json(text: str) -> Page:
             names |= dict.fromkeys(rows[-1])
             check_width(len(names))
     frame = pd.DataFrame(rows, columns=list(names), dtype=object).infer_objects()
-    return Page(frame, lambda row: f"record {row + 1}")
+    return Page(lambda row: f"record {row + 1}", frame=frame)
 
 
 def _values(text: str) -> Iterator[Any]:

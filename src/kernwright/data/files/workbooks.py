@@ -14,15 +14,15 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from kernwright.data.columns.frames import cell_text
-from kernwright.data.files.layout import HEAD_ROWS, Page, check_width, find_header, make_page
-from kernwright.data.files.sources import check_unpacked_size
-from kernwright.data.limits import ALWAYS_READ_CELLS, MAX_SHEET_CELLS
+from kernwright.data.files.layout import HEAD_ROWS, Page, find_header, make_page
+from kernwright.data.limits import ALWAYS_READ_CELLS, MAX_SHEET_CELLS, check_unpacked_size, check_width
 from kernwright.data.names import listing, match_names, quote
 from kernwright.errors import InputError, warn
 
 ZIP_MAGIC, OLE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]{1,3})(\d+)["'][^>/]*>(?!</)""")
 _ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*?\br="(\w+)"')
+_BROKEN_ARCHIVE = (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError, ElementTree.ParseError)
 _BOOK_PARTS = ("xl/workbook.xml", "xl/_rels/workbook.xml.rels")
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
@@ -41,14 +41,7 @@ def read_workbook(data: bytes, sheet: str | int | None) -> Page:
             if row.count("") < len(row)
         }
         errors = _error_cells(data, chosen.name) if data.startswith(ZIP_MAGIC) else []
-    except (
-        CalamineError,
-        zipfile.BadZipFile,
-        zlib.error,
-        NotImplementedError,
-        EOFError,
-        ElementTree.ParseError,
-    ) as error:
+    except (CalamineError, *_BROKEN_ARCHIVE) as error:
         raise InputError(
             f"It cannot be opened as a workbook ({error}). If it is an archive or has a password, "
             "save the table by itself first."

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from kernwright.data.parsing.cells import MONTH_NAMES, Parsed, Style, tidy_values, try_cast, unread
 from kernwright.data.parsing.periods import read_periods
 
+DAY = 86_400_000_000  # In microseconds.
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAYS = [
     re.compile(r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?" + day, re.ASCII)
@@ -47,16 +48,15 @@ _YEARS_AHEAD = 10
 def parse_dates(cells: pa.Array, style: Style) -> Parsed:
     """Read a column as dates. The `style` settles how ``01/02/24`` starts, and its century."""
     if style.pattern:
-        texts, codes = _distinct(cells)
-        starts = read_periods(pd.Index(texts.fill_null("").to_pylist(), str), style.pattern)
+        texts, rows = _distinct(cells)
+        starts = read_periods(pd.Index(texts.to_pylist(), str), style.pattern)[rows]
         if not np.isnat(starts).all():  # Plain dates will do in place of the codes.
-            starts = np.append(starts, np.datetime64("NaT"))[codes]
             return Parsed(style, starts, unread(tidy_values(cells), starts))
     if (stamps := try_cast(cells, pa.timestamp("us"))) is not None:
         return Parsed(replace(style, unit=""), stamps)  # ISO 8601 without a zone, which Arrow reads fastest.
     if style.unit and (stamps := try_cast(cells, pa.timestamp("us", "UTC"))) is not None:
         return Parsed(style, stamps)
-    texts, codes = _distinct(cells)
+    texts, rows = _distinct(cells)
     parts = _extract(texts, rf"(?P<day>.*?)(?:(?:t|,? +){_CLOCK}{_ZONE})?")
     days = _parse_days(parts["day"], style)
     clock = np.where(_filled(parts["clock"]), _time_of_day(parts), np.timedelta64(0, "us"))
@@ -66,16 +66,15 @@ def parse_dates(cells: pa.Array, style: Style) -> Parsed:
     if (zoned := _filled(parts["zone"]) & ~np.isnat(values)).any():
         found = replace(found, unit="UTC", zone=style.zone or _zone_with(values[zoned], offset[zoned]))
         values = np.where(zoned, values, from_local(values, found.zone))
-    values = np.append(values, np.datetime64("NaT"))[codes]
-    ambiguous = None if days.ambiguous is None else int((codes == days.ambiguous).argmax())
-    strays = np.flatnonzero(np.append(_filled(texts), False)[codes] & np.isnat(values))
-    return Parsed(found, values, strays, days.proven, ambiguous)
+    ambiguous = None if days.ambiguous is None else int((rows == days.ambiguous).argmax())
+    strays = np.flatnonzero((_filled(texts) & np.isnat(values))[rows])
+    return Parsed(found, values[rows], strays, days.proven, ambiguous)
 
 
 def parse_clock(cells: pa.Array, style: Style) -> Parsed:
     """Read a column of times of day, such as ``13:30`` or ``1:30 PM``, as hours."""
-    texts, codes = _distinct(cells)
-    hours = np.append(_time_of_day(_extract(texts, _CLOCK)) / np.timedelta64(1, "h"), np.nan)[codes]
+    texts, rows = _distinct(cells)
+    hours = _time_of_day(_extract(texts, _CLOCK))[rows] / np.timedelta64(1, "h")
     return Parsed(style, hours, unread(tidy_values(cells), hours))
 
 
@@ -84,15 +83,30 @@ def parse_durations(cells: pa.Array, style: Style) -> Parsed:
 
     `read_table` gives times of day as durations, so ``1:30 PM`` reads as one too.
     """
-    texts, codes = _distinct(cells)
+    texts, rows = _distinct(cells)
     short = pc.replace_substring_regex(texts, r"(hr|min|sec)(?:ute|ond)?s?", r"\1")
-    short = pc.if_else(pc.match_substring_regex(short, _DURATION), short, None)
+    short = pc.if_else(pc.match_substring_regex(short, _DURATION), short, "")
     # pandas wants days, weeks and ISO 8601 in capitals.
     lettered = pc.replace_substring(pc.replace_substring_regex(short, r"d(ays?)?", "D"), "w", "W")
     spans = _spans(pc.if_else(pc.match_substring(short, "p"), pc.ascii_upper(short), lettered))
     spans = np.where(np.isnat(spans), _time_of_day(_extract(texts, _CLOCK)), spans)
-    seconds = np.append(spans / np.timedelta64(1, "s"), np.nan)[codes]
+    seconds = spans[rows] / np.timedelta64(1, "s")
     return Parsed(style, seconds, unread(tidy_values(cells), seconds))
+
+
+def days_since_1970(stamps: np.ndarray) -> np.ndarray:
+    """Dates as days, NaN where missing."""
+    return np.where(np.isnat(stamps), np.nan, stamps.view(np.int64) / DAY)
+
+
+def stamps_of(days: np.ndarray) -> pd.DatetimeIndex:
+    """The inverse. A float of days is good to about a microsecond, so milliseconds come back exactly."""
+    return pd.DatetimeIndex(np.round(days * (DAY / 1000)).astype("M8[ms]").astype("M8[us]"))
+
+
+def with_zone(stamps: pd.DatetimeIndex, style: Style) -> pd.DatetimeIndex:
+    """Dates in the time zone that their column has, if any. They are then given in UTC."""
+    return stamps.tz_localize("UTC").tz_convert(style.zone or "UTC") if style.unit else stamps
 
 
 def to_local(stamps: np.ndarray, zone: str) -> np.ndarray:
@@ -123,21 +137,19 @@ def _zone_with(stamps: np.ndarray, offsets: np.ndarray) -> str:
         minutes = int(seen[0] / np.timedelta64(1, "m"))
         return "{}{:02}:{:02}".format("+-"[minutes < 0], *divmod(abs(minutes), 60)) if minutes else ""
     if np.ptp(seen) <= np.timedelta64(2, "h"):
-        for zone in (
-            *_USUAL_ZONES.split(),
-            *sorted(it for it in zoneinfo.available_timezones() if "/" in it),
-        ):
+        others = sorted(zone for zone in zoneinfo.available_timezones() if "/" in zone)
+        for zone in (*_USUAL_ZONES.split(), *others):
             if all((to_local(stamps[:n], zone) - stamps[:n] == offsets[:n]).all() for n in (64, None)):
                 return zone
     return ""
 
 
 def _distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells, in lower case with plain spaces and decimal points, and each row's index or -1."""
-    coded = cells.dictionary_encode()
+    """The distinct cells, in lower case with plain spaces and decimal points, and each row's index."""
+    coded = cells.dictionary_encode(null_encoding="encode")
     texts = pc.replace_substring_regex(pc.ascii_lower(tidy_values(coded.dictionary)), r"[\t\p{Z}]", " ")
     texts = pc.replace_substring_regex(texts, r"(:\d\d:\d\d),(\d)|(\d),(\d+ ?s)", r"\1\3.\2\4")
-    return texts, coded.indices.fill_null(-1).to_numpy()
+    return texts.fill_null(""), coded.indices.to_numpy()
 
 
 def _extract(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
@@ -147,15 +159,14 @@ def _extract(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
 
 
 def _filled(texts: pa.Array) -> np.ndarray:
-    return pc.binary_length(texts).fill_null(0).to_numpy() > 0
+    return pc.binary_length(texts).to_numpy() > 0
 
 
 def _spans(texts: pa.Array) -> np.ndarray:
     """Durations, by pandas, which needs the seconds after hours and minutes."""
     coded = texts.dictionary_encode()
     whole = pc.replace_substring_regex(coded.dictionary, r"^[^:]*:\d\d$", r"\0:00").to_numpy(False)
-    spans = pd.to_timedelta(whole, errors="coerce").to_numpy().astype("m8[us]")
-    return np.append(spans, np.timedelta64("NaT"))[coded.indices.fill_null(-1).to_numpy()]
+    return pd.to_timedelta(whole, errors="coerce").to_numpy().astype("m8[us]")[coded.indices.to_numpy()]
 
 
 def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
@@ -169,9 +180,8 @@ def _day_fields(text: str) -> tuple[int, int, int, bool, str]:
     """A date's year, month and day, whether the year is short, and its mark if the other two may swap."""
     for pattern in _DAYS:
         if (match := pattern.fullmatch(text)) and (match["month"].isdigit() or match["month"] in MONTH_NAMES):
-            year, month, day, swap = (
-                match.groupdict().get(it) or "" for it in ("year", "month", "day", "swap")
-            )
+            year, month = match.group("year", "month")
+            day, swap = match.groupdict().get("day"), match.groupdict().get("swap", "")
             return int(year), MONTH_NAMES.get(month) or int(month), int(day or 1), len(year) == 2, swap
     return 0, 0, 0, False, ""
 

@@ -1,6 +1,6 @@
 """Inferring each text column's type, and resolving ambiguous cells such as ``1,234`` and ``01/02/24``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,20 +20,15 @@ _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, 
 _TRUTH |= {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
-def row_of_frame(row: int) -> str:
-    """How a message names a row that came from no file."""
-    return f"row {row + 1:,}"
-
-
 @dataclass(frozen=True)
 class Context:
-    """What is known beyond the cells: where a row is, the file's separator and the user's options."""
+    """What is known beyond the cells. `place` names a row, counted from 0, as its file would."""
 
-    place: Callable[[int], str] = row_of_frame
+    place: Callable[[int], str] = lambda row: f"row {row + 1:,}"
     separator: str = ""
-    decimal: str | None = None
+    decimal: str | None = None  # With `dayfirst`, the user's options for cells that read two ways.
     dayfirst: bool | None = None
-    optional: frozenset[str] = frozenset()  # Columns that stay text rather than raise or warn.
+    optional: Collection[str] = ()  # Columns that stay text rather than raise or warn.
 
     def convention(self, kind: str, proven: set[str]) -> str:
         """The one that the user asked for, or else the only one that the table has `proven`, if any."""
@@ -114,24 +109,21 @@ def _parse(cells: pa.Array, style: Style) -> Parsed:
 
 
 def _sample(cells: pa.Array) -> pa.Array:
-    """Non-missing cells from all over the column."""
-    sample = tidy_values(cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))).drop_null()
-    if len(sample) < _SAMPLE // 10 and len(cells) >= _SAMPLE:
-        filled = tidy_values(cells).drop_null()
-        return filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
-    return sample
+    """Cells from all over the column."""
+    return cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
 
 
 def _guess(cells: pa.Array) -> Parsed | None:
     """Read a column as the first kind that most of a sample of it is. None means that it holds words."""
     if (plain := parse_plain_numbers(cells, Style("number"))) and np.isfinite(plain.values).any():
         return None if has_codes(cells, plain) else plain
-    if not len(sample := _sample(cells)):
-        return None
+    sample = tidy_values(_sample(cells)).drop_null()
+    if len(sample) < _SAMPLE // 10:  # Nearly all cells are missing, so look for the others.
+        sample = _sample(tidy_values(cells).drop_null())
     if not pc.match_substring_regex(sample, "[0-9]").true_count:
-        if set(pc.ascii_lower(sample).unique().to_pylist()) <= {"true", "false"}:
-            parsed = parse_booleans(cells)
-            return None if len(parsed.strays) else parsed
+        words = set(pc.ascii_lower(sample).to_pylist())
+        if words and words <= {"true", "false"} and not len((parsed := parse_booleans(cells)).strays):
+            return parsed
         return None
     duration = Style("duration")
     for style in (Style("number"), Style("date", last_year=None), Style("clock"), duration):
@@ -168,17 +160,15 @@ def _fallback_convention(
     cell = cells[parsed.ambiguous].as_py().strip()
     remembered = style.convention if style and not parsed.proven else ""
     where = f"Column {quote(name)}, {context.place(parsed.ambiguous)}: {quote(cell)}"
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    usual = {";": ",", ",": "."}.get(context.separator, "") if parsed.style.kind == "number" else ""
+    if remembered and usual in ("", remembered):
+        return remembered
     if parsed.style.kind == "date":
-        if remembered:
-            return remembered
         raise InputError(
             f"{where} could have the day or the month first. "
             "Pass --dayfirst or --monthfirst (in Python, read_table's dayfirst=True or False)."
         )
-    # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    usual = {";": ",", ",": "."}.get(context.separator, "")
-    if remembered and usual in ("", remembered):
-        return remembered
     if "," not in cell and usual != "," and not parsed.proven:
         return "."
     raise InputError(
@@ -188,10 +178,8 @@ def _fallback_convention(
 
 
 def _report_strays(name: str, cells: pa.Array, parsed: Parsed, context: Context) -> None:
-    rows = parsed.strays
-    examples = ", ".join(
-        f"{quote(cells[row].as_py(), 30)} on {context.place(row)}" for row in rows[:3].tolist()
-    )
+    rows = parsed.strays.tolist()
+    examples = ", ".join(f"{quote(cells[row].as_py(), 30)} on {context.place(row)}" for row in rows[:3])
     rest = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
     kind, unit = parsed.style.kind, parsed.style.unit
     noun = _NOUNS.get(kind, f"a {kind}") + (f" in {unit}" if unit and kind == "number" else "")

@@ -122,40 +122,38 @@ def has_codes(cells: pa.Array, parsed: Parsed) -> bool:
     B of flat 12B, or the K of a few labels such as 4K and 8K.
     """
     offsets, data = buffers(cells)
-    if _count(data[:4096], ".") or _count(data[:4096], ",") or not len(data):
+    if not len(data) or _holds(data, ".") or _holds(data, ","):
         return False
-    if parsed.style.scaled and not parsed.style.unit and not _count(data, "."):
+    if parsed.style.scaled and not parsed.style.unit:
         if len(cells.unique()) <= min(FEW_VALUES, len(cells) / 2):
             return True
         if not pc.match_substring_regex(cells, r"(?i)[^\s\dbt-]\s*$").true_count:
             return True
     lengths, first = np.diff(offsets), data.take(offsets[:-1], mode="clip")
     suspects = np.flatnonzero(((first == ord("0")) & (lengths > 2)) | (lengths > 19))
-    if not len(suspects) or _count(data, ".") or _count(data, ","):
-        return False
     return pc.match_substring_regex(cells.take(suspects), r"^(0[\dxX]\w+|\d{20,})$").true_count > 0
 
 
-def _count(data: np.ndarray, character: str) -> int:
-    return int(np.count_nonzero(data == ord(character)))
+def _holds(data: np.ndarray, character: str) -> bool:
+    return any(ord(character) in part for part in (data[:4096], data))  # The start usually tells.
 
 
 def parse_plain_numbers(cells: pa.Array, style: Style) -> Parsed | None:
     """Read ungrouped numbers with either decimal mark by a single cast, if that is all there is."""
     offsets, data = buffers(cells)
-    mark = "," if _count(data[:4096], ",") else "."
+    mark = "," if ord(",") in data[:4096] else "."
     if mark == ",":
-        if _count(data, "."):
+        if ord(".") in data:
             return None
         pointed = from_buffers(offsets, data + (data == ord(",")).view(np.uint8) * (ord(".") - ord(",")))
         cells = pc.if_else(cells.is_valid(), pointed, None) if cells.null_count else pointed
-    elif not _count(data[:4096], ".") and (whole := try_cast(cells, pa.int64())) is not None:
+    elif (whole := try_cast(cells, pa.int64())) is not None:
         return Parsed(Style("number"), whole)
     if (values := try_cast(cells, pa.float64())) is None:
         return None
     for part in (cells[:256], cells):
         two_way = pc.match_substring_regex(part, _TWO_WAY_POINT)
-        if _count(buffers(part)[1], ".") > two_way.true_count:
+        if np.count_nonzero(buffers(part)[1] == ord(".")) > two_way.true_count:
             return Parsed(Style("number", convention=mark.strip(".")), values, proven=frozenset(mark))
     if not two_way.true_count:
         return Parsed(Style("number"), values)
@@ -213,6 +211,5 @@ def _parse_written(cells: pa.Array, style: Style) -> Parsed:
     two_way = [int(shape.rows[0]) for shape in shapes if shape.has_mark and len(shape.marks) == 2]
     has_commas = mark == "," or any("," in shape.match["digits"] for shape in shapes)
     found = Style("number", unit, mark if has_commas else "", scaled)
-    return Parsed(
-        found, values, unread(cells, values), proven, min(two_way) if two_way and not mark else None
-    )
+    ambiguous = min(two_way) if two_way and not mark else None
+    return Parsed(found, values, unread(cells, values), proven, ambiguous)

@@ -81,9 +81,8 @@ def target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
             f"y must have one value, or one row of values, per row of X; its shape is {array.shape}."
         )
     names = ["target"] if array.size == len(array) else [f"target{j}" for j in range(array.shape[1])]
-    return pd.DataFrame(
-        array, columns=names, dtype=object if array.dtype.kind in "OS" else None
-    ), array.ndim == 1
+    dtype = object if array.dtype.kind in "OS" else None
+    return pd.DataFrame(array, columns=names, dtype=dtype), array.ndim == 1
 
 
 def _amounts(y: Any, names: Sequence[str]) -> Targets:
@@ -99,16 +98,12 @@ def _amounts(y: Any, names: Sequence[str]) -> Targets:
 def _finite_numbers(column: pd.Series) -> np.ndarray:
     """A target column as finite floats, with NaN if missing."""
     if column.dtype.kind in "cmM":
-        what = (
-            "Complex data not supported"
-            if column.dtype.kind == "c"
-            else "Dates and durations are not supported"
-        )
-        raise InputError(f"{what} in the target {column.name!r}. Convert it to plain numbers.")
+        what = "Complex data" if column.dtype.kind == "c" else "Dates and durations are"
+        raise InputError(f"{what} not supported in the target {column.name!r}. Convert it to plain numbers.")
     plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
     values, name = plain.to_numpy(np.float64, na_value=np.nan), str(column.name)
     if (np.isnan(values) & column.notna()).any():  # Amounts as people write them, such as $1.2M.
-        context = Context(optional=frozenset([name]))
+        context = Context(optional=[name])
         if parsed := read_values({name: column_values(column)}, {name: Style("number")}, context).get(name):
             return _finite_numbers(pd.Series(parsed.values, name=name))
     if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):

@@ -14,9 +14,8 @@ from kernwright.data.columns.schema import Schema
 from kernwright.data.names import match_names
 from kernwright.data.rows.anonymity import without_rare_levels
 from kernwright.data.rows.data import Data, Task
-from kernwright.data.rows.giveaways import giveaway_columns
 from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
-from kernwright.data.rows.targets import infer_task, outlier_warnings, refuse_sentinels
+from kernwright.data.rows.targets import giveaway_columns, infer_task, outlier_warnings, refuse_sentinels
 from kernwright.errors import InputError, one_warning
 
 
@@ -126,16 +125,18 @@ def read_rows(
     Without `payloads`, texts and vectors are left out. `robust` skips the checks for outlying targets.
     """
     X = as_pandas(X)  # Once, since a lazy frame may give its rows in another order each time.
-    declared = targets.declared_in(options.special_values)
-    targets = targets.without_codes(options.special_values)
-    schema = Schema.infer(
-        X,
-        categorical=options.categorical,
-        ignore=options.ignore,
-        time=options.time,
-        special_values=column_codes(options.special_values, X, targets),
-        exposure=exposure,
-    )
+    codes = options.special_values
+    targets, declared = targets.without_codes(codes), targets.declared_in(codes)
+    all_real = {at for key, at in declared.items() if not np.size(codes[key])}  # Declared to have no codes.
+    if declared:  # The schema takes only the keys that name a column.
+        columns = match_names(list(declared), [*map(str, getattr(X, "columns", ()))])
+        codes = {key: it for key, it in codes.items() if key in columns or key not in declared}
+    roles: dict[str, Any] = {
+        "categorical": options.categorical,
+        "ignore": options.ignore,
+        "time": options.time,
+    }
+    schema = Schema.infer(X, **roles, special_values=codes, exposure=exposure)
     schema = schema if payloads else schema.without_payloads()
     x, times = schema.encode(X), schema.times(X)
     n = len(x)
@@ -172,11 +173,10 @@ def read_rows(
     task = "regression" if labels is None else "classification"
     warnings = giveaway_columns(schema, data.x.numpy(), targets.values[rows], task)
     if labels is None and not targets.timed:
-        outliers = outlier_warnings(targets.values, targets.names)
-        warnings += [] if robust else outliers
-        real = {at for key, at in declared.items() if not np.size(options.special_values[key])}
         for at, name in enumerate(targets.names):
-            if not robust and at not in real:
+            outliers = outlier_warnings(targets.values[:, at], name)
+            warnings += [] if robust else outliers
+            if not robust and at not in all_real:
                 refuse_sentinels(targets.values[rows, at], name)
     if not options.keep_rows:
         schema, data = without_rare_levels(schema, data)
@@ -184,24 +184,13 @@ def read_rows(
     return TrainingTable(schema, targets, data, rows, index[rows], notes, warnings, _ignored(X, schema, rows))
 
 
-def column_codes(special_values: Any, X: Any, targets: Targets) -> Any:
-    """`special_values` without the entries that name only a target."""
-    if not (declared := targets.declared_in(special_values)):
-        return special_values
-    columns = [*map(str, X.columns)] if isinstance(X, pd.DataFrame) else []
-    only_targets = declared.keys() - match_names(list(declared), columns).keys()
-    return {key: codes for key, codes in special_values.items() if key not in only_targets}
-
-
 def _ignored(X: Any, schema: Schema, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The columns that the user left out. One may be the id of an entity."""
-    if not (names := {column.name for column in schema.fitted if column.kind == "ignored"}):
+    if not (names := [column.name for column in schema.fitted if column.kind == "ignored"]):
         return {}
     frame = schema.frame(X)
-    cells = zip(frame.names, frame.columns(), strict=True)
-    return {
-        name: np.asarray(pd.Series(values).astype("string"))[rows] for name, values in cells if name in names
-    }
+    cells = dict(zip(frame.names, frame.columns(), strict=True))
+    return {name: np.asarray(pd.Series(cells[name]).astype("string"))[rows] for name in names}
 
 
 def seed_of(random_state: Any) -> int:

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from kernwright.data.columns.kinds import days_since_1970
-from kernwright.data.parsing.dates import from_local, to_local
+from kernwright.data.parsing.dates import days_since_1970, from_local, stamps_of, to_local
 from kernwright.runtime.records import record
 
 _MONTH = 365.2425 / 12  # In days.
 _DAY = 86_400_000  # In milliseconds.
 _TOLERANCE = 0.2  # Of a step: how far a time may lie from its period's.
+_DAYS_OF_MONTH = ("MS", "ME", "BMS", "BME")  # The first and the last day, or business day.
 _UNITS = {1 / 1440: "minute", 1 / 24: "hour", 1: "day", 7: "week"}
 _UNITS |= {_MONTH: "month", 3 * _MONTH: "quarter", 12 * _MONTH: "year"}
 
@@ -57,11 +57,8 @@ class Calendar:
         # Periods of four weeks are not months, though a February is as long.
         four_weeks = not (gaps.round() % 7).any() and (months % 12 or (gaps.round() == 364).all())
         if months and abs(step - months * _MONTH) < 3.5 and not four_weeks:
-            fitting = (
-                it
-                for it in ("MS", "ME", "BMS", "BME")
-                if all(map(to_offset(it).is_on_offset, stamps_of(known)))
-            )
+            stamps = stamps_of(known)
+            fitting = (day for day in _DAYS_OF_MONTH if all(map(to_offset(day).is_on_offset, stamps)))
             return cls(start, months * _MONTH, True, months, day_of_month=next(fitting, ""))
         step = float(round(step) if step > 0.9 else max(1, round(step * _DAY)) / _DAY)
         week = round(7 / step)
@@ -127,11 +124,6 @@ class Calendar:
     def unit(self) -> str:
         """What one period is called."""
         return _UNITS.get(self.step, "period") if self.dates else "period"
-
-
-def stamps_of(days: np.ndarray) -> pd.DatetimeIndex:
-    """Days since 1970 as dates. A float of days is good to about a microsecond, so milliseconds are exact."""
-    return pd.DatetimeIndex(np.round(days * _DAY).astype("M8[ms]").astype("M8[us]"))
 
 
 def _local(days: np.ndarray, zone: str) -> np.ndarray:

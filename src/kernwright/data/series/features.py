@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernwright.data.series.smoothing import SLOW, STEADY, TURNING, Smoothed, mean, seasonal_profile
+from kernwright.data.series.smoothing import SLOW, STEADY, TURNING, PerRow, Smoothed, mean, seasonal_profile
 from kernwright.runtime.records import record
 
 FARTHEST = 8.0  # Targets and features are clipped at this many scales from the smoothed forecast.
@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 1 << 20
 
 @record("forecast_moments")
 @dataclass(frozen=True, eq=False)
-class ForecastIndex:
+class ForecastIndex(PerRow):
     """Which forecasts to make, (n,) each: of a series, for a period, from an origin at which it has a value.
 
     Features get their values through `read` alone, so none can see past its origin.
@@ -28,17 +28,10 @@ class ForecastIndex:
     origin: np.ndarray
     period: np.ndarray
 
-    def __len__(self) -> int:
-        return len(self.series)
-
     @property
     def ahead(self) -> np.ndarray:
         """The periods from the origin to the one that is forecast."""
         return self.period - self.origin
-
-    def take(self, rows: np.ndarray | slice) -> "ForecastIndex":
-        """The chosen ones."""
-        return ForecastIndex(self.series[rows], self.origin[rows], self.period[rows])
 
     def origins(self) -> tuple["ForecastIndex", np.ndarray]:
         """One forecast for each distinct (series, origin), and each forecast's index among them."""
@@ -58,17 +51,13 @@ class ForecastIndex:
 
 @record("anchors")
 @dataclass(frozen=True, eq=False)
-class Baselines:
+class Baselines(PerRow):
     """What a machine's output is relative to, (n,) each. A forecast is `smoothed` + `scale` × that output."""
 
     smoothed: np.ndarray  # The forecast by exponential smoothing.
     scale: np.ndarray  # About the standard deviation of its error.
     naive: np.ndarray  # The seasonal naive forecast.
     size: np.ndarray  # The recent mean absolute value.
-
-    def take(self, rows: np.ndarray | slice) -> "Baselines":
-        """The chosen rows'."""
-        return Baselines(*(values[rows] for values in vars(self).values()))
 
     def relative(self, values: np.ndarray) -> np.ndarray:
         """Values relative to the smoothed forecast, scaled and clipped: the machines' targets."""

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernwright.data.columns.frames import Values, as_frame, as_text, read_values
+from kernwright.data.columns.frames import Values, as_text, read_values
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing, quote
+from kernwright.data.parsing.dates import stamps_of
 from kernwright.data.parsing.forms import Context, Style
 from kernwright.data.parsing.periods import pattern_of, write_periods
-from kernwright.data.series.calendar import Calendar, stamps_of
+from kernwright.data.series.calendar import Calendar
 from kernwright.data.series.features import ForecastIndex
 from kernwright.errors import InputError, one_warning
 from kernwright.runtime.records import record
@@ -88,9 +89,8 @@ class History:
     def index(self, series: np.ndarray, period: np.ndarray, origin: np.ndarray) -> ForecastIndex:
         """Forecasts from each series' last value at or before `origin`. That is -1 where there is none."""
         latest = self._latest[series, origin.clip(0, self.places.shape[1] - 1)]
-        return ForecastIndex(
-            series, np.where((series >= 0) & (origin >= 0), latest, -1).astype(np.int64), period
-        )
+        found = np.where((series >= 0) & (origin >= 0), latest, -1)
+        return ForecastIndex(series, found.astype(np.int64), period)
 
     def locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The series of encoded rows, -1 if unknown, and their periods."""
@@ -111,20 +111,9 @@ class History:
     def _names_in(self, x: np.ndarray) -> np.ndarray:
         return np.nan_to_num(x[:, [self._features[key] for key in self.keys]], nan=_NO_NAME).astype(np.int64)
 
-    def schema_with_series(self, X: Any) -> Schema:
-        """The schema, with the names of any new series in `X` after those that it has."""
-        schema, frame = self.schema, as_frame(X)
-        given = frame.names if frame.named and schema.named else schema.columns
-        cells = dict(zip(given, frame.columns(), strict=False))
-        return schema.replacing(
-            column.with_levels(cells[name])
-            for name, column in schema.needed_in(given).items()
-            if column.name in self.keys and isinstance(column, CategoryColumn) and name in cells
-        )
-
     def with_rows(self, X: Any, y: np.ndarray) -> "History":
         """With those rows of a user's table whose `y` is known. One for a known period corrects it."""
-        grown = replace(self, schema=self.schema_with_series(X))
+        grown = replace(self, schema=self.schema.with_levels(X, self.keys))
         x, rows = grown.schema.encode(X), np.flatnonzero(~np.isnan(y))
         names = np.concatenate([self.names, grown._names_in(x[rows])])
         grown = replace(grown, names=names[~_index(names).duplicated()])
@@ -134,7 +123,8 @@ class History:
             raise InputError(
                 f"The time in row {early[0] + 1:,} is before the model's history begins. Fit again."
             )
-        _refuse_repeats(grown, rows, series, period, y[rows], x[rows, self.axis])
+        found = {"series": series, "period": period, "time": x[rows, self.axis], "y": y[rows]}
+        _refuse_repeats(grown, pd.DataFrame(found, rows))
         old, new = (self.x, self.y, self.series, self.period), (x[rows], y[rows], series, period)
         x, y, series, period = map(np.concatenate, zip(old, new, strict=True))
         if len(grown.names) * (length := int(period.max()) + 1) > _MOST_CELLS:
@@ -152,19 +142,14 @@ class History:
     def written(self, times: np.ndarray) -> pd.Index:
         """Times as the user writes them: numbers, codes such as 202001, or dates in their own zone."""
         column = self.schema.column(str(self.schema.time))
-        if column.kind in ("duration", "clock"):
-            return pd.Index(column.decode(times[:, None]))
-        if not (isinstance(column, DateColumn) and column.style):
-            return pd.Index(
-                times.round(9) if (times % 1).any() or self.calendar.step % 1 else times.astype(np.int64)
-            )
-        stamps = stamps_of(times)
-        if column.style.pattern:
-            codes = write_periods(stamps, column.style.pattern)
+        if isinstance(column, DateColumn) and column.style.pattern:
+            codes = write_periods(stamps_of(times), column.style.pattern)
             return pd.to_numeric(codes) if self.time_type == "numbers" else codes
-        if self.time_type.startswith("period"):
-            return stamps.astype(self.time_type)
-        return stamps.tz_localize("UTC").tz_convert(column.zone or "UTC") if column.style.unit else stamps
+        if column.kind in ("date", "duration", "clock"):
+            found = pd.Index(column.decode(times[:, None]))
+            return found.astype(self.time_type) if self.time_type.startswith("period") else found
+        whole = not ((times % 1).any() or self.calendar.step % 1)
+        return pd.Index(times.astype(np.int64) if whole else times.round(9))
 
     def named(self, series: np.ndarray) -> pd.DataFrame:
         """The columns that name these series."""
@@ -200,9 +185,7 @@ def _plain(column: Column, *, key: bool) -> Column:
         return column
     if key or isinstance(column, CategoryColumn):
         return CategoryColumn(name=column.name, kind="category", labels=getattr(column, "labels", ()))
-    return Column(
-        name=column.name, kind="ignored", note="left out: a model of series reads no text or vector"
-    )
+    return Column(name=column.name, kind="ignored", note="left out: a forecaster reads no text or vector")
 
 
 def _index(names: np.ndarray) -> pd.MultiIndex:
@@ -237,29 +220,18 @@ def _refuse_strays(history: History, rows: np.ndarray, x: np.ndarray) -> None:
         )
 
 
-def _refuse_repeats(
-    history: History,
-    rows: np.ndarray,
-    series: np.ndarray,
-    period: np.ndarray,
-    y: np.ndarray,
-    times: np.ndarray,
-) -> None:
+def _refuse_repeats(history: History, rows: pd.DataFrame) -> None:
     """Refuse two different values for one series and period. An exact duplicate is harmless."""
+    times = rows.pop("time").to_numpy()
     offset = (history.calendar.local(times) - times).round(4)  # Tells apart the hours that a clock repeats.
-    found = pd.DataFrame(
-        {"series": series, "period": period, "offset": offset, "y": y}, rows
-    ).drop_duplicates()
-    if len(clashes := found[found.duplicated(["series", "period", "offset"])]):
-        own, when = clashes["series"].iloc[0], clashes["period"].iloc[0]
-        first = rows[(series == own) & (period == when)][0]
-        whose = (
-            f"The series {listing(history.named(np.array([own])).iloc[0].tolist())}"
-            if history.keys
-            else "The table"
-        )
+    distinct = rows.assign(offset=offset).drop_duplicates()
+    if len(clashes := distinct[distinct.duplicated(["series", "period", "offset"])]):
+        series, period = (clashes[name].to_numpy()[:1] for name in ("series", "period"))
+        first = rows.index[(rows["series"] == series[0]) & (rows["period"] == period[0])][0]
+        name = listing(history.named(series).to_numpy()[0].tolist())
+        whose = f"The series {name}" if history.keys else "The table"
         raise InputError(
-            f"{whose} has two values for {quote(history.when(np.array([when])).astype(str)[0])}, in row "
+            f"{whose} has two values for {quote(history.when(period).astype(str)[0])}, in row "
             f"{first + 1:,} and row {clashes.index[0] + 1:,}: the series and date pair is repeated. Name "
             "every column that tells the series apart in series= (--series), or total or average such rows."
         )

@@ -13,7 +13,7 @@ from kernwright.data.names import listing, quote
 from kernwright.data.parsing.forms import Style
 from kernwright.data.series.features import Baselines, ForecastIndex, lag_features
 from kernwright.data.series.history import History
-from kernwright.data.series.smoothing import mean
+from kernwright.data.series.smoothing import PerRow, mean
 from kernwright.errors import InputError, warn
 from kernwright.runtime.records import record
 
@@ -23,16 +23,12 @@ _MOST_COMPARED = 8
 
 @record("lessons")
 @dataclass(frozen=True, eq=False)
-class Examples:
+class Examples(PerRow):
     """The past forecasts and outcomes that the machines learned from, one for each training row."""
 
     index: ForecastIndex
     baselines: Baselines
     actual: np.ndarray  # (n,)
-
-    def take(self, rows: np.ndarray) -> "Examples":
-        """The chosen ones."""
-        return Examples(self.index.take(rows), self.baselines.take(rows), self.actual[rows])
 
 
 @dataclass(frozen=True)
@@ -98,10 +94,8 @@ class Panel:
         source = self.history.schema
         note = f"orders the rows, a {self.history.calendar.unit} apart"
         changed = [Column(name=str(source.time), kind="time", note=note)]
-        if len(self.history.names) == 1:
-            changed += [
-                Column(name=key, kind="constant", note="names the one series") for key in self.history.keys
-            ]
+        only_one = self.history.keys if len(self.history.names) == 1 else ()
+        changed += [Column(name=key, kind="constant", note="names the one series") for key in only_one]
         own = source.replacing(changed).fitted
         taken = {*source.columns, *(feature.name for column in own for feature in column.features())}
         derived = partial(NumberColumn, kind="derived", note="known at the origin", style=Style("number"))
@@ -111,7 +105,7 @@ class Panel:
         """Lag features in the machines' `schema`, each from the last value of the row's series before it."""
         history = self.history
         # Adding the series first spares a new one the warning for an unseen category. It gets its own below.
-        x = history.schema_with_series(X).encode(X, new=True)
+        x = history.schema.with_levels(X, history.keys).encode(X, new=True)
         series, period = history.locate(x)
         index = history.index(series, period, period - 1)
         if (new := index.origin < 0).any():
@@ -130,14 +124,8 @@ class Panel:
                 f"{len(far):,} of the rows, first row {far[0] + 1:,}, lie past the horizon of "
                 f"{self.horizon:,}, where no score holds. Add the latest values, or raise horizon."
             )
-        return Prepared(
-            as_matrix(columns, schema),
-            baselines,
-            period,
-            index.ahead,
-            new,
-            ~new & (period <= self.latest.origin[series]),
-        )
+        past = ~new & (period <= self.latest.origin[series])
+        return Prepared(as_matrix(columns, schema), baselines, period, index.ahead, new, past)
 
     def restored(self, outputs: np.ndarray, baselines: Baselines, origin: Any = np.inf) -> np.ndarray:
         """The forecasts, (n,), that the machines' `outputs` (n, 1) stand for."""

@@ -4,6 +4,7 @@ A window is (n, periods), oldest first, with NaN if missing. Its last value is k
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -60,8 +61,17 @@ def _moving_average(values: np.ndarray, length: int) -> np.ndarray:
     return (early + late) / 2
 
 
+class PerRow:
+    """A record whose arrays each have an entry per row, along their last axis."""
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The chosen rows alone."""
+        fields = vars(self).values()
+        return type(self)(*(it.take(rows) if isinstance(it, PerRow) else it[..., rows] for it in fields))
+
+
 @dataclass(frozen=True)
-class Smoothed:
+class Smoothed(PerRow):
     """Each rule's final state on each window, (rules, n), and its weight by tempered Laplace likelihood."""
 
     level: np.ndarray
@@ -90,10 +100,6 @@ class Smoothed:
             slope = _DAMPING * (slope + np.maximum(_SLOPE_GAIN, _GAIN / (seen + 3)) * counted * error)
         weight = ((loss.min(0) + 1e-300) / (loss + 1e-300)) ** (_TEMPERING * count)
         return cls(level, slope, square / count.clip(1e-9), weight / weight.sum(0), count)
-
-    def take(self, rows: np.ndarray) -> "Smoothed":
-        """For the chosen windows."""
-        return Smoothed(*(values[..., rows] for values in vars(self).values()))
 
     def rises(self, ahead: np.ndarray) -> np.ndarray:
         """Each rule's damped trend over `ahead` periods, (rules, n)."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kernwright.data.columns.kinds import Feature
-from kernwright.data.columns.payloads import ENTRY, NUMBER, Payload, dense_rows, joined
+from kernwright.data.columns.payloads import ENTRY, NUMBER, Payload, joined
 from kernwright.kernels.base import Tags
 from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.readers import Matrix, Reader
@@ -30,14 +30,15 @@ class DenseReader(Reader):
         some = [each for each in readings if each][:_SAMPLE]
         if not some:
             return cls(np.zeros(0), 1.0)
-        vectors = dense_rows(some, len(some[0]) // NUMBER.itemsize)
+        vectors = joined(some, NUMBER)[0].reshape(len(some), -1)
         return cls(vectors.mean(0), float(np.sqrt(vectors.var(0).sum())) or 1.0)
 
     def stack(self, readings: list[bytes]) -> Matrix:
         if not len(self.centre):
             return np.zeros((len(readings), 0))
         gap = self.centre.astype(NUMBER).tobytes()
-        return (dense_rows([each or gap for each in readings], len(self.centre)) - self.centre) / self.unit
+        numbers, _ = joined([each or gap for each in readings], NUMBER)
+        return (numbers.reshape(-1, len(self.centre)) - self.centre) / self.unit
 
 
 @record("sparse_reader")
@@ -62,12 +63,8 @@ class SparseReader(Reader):
         entries, bounds = joined(readings, ENTRY)
         slots = np.searchsorted(self.columns, entries["column"])
         used = np.append(self.columns, -1)[slots] == entries["column"]
-        parts = (
-            entries["value"][used] * self.scales[slots[used]],
-            slots[used],
-            np.r_[0, used.cumsum()][bounds],
-        )
-        return csr_array(parts, shape=(len(readings), len(self.columns)))
+        values, starts = entries["value"][used] * self.scales[slots[used]], np.r_[0, used.cumsum()][bounds]
+        return csr_array((values, slots[used], starts), shape=(len(readings), len(self.columns)))
 
 
 class Vectors(Joined, name="vectors"):
@@ -93,8 +90,6 @@ class Vectors(Joined, name="vectors"):
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
         require_count(self, "min_rows")
         readings = [each.content for each in payloads]
-        return (
-            SparseReader.fit(readings, self.min_rows)
-            if feature.role == "sparse"
-            else DenseReader.fit(readings)
-        )
+        if feature.role == "sparse":
+            return SparseReader.fit(readings, self.min_rows)
+        return DenseReader.fit(readings)
