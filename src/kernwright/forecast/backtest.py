@@ -32,7 +32,8 @@ def backtest(model: Model) -> tuple[Examples, np.ndarray]:
 
 def verdict(model: Model) -> str:
     """The error to expect, beside the seasonal naive forecast's."""
-    panel, (past, predicted), measure = panel_of(model), backtest(model), model.loss.measure
+    panel, measure = panel_of(model), model.loss.measure
+    past, predicted = backtest(model)
     steps, total = min(panel.horizon, int(past.index.ahead.max())), np.abs(past.actual).sum() or np.nan
     own, naive = (np.abs(each - past.actual).sum() / total for each in (predicted, past.baselines.naive))
     shares = f" Its misses add up to {own:.1%} of the values, and the naive's to {naive:.1%}."

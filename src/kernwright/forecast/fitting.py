@@ -99,7 +99,8 @@ def _read(X: Any, targets: Targets, weight: Any, settings: Settings) -> tuple[Tr
     keys = sorted(select(frame.names, settings.series, "series"), key=frame.names.index)
     if (time := str(select_one(frame.names, settings.time, "time"))) in keys:
         raise InputError("The time column cannot also be in series.")
-    cells, dated = frame.columns()[at := frame.names.index(time)], X
+    at = frame.names.index(time)
+    cells, dated = frame.columns()[at], X
     if pattern := time_pattern(time, cells):
         dated = pd.DataFrame(frame.data, columns=None if frame.named else frame.names).copy(deep=False)
         dated.isetitem(at, coded_dates(time, cells, pattern))
@@ -200,13 +201,16 @@ def _ranked_baselines(early: Data, panel: Panel) -> tuple[tuple[str, int | None]
 
 def _against_naive(model: Model, panel: Panel) -> tuple[Entry, ...]:
     """The ledger with the seasonal naive forecast as its baseline, and its errors in the target's units."""
-    held, past, query, ledger = model.kept.held_out, backtest(model)[0], model.kept.query, []
+    held, query = model.kept.held_out, model.kept.query
+    past, _ = backtest(model)
     found = {
         name: panel.restored(raw.numpy(), past.baselines, past.index.origin)
         for name, raw in (held.members | {FUSED: held.raw}).items()
     }
-    found[NAIVE], actual = past.baselines.naive, torch.from_numpy(past.actual)[:, None]
-    naive, weight = next(it for it in model.ledger if it.kernel == NAIVE), query.weights()
+    found[NAIVE] = past.baselines.naive
+    actual, weight = torch.from_numpy(past.actual)[:, None], query.weights()
+    naive = next(it for it in model.ledger if it.kernel == NAIVE)
+    ledger = []
     for line in model.ledger:
         if line.kernel not in found:  # It is only for comparison.
             ledger.append(replace(line, support=nan, query=nan, query_se=nan, error=nan))
@@ -222,8 +226,9 @@ def _against_naive(model: Model, panel: Panel) -> tuple[Entry, ...]:
 
 
 def _notes(panel: Panel, examples: Examples, folds: list[Fold], given: int, settings: Settings) -> list[str]:
-    history, unit, season = panel.history, panel.history.calendar.unit, panel.seasons[0]
-    (count, length), known = history.places.shape, history.places >= 0
+    history, season = panel.history, panel.seasons[0]
+    known = history.places >= 0
+    count, length = known.shape
     periods, calendar = np.arange(length), history.calendar
     inside = (periods > known.argmax(1)[:, None]) & (periods < panel.latest.origin[:, None])
     occurring = calendar.periods(calendar.times(periods)) == periods  # A clock change skips some periods.
@@ -231,7 +236,7 @@ def _notes(panel: Panel, examples: Examples, folds: list[Fold], given: int, sett
     scored = examples.index.origin[torch.cat([fold.query for fold in folds]).numpy()]
     seasonal, repeats = f"a season of {season}" if season > 1 else "no season", given - len(history.y)
     notes = [
-        f"The table has {count:,} series over {length:,} {unit}s, with {seasonal}. "
+        f"The table has {count:,} series over {length:,} {calendar.unit}s, with {seasonal}. "
         f"The horizon is {panel.horizon:,}.",
         f"Query scores come from {len(scored):,} forecasts at {len(np.unique(scored)):,} origins, "
         f"over {len(folds)} forward folds. No value after an origin had a part in its forecast.",

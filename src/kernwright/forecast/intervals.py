@@ -25,7 +25,8 @@ _NEW_SPREAD = 0.5  # A new series' interval extends this fraction past the known
 
 def intervals(model: Model, rows: Prepared, predicted: np.ndarray, coverage: Any) -> np.ndarray:
     """The lower and upper ends, (n, 2), about the `predicted` values."""
-    panel, (powers, scores) = panel_of(model), _calibration(model)
+    panel = panel_of(model)
+    powers, scores = _calibration(model)
     reach = _quantile(scores, coverage) * _sigma(rows.baselines, rows.ahead, powers)
     ends = np.c_[predicted - reach, predicted + reach]
     if rows.new.any():  # A new series could resemble any known one.

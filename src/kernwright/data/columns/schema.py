@@ -72,7 +72,8 @@ class Schema:
         _check_roles(time=[time], exposure=[exposure], special_values=special, categorical=categories)
         numbers = {name: Style("number") for name in names if name in special or name == exposure}
 
-        cells, vectors, to_parse = dict(zip(names, frame.columns(), strict=True)), {}, {}
+        cells = dict(zip(names, frame.columns(), strict=True))
+        vectors, to_parse = {}, {}
         for name, values in cells.items():
             if name in numbers or name == time:
                 to_parse[name] = values
@@ -205,10 +206,6 @@ class Schema:
                 position = int(np.isinf(block).any(axis=0).argmax())
                 _refuse_infinity(self.features[position].column, parts[position].astype(np.float64))
         return holding(encoded, self.features)
-
-    def without_payloads(self) -> "Schema":
-        """This schema with each text as its common words alone, and each spelled-out level as its code."""
-        return self.replacing(column.without_payload() for column in self.fitted)
 
     def counts(self, encoded: np.ndarray) -> np.ndarray:
         """For each level, word and placeholder date that the schema names, how many of the rows hold it."""

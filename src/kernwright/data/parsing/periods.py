@@ -63,7 +63,8 @@ def pattern_of(texts: pd.Index, name: str) -> str:
 def read_periods(texts: pd.Index, pattern: str) -> np.ndarray:
     """The time that each text stands for, or NaT."""
     if pattern in _COUNTS:
-        (unit, epoch, (low, high)), counts = _COUNTS[pattern], _numbers(texts)
+        unit, epoch, (low, high) = _COUNTS[pattern]
+        counts = _numbers(texts)
         seconds = np.where((low <= counts) & (counts <= high), (counts - epoch) * unit / 1000, np.nan)
         return seconds.round().astype("M8[s]").astype("M8[us]")
     if pattern.startswith("%"):
@@ -100,7 +101,8 @@ def _templates(texts: pd.Index, name: str) -> list[str]:
     for first, second in ((_YEAR, _PERIOD), (_PERIOD, _YEAR)):
         shape = rf"^(?P<a>[^\d{{}}]*?){first}(?P<b>[^\d{{}}]*?){second}(?P<c>[^\d{{}}]*)$"
         if len(found := texts.str.extract(shape, re.IGNORECASE).dropna()):
-            (a, b, c), n = found.value_counts(["a", "b", "c"]).idxmax(), found["n"]
+            a, b, c = found.value_counts(["a", "b", "c"]).idxmax()  # The text around the numbers.
+            n = found["n"]
             padding = ":02" if n.str.startswith("0").any() or (n.str.len() == 2).all() else ""
             hints = f"{a}{b}{c}".lower()
             units = sorted(

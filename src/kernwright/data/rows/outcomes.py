@@ -169,7 +169,8 @@ def _times_and_events(y: Any) -> Targets:
     flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
     swapped = flags[0] and (not flags[1] or frame.dtypes.iloc[0].kind == "b")
     order = [1, 0] if swapped else [0, 1]
-    values, (time, event) = values[:, order], map(str, frame.columns[order])
+    values = values[:, order]
+    time, event = map(str, frame.columns[order])
     if not flags[order[1]]:
         raise InputError(
             f"The event {event!r} must be 1 or true where it was seen and 0 or false where it was not."

@@ -101,7 +101,8 @@ def _group_codes(groups: Any, n: int) -> np.ndarray:
 
 def labelled(targets: Targets, rows: np.ndarray, weight: np.ndarray, exposure: np.ndarray | None) -> Data:
     """The chosen rows' targets and weights, without features. An exposure turns amounts into rates."""
-    (y, labels), weights = targets.tensors(rows), torch.from_numpy(weight[rows])
+    y, labels = targets.tensors(rows)
+    weights = torch.from_numpy(weight[rows])
     if exposure is None:
         return Data(y[:, :0], y, (), labels, None if (weights == 1).all() else weights)
     exposed = torch.from_numpy(exposure[rows])
@@ -137,7 +138,8 @@ def read_rows(
         "time": options.time,
     }
     schema = Schema.infer(X, **roles, special_values=codes, exposure=exposure)
-    schema = schema if payloads else schema.without_payloads()
+    if not payloads:
+        schema = schema.replacing(column.without_payload() for column in schema.fitted)
     x, times = schema.encode(X), schema.times(X)
     n = len(x)
     require_rows("y", targets.values, n)

@@ -218,7 +218,8 @@ def _explained_share(
     pairs = tied | ~is_category[:, None]
     if task == "regression":
         ranks = pd.Series(y, dtype=np.float64).rank().to_numpy()
-        differences, typical, expected = np.diff(ranks[order], axis=1) ** 2, 2 * ranks.var(), 0.0
+        differences = np.diff(ranks[order], axis=1) ** 2
+        typical, expected = 2 * ranks.var(), 0.0
         # If nearly all neighbours are neighbours in the target too, the rest are typos in a recoding.
         in_step = ((differences > 0) & (differences <= 4) & ~tied).mean(axis=1) >= 0.8
         differences[in_step & (len(y) >= 100)] = 0

@@ -97,7 +97,8 @@ class Calendar:
         return days_since_1970(from_local(stamps_of(times).to_numpy(), self.zone)) if self.zone else times
 
     def _months_later(self, months: np.ndarray) -> np.ndarray:
-        [first], (distinct, at) = stamps_of(np.array([self.start])), np.unique(months, return_inverse=True)
+        [first] = stamps_of(np.array([self.start]))
+        distinct, at = np.unique(months, return_inverse=True)
         later = [first + pd.DateOffset(months=int(count)) for count in distinct]
         if self.day_of_month:
             later = [to_offset(self.day_of_month).rollforward(it.replace(day=1)) for it in later]

@@ -85,21 +85,24 @@ def lag_features(
 def _features(
     values: np.ndarray, index: ForecastIndex, seasons: tuple[int, ...], cycles: int
 ) -> tuple[Baselines, dict[str, np.ndarray]]:
-    (origins, own), season, ahead = index.origins(), seasons[0], index.ahead
+    origins, own = index.origins()
+    season, ahead = seasons[0], index.ahead
     recent = origins.window(values, cycles * season)
     logged = (recent <= 0).sum(1) == 0  # A positive series is modelled on a log scale.
     profile = seasonal_profile(transformed := _logs(recent, logged), season)
     adjusted = transformed - np.tile(profile, cycles)
     rules = Smoothed.of(adjusted[:, -min(max(_WINDOW, 2 * season), _SMOOTHED) :]).take(own)
-    logged, last, phase, span = logged[own], adjusted[own, -1], (ahead - 1) % season, max(season, 4)
+    logged, last = logged[own], adjusted[own, -1]
+    phase, span = (ahead - 1) % season, max(season, 4)
 
     def average(start: int, stop: int | None = None) -> np.ndarray:
         return mean(adjusted[:, start:stop])[own]
 
     size, level = mean(np.abs(recent[:, -max(season, 12) :]))[own], rules.forecast(ahead)
-    usual, doubt = _USUAL_SPREAD * np.where(logged | (size == 0), 1, size), 1 / (1 + rules.count**2 / 4)
-    spread = np.maximum(rules.spread(ahead), usual * np.where(size > 0, 1e-6, 0.1))
-    spread = spread ** (1 - doubt) * usual**doubt
+    prior = _USUAL_SPREAD * np.where(logged | (size == 0), 1, size)
+    prior_weight = 1 / (1 + rules.count**2 / 4)
+    spread = np.maximum(rules.spread(ahead), prior * np.where(size > 0, 1e-6, 0.1))
+    spread = spread ** (1 - prior_weight) * prior**prior_weight
     level = np.where(logged, level.clip(last - 10, last + 10), level)
     seasonal = level + profile[own, phase]
     smoothed = np.where(logged, np.exp(seasonal * logged), seasonal)
