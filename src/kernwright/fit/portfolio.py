@@ -43,14 +43,15 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 
 
 def boosters(data: Data) -> list[BoosterMember]:
-    """The booster, if the rows can afford its trees. Classes on many rows get a random one too."""
+    """The booster, if the rows can afford its trees. Classes on many rows get a smoother one too."""
     if _rounds(data) < tuning.FEWEST_ROUNDS or all(feature.payload for feature in data.features):
         return []
     regrow = _trees_may_lead(data) or len(data) > EXACT_UP_TO
     plain = BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)
-    if data.labels is None or regrow or _is_wide(data) or len(data) < tuning.MIDDLING:
+    if data.labels is None or _trees_may_lead(data) or _is_wide(data) or len(data) < tuning.MIDDLING:
         return [plain]
-    return [plain, replace(plain, name="random booster", booster=lambda rows: _randomized(_booster(rows)))]
+    name, smoothed = ("shallow booster", _shallow) if regrow else ("random booster", _randomized)
+    return [plain, replace(plain, name=name, booster=lambda rows: smoothed(_booster(rows)))]
 
 
 def _is_wide(data: Data) -> bool:
@@ -62,6 +63,11 @@ def _randomized(booster: Booster) -> Booster:
     return replace(
         booster, learning_rate=max(0.1, booster.learning_rate), column_share=0.8, random_splits=True
     )
+
+
+def _shallow(booster: Booster) -> Booster:
+    """Smaller trees with more shrinkage, which suit a large table that is mostly noise."""
+    return replace(booster, max_leaves=32, max_depth=6, min_rows=10, l2=10.0, column_share=0.35)
 
 
 def _trees_may_lead(data: Data) -> bool:
@@ -80,7 +86,7 @@ def _booster(data: Data) -> Booster:
     rounds, (slowest, fastest) = max(1, _rounds(data)), tuning.LEARNING_RATES
     rate = min(0.3, max(tuning.STEP_BUDGET / 3 / rounds, min(fastest, tuning.STEP_BUDGET / rounds), slowest))
     if len(data) > tuning.LARGE:
-        return Booster(max_rounds=rounds, learning_rate=rate, max_leaves=64, min_rows=20)
+        return Booster(max_rounds=rounds, learning_rate=max(0.1, rate), max_leaves=64, min_rows=20)
     if _trees_may_lead(data):
         rounds, rate = 2 * rounds, max(slowest, rate / 2)
     booster = Booster(max_rounds=rounds, learning_rate=rate, max_depth=7, l2=0.3, column_share=0.35)
