@@ -312,7 +312,7 @@ def test_what_cannot_be_exported_is_refused_by_name(options, extra, message, tmp
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = quick().fit(X, Y)
-    monkeypatch.setattr("kernwright.export.formulas.FAR", 0.5)
+    monkeypatch.setitem(pytest.importorskip("kernwright.export.tracing")._RULES, "exp2", lambda x: x.exp())
     with pytest.raises(kw.InputError, match="off by up to"):
         model.export_onnx(tmp_path / "m.onnx", rows=True)
     assert not list(tmp_path.iterdir())

@@ -58,5 +58,5 @@ def summarized(model: Model, seen: Data) -> Model:
     }
     summaries["watch"] = DriftReference.fit(replace(bare, summaries=summaries), shown)
     if not model.loss.censored:  # A log hazard has no error to put an interval on.
-        summaries[CALIBRATOR] = from_held_out(model, shown, bare)
+        summaries[CALIBRATOR] = from_held_out(model, bare, shown)
     return replace(bare, summaries=summaries)

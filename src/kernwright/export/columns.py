@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from onnx import numpy_helper
+from torch import Tensor
 
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
 from kernwright.data.columns.levels import UNSEEN, LevelIndex
@@ -15,8 +16,8 @@ from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.data.parsing.dates import to_local
 from kernwright.errors import InputError
 from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
+from kernwright.export.tracing import traced
 from kernwright.model import Model
-from kernwright.model.derived import ARITHMETIC, CENTRE, Derived
 
 _GAP = -2
 _DAY = 86_400.0
@@ -62,43 +63,14 @@ def _input(column: Column) -> Input:
     )
 
 
-def encode(graph: Graph, model: Model) -> Value:
+def encode(graph: Graph, model: Model) -> Tensor:
     """`Schema.encode` of the inputs, (n, d)."""
-    features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
-    return graph.join([feature.with_axis() for feature in features])
-
-
-def with_added_columns(model: Model, x: Value) -> Value:
-    """The schema's features, and after them the model's target encodings and derived columns."""
-    graph = x.graph
-    means = model.encoder
-    if means.text is not None:
+    if model.encoder.text is not None:
         raise InputError(
             "A model that reads free text cannot be exported to ONNX. Fit again with it in ignore."
         )
-    added = [
-        graph.constant(table).take((x.take(j) + 2.0).filled(0.0).to(INT64), 0)
-        for j, table in zip(means.features, means.tables, strict=True)
-    ]
-    added += [_derived(each, x.take(each.left), x.take(each.right)).with_axis() for each in means.derived]
-    return graph.join([x, *added])
-
-
-def _derived(derived: Derived, a: Value, b: Value) -> Value:
-    graph, table = a.graph, derived.table
-    if table is None:
-        value = ARITHMETIC[derived.operation](a, b)
-        return graph("Where", value.then("IsInf"), np.nan, value)
-
-    def slots(codes: Value, size: int) -> Value:
-        inside = graph("And", codes.then("GreaterOrEqual", 0.0), codes.then("Less", size - 1.0))
-        return graph("Where", inside, codes, size - 1.0).to(INT64)
-
-    if derived.operation == CENTRE:
-        return a - graph.constant(table).take(slots(b, len(table)), 0)
-    return graph.constant(table.ravel()).take(
-        slots(a, len(table)) * table.shape[1] + slots(b, table.shape[1]), 0
-    )
+    features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
+    return traced(graph.join([feature.with_axis() for feature in features]), len(features))
 
 
 def _features(column: Column, cells: Value) -> list[Value]:
@@ -172,7 +144,7 @@ def _cycle(part: str, seconds: Value) -> Value:
     if part == "day of month":
         return seconds.graph.constant(_days_of_month()).take(days.to(INT64).then("Mod", _ERA), 0).to()
     angle = days * (2 * np.pi / _YEAR)
-    return angle.then("Sin") if part == "year sin" else angle.cos()
+    return (angle if part == "year sin" else angle + np.pi / 2).then("Sin")  # Runtimes lack Cos in float64.
 
 
 @cache

@@ -11,8 +11,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 
 DOUBLE, FLOAT, INT64, STRING = TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING
+BOOL = TensorProto.BOOL
 ML = "ai.onnx.ml"
-_VALUES_AT_ONCE = 1 << 19
 
 
 def _operator(op: str, *, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
@@ -61,16 +61,9 @@ class Value:
     def at_least(self, low: Any) -> "Value":
         return self.then("Max", low)
 
-    def at_most(self, high: Any) -> "Value":
-        return self.then("Min", high)
-
     def rows(self) -> "Value":
         """The length of the first axis, (1,)."""
         return self.then("Shape", end=1)
-
-    def cos(self) -> "Value":
-        """Runtimes have long had Sin in float64, but not Cos."""
-        return (self + np.pi / 2).then("Sin")
 
 
 class Graph:
@@ -109,9 +102,7 @@ class Graph:
         """Equal constants are stored once, as the training rows of several machines are."""
         if isinstance(values, Value):
             return values
-        array = np.array(
-            values.detach().cpu().numpy() if isinstance(values, Tensor) else values, copy=None, order="C"
-        )
+        array = np.asarray(values.detach() if isinstance(values, Tensor) else values, order="C")
         content = repr(array.tolist()).encode() if array.dtype == object else array.data
         key = (array.dtype, array.shape, hashlib.sha256(content).digest())
         if key not in self.constants:
@@ -122,10 +113,6 @@ class Graph:
     def join(self, parts: list[Value], axis: int = 1) -> Value:
         return parts[0] if len(parts) == 1 else self("Concat", *parts, axis=axis)
 
-    def zeros(self, rows: Value, width: int) -> Value:
-        shape = self.join([rows, self.constant([width])], 0)
-        return self("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1)))
-
     def loop(self, times: Value, start: Value, step: Callable[[Value, Value], Value]) -> Value:
         """`start`, a float64 matrix, after each of `step(turn, matrix)`."""
         outer, self.nodes = self.nodes, []
@@ -134,19 +121,9 @@ class Graph:
         info = helper.make_tensor_value_info
         inputs = [
             info(turn.name, INT64, []),
-            info(going.name, TensorProto.BOOL, []),
+            info(going.name, BOOL, []),
             info(before.name, DOUBLE, [None, None]),
         ]
-        outputs = [info(still.name, TensorProto.BOOL, []), info(after.name, DOUBLE, [None, None])]
+        outputs = [info(still.name, BOOL, []), info(after.name, DOUBLE, [None, None])]
         body, self.nodes = helper.make_graph(self.nodes, "step", inputs, outputs), outer
         return self("Loop", times.then("Squeeze"), True, start, body=body)
-
-    def in_blocks(self, x: Value, function: Callable[[Value], Value], *, held: int, width: int) -> Value:
-        """`function(x)`, (n, width), for a few rows at a time. It holds `held` values for each row."""
-        size = max(32, _VALUES_AT_ONCE // max(1, held))
-
-        def step(turn: Value, done: Value) -> Value:
-            start = (turn * size).with_axis(0)
-            return self.join([done, function(x.then("Slice", start, start + size, [0]))], 0)
-
-        return self.loop((x.rows() + (size - 1)) / size, self.constant(np.zeros((0, width))), step)

@@ -1,159 +1,173 @@
-"""A model's raw prediction in ONNX: each form of expansion, its calibration and its weight."""
+"""Machines in ONNX. They are traced, except for what computes outside PyTorch: trees, words and cells."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, KernelExpansion, LearnedCenters, TreeExpansion
-from kernwright.expansions.cells import BLENDED, SHARPNESS
+from kernwright.expansions.cells import route
 from kernwright.expansions.naive import LastSeason
 from kernwright.expansions.shards import ShardedCells
 from kernwright.expansions.terms import TermExpansion
 from kernwright.export import words
-from kernwright.export.formulas import squared_distances
-from kernwright.export.graph import INT64, ML, Graph, Value
-from kernwright.export.kernels import Centers, block, embed, summed
+from kernwright.export.graph import INT64, Value
+from kernwright.export.tracing import in_blocks, stored, traced, value_of
 from kernwright.export.trees import leaves
-from kernwright.losses.calibration import SOFTNESS
-from kernwright.model import Calibration, Machine, Model
-from kernwright.model.edges import LEAD, REACH, Edges
-
-_HELD_IN_CELLS = 64  # Low, for large blocks: a cell's centers are embedded again for each block.
-
-
-def members_and_raw(model: Model, x: Value) -> tuple[list[Value], Value]:
-    """Each machine's raw prediction, and `Model.raw`: (n, t) each."""
-    members = [_calibrated(machine.calibration, _output(machine, x)) for machine in model.machines]
-    terms = [own * float(machine.weight) for machine, own in zip(model.machines, members, strict=True)]
-    if model.edges is not None and model.edges.slopes.any():
-        edges, twins = model.edges.sloping()
-        terms.append(excess(edges, x).at_most(excess(twins, x) * LEAD).at_most(REACH) @ edges.slopes)
-    return members, x.graph("Sum", *terms)
+from kernwright.kernels import Columns, Kernel, Leaf, Sum, Words
+from kernwright.kernels.base import within
+from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.gram import Gram, LinearGram
+from kernwright.model import Machine
+from kernwright.trees.forest import Forest
 
 
-def excess(edges: Edges, x: Value) -> Value:
-    """`Edges.excess`."""
-    return ((x.take(edges.features).filled(edges.places) - edges.places) / edges.spans).at_least(0.0)
-
-
-def _calibrated(calibration: Calibration, scores: Value) -> Value:
-    raw = scores * float(calibration.slope)
-    if calibration.bend:
-        size = (scores / SOFTNESS).then("Abs")  # Runtimes lack Asinh in float64.
-        raw = raw + float(calibration.bend) * scores.then("Sign") * (
-            size + (size * size + 1.0).then("Sqrt")
-        ).then("Log")
-    raw = raw if calibration.offset is None else raw + calibration.offset
-    if calibration.limits is None:
-        return raw
-    return raw.then("Max", calibration.limits[0]).then("Min", calibration.limits[1])
-
-
-def _output(machine: Machine, x: Value) -> Value:
+def output(machine: Machine, x: Tensor) -> Tensor:
+    """The machine's own raw prediction, (n, t)."""
     expansion = machine.solution.expansion
-    if type(expansion) not in _FORMS:
+    if isinstance(expansion, ShardedCells):
+        raise InputError(
+            "This model's cells are sharded on disk, and are too many for one ONNX file. "
+            "Fit with the 'nystrom' or 'centers' solver."
+        )
+    if type(expansion) not in _SUMS:
         raise InputError(
             f"The {machine.solver.name} solver (of {machine.name}) cannot be exported to ONNX. "
             "Fit with another, such as 'nystrom' or 'centers'."
         )
-    return _FORMS[type(expansion)](expansion, x) + expansion.intercept
+    for kernel in within(expansion.kernel) if hasattr(expansion, "kernel") else ():
+        _require_built_in(kernel)
+    return machine.calibration(_SUMS[type(expansion)](expansion, x) + expansion.intercept)
 
 
-def stored_centers(expansion: KernelExpansion, graph: Graph) -> Value:
+def _require_built_in(kernel: Kernel) -> None:
+    if kernel.tags.reads and type(kernel) is not Words:
+        raise InputError(
+            f"The {kernel.name} kernel cannot be exported to ONNX. It {kernel.remark()}: fit again with "
+            "each in categorical or in ignore."
+        )
+    if not type(kernel).__module__.startswith("kernwright."):
+        raise InputError(
+            f"The kernel {type(kernel).__name__} cannot be exported to ONNX. Fit with a built-in kernel."
+        )
+
+
+def embed(kernel: Kernel, x: Tensor) -> Tensor:
+    """`Kernel.embed`."""
+    if isinstance(kernel, Leaf):
+        return leaves(kernel.compared_, x)
+    if isinstance(kernel, Composite):
+        own = x[:, kernel.features_] if isinstance(kernel, Columns) else x
+        return torch.cat([embed(part, own) for part in kernel.parts()], 1)
+    return kernel.embed(x)
+
+
+def block(kernel: Kernel, a: Tensor, b: Tensor) -> Tensor:
+    """`Kernel.forward`."""
+    if isinstance(kernel, Leaf):
+        return (a[:, None] == b).double().mean(2)
+    if isinstance(kernel, Words):
+        return traced(words.block(kernel, value_of(a), value_of(b)), len(b))
+    if isinstance(kernel, Composite):
+        return kernel.combine(list(map(block, kernel.parts(), kernel.split(a), kernel.split(b))))
+    return kernel(a, b)
+
+
+def diagonal(kernel: Kernel, z: Tensor) -> Tensor:
+    """`Kernel.diagonal`."""
+    return block(kernel, z, z).diagonal() if kernel.tags.reads else kernel.diagonal(z)
+
+
+def held_by(kernel: Kernel, centers: Tensor) -> int:
+    """About how many values a block against the traced, embedded `centers` holds for each row."""
+    if isinstance(kernel, Words):
+        return max(len(centers), words.entries(kernel, value_of(centers).graph))
+    return len(centers) * (centers.shape[1] if kernel.tags.grows_trees else 4)
+
+
+def centers_of(expansion: KernelExpansion, x: Tensor) -> Tensor:
     """The embedded centers. Rows are stored as they are, which is far smaller, and embedded on loading."""
-    centers = graph.constant(expansion.centers.double())
+    centers = stored(value_of(x).graph, expansion.centers)
     return centers if expansion.free else embed(expansion.kernel, centers)
 
 
-def _centers(expansion: KernelExpansion, x: Value) -> Value:
-    centers = Centers(expansion.embedded, partial(stored_centers, expansion, x.graph))
-    return summed(expansion.kernel, centers, expansion.dual_coef, x)
+def _centers(expansion: KernelExpansion, x: Tensor) -> Tensor:
+    """K(x, centers) @ coef. A kernel that is linear in its terms needs no center in the file."""
+    kernel, coef = expansion.kernel, expansion.dual_coef
+    if isinstance(kernel, Sum) and not expansion.free:
+        terms = zip(kernel.parts(), kernel.coefficients(), strict=True)
+        parts = [replace(expansion, kernel=part, dual_coef=weight * coef) for part, weight in terms]
+        return torch.stack([_centers(part, x) for part in parts]).sum(0)
+    if isinstance(kernel, Leaf):
+        values = kernel.incidence(expansion.embedded).T @ coef.numpy() / len(kernel.compared_)
+        table = torch.from_numpy(values).unflatten(0, (-1, kernel.max_leaves))
+        return _over_trees(kernel.compared_, table, x, lambda found: found.sum(1), coef.shape[1])
+    if isinstance(kernel, Words) and not kernel.products_:
+        return _terms(kernel, kernel.slopes(expansion.embedded, coef), x)
+    if isinstance(gram := Gram.of(kernel, expansion.embedded), LinearGram):
+        return gram.times(coef)(embed(kernel, x))
+    centers = centers_of(expansion, x)
+
+    def summed(rows: Tensor) -> Tensor:
+        if kernel.tags.grows_trees or kernel.tags.reads:
+            return block(kernel, embed(kernel, rows), centers) @ coef
+        return Gram.of(kernel, centers).times(stored(value_of(x).graph, coef))(embed(kernel, rows))
+
+    return in_blocks(x, summed, held=held_by(kernel, centers), width=coef.shape[1])
 
 
-def _terms(expansion: TermExpansion, x: Value) -> Value:
-    embed(expansion.kernel, x)  # It refuses a kernel that reads anything but words.
-    return words.weighed(expansion.kernel, expansion.slopes, x)
+def _terms(kernel: Kernel, slopes: tuple[Tensor, ...], x: Tensor) -> Tensor:
+    return traced(words.weighed(kernel, slopes, value_of(x)), slopes[-1].shape[1])
 
 
-def _trees(expansion: TreeExpansion, x: Value) -> Value:
+def _boosted(expansion: TreeExpansion, x: Tensor) -> Tensor:
     forest, width = expansion.forest, len(expansion.intercept)
-
-    def boosted(rows: Value) -> Value:
-        slots = leaves(forest, rows) + np.arange(len(forest)) * forest.value.shape[1]
-        return x.graph.constant(forest.value.ravel()).take(slots, 0) @ np.eye(width)[forest.output]
-
-    return x.graph.in_blocks(x, boosted, held=len(forest), width=width)
+    outputs = torch.eye(width, dtype=torch.float64)[forest.output]
+    return _over_trees(forest, torch.from_numpy(forest.value), x, lambda found: found @ outputs, width)
 
 
-def _cells(expansion: CellExpansion, x: Value) -> Value:
-    width = len(expansion.intercept)
-    return x.graph.in_blocks(x, lambda rows: _blended(expansion, rows), held=_HELD_IN_CELLS, width=width)
+def _over_trees(
+    forest: Forest, table: Tensor, x: Tensor, total: Callable[[Tensor], Tensor], width: int
+) -> Tensor:
+    """The `total`, (n, width), of the entries of `table` (trees, leaves, ...) that each row reaches."""
+    flat, starts = table.flatten(0, 1), torch.arange(len(table)) * table.shape[1]
+
+    def summed(rows: Tensor) -> Tensor:
+        return total(flat[(leaves(forest, rows) + starts).long()])
+
+    return in_blocks(x, summed, held=table[:, 0].numel(), width=width)
 
 
-def _sharded(expansion: ShardedCells, x: Value) -> Value:
-    raise InputError(
-        "This model's cells are sharded on disk, and are too many for one ONNX file. "
-        "Fit with the 'nystrom' or 'centers' solver."
-    )
-
-
-def _last_season(expansion: LastSeason, x: Value) -> Value:
-    slots, count = expansion.slots, len(expansion.known)
-    periods = ((x.take(slots.axis).filled(slots.start) - slots.start) / slots.step).then("Round")
-    slot = periods.to(INT64).then("Mod", slots.season)
-    if len(slots.keys):
-        keys = x.take(slots.keys).filled(slots.low).then("Max", slots.low).then("Min", slots.high)
-        series = ((keys.then("Round") - slots.low) * slots.places()).sum().to(INT64)
-        known = {"keys_int64s": expansion.known.tolist(), "values_int64s": range(count)}
-        slot = slot + series.then("LabelEncoder", domain=ML, default_int64=count, **known) * slots.season
-    terms = np.pad(expansion.terms.numpy(), [(0, 1), (0, 0), (0, 0)])  # An unknown series has no term.
-    return x.graph.constant(terms.reshape(-1, terms.shape[2])).take(slot, 0)
-
-
-_FORMS: dict[type, Callable[[Any, Value], Value]] = {
-    KernelExpansion: _centers,
-    LearnedCenters: _centers,
-    TermExpansion: _terms,
-    TreeExpansion: _trees,
-    CellExpansion: _cells,
-    ShardedCells: _sharded,
-    LastSeason: _last_season,
-}
-
-
-def _blended(expansion: CellExpansion, x: Value) -> Value:
+def _cells(expansion: CellExpansion, x: Tensor) -> Tensor:
     """Each cell in use adds its share to the rows that are routed to it."""
-    graph, kernel = x.graph, expansion.kernel
+    graph, kernel, width = value_of(x).graph, expansion.kernel, len(expansion.intercept)
     z = embed(kernel, x)
-    cells, shares = _route(expansion, z)
+    cells, shares = map(value_of, route(kernel, expansion.centroids, x))
     used, bounds = cells.then("Unique"), graph.constant(expansion.bounds.long())
 
     def visit(turn: Value, total: Value) -> Value:
         cell = used.take(turn.with_axis(0), 0)
         pairs = cells.then("Equal", cell).then("NonZero").then("Transpose")  # (visits, 2): row, then rank.
-        run = bounds.take(cell, 0), bounds.take(cell + 1, 0), [0]
-        members = graph("Slice", expansion.members.long(), *run)
-        centers = embed(kernel, graph.constant(expansion.centers).take(members, 0))
-        values = block(kernel, z.take(pairs.take(0), 0), centers) @ graph(
-            "Slice", expansion.dual_coef.double(), *run
-        )
-        terms = values * shares.then("GatherND", pairs).with_axis()
+        run = bounds.take(cell.to(INT64), 0), bounds.take(cell.to(INT64) + 1, 0), [0]
+        members = graph.constant(expansion.centers).take(graph("Slice", expansion.members.long(), *run), 0)
+        visitors = traced(value_of(z).take(pairs.take(0), 0), z.shape[1])
+        values = value_of(block(kernel, visitors, embed(kernel, traced(members, x.shape[1]))))
+        terms = values @ graph("Slice", expansion.dual_coef.double(), *run)
+        terms = terms * shares.then("GatherND", pairs).with_axis()
         return total.then("ScatterND", pairs.take([0]), terms, reduction="add")
 
-    return graph.loop(used.rows(), graph.zeros(x.rows(), len(expansion.intercept)), visit)
+    return traced(graph.loop(used.rows(), value_of(x.new_zeros(len(x), width)), visit), width)
 
 
-def _route(expansion: CellExpansion, z: Value) -> tuple[Value, Value]:
-    graph, count = z.graph, min(BLENDED + 1, len(expansion.centroids))
-    distances = squared_distances(z, graph.constant(expansion.centroids.double())).then("Max", 1e-30)
-    near, cells = graph.several(2, "TopK", distances, [count], largest=0)
-    pull = (near.take([0]) / near) ** float(SHARPNESS)
-    if count > BLENDED:
-        pull, cells = (
-            pull.take(np.arange(BLENDED)) - pull.take([BLENDED]) + 1e-12,
-            cells.take(np.arange(BLENDED)),
-        )
-    return cells.to(INT64), pull / pull.sum(keep=True)
+#: For each form of expansion, the sum of its terms.
+_SUMS: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    KernelExpansion: _centers,
+    LearnedCenters: _centers,
+    TermExpansion: lambda expansion, x: _terms(expansion.kernel, expansion.slopes, x),
+    TreeExpansion: _boosted,
+    CellExpansion: _cells,
+    LastSeason: LastSeason._sum,
+}

@@ -7,17 +7,20 @@ of which that type holds exactly. The leaves' values are then looked up in float
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from kernwright.export.formulas import count_below
-from kernwright.export.graph import FLOAT, INT64, ML, Value
-from kernwright.trees.bins import Bins
+from kernwright.export.graph import FLOAT, INT64, ML
+from kernwright.export.tracing import traced, value_of
 from kernwright.trees.forest import Forest
 from kernwright.trees.worker import MISSING_BIN
 
 
-def leaves(forest: Forest, x: Value) -> Value:
-    """`Forest.leaves`, (n, T) int64."""
-    graph, bins = x.graph, _bins(forest.bins, x)
+def leaves(forest: Forest, x: Tensor) -> Tensor:
+    """`Forest.leaves`, (n, T)."""
+    binned = torch.searchsorted(torch.from_numpy(forest.bins.edges), x.T).T
+    bins = value_of(torch.where(x.isnan(), torch.from_numpy(forest.bins.missing), binned)).to(INT64)
+    graph = bins.graph
     trees, nodes = np.nonzero(forest.feature >= 0)
     feature = forest.feature[trees, nodes]
     left = np.unpackbits(forest.goes_left[trees, nodes], axis=1).view(bool)
@@ -30,11 +33,8 @@ def leaves(forest: Forest, x: Value) -> Value:
         columns.append(graph.constant((distinct[:, 1:] == 0).ravel()).take(slots, 0).to(FLOAT))
         feature[sets], threshold[sets] = len(forest.bins.edges) + which.ravel(), 0.5
     attributes = _ensemble(forest, trees, nodes, feature, threshold, gap_left)
-    return graph("TreeEnsembleRegressor", graph.join(columns), domain=ML, **attributes).to(INT64)
-
-
-def _bins(bins: Bins, x: Value) -> Value:
-    return x.graph("Where", x.gaps(), bins.missing.astype(np.int64), count_below(bins.edges, x))
+    reached = graph("TreeEnsembleRegressor", graph.join(columns), domain=ML, **attributes)
+    return traced(reached.to(), len(forest), rows=len(x))
 
 
 def _ensemble(

@@ -1,30 +1,33 @@
 """Giving each row the model of its kind, in ONNX. See `model/variants.py`."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from kernwright.export.graph import INT64, ML, Value
+from kernwright.export.tracing import traced, value_of
 from kernwright.model import Model
 from kernwright.model.variants import LATER, NEW
 
 _STEPS, _PRIME = 2.0**40, 2**31 - 1  # A key is cut into so many steps of its range, and hashed.
 
 
-def by_kind(model: Model, x: Value, answer: Callable[[Model, Callable[[Value], Value]], Value]) -> Value:
-    """`answer(model, pick)`, (rows, k), for each kind of row, in the rows' order. `pick` takes those rows."""
+def by_kind(model: Model, x: Tensor, answer: Callable[[Model, Tensor], Tensor]) -> Tensor:
+    """`answer(model, rows)`, (rows, k), for each kind of row, put back in the rows' order."""
     if model.structure is None or not model.structure.variants:
-        return answer(model, lambda values: values)
-    graph, kinds = x.graph, _kinds(model, x)
+        return answer(model, x)
+    graph, kinds = value_of(x).graph, _kinds(model, value_of(x))
     marks = [(it.model, kinds.then("Equal", it.kind)) for it in model.structure.variants]
     rest = graph("Sum", *(marked.to() for _, marked in marks)).then("Equal", 0.0)
     places, parts = [], []
     for each, marked in [(model, rest), *marks]:
-        places.append(own := marked.then("NonZero").take(0, 0))
-        parts.append(answer(each, partial(Value.take, positions=own, axis=0)))
+        places.append(marked.then("NonZero").take(0, 0))
+        parts.append(answer(each, traced(value_of(x).take(places[-1], 0), x.shape[1])))
     order = graph.join(places, 0)
-    return graph.join(parts, 0).take(graph.several(2, "TopK", order, order.rows(), largest=0)[1], 0)
+    _, back = graph.several(2, "TopK", order, order.rows(), largest=0)
+    return traced(value_of(torch.cat(parts)).take(back, 0), parts[0].shape[1])
 
 
 def _kinds(model: Model, x: Value) -> Value:
@@ -38,11 +41,10 @@ def _kinds(model: Model, x: Value) -> Value:
         factors = np.random.default_rng(0).integers(1, 2**20, len(keys))
         steps = np.nan_to_num((known[:, keys] - low) * unit, nan=-_STEPS).round().astype(np.int64)
         hashes = np.unique(steps % _PRIME @ factors)
-        own = (
-            ((x.take(keys) - low) * unit).filled(-_STEPS).then("Clip", -2 * _STEPS, 2 * _STEPS).then("Round")
-        )
+        own = ((x.take(keys) - low) * unit).filled(-_STEPS).then("Clip", -2 * _STEPS, 2 * _STEPS)
         listed = {"keys_int64s": hashes.tolist(), "values_int64s": [0] * len(hashes), "default_int64": NEW}
-        kinds = (own.to(INT64).then("Mod", _PRIME) @ factors).then("LabelEncoder", domain=ML, **listed)
+        hashed = own.then("Round").to(INT64).then("Mod", _PRIME) @ factors
+        kinds = hashed.then("LabelEncoder", domain=ML, **listed)
     if time is not None:
         kinds = kinds + x.take(time).then("LessOrEqual", known[:, time].max()).then("Not").to(INT64) * LATER
     return kinds

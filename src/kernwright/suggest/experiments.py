@@ -21,8 +21,7 @@ from kernwright.suggest.candidates import drawn
 from kernwright.suggest.space import Space
 from kernwright.uncertainty.conformal import ask, encoded_with_exposure
 from kernwright.uncertainty.distribution import Distribution
-from kernwright.uncertainty.posterior import JOINT_ROWS
-from kernwright.uncertainty.signals import posterior_of
+from kernwright.uncertainty.posterior import JOINT_ROWS, posterior_of
 
 FIGURES = ("prediction", "std", "chance_to_beat", "chance_within_limits")
 MOST_RUNS = 1_000  # In a batch, and pending.

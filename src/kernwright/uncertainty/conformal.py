@@ -1,6 +1,6 @@
 """A model's distributions and sets, calibrated on rows whose labels it had not seen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,10 @@ from kernwright.model import Model
 from kernwright.model.variants import by_kind
 from kernwright.runtime.cache import remembered
 from kernwright.uncertainty.distribution import Distribution
-from kernwright.uncertainty.posterior import JOINT_ROWS
+from kernwright.uncertainty.posterior import JOINT_ROWS, posterior_of
 from kernwright.uncertainty.residuals import Bounds, ResidualCalibrator
 from kernwright.uncertainty.sets import SetCalibrator, supports
-from kernwright.uncertainty.signals import held_once, held_out_signals, last_time, posterior_of, signals_of
+from kernwright.uncertainty.signals import held_once, held_out_signals, last_time, signals_of
 
 #: The summaries that hold a calibrator which the rows cannot give, and the scores of rows that were removed.
 CALIBRATOR, REMOVED = "calibrator", "removed"
@@ -75,14 +75,15 @@ def is_calibrated(model: Model) -> bool:
 @remembered
 def calibrator_of(model: Model) -> Any:
     """The `SetCalibrator` of a classifier, or the `ResidualCalibrator` of a regressor."""
-    return model.summaries.get(CALIBRATOR) or from_held_out(
-        model, model.kept.solved if model.training else None
-    )
+    return model.summaries.get(CALIBRATOR) or from_held_out(model)
 
 
-def from_held_out(model: Model, seen: Data | None, shipped: Model | None = None) -> Any:
-    """The calibrator that the held-out rows give, for the model or for a `shipped` copy without rows."""
-    if seen is None or not model.has_held_out:
+def from_held_out(model: Model, shipped: Model | None = None, shown: Data | None = None) -> Any:
+    """The calibrator that the held-out rows give.
+
+    That of a `shipped` copy without rows takes its last time from the anonymous rows `shown`.
+    """
+    if not model.has_held_out:
         raise InputError(
             "The model has no held-out rows left to calibrate on. "
             "Call recalibrate(X, y) with labelled rows that it never saw."
@@ -90,9 +91,8 @@ def from_held_out(model: Model, seen: Data | None, shipped: Model | None = None)
     training, removed = model.kept, model.summaries.get(REMOVED, ())
     if model.classes is None:
         _, signals, rows = held_out_signals(model, shipped)
-        return ResidualCalibrator.fit(
-            signals, rows, Bounds.fit(training.data), last_time(model, seen), removed
-        )
+        end = last_time(model, training.solved if shown is None else shown)
+        return ResidualCalibrator.fit(signals, rows, Bounds.fit(training.data), end, removed)
     once = held_once(training)
     found = SetCalibrator.fit(training.held_out.raw[once], training.data.y[training.held_out.rows[once]])
     return found.joined(removed) if removed else found
@@ -124,17 +124,13 @@ def held_out_distribution(model: Model) -> tuple[Tensor, Distribution]:
     """Positions in the held-out predictions, and their first target's distribution, cross-fitted."""
     at, signals, rows = held_out_signals(model)
     bounds, removed = Bounds.fit(model.kept.data), model.summaries.get(REMOVED, ())
-    parts = [
-        (
-            at[own],
-            ResidualCalibrator.fit(signals.take(rest), rows.take(rest), bounds, 0.0, removed)(
-                signals.take(own), 0
-            ),
-        )
-        for own, rest in _cross_fitting(rows, 0.5)
-    ]
-    positions, found = zip(*parts, strict=True)
-    return torch.cat(positions), replace(found[0], table=torch.cat([each.table for each in found]))
+    positions, tables = [], []
+    for own, rest in _cross_fitting(rows, 0.5):
+        calibrator = ResidualCalibrator.fit(signals.take(rest), rows.take(rest), bounds, 0.0, removed)
+        found = calibrator(signals.take(own), 0)
+        positions.append(at[own])
+        tables.append(found.table)
+    return torch.cat(positions), replace(found, table=torch.cat(tables))
 
 
 def held_out_sets(model: Model, coverages: Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -149,10 +145,10 @@ def held_out_sets(model: Model, coverages: Sequence[float]) -> tuple[Tensor, Ten
     return torch.cat(positions), torch.cat(found, 1)
 
 
-def _cross_fitting(rows: Data, coverage: float) -> Iterator[tuple[Tensor, Tensor]]:
+def _cross_fitting(rows: Data, coverage: float) -> list[tuple[Tensor, Tensor]]:
     """Each part of the rows, with the other parts or the earlier ones, if those suffice for `coverage`."""
     part = rows.parts(_PARTS)
     pairs = [(part == k, rows.apart_from(part == k)) for k in part.unique()]
     if not (pairs := [(own, rest) for own, rest in pairs if supports(int(rest.sum()), coverage)]):
         raise InputError("Too few rows were held out to check the coverage on.")
-    return iter(pairs)
+    return pairs

@@ -31,7 +31,9 @@ class Distribution:
 
     def quantiles(self, levels: Tensor) -> Tensor:
         """(n, q), at `levels` that the rows share, (q,), or that each has for itself, (n, q)."""
-        below, share = (it.expand(len(self.table), -1) for it in between(LEVELS, levels))
+        below = (torch.searchsorted(LEVELS, levels.contiguous()) - 1).clamp(0, len(LEVELS) - 2)
+        share = ((levels - LEVELS[below]) / LEVELS.diff()[below]).clamp(0, 1)
+        below = below.expand(len(self.table), -1)
         values = self.table.gather(1, below).lerp(self.table.gather(1, below + 1), share)
         return (values.round() if self.whole else values).clamp(self.low, self.high)
 
@@ -45,9 +47,9 @@ class Distribution:
         values = values - values[:, len(NODES) // 2, None]
         return ((values - (values @ NODE_WEIGHTS)[:, None]).square() @ NODE_WEIGHTS).sqrt()
 
-    def below(self, value: Tensor, *, or_equal: bool = False) -> Tensor:
+    def below(self, value: Tensor | float, *, or_equal: bool = False) -> Tensor:
         """The chance of an outcome below each row's `value`, (n,)."""
-        edge = value
+        edge = value = torch.as_tensor(value, dtype=torch.float64).expand(len(self.table))
         if self.whole:
             edge = value.floor() + 0.5 if or_equal else value.ceil() - 0.5
         past = torch.searchsorted(self.table, edge[:, None].contiguous(), right=or_equal)
@@ -61,18 +63,9 @@ class Distribution:
 
     def chance(self, above: Tensor | float, below: Tensor | float) -> Tensor:
         """The chance of an outcome strictly between the two, (n,)."""
-        above, below = (
-            torch.as_tensor(it, dtype=torch.float64).expand(len(self.table)) for it in (above, below)
-        )
         return (self.below(below) - self.below(above, or_equal=True)).clamp(min=0)
 
     def crps(self, actual: Tensor) -> Tensor:
         """The continuous ranked probability score, (n,): twice the pinball loss, over all levels."""
         miss = actual[:, None] - self.quantiles(NODES)
         return 2 * torch.maximum(NODES * miss, (NODES - 1) * miss) @ NODE_WEIGHTS
-
-
-def between(knots: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """For linear interpolation: the knot below each value, and the share of the way to the next."""
-    below = (torch.searchsorted(knots, values.contiguous()) - 1).clamp(0, len(knots) - 2)
-    return below, ((values - knots[below]) / knots.diff()[below]).clamp(0, 1)

@@ -10,6 +10,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.linalg.leave_one_out import jittered_cholesky
 from kernwright.losses import loss_for
 from kernwright.model import Model
+from kernwright.runtime.cache import remembered
 
 #: The rows that condition the variance of a single prediction, and those that condition a covariance.
 MARGINAL_ROWS, JOINT_ROWS = 192, 2_000
@@ -78,3 +79,9 @@ class Posterior:
                 loadings @ shared + own * torch.randn(len(rows), count, generator=generator, dtype=x.dtype)
             )
         return torch.cat(parts)
+
+
+@remembered
+def posterior_of(model: Model, most: int = MARGINAL_ROWS) -> Posterior | None:
+    """The posterior given the training rows, if the model keeps them."""
+    return None if model.training is None else Posterior.of(model, model.training.solved, most)

@@ -4,7 +4,7 @@ This is a split-conformal predictive system (Vovk and others, 2018), shrunk towa
 are few, and with a shape for each band of the prediction when they are many.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -64,10 +64,8 @@ class ResidualCalibrator:
             count = _independent_rows(actual - predicted, rows)
             scale, sizes = Scale.fit(signals, k, rows, count)
             # A target at a bound is censored. Twice its residual takes rows like it past the bound too.
-            z, side = (
-                (actual - predicted) / sizes,
-                (actual >= bounds.high[k]) * 1 - (actual <= bounds.low[k]) * 1,
-            )
+            z = (actual - predicted) / sizes
+            side = (actual >= bounds.high[k]) * 1 - (actual <= bounds.low[k]) * 1
             z = torch.cat([z + side * z.abs(), *removed[k : k + 1]])
             fits.append((scale, *map(torch.from_numpy, _shapes(z.numpy(), predicted.numpy(), rows, count))))
         scales, shapes, middles = zip(*fits, strict=True)
@@ -80,13 +78,16 @@ class ResidualCalibrator:
 
     def __call__(self, signals: Signals, k: int) -> Distribution:
         """The distribution of target k."""
+        found = self.unsorted(signals, k)
+        return replace(found, table=found.table.cummax(1).values)
+
+    def unsorted(self, signals: Signals, k: int) -> Distribution:
+        """The same, except that rounding may make its quantiles cross."""
         predicted, shape, middles = signals.predicted[:, k, None], self.shapes[k], self.middles[k]
         blended = shape[0] + ((predicted - middles[:-1]) / middles.diff()).clamp(0, 1) @ shape.diff(dim=0)
-        table = (
-            predicted + self.scales[k](signals, k)[:, None] * blended + signals.leeway[:, k, None] * LEEWAY
-        )
+        size, leeway = self.scales[k](signals, k)[:, None], signals.leeway[:, k, None]
         low, high, whole = (values[k].item() for values in vars(self.bounds).values())
-        return Distribution(table.cummax(1).values, low, high, whole)  # Against rounding alone.
+        return Distribution(predicted + size * blended + leeway * LEEWAY, low, high, whole)
 
 
 def _shapes(z: np.ndarray, predicted: np.ndarray, rows: Data, count: float) -> tuple[np.ndarray, np.ndarray]:
@@ -108,9 +109,8 @@ def _shapes(z: np.ndarray, predicted: np.ndarray, rows: Data, count: float) -> t
             _quantiles(np.r_[z[own], extra[k :: len(members)]], shapes[0], weight)
             for k, own in enumerate(members)
         ]
-    return centre + (np.stack(shapes) - centre) * widening, np.array(
-        [predicted[own].mean() for own in members]
-    )
+    middles = np.array([predicted[own].mean() for own in members])
+    return centre + (np.stack(shapes) - centre) * widening, middles
 
 
 def _quantiles(z: np.ndarray, reference: np.ndarray, weight: float) -> np.ndarray:

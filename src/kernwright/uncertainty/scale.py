@@ -19,9 +19,9 @@ from kernwright.uncertainty.signals import Signals
 _PRIOR, _SHIFTS = (0.45, 0.7, 0.5), (0.2, 0.1, 0.1)
 _PRIOR_ROWS = 9.0
 
-KNOTS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The quantiles at which a curve may bend.
-REMOTENESS = 2  # Its place among the inputs of the curves.
-LEAST, SHRINKAGE = 0.05, 0.9  # An estimated size is partly noise, so it has a floor and a power under 1.
+_KNOTS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The quantiles at which a curve may bend.
+_REMOTENESS = 2  # Its place among the inputs of the curves.
+_LEAST, _SHRINKAGE = 0.05, 0.9  # An estimated size is partly noise, so it has a floor and a power under 1.
 _CURVED_FROM = 100  # Independent rows.
 _MOST_COLUMNS, _CLEAR = 6, 8.0  # A column gets a curve if its χ², of two degrees of freedom, is this large.
 _RIDGES = torch.tensor([1e9, 256, 64, 16, 4, 1], dtype=torch.float64)
@@ -58,7 +58,7 @@ class PowerLaw:
         return cls(shift, logs.mean(0).exp(), least(objective, prior, [(0, 1.5), (0, 1.5), (0, 1)]))
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return ((inputs + self.shift) / self.typical).pow(self.power).prod(1)
+        return (((inputs + self.shift) / self.typical).log() @ self.power).exp()
 
 
 @record("scale")
@@ -104,9 +104,9 @@ class Scale:
         return self._size(_basis(_inputs(signals, k, self.columns), self.knots) @ self.coef, signals, k)
 
     def _size(self, logarithm: Tensor, signals: Signals, k: int) -> Tensor:
-        size = self.unit * (logarithm.expm1().clamp(min=0) + LEAST) ** SHRINKAGE
+        size = self.unit * (logarithm.expm1().clamp(min=0) + _LEAST) ** _SHRINKAGE
         size = size * self.law(PowerLaw.inputs(signals, k))
-        stretch = (signals.remoteness / self.knots[REMOTENESS, -1]).nan_to_num(1)
+        stretch = (signals.remoteness / self.knots[_REMOTENESS, -1]).nan_to_num(1)
         return size.maximum((size * stretch ** (1 - self.law.power[1])).clamp(max=self.most))
 
 
@@ -128,20 +128,15 @@ def _telling_columns(x: Tensor, target: Tensor, count: float) -> Tensor:
 def _knots(values: Tensor) -> Tensor:
     """Quantiles that quote no single row."""
     known = np.sort(values[values.isfinite()].numpy())
-    return torch.from_numpy(
-        np.nan_to_num(np.quantile(aggregated(known) if len(known) >= 5 else [0.0], KNOTS))
-    )
-
-
-def rising(knots: Tensor) -> Tensor:
-    """Which pairs of neighbouring knots are apart by more than rounding."""
-    return knots.diff() > 1e-14 * knots.abs().amax(1, keepdim=True)
+    means = aggregated(known) if len(known) >= 5 else [0.0]
+    return torch.from_numpy(np.quantile(means, _KNOTS)).nan_to_num()
 
 
 def _basis(inputs: Tensor, knots: Tensor) -> Tensor:
     """A constant, and per input a ramp between each pair of knots and their sum, which favours a trend."""
     ramps = ((inputs[:, :, None] - knots[:, :-1]) / knots.diff()).clamp(0, 1).nan_to_num(0.5)
-    ramps = (ramps - 0.5) * rising(knots)
+    apart = knots.diff() > 1e-14 * knots.abs().amax(1, keepdim=True)  # By more than rounding.
+    ramps = (ramps - 0.5) * apart
     return torch.cat([inputs.new_ones(len(inputs), 1), ramps.flatten(1), ramps.sum(2)], 1)
 
 

@@ -1,6 +1,6 @@
 """What is known of a prediction before its outcome, and tells how far it may miss."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from kernwright.model import Model, Training
 from kernwright.model.neighbours import closeness
 from kernwright.model.outline import typical_rows
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.posterior import MARGINAL_ROWS, Posterior
+from kernwright.uncertainty.posterior import MARGINAL_ROWS, Posterior, posterior_of
 
 _MOST_HELD = 4_000
 _PROBED_ROWS = 24
@@ -30,6 +30,25 @@ class Signals:
     x: Tensor  # (n, d) the schema's features
     leeway: Tensor  # (n, t) how far a trend could carry a row that lies past the training rows
 
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        x: Tensor,
+        exposure: Tensor,
+        raw: Tensor,
+        members: list[Tensor],
+        remoteness: Tensor,
+        end: float,
+    ) -> "Signals":
+        """From the raw predictions of the model and of its `members`, with no leeway."""
+        rate, time = model.loss.link(raw), _time_feature(model)
+        pairs = zip(model.machines, members, strict=True)
+        disagreement = sum(machine.weight * (model.loss.link(own) - rate).abs() for machine, own in pairs)
+        ahead = x.new_zeros(len(x)) if time is None else (x[:, time] - end).nan_to_num().clamp(min=0)
+        own = withheld(x[:, : len(model.schema.features)], model.schema.features)
+        return cls(rate * exposure, disagreement * exposure, remoteness, ahead, own, torch.zeros_like(rate))
+
     def take(self, rows: Tensor) -> "Signals":
         """The chosen rows alone."""
         return Signals(*(values[rows] for values in vars(self).values()))
@@ -39,8 +58,12 @@ def signals_of(model: Model, x: Tensor, exposure: Tensor, end: float) -> Signals
     """For new rows, whose `exposure` is (n, 1), where the training rows' times ran to `end`."""
     members = [machine(x) for machine in model.machines]
     raw = model.carried(x) + sum(m.weight * own for m, own in zip(model.machines, members, strict=True))
-    found = _signals(model, x, exposure, raw, members, posterior_of(model), end)
-    return replace(found, leeway=_leeway(model, x) * exposure)
+    found = Signals.of(model, x, exposure, raw, members, _remoteness(model, posterior_of(model), x), end)
+    if model.edges is not None:
+        excess = model.edges.excess(x)
+        for k in excess.any(0).nonzero()[:, 0].tolist():
+            found.leeway.add_(excess[:, k, None] * steepness(model, k) * exposure)
+    return found
 
 
 def held_out_signals(model: Model, shipped: Model | None = None) -> tuple[Tensor, Signals, Data]:
@@ -55,8 +78,8 @@ def held_out_signals(model: Model, shipped: Model | None = None) -> tuple[Tensor
         rows, support, raw = data.take(held.rows[at]), data.take(fold.support), held.raw[at]
         members = [held.members.get(machine.name, held.raw)[at] for machine in model.machines]
         posterior = None if shipped else Posterior.of(model, support, MARGINAL_ROWS)
-        end = last_time(model, support)
-        parts.append(_signals(shipped or model, rows.x, rows.exposures(), raw, members, posterior, end))
+        remoteness, end = _remoteness(shipped or model, posterior, rows.x), last_time(model, support)
+        parts.append(Signals.of(model, rows.x, rows.exposures(), raw, members, remoteness, end))
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     return chosen, Signals(*map(torch.cat, columns)), data.take(held.rows[chosen])
 
@@ -69,13 +92,7 @@ def held_once(training: Training) -> Tensor:
     return torch.tensor(list(once.values()), dtype=torch.int64)
 
 
-@remembered
-def posterior_of(model: Model, most: int = MARGINAL_ROWS) -> Posterior | None:
-    """The posterior given the training rows, if the model keeps them."""
-    return None if model.training is None else Posterior.of(model, model.training.solved, most)
-
-
-def time_feature(model: Model) -> int | None:
+def _time_feature(model: Model) -> int | None:
     """The feature that orders the rows, if the model was scored on later ones."""
     features = enumerate(model.schema.features)
     return next((j for j, it in features if it.column == model.schema.time and it.role == "trend"), None)
@@ -83,38 +100,14 @@ def time_feature(model: Model) -> int | None:
 
 def last_time(model: Model, rows: Data) -> float:
     """The latest time among the rows."""
-    j = time_feature(model)
+    j = _time_feature(model)
     return 0.0 if j is None or not len(rows) else float(rows.x[:, j].nan_to_num(-torch.inf).max())
 
 
-def _signals(
-    model: Model,
-    x: Tensor,
-    exposure: Tensor,
-    raw: Tensor,
-    members: list[Tensor],
-    posterior: Posterior | None,
-    end: float,
-) -> Signals:
-    rate, time = model.loss.link(raw), time_feature(model)
-    pairs = zip(model.machines, members, strict=True)
-    disagreement = sum(machine.weight * (model.loss.link(own) - rate).abs() for machine, own in pairs)
-    if posterior is not None:
-        remoteness = (posterior.variance(x) + posterior.noise).sqrt()
-    else:
-        remoteness = (1 - closeness(model, x)).clamp(min=0).sqrt()
-    ahead = x.new_zeros(len(x)) if time is None else (x[:, time] - end).nan_to_num().clamp(min=0)
-    own = withheld(x[:, : len(model.schema.features)], model.schema.features)
-    return Signals(rate * exposure, disagreement * exposure, remoteness, ahead, own, torch.zeros_like(rate))
-
-
-def _leeway(model: Model, x: Tensor) -> Tensor:
-    found = x.new_zeros(len(x), len(model.baseline))
-    if model.edges is not None:
-        excess = model.edges.excess(x)
-        for k in excess.any(0).nonzero()[:, 0].tolist():
-            found += excess[:, k, None] * steepness(model, k)
-    return found
+def _remoteness(model: Model, posterior: Posterior | None, x: Tensor) -> Tensor:
+    if posterior is None:
+        return (1 - closeness(model, x)).clamp(min=0).sqrt()
+    return (posterior.variance(x) + posterior.noise).sqrt()
 
 
 @remembered
