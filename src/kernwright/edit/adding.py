@@ -49,7 +49,14 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     n_old, raw = len(old.solved), routed_raw(widened, new.x)
     summaries = _with_update(model, raw, model.baseline, new, n_old, len(new), _count_novel(model, new))
     summaries[UPDATE]["seen"] = mostly_seen(model, new)
-    new = _like(old.data, new, None if (times := schema.times(X)) is None else times[known])
+    steps = torch.arange(1, len(new) + 1)
+    if old.data.groups is not None:  # Each new row is a group of its own.
+        new = replace(new, groups=old.data.groups.max() + steps)
+    if old.data.times is not None:  # Without a time column, the new rows are the latest.
+        times = schema.times(X)
+        new = replace(
+            new, times=old.data.times.max() + steps if times is None else torch.from_numpy(times[known])
+        )
     solved, means = _joined(old.solved, new, schema.features), widened.encoder
     stale = (torch.arange(len(solved)) >= n_old)[:, None].expand(-1, len(means.features))
     solved = means.renewed(solved, stale)
@@ -138,16 +145,6 @@ def _count_novel(model: Model, new: Data) -> int:
             low, high = np.fmin.reduce(seen.x[:, j].numpy()), np.fmax.reduce(seen.x[:, j].numpy())
             novel |= (new.x[:, j] - (low + high) / 2).abs() > 0.6 * (high - low)
     return int(novel.sum())
-
-
-def _like(old: Data, new: Data, times: np.ndarray | None) -> Data:
-    """Give new rows groups and times if the old have them: a group each, and by default the latest times."""
-    steps = torch.arange(1, len(new) + 1)
-    if old.groups is not None:
-        new = replace(new, groups=old.groups.max() + steps)
-    if old.times is not None:
-        new = replace(new, times=old.times.max() + steps if times is None else torch.from_numpy(times))
-    return new
 
 
 def _joined(old: Data, new: Data, features: tuple[Feature, ...]) -> Data:

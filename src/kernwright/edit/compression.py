@@ -77,28 +77,23 @@ def _compressed(model: Model, n_centers: int, settings: Settings) -> Model:
     student, width = _student_of(source, n_centers, settings)
     teacher, name, loss = student.teacher, student.member.kernel.name, model.loss
     scored, costs = dict[Model, Model](), []
-    for each, kind in [
-        (model, model.structure and model.structure.name),
-        *((it.model, it.name) for it in variants),
-    ]:
+    own_kind = model.structure.name if model.structure else ""
+    for each, kind in [(model, own_kind), *((it.model, it.name) for it in variants)]:
         place, own = _places(each, teacher), _last_folds(each)
         folds = tuple(Fold(place[fold.support], place[fold.query]) for fold in own)
-        banks, rows = zip(
-            *run_tasks([partial(student.on_fold, fold) for fold in folds], width=width), strict=True
-        )
-        inside, raw = (
-            torch.cat([bank.expansion(getattr(it, side).x) for bank, it in zip(banks, rows, strict=True)])
-            for side in ("sample", "query")
-        )
-        scorer = scorer_for(rows, loss)
+        students = run_tasks([partial(student.on_fold, fold) for fold in folds], width=width)
+        inside = torch.cat([bank.expansion(rows.sample.x) for bank, rows in students])
+        raw = torch.cat([bank.expansion(rows.query.x) for bank, rows in students])
+        scorer = scorer_for([rows for _, rows in students], loss)
         scorer.query = each.kept.data.take(torch.cat([fold.query for fold in own]))  # With its own groups.
         line = scorer.entry(name, inside, raw, solver=Centers.name)
         before = loss.error(each.kept.held_out.raw[-len(raw) :], scorer.query.y, scorer.query.weights())
-        costs.append({"rows": kind or "", "count": len(raw), "before": before, "after": line.error})
+        costs.append({"rows": kind, "count": len(raw), "before": before, "after": line.error})
         training = replace(teacher.kept, held_out=HeldOut(folds, {name: raw}, raw))
         scored[each] = replace(each, ledger=(line, replace(line, kernel=FUSED, solver="")), training=training)
         if each is source:
-            solution = student.shipped(banks[-1], rows[-1].data)
+            bank, rows = students[-1]
+            solution = student.shipped(bank, rows.data)
     cautious, training = model.kept.data.take(_places(teacher, model)), scored[model].kept
     small = replace(
         model,
@@ -134,10 +129,8 @@ def _student_of(source: Model, n_centers: int, settings: Settings) -> tuple[Stud
     training = replace(old, data=means.renewed(data, stale, old.held_out.folds))
     teacher = replace(source, schema=schema, encoder=means.refitted(training.solved), training=training)
     Centers(n_centers).check(kernel := Student(teacher, n_centers, settings).member.kernel)
-    n_centers, budget = (
-        min(n_centers, len(without_copies(data)) // COMMON),
-        memory.budget(settings.max_memory),
-    )
+    n_centers = min(n_centers, len(without_copies(data)) // COMMON)
+    budget = memory.budget(settings.max_memory)
     shape = Shape(len(data), kernel.width(data.features), data.outputs())
     needed = distilling_bytes(shape, n_centers, budget, moving=True)
     return Student(teacher, n_centers, settings), budget // needed

@@ -93,15 +93,14 @@ def _chosen_centers(model: Model, centers: Any) -> tuple[Tensor, Tensor]:
 
 
 def _without_rows(model: Model, gone: Tensor) -> Model:
-    old = model.kept
-    keep, data = ~gone, old.data.take(~gone)
+    old, keep = model.kept, ~gone
     n_solved = int(keep[: len(old.solved)].sum())
-    solved = data.take(slice(n_solved))
+    solved = old.solved.take(keep[: len(old.solved)])
     if n_solved < 2 or (solved.labels is not None and len(solved.labels.unique()) < 2):
         raise InputError("That would leave fewer than two rows, or only one class, to solve on.")
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
-    schema, encoder, data = _forgetting(model, gone)
+    schema, encoder, data = _forgetting(model, gone, n_solved)
     machines = tuple(m.without_traces(data, 1).refitted(data.take(slice(n_solved))) for m in model.machines)
     training = replace(
         old,
@@ -132,7 +131,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     return rescored(model, edited, keep, shifts_of_removal(model, keep))
 
 
-def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, TargetEncoder, Data]:
+def _forgetting(model: Model, gone: Tensor, n_solved: int) -> tuple[Schema, TargetEncoder, Data]:
     """The schema, the encoder and the remaining rows, purged of the `gone` rows' levels and target means."""
     old, means, x = model.kept, model.encoder, model.kept.data.x
     before, after = (model.schema.counts(rows.numpy()) for rows in (x, x[~gone]))
@@ -144,7 +143,7 @@ def _forgetting(model: Model, gone: Tensor) -> tuple[Schema, TargetEncoder, Data
         place = (~gone).cumsum(0) - 1
         folds = [Fold(place[:0], place[fold.query[~gone[fold.query]]]) for fold in old.held_out.folds]
         data = means.renewed(data, torch.stack(stale, 1), folds)
-    means = means.refitted(data.take(slice(int((~gone)[: len(old.solved)].sum())))).without_traces(data, 1)
+    means = means.refitted(data.take(slice(n_solved))).without_traces(data, 1)
     for j, derived in enumerate(means.derived, -len(means.derived)):
         data.x[:, j] = derived(data.x)
     return schema, means, data
@@ -180,17 +179,13 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
     """Each training row's prediction before and after; for classes, the first winner's probability."""
     raw, new = (routed_raw(side, model.kept.data.x) for side in (model, edited))
     chosen, _ = direction(model, raw, None)
-    scale = model.kept.data.exposures()
-    before, after = (
-        (model.loss.answer(side) * scale).gather(1, chosen[:, None])[:, 0].numpy() for side in (raw, new)
-    )
+    answers = torch.stack([model.loss.answer(raw), model.loss.answer(new)]) * model.kept.data.exposures()
+    before, after = answers[:, torch.arange(len(raw)), chosen].numpy()
     columns = {"before": before, "after": after, "change": after - before, "removed": gone.numpy()}
     if model.loss.censored:  # A constant shift of the log hazards is absorbed by the baseline hazard.
         columns["change"] -= np.median(columns["change"])
     if model.classes is not None:
-        columns |= {
-            "class_before": model.classes[chosen.numpy()],
-            "class_after": model.classes[direction(model, new, None)[0].numpy()],
-        }
+        columns["class_before"] = model.classes[chosen.numpy()]
+        columns["class_after"] = model.classes[direction(model, new, None)[0].numpy()]
     frame = pd.DataFrame(columns, pd.Index(model.kept.labels, tupleize_cols=False))
     return frame.sort_values("change", key=abs, ascending=False, kind="stable")

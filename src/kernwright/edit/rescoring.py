@@ -23,11 +23,12 @@ def shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
     data, shifts = model.kept.data, []
     for fold in model.kept.held_out.folds:
         support, x = fold.support[keep[fold.support]], data.x[fold.query]
-        shift = x.new_full(
-            (len(model.machines), len(x), len(model.baseline)), 0 if len(support) > 1 else torch.nan
-        )
-        for k, machine in enumerate(model.machines if 1 < len(support) < len(fold.support) else ()):
-            shift[k] = machine.refitted(data.take(support))(x) - machine.refitted(data.take(fold.support))(x)
+        shift = x.new_zeros(len(model.machines), len(x), len(model.baseline))
+        if len(support) < 2:
+            shift[:] = torch.nan
+        elif len(support) < len(fold.support):
+            after, before = data.take(support), data.take(fold.support)
+            shift = torch.stack([m.refitted(after)(x) - m.refitted(before)(x) for m in model.machines])
         shifts.append(shift)
     return torch.cat(shifts, 1)
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.expansions.base import Votes
 from kernwright.explain.votes import add_votes, require_witnesses
-from kernwright.explain.witnesses import witness_frame, witnesses_of
+from kernwright.explain.witnesses import disagreement, witness_frame, witnesses_of
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
-from kernwright.model.outputs import direction
+from kernwright.model.outputs import direction, output_names
 from kernwright.runtime.memory import size_text
 from kernwright.uncertainty.familiarity import UNFAMILIAR, familiarity, faults
 
@@ -82,7 +82,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
     lines = [_linearized(machine, own, mix) for machine, own in zip(model.machines, outputs, strict=True)]
     base = torch.stack([start for start, _ in lines]).sum(0) + (mix * model.carried(x)).sum(1)
     known, parts = witnesses_of(model), torch.empty(len(x), len(lines), dtype=torch.float64)
-    blocks, picks, effective, disagreement = [], [], [], []
+    blocks, picks, effective, dispersion = [], [], [], []
     for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):
         votes = Votes.none(rows.stop - rows.start, len(known.labels))
         for k, (machine, (_, gain)) in enumerate(zip(model.machines, lines, strict=True)):
@@ -90,7 +90,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
             moved = outputs[k][rows] - machine.solution.expansion.intercept
             base[rows] += remainder
             parts[rows, k] = (moved * gain[rows]).sum(1) - remainder
-        blocks.append(_compact(votes.terms, known.order))
+        blocks.append(sparse.csr_array(votes.terms.numpy().take(known.order.numpy(), 1)))
         _require_room(blocks[0], len(x), budget)
         sizes = votes.shares.abs()
         found = sizes.topk(min(top, len(known.labels))).indices
@@ -98,17 +98,17 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
         total, squares = sizes.sum(1), sizes.square_()
         mass = squares.sum(1).clamp(min=1e-300)
         effective.append(total.square() / mass)
-        disagreement.append(known.disagreement(squares.div_(mass[:, None]), chosen[rows]))
+        dispersion.append(disagreement(model, squares.div_(mass[:, None]), chosen[rows]))
     ranks = familiarity(model, x)
     return Explanation(
-        target=known.names[chosen.numpy()],
+        target=output_names(model)[chosen.numpy()],
         base=base.numpy(),
-        contributions=sparse.vstack(blocks, "csr") if len(blocks) > 1 else blocks[0],
+        contributions=sparse.vstack(blocks, "csr"),
         centers=known.ordered_labels,
         witnesses=witness_frame(model, chosen, *(torch.cat(side) for side in zip(*picks, strict=True))),
         by_kernel=pd.DataFrame(parts.numpy(), columns=[machine.name for machine in model.machines]),
         effective_witnesses=torch.cat(effective).numpy(),
-        disagreement=torch.cat(disagreement).numpy(),
+        disagreement=torch.cat(dispersion).numpy(),
         familiarity=ranks.numpy(),
         faults=faults(model, x, (ranks <= UNFAMILIAR).nonzero()[:, 0]),
     )
@@ -122,20 +122,9 @@ def _linearized(machine: Machine, outputs: Tensor, mix: Tensor) -> tuple[Tensor,
     intercept, calibrate = machine.solution.expansion.intercept[None], machine.calibration
     run = outputs - intercept
     run = torch.where(run.abs() > 1e-9, run, 1e-9)
-    chord = (
-        calibrate.slope if calibrate.straight else (calibrate(intercept + run) - calibrate(intercept)) / run
-    )
+    rise = calibrate(intercept + run) - calibrate(intercept)
+    chord = calibrate.slope if calibrate.straight else rise / run
     return machine.weight * (mix * calibrate(intercept)).sum(1), machine.weight * mix * chord
-
-
-def _compact(terms: Tensor, order: Tensor) -> sparse.csr_array:
-    """The terms that are not 0, with their columns in the given order."""
-    ordered = terms.numpy().take(order.numpy(), 1)
-    found = np.flatnonzero(ordered)
-    starts = found.searchsorted(np.arange(len(ordered) + 1) * len(order)).astype(np.int32)
-    return sparse.csr_array(
-        (ordered.ravel()[found], (found % len(order)).astype(np.int32), starts), ordered.shape
-    )
 
 
 def _require_room(first: sparse.csr_array, n: int, budget: int) -> None:

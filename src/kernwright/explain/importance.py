@@ -1,6 +1,5 @@
 """Which columns the predictions depend on."""
 
-import numpy as np
 import torch
 
 from kernwright.linalg.tiles import spans
@@ -28,6 +27,6 @@ def column_importances(model: Model) -> dict[str, float]:
         if model.classes is not None:
             change -= change.mean(2, keepdim=True)  # A shift of every logit changes no probability.
         moved += change.square().mean((1, 2)).sqrt().tolist()
-    found = dict(zip(masks, moved, strict=True))
-    sizes = np.array([found.get(name, 0.0) for name in model.schema.columns])
-    return dict(zip(model.schema.columns, (sizes / (sizes.sum() or 1)).tolist(), strict=True))
+    shares = dict(zip(masks, moved, strict=True))
+    total = sum(moved) or 1
+    return {name: shares.get(name, 0.0) / total for name in model.schema.columns}

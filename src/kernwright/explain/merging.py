@@ -17,10 +17,8 @@ def merged(parts: list[tuple[Tensor, T]], shared: tuple[str, ...] = ("centers",)
     if len(parts) == 1:
         return first
     positions = [rows.numpy() for rows, _ in parts]
-    names = [name for name in vars(first) if name not in shared]
-    return replace(
-        first, **{name: _joined([getattr(it, name) for _, it in parts], positions) for name in names}
-    )
+    own = {name: [getattr(it, name) for _, it in parts] for name in vars(first) if name not in shared}
+    return replace(first, **{name: _joined(values, positions) for name, values in own.items()})
 
 
 def _joined(values: list[Any], positions: list[np.ndarray]) -> Any:

@@ -1,7 +1,7 @@
 """Shapley values of the input columns, on the raw scale, against a reference (background) sample."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -62,7 +62,7 @@ class Reasons:
     target: np.ndarray
     top: pd.DataFrame
     reference: pd.DataFrame
-    words: pd.DataFrame = field(default_factory=pd.DataFrame)
+    words: pd.DataFrame
 
 
 def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor | int) -> Any:
@@ -173,14 +173,10 @@ def _leading(values: np.ndarray, data: pd.DataFrame, top: int) -> pd.DataFrame:
     columns = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :top]
     rows, ranks = np.indices(columns.shape).reshape(2, -1)
     picked = rows, columns.ravel()
+    shown = pd.Series(data.to_numpy(object)[picked], dtype=object)
+    names = data.columns[columns.ravel()]
     return pd.DataFrame(
-        {
-            "row": rows,
-            "rank": ranks + 1,
-            "column": data.columns[picked[1]],
-            "value": pd.Series(data.to_numpy(object)[picked], dtype=object),
-            "effect": values[picked],
-        }
+        {"row": rows, "rank": ranks + 1, "column": names, "value": shown, "effect": values[picked]}
     )
 
 
@@ -189,9 +185,7 @@ def _as_explanation(found: Reasons) -> Any:
         return found
     import shap
 
-    explanation = shap.Explanation(
-        found.values, found.base_values, found.data, feature_names=found.feature_names
-    )
-    explanation.target, explanation.top, explanation.reference = found.target, found.top, found.reference
-    explanation.words = found.words
-    return explanation
+    made = shap.Explanation(found.values, found.base_values, found.data, feature_names=found.feature_names)
+    for name in ("target", "top", "reference", "words"):
+        setattr(made, name, getattr(found, name))
+    return made

@@ -1,17 +1,18 @@
 """Training rows and centers as the user knows them: by label, target and values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from kernwright.explain.importance import column_importances
-from kernwright.explain.votes import own_centers, own_columns, witness_rows
+from kernwright.explain.votes import own_centers, witness_rows
 from kernwright.model import Model
 from kernwright.model.outline import column_masks, probe
-from kernwright.model.outputs import output_names
 from kernwright.runtime.cache import remembered
 
 _LEADING_COLUMNS = 5
@@ -25,39 +26,48 @@ class Witnesses:
     labels: np.ndarray  # (m,)
     order: Tensor  # (m,) puts the training rows back in the order of the user's table
     ordered_labels: pd.Index
+    x: Tensor  # (m, d) the schema's features
     outcomes: Tensor  # (m, t) a row's target, or the prediction at a center; one-hot for classes
-    names: np.ndarray  # (t,) the classes, or the targets' names
-    classes: bool
-
-    def disagreement(self, weight: Tensor, chosen: Tensor) -> Tensor:
-        """The `weight`ed (n, m) dispersion of the witnesses' targets, in each row's `chosen` output."""
-        outcomes = self.outcomes.T[chosen]
-        mean = (weight * outcomes).sum(1)
-        if self.classes:
-            return (1 - mean).clamp(min=0)
-        return (weight * outcomes.sub_(mean[:, None]).square_()).sum(1).sqrt()
 
 
 @remembered
 def witnesses_of(model: Model) -> Witnesses:
     """The model's witnesses. A center is labelled by its number, or as "center 3" if there are rows too."""
-    labels, order, outcomes = [], [], []
-    n, columns, training = witness_rows(model), own_columns(model), model.training
-    if n and training:
-        labels, order = [training.labels[:n]], [training.positions[:n].argsort()]
-        outcomes = [training.data.y[:n, : len(model.baseline)]]
-    for machine in model.machines:
-        if (centers := own_centers(model, machine)) is not None:
-            own = np.r_[columns[machine.name]]
-            labels.append(np.array([f"center {k}" for k in own - n], dtype=object) if n else own)
-            order.append(torch.from_numpy(own))
-            there = probe(model, centers[:, : len(model.schema.features)])
-            one_hot = torch.eye(there.shape[1], dtype=torch.float64)[there.argmax(1)]
-            outcomes.append(model.loss.answer(there) if model.classes is None else one_hot)
-    joined = labels[0] if len(labels) == 1 else np.concatenate([part.astype(object) for part in labels])
-    names = output_names(model)
-    ordered = pd.Index(joined[torch.cat(order).numpy()], tupleize_cols=False)
-    return Witnesses(joined, torch.cat(order), ordered, torch.cat(outcomes), names, model.classes is not None)
+    n, width, outputs = witness_rows(model), len(model.schema.features), len(model.baseline)
+    parts = []
+    if n:
+        kept = model.kept
+        parts.append(
+            (
+                kept.labels[:n],
+                kept.positions[:n].argsort(),
+                kept.data.x[:n, :width],
+                kept.data.y[:n, :outputs],
+            )
+        )
+    if banks := [it[:, :width] for m in model.machines if (it := own_centers(model, m)) is not None]:
+        centers = torch.cat(banks)
+        numbers, raw = np.arange(len(centers)), probe(model, centers)
+        labels = np.array([f"center {k}" for k in numbers], dtype=object) if n else numbers
+        outcomes = (
+            model.loss.answer(raw) if model.classes is None else one_hot(raw.argmax(1), outputs).double()
+        )
+        parts.append((labels, torch.from_numpy(n + numbers), centers, outcomes))
+    labels, order, x, outcomes = parts[0] if len(parts) == 1 else map(_joined, *parts)
+    return Witnesses(labels, order, pd.Index(labels[order.numpy()], tupleize_cols=False), x, outcomes)
+
+
+def _joined(rows: Any, centers: Any) -> Any:
+    return torch.cat([rows, centers]) if isinstance(rows, Tensor) else np.r_[rows.astype(object), centers]
+
+
+def disagreement(model: Model, weight: Tensor, chosen: Tensor) -> Tensor:
+    """The `weight`ed (n, m) dispersion of the witnesses' targets, in each row's `chosen` output."""
+    outcomes = witnesses_of(model).outcomes.T[chosen]
+    mean = (weight * outcomes).sum(1)
+    if model.classes is not None:
+        return (1 - mean).clamp(min=0)
+    return (weight * outcomes.sub_(mean[:, None]).square_()).sum(1).sqrt()
 
 
 def witness_frame(
@@ -66,12 +76,10 @@ def witness_frame(
     """A line for each of the witnesses `found` (n, top), for rows that explain the outputs `chosen` (n,)."""
     known, flat = witnesses_of(model), found.ravel()
     rows = torch.arange(len(found)).repeat_interleave(found.shape[1])
-    outcomes = known.outcomes[flat]
-    target = (
-        known.names[outcomes.argmax(1).numpy()]
-        if known.classes
-        else outcomes[torch.arange(len(flat)), chosen[rows]].numpy()
-    )
+    if model.classes is None:
+        target = known.outcomes[flat, chosen[rows]].numpy()
+    else:
+        target = model.classes[known.outcomes[flat].argmax(1).numpy()]
     lead = {
         "row": rows.numpy(),
         "witness": known.labels[flat.numpy()],
@@ -87,7 +95,9 @@ def witness_frame(
         if data.exposure is not None:
             lead["target"] = np.where(is_row, data.amounts()[:, 0].numpy(), target)
             lead["exposure"] = np.where(is_row, data.exposure.numpy(), 1.0)
-    return beside_values(lead, _values(model, flat))
+    if known.x.numel() > _DECODED_CELLS:
+        return beside_values(lead, model.decode(known.x[flat]))
+    return beside_values(lead, _all_decoded(model).take(flat.numpy()).reset_index(drop=True))
 
 
 def arranged(model: Model, witnesses: pd.DataFrame) -> pd.DataFrame:
@@ -108,27 +118,6 @@ def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataF
     return pd.concat([pd.DataFrame(lead), values], axis=1)
 
 
-def _values(model: Model, found: Tensor) -> pd.DataFrame:
-    """The witnesses in the user's columns."""
-    if len(witnesses_of(model).labels) * len(model.schema.features) > _DECODED_CELLS:
-        return _decoded(model, found)
-    return _all_decoded(model).take(found.numpy()).reset_index(drop=True)
-
-
 @remembered
 def _all_decoded(model: Model) -> pd.DataFrame:
-    # Copying consolidates blocks.
-    return _decoded(model, torch.arange(len(witnesses_of(model).labels))).copy()
-
-
-def _decoded(model: Model, found: Tensor) -> pd.DataFrame:
-    x = torch.full((len(found), len(model.schema.features)), torch.nan, dtype=torch.float64)
-    sources = [(0, model.training.solved.x)] if model.training and witness_rows(model) else []
-    columns = own_columns(model)
-    for machine in model.machines:
-        if (centers := own_centers(model, machine)) is not None:
-            sources.append((columns[machine.name].start, centers))
-    for start, rows in sources:
-        own = (start <= found) & (found < start + len(rows))
-        x[own] = rows[found[own] - start, : x.shape[1]]
-    return model.decode(x)
+    return model.decode(witnesses_of(model).x).copy()  # Copying consolidates blocks.

@@ -37,7 +37,8 @@ def require_agreement(
     expected = {"raw": routed_raw(model, x)}
     if "upper" in found:
         expected["upper"] = ask(model, x, ones, lambda it, *_: it.interval(coverage or 0)[:, 1])
-    for name, values in ((name, each.numpy()) for name, each in expected.items()):
+    for name, each in expected.items():
+        values = each.numpy()
         miss = np.abs(found[name].reshape(values.shape) - values)
         if not (miss <= _TOLERANCE[name] * values.std(0) + 1e-9 * np.abs(values).max(0) + 1e-12).all():
             raise InputError(

@@ -120,7 +120,9 @@ def _nan_to_num(x: Traced, nan: float = 0.0, posinf: float = _LARGEST, neginf: f
     return found
 
 
-def _where(condition: Traced, chosen: Any, other: Any) -> Value:
+def _where(condition: Any, chosen: Any, other: Any) -> Value:
+    if condition.dtype != torch.bool:  # The method takes its condition second.
+        condition, chosen = chosen, condition
     return _node("Where", condition.value.to(BOOL), chosen, other)
 
 

@@ -13,6 +13,7 @@ from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.model.fitted import Model
+from kernwright.model.variants import row_hashes
 
 
 def read_new_rows(
@@ -33,8 +34,6 @@ def mostly_seen(model: Model, rows: Data) -> bool:
     if model.training is None:
         return False
     own = len(model.schema.features)
-    old, new = (
-        pd.util.hash_pandas_object(pd.DataFrame(torch.cat([it.x[:, :own], it.y], 1).numpy()), index=False)
-        for it in (model.training.solved, rows)
-    )
+    hashes = (row_hashes(torch.cat([it.x[:, :own], it.y], 1)) for it in (model.training.solved, rows))
+    old, new = map(pd.Series, hashes)
     return bool(new.isin(old).mean() > (1 + old.duplicated(keep=False).mean()) / 2)

@@ -63,9 +63,8 @@ class Drift:
         if not self.drifted:
             return f"No drift found in {self.rows:,} row(s) ({chance})."
         how = "slight" if self.size < _SLIGHT else "moderate" if self.size < _LARGE else "large"
-        name, (before, after, _) = next(
-            it for it in self.predictions.iterrows() if it[1]["shift"] == self.shift
-        )
+        moved = self.predictions[self.predictions["shift"] == self.shift]
+        name, before, after, _ = next(moved.itertuples())
         changes = [f" {column}: {change}." for column, change in self.columns["change"].items() if change]
         return (
             f"The batch has drifted ({chance}), and the change is {how} (size {self.size:.2f}). The mean "
@@ -74,10 +73,8 @@ class Drift:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain values, as `kernwright drift --json` prints it."""
-        frames = {
-            name: getattr(self, name).reset_index().to_dict("records") for name in ("predictions", "columns")
-        }
-        return vars(self) | frames
+        frames = {"predictions": self.predictions, "columns": self.columns}
+        return vars(self) | {name: it.reset_index().to_dict("records") for name, it in frames.items()}
 
 
 def drift(
@@ -162,9 +159,10 @@ def _outliers(remoteness: Tensor, n: float, m: float) -> tuple[float, float]:
     with a tail as heavy as Cauchy's, only one in r of those lies r times as far out. A fence is at r = 2.
     """
     shares = {2 * times: float((remoteness > times).double().mean()) for times in _REMOTE}
-    chances = (
-        stats.betabinom.sf(round(it * m) - 1, ceil(m), 2, r * n) if it else 1 for r, it in shares.items()
-    )
+    counts = {r: round(share * m) for r, share in shares.items()}
+    chances = [
+        stats.betabinom.sf(count - 1, ceil(m), 2, r * n) if count else 1 for r, count in counts.items()
+    ]
     share = max(shares.values())
     return min(1.0, len(shares) * min(chances)), share**2 / (share * (1 - share) / 2 + _FLOOR)
 

@@ -91,17 +91,15 @@ class DriftReference:
         data, masks = data.sample(_MOST_ROWS), column_masks(model)
         outline = Outline.fit(schema_rows(model, data))
         # A row-free model's stored outline has no texts or vectors, so it would give them no importance.
-        shares = column_importances(
-            model if model.training else replace(model, summaries={"outline": outline})
-        )
+        outlined = model if model.training else replace(model, summaries={"outline": outline})
+        shares = column_importances(outlined)
         columns = sorted((it for it in masks if it not in timed), key=lambda it: -shares[it])[:_MOST_COLUMNS]
         importances = torch.tensor([shares[name] for name in columns], dtype=torch.float64)
         outline = model.summaries.get("outline") or outline
         frozen, landmarks = torch.tensor([it.column in timed for it in features]), outline.draw(_LANDMARKS)
         landmarks = torch.where(frozen, landmarks[0], landmarks)
-        made = cls(
-            tuple(columns), importances, outline.quantiles, frozen, landmarks, _signature(model, landmarks)
-        )
+        signature = _signature(model, landmarks)
+        made = cls(tuple(columns), importances, outline.quantiles, frozen, landmarks, signature)
         for j, feature in enumerate(features):
             if feature.column in columns and (feature.payload or not feature.levels):
                 values = _numbers(model, j, data.x)
@@ -158,17 +156,14 @@ class DriftReference:
         gaps = values.isnan()[:, None]
         if feature in self.sketches:
             mean, deviation = self.sketches[feature]
-            standard = (
-                (_numbers(model, feature, x) - mean) / deviation.clamp(min=1e-9 * mean[-1])
-            ).nan_to_num()
-            return torch.cat([standard.clamp(-4, 4) / 4, gaps], 1)
+            standard = (_numbers(model, feature, x) - mean) / deviation.clamp(min=1e-9 * mean[-1])
+            return torch.cat([standard.nan_to_num().clamp(-4, 4) / 4, gaps], 1)
         if model.schema.features[feature].levels:
             common = values[:, None] == self.levels(model, feature)
             return torch.cat([common, ~common.any(1, keepdim=True) & ~gaps, gaps], 1).double()
         known = quantiles[~quantiles.isnan()]
-        below, through = (
-            torch.searchsorted(known, values.contiguous(), right=side) for side in (False, True)
-        )
+        below = torch.searchsorted(known, values.contiguous())
+        through = torch.searchsorted(known, values.contiguous(), right=True)
         u = ((below + through).double() / max(1, len(known)) - 1)[:, None]
         return torch.cat([torch.cat([u, 1.5 * u**2 - 0.5, 2.5 * u**3 - 1.5 * u], 1) * ~gaps / 2, gaps], 1)
 

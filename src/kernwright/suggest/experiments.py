@@ -17,8 +17,7 @@ from kernwright.errors import InputError, warn
 from kernwright.model import Model
 from kernwright.model.outputs import output_names, position_of
 from kernwright.suggest.acquisition import Goal, batch
-from kernwright.suggest.candidates import drawn
-from kernwright.suggest.space import Space
+from kernwright.suggest.space import Space, drawn
 from kernwright.uncertainty.conformal import ask, encoded_with_exposure
 from kernwright.uncertainty.distribution import Distribution
 from kernwright.uncertainty.posterior import JOINT_ROWS, posterior_of
@@ -65,9 +64,8 @@ def _ends(name: Any, given: Any) -> list[float]:
     pair = isinstance(given, tuple | list) and len(given) == 2
     if not pair or not all(end is None or isinstance(end, Real) for end in given):
         raise InputError(f"The limit on {quote(name)} must be (lowest, highest), with None for no end.")
-    low, high = (
-        default if end is None else end for end, default in zip(given, (-np.inf, np.inf), strict=True)
-    )
+    low = -np.inf if given[0] is None else given[0]
+    high = np.inf if given[1] is None else given[1]
     if not low <= high:
         raise InputError(f"The limit on {quote(name)} is impossible: from {low:g} up to {high:g}.")
     return [low, high]
@@ -75,9 +73,9 @@ def _ends(name: Any, given: Any) -> list[float]:
 
 def first_runs(candidates: Any, count: int, pending: Any, seed: int) -> pd.DataFrame:
     """Runs that lie far from each other and from the `pending` ones, for when there is no model yet."""
-    tables = _tables(
-        drawn(candidates, pd.DataFrame(), seed) if isinstance(candidates, Mapping) else candidates, pending
-    )
+    if isinstance(candidates, Mapping):
+        candidates = drawn(candidates, pd.DataFrame(), seed)
+    tables = _tables(candidates, pending)
     frames = [pd.DataFrame(table).rename(columns=str) for table in tables]
     if not (shared := [name for name in frames[-1] if name in frames[0]]):
         raise InputError("The pending runs and the candidates have no column in common.")
@@ -168,7 +166,6 @@ def _free(space: Space, tables: list[Any], count: int, *, repeats: bool) -> tupl
 
 def _listed(candidates: Any, chosen: list[int], figures: np.ndarray) -> pd.DataFrame:
     """The chosen rows as they were given, with their figures."""
-    rows = (
-        pd.DataFrame(candidates).iloc[chosen].rename(columns={name: f"{name} (column)" for name in FIGURES})
-    )
+    clashes = {name: f"{name} (column)" for name in FIGURES}
+    rows = pd.DataFrame(candidates).iloc[chosen].rename(columns=clashes)
     return rows.assign(**dict(zip(FIGURES, figures.T, strict=False)))

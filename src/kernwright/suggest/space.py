@@ -1,26 +1,75 @@
-"""The space of experiments. Unlike a model, it tells new levels apart, and values of a constant column."""
+"""The space of experiments: candidates drawn from ranges and choices, and the distances between runs."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import qmc
 from torch import Tensor
 
 from kernwright.data.columns.kinds import CategoryColumn, Column, NumberColumn
 from kernwright.data.columns.schema import Schema
-from kernwright.data.names import match_names
+from kernwright.data.names import match_names, quote
+from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.model.variants import row_hashes
 
 _NEAR = 0.1  # Of a range. Added to each distance, since two runs may have to share a value.
 _SHARPNESS = 8  # The higher, the more the nearest run alone counts.
+_SPREAD, _NEARBY = 4_096, 4_096  # Points over the whole space, and about the best runs.
+_LARGEST_GRID = 100_000
+_OVERHANG = 0.04  # Of a range. Points that fall in it move to the range's end, where an optimum often lies.
+
+
+def drawn(space: Mapping[Any, Any], best: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Every combination of a few choices; or else a Sobol sample, and points near the `best` runs."""
+    options = {name: _options(name, given) for name, given in space.items()}
+    if not options:
+        raise InputError("candidates is empty. Give a table, or a range or choices for each column.")
+    sizes = [math.inf if isinstance(each, tuple) else len(each) for each in options.values()]
+    if math.prod(sizes) <= _LARGEST_GRID:
+        return pd.MultiIndex.from_product(options.values(), names=list(options)).to_frame(index=False)
+    random, nearby = np.random.default_rng(seed), _NEARBY * bool(len(best))
+    cube = qmc.Sobol(len(options), seed=random).random(_SPREAD + nearby).T
+    runs = best.sample(nearby, replace=True, random_state=seed)
+    steps = 10 ** random.uniform(-2.5, -0.5, nearby)
+    columns = {}
+    for (name, each), unit in zip(options.items(), cube, strict=True):
+        known = runs.get(str(name), pd.Series(np.nan, runs.index)).to_numpy()
+        if isinstance(each, tuple):
+            values = np.interp(unit, [_OVERHANG, 1 - _OVERHANG], each)
+            moved = pd.to_numeric(known, "coerce") + steps * (each[1] - each[0]) * random.normal(size=nearby)
+            values[_SPREAD:] = np.where(np.isnan(moved), values[_SPREAD:], moved.clip(*each))
+        else:
+            codes, own = (unit * len(each)).astype(int), each.get_indexer(known)
+            codes[_SPREAD:] = np.where((own < 0) | (random.random(nearby) < steps), codes[_SPREAD:], own)
+            values = each[codes]
+        columns[name] = values
+    return pd.DataFrame(columns)
+
+
+def _options(name: Any, given: Any) -> tuple[float, float] | pd.Index:
+    """A tuple of two numbers is a range. Any other collection lists choices, and one value is fixed."""
+    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(end, Real) for end in given):
+        if not -math.inf < given[0] <= given[1] < math.inf:
+            raise InputError(f"The range of {quote(name)} must be finite and rise, but it is {given}.")
+        return float(given[0]), float(given[1])
+    if not len(choices := pd.Index(list(given) if pd.api.types.is_list_like(given) else [given]).unique()):
+        raise InputError(f"The column {quote(name)} has no choices.")
+    return choices
 
 
 @dataclass(frozen=True)
 class Space:
-    """Runs as points, with numbers scaled to about [0, 1] and categories as codes."""
+    """Runs as points, with numbers scaled to about [0, 1] and categories as codes.
+
+    Unlike a model, it tells new levels apart, and values of a constant column.
+    """
 
     points: Tensor  # (n, d) the pending runs, then the candidates
     finished: Tensor  # (m, d)
@@ -47,16 +96,14 @@ class Space:
         fixed = [it for it in schema.fitted if it.only is not None]
         fixed = [it for it in fixed if all(match_names([it.name], own) for own in names) or not schema.named]
         finished = model.decode(model.kept.data.x).assign(**{it.name: it.only for it in fixed})
-        return cls.of(
-            schema.replacing(map(_varying, fixed)), tables, finished.reindex(columns=schema.columns)
-        )
+        widened = schema.replacing(map(_varying, fixed))
+        return cls.of(widened, tables, finished.reindex(columns=schema.columns))
 
     def repeated(self, *, finished: bool) -> Tensor:
         """Marks the points that equal an earlier one or, if asked, a `finished` run."""
         hashes = pd.Series(row_hashes(self.points))
-        return torch.tensor(
-            (hashes.duplicated() | (hashes.isin(row_hashes(self.finished)) & finished)).to_numpy()
-        )
+        done = hashes.isin(row_hashes(self.finished)) & finished
+        return torch.tensor((hashes.duplicated() | done).to_numpy())
 
     def unexplored(self, a: Tensor, b: Tensor) -> Tensor:
         """A prior covariance for what no finished run has tried, between points that broadcast: (..., d).

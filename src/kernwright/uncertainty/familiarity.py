@@ -109,15 +109,14 @@ class RankWhitener:
         values = np.sort(data.x[:, numbers].numpy().T)  # Gaps sort last.
         last = (np.isfinite(values).sum(1, keepdims=True) - 1).clip(0)
         knots = np.take_along_axis(values, (last * np.linspace(0, 1, _KNOTS)).round().astype(int), 1)
-        plain = cls(
-            numbers, torch.from_numpy(knots).nan_to_num(), Indicators.fit(data), torch.zeros(()), None
-        )
+        quantiles = torch.from_numpy(knots).nan_to_num()
+        plain = cls(numbers, quantiles, Indicators.fit(data), torch.zeros(()), None)
         u = plain(data.x)
         mean, whitening = u.mean(0), None
         if u.shape[1] <= _WHITENED_UP_TO:
             variances, axes = torch.linalg.eigh(u.sub_(mean).T @ u / len(u))
             whitening = axes * (variances + _NOISE).rsqrt() @ axes.T
-        return cls(numbers, plain.knots, plain.indicators, mean, whitening)
+        return replace(plain, mean=mean, whitening=whitening)
 
     @property
     def feature(self) -> Tensor:
@@ -242,9 +241,8 @@ def faults(model: Model, x: Tensor, rows: Tensor) -> pd.DataFrame:
         if novelty.reference is not None:
             z = z - novelty.reference[nearest(z, novelty.reference, NEIGHBOURS)[1]].mean(1)
         odd = torch.zeros_like(values).index_add_(1, novelty.whitener.feature, novelty.whitener.blame(z))
-        for row, value, breach, oddness in zip(
-            rows[part].tolist(), values, novelty.limits.surprise(values), odd, strict=True
-        ):
+        breaches = novelty.limits.surprise(values)
+        for row, value, breach, oddness in zip(rows[part].tolist(), values, breaches, odd, strict=True):
             reasons: dict[str, str] = {}
             for j in _leading(breach, 1.0):
                 new = _NEW_LEVEL if features[j].levels else "outside the training range"

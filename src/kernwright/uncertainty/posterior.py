@@ -75,9 +75,8 @@ class Posterior:
             loadings = self.covariance(rows, anchors) @ whitening
             loadings /= (self.variance(rows) + self.noise).sqrt()[:, None]
             own = (1 - loadings.square().sum(1, keepdim=True)).clamp(min=0).sqrt()
-            parts.append(
-                loadings @ shared + own * torch.randn(len(rows), count, generator=generator, dtype=x.dtype)
-            )
+            noise = torch.randn(len(rows), count, generator=generator, dtype=x.dtype)
+            parts.append(loadings @ shared + own * noise)
         return torch.cat(parts)
 
 

@@ -30,9 +30,8 @@ class SetCalibrator:
 
     def joined(self, scores: tuple[Tensor, ...]) -> "SetCalibrator":
         """With more scores for each class."""
-        return SetCalibrator(
-            tuple(torch.cat(pair).sort().values for pair in zip(self.scores, scores, strict=True))
-        )
+        pairs = zip(self.scores, scores, strict=True)
+        return SetCalibrator(tuple(torch.cat(pair).sort().values for pair in pairs))
 
     def __call__(self, raw: Tensor, classes: np.ndarray, coverage: float, per_class: bool | None) -> Tensor:
         """Which classes (n, t) to keep for new rows' logits.

@@ -64,14 +64,7 @@ def check_model(model: Any) -> None:
 def _check_training(training: Training, features: int, outputs: int) -> None:
     data, held = training.data, training.held_out
     n = len(data)
-    per_row: list[Any] = [
-        training.positions,
-        training.labels,
-        data.labels,
-        data.weight,
-        data.groups,
-        data.times,
-    ]
+    per_row = (training.positions, training.labels, data.labels, data.weight, data.groups, data.times)
     if (
         data.x.shape != (n, features)
         or data.y.shape[:-1] != (n,)

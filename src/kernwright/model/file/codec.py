@@ -50,12 +50,10 @@ class Encoder:
             case Tensor():
                 tag = "parameter" if isinstance(value, nn.Parameter) else "tensor"
                 return {tag: self._store(value.detach().cpu().numpy())}
+            case np.ndarray() if value.dtype.kind in "biuf":
+                return {"array": self._store(value)}
             case np.ndarray():
-                return (
-                    {"array": self._store(value)}
-                    if value.dtype.kind in "biuf"
-                    else {"labels": labels_to_json(value)}
-                )
+                return {"labels": labels_to_json(value)}
             case Schema():
                 return {"schema": value.to_json()}
             case nn.ModuleList():
@@ -95,9 +93,7 @@ class Encoder:
 def _fitted_state(kernel: Kernel) -> dict[str, Any]:
     """The attributes that end in an underscore, and every parameter and buffer that lies outside them."""
     attributes = {**vars(kernel), **dict(kernel.named_children())}
-    state = {
-        name: value for name, value in attributes.items() if name.endswith("_") and not name.startswith("_")
-    }
+    state = {name: it for name, it in attributes.items() if name.endswith("_") and not name.startswith("_")}
     tensors = kernel.state_dict(keep_vars=True).items()
     return state | {path: tensor for path, tensor in tensors if path.split(".")[0] not in state}
 
@@ -136,29 +132,28 @@ def decode(value: Any, arrays: dict[str, np.ndarray], *, old: bool = False) -> A
             return nn.ModuleList(decode(content, arrays, old=old))
         case "solver" | "kernel" | "record":
             name, fields = content[0], {key: item for part in content[1:] for key, item in each(part).items()}
-            name, fields = migrated(tag, name, fields) if old else (name, fields)
-            if tag == "kernel":
-                kind = _registered(KERNELS, name, tag)
-                return _restore(
-                    kind(**{key: fields.pop(key) for key in kind._get_param_names() if key in fields}), fields
-                )
-            if tag == "solver":
-                return _registered(SOLVERS, name, tag)(**fields)
-            check_fields(built := _registered(RECORDS, name, "part")(**fields))
-            return built
+            return _built(tag, *migrated(tag, name, fields)) if old else _built(tag, name, fields)
     raise ValueError(f"unknown tag {tag!r}")
 
 
-def _registered(registry: dict[str, Any], name: str, noun: str) -> Any:
+def _built(tag: str, name: str, fields: dict[str, Any]) -> Any:
+    registries: dict[str, Any] = {"solver": SOLVERS, "kernel": KERNELS, "record": RECORDS}
+    registry, noun = registries[tag], "part" if tag == "record" else tag
     if name not in registry:
         raise InputError(
             f"it uses the {noun} {name!r}, which is unknown here. Import the module that defines it first, "
             "or upgrade kernwright."
         )
-    return registry[name]
+    if tag == "kernel":
+        return _restored(registry[name], fields)
+    built = registry[name](**fields)
+    if tag == "record":
+        check_fields(built)
+    return built
 
 
-def _restore(kernel: Kernel, state: dict[str, Any]) -> Kernel:
+def _restored(kind: type[Kernel], state: dict[str, Any]) -> Kernel:
+    kernel = kind(**{key: state.pop(key) for key in kind._get_param_names() if key in state})
     for path, value in state.items():
         owner, _, name = path.rpartition(".")
         if name.startswith("_") and not isinstance(value, Tensor):

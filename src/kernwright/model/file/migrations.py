@@ -60,25 +60,21 @@ def _data(fields: Fields) -> tuple[str, Fields]:
 def _model(fields: Fields) -> tuple[str, Fields]:
     """The end of the follow-up was not recorded. Without the rows, the last event stands in for it."""
     if (hazard := fields.get("hazard")) is not None:
-        fields["follow_up"] = float(
-            (fields["training"].solved.y if fields["training"] else hazard)[:, 0].max()
-        )
+        times = fields["training"].solved.y if fields["training"] else hazard
+        fields["follow_up"] = float(times[:, 0].max())
     summaries = fields.get("summaries", {})
     if "ruler" in summaries:
         summaries["calibrator"] = summaries.pop("ruler")
     if "removed" in summaries and fields["classes"] is None:  # Their signs were not kept.
-        summaries["removed"] = tuple(
-            it.sort().values * (-1) ** torch.arange(len(it)) for it in summaries["removed"]
-        )
+        sizes = [it.sort().values for it in summaries["removed"]]
+        summaries["removed"] = tuple(it * (-1) ** torch.arange(len(it)) for it in sizes)
     return "model", fields
 
 
 def _difficulty(fields: Fields) -> tuple[str, Fields]:
     """It had no power law. With the training rows it had curves over neighbours, which become their means."""
-    knots, (constant, ramps, trends) = (
-        fields["knots"],
-        fields["coef"].split([1, 6 * len(fields["knots"]), len(fields["knots"])]),
-    )
+    knots = fields["knots"]
+    constant, ramps, trends = fields["coef"].split([1, 6 * len(knots), len(knots)])
     ramps = ramps.view(-1, 6) + trends[:, None]
     if len(knots) > 3:
         levels = knots.new_tensor([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
@@ -149,25 +145,22 @@ def _polished(fields: Fields) -> tuple[str, Fields]:
 
 
 def _settings(fields: Fields) -> Fields:
-    def kernel(given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return type(given)(map(kernel, given))
-        return (
-            {"split": "metric", "polished": "in_context"}.get(given.lower(), given)
-            if isinstance(given, str)
-            else given
-        )
+    return fields | {"scale": bool(fields["scale"]), "kernel": _kernel_setting(fields["kernel"])}
 
-    return fields | {"scale": bool(fields["scale"]), "kernel": kernel(fields["kernel"])}
+
+def _kernel_setting(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return type(given)(map(_kernel_setting, given))
+    successors = {"split": "metric", "polished": "in_context"}
+    return successors.get(given.lower(), given) if isinstance(given, str) else given
 
 
 def _regressor(fields: Fields) -> tuple[str, Fields]:
     """One with `series` or `horizon` is a forecaster. The others no longer have those settings."""
     if fields.get("series") is not None or fields.get("horizon") is not None:
         return "forecaster", _settings(fields)
-    return "regressor", {
-        name: it for name, it in _settings(fields).items() if name not in ("series", "horizon")
-    }
+    kept = {name: it for name, it in fields.items() if name not in ("series", "horizon")}
+    return "regressor", _settings(kept)
 
 
 def _calendar(fields: Fields) -> tuple[str, Fields]:
