@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import kernwright as kw
 from kernwright.cli import main
@@ -17,6 +18,7 @@ from kernwright.kernels.text.joined import Joined
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+tracing = pytest.importorskip("kernwright.export.tracing")
 
 K, S = kw.kernels, kw.solvers
 pytestmark = pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
@@ -134,6 +136,30 @@ BUILT = {
 )
 def test_every_kernel(name, tmp_path):
     assert_matches(quick(kernel=BUILT.get(name, name)).fit(X[:150], Y[:150]), NEW, tmp_path)
+
+
+@pytest.mark.parametrize("column", ["colour", "size"])
+@pytest.mark.parametrize("name", ["spectral", "additive", "metric"])
+def test_a_table_of_one_kind_of_column_with_a_wild_value(name, column, tmp_path):
+    model = quick(kernel=name).fit(X[[column]][:150], Y[:150])
+    assert_matches(model, NEW.assign(size=NEW["size"].mask(NEW.index == 7, 500.0))[[column]], tmp_path)
+
+
+class Periodic(K.Kernel):
+    def forward(self, a, b):
+        return (a[:, None] - b).sin().square().sum(2).neg().exp() + 1 / (1 + torch.cdist(a, b) ** 2)
+
+
+def test_a_new_built_in_kernel_needs_no_line_in_the_exporter(tmp_path, monkeypatch):
+    monkeypatch.setattr(Periodic, "__module__", "kernwright.kernels.periodic")
+    assert_matches(quick(kernel=Periodic()).fit(X[["size", "gappy"]], Y), NEW[["size", "gappy"]], tmp_path)
+
+
+def test_an_operation_without_a_rule_is_named(tmp_path, monkeypatch):
+    model = quick().fit(X, Y)
+    monkeypatch.delitem(tracing._RULES, "exp2")
+    with pytest.raises(kw.InputError, match="exp2 has no rule"):
+        model.export_onnx(tmp_path / "m.onnx", rows=True)
 
 
 @pytest.mark.parametrize(
@@ -312,7 +338,7 @@ def test_what_cannot_be_exported_is_refused_by_name(options, extra, message, tmp
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = quick().fit(X, Y)
-    monkeypatch.setitem(pytest.importorskip("kernwright.export.tracing")._RULES, "exp2", lambda x: x.exp())
+    monkeypatch.setitem(tracing._RULES, "exp2", lambda x: x.exp())
     with pytest.raises(kw.InputError, match="off by up to"):
         model.export_onnx(tmp_path / "m.onnx", rows=True)
     assert not list(tmp_path.iterdir())

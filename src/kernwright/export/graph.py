@@ -31,7 +31,7 @@ class Value:
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    __truediv__, __pow__, __matmul__ = _operator("Div"), _operator("Pow"), _operator("MatMul")
+    __truediv__, __matmul__ = _operator("Div"), _operator("MatMul")
     __gt__ = _operator("Greater")
 
     def then(self, op: str, *inputs: Any, **attributes: Any) -> "Value":

@@ -4,6 +4,8 @@ A `Traced` tensor stands for a value in a graph. It holds zeros of that value's 
 number of rows is open. Each PyTorch operation on it runs on those zeros, which gives the result's shape, and
 adds its nodes to the graph. So code that runs on a GPU without reading any value can be traced, if `_RULES`
 has its operations. In the graph every such value is float64, with 0 and 1 for false and true.
+
+Writing in place to a part of a tensor does not reach the whole. `check.py` refuses a graph that this spoils.
 """
 
 import math
@@ -17,6 +19,7 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.export.graph import BOOL, INT64, Graph, Value
+from kernwright.linalg.neighbours import squared_distances
 
 _FACTS = {"shape", "dtype", "device", "dim", "ndim", "len", "requires_grad", "is_floating_point"}
 _LARGEST = float(np.finfo(np.float64).max)
@@ -131,7 +134,7 @@ def _cat(parts: Sequence[Tensor], dim: int = 0) -> Value:
 
 
 def _new(number: float, like: Traced, *shape: int) -> Value:
-    """Filled with `number`. As many rows as `like` has are open in number if its own are."""
+    """Filled with `number`. Asked for `len(like)` rows, it has as many as `like` has when the graph runs."""
     graph = like.value.graph
     rows = like.value.rows() if shape[0] == len(like) else graph.constant([shape[0]])
     return graph("Expand", number, graph.join([rows, *(graph.constant([it]) for it in shape[1:])], 0))
@@ -205,8 +208,18 @@ def _scaled(x: Any, factor: float) -> Any:
     return x if factor == 1 else x * factor
 
 
-_OPERATORS = {"div": "Div", "mul": "Mul", "pow": "Pow", "matmul": "MatMul", "mm": "MatMul", "and": "Mul"}
-_OPERATORS |= {"maximum": "Max", "minimum": "Min", "or": "Max", "T": "Transpose"}
+_OPERATORS = {
+    "and": "Mul",
+    "div": "Div",
+    "matmul": "MatMul",
+    "maximum": "Max",
+    "minimum": "Min",
+    "mm": "MatMul",
+    "mul": "Mul",
+    "or": "Max",
+    "pow": "Pow",
+    "T": "Transpose",
+}
 _FUNCTIONS = ("abs", "exp", "floor", "log", "neg", "relu", "sign", "sin", "sqrt", "tanh")
 _TESTS = {"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"}
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax"}
@@ -222,6 +235,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, alpha=1: _node("Add", a, _scaled(b, alpha)),
     "sub": lambda a, b, alpha=1: _node("Sub", a, _scaled(b, alpha)),
     "rsub": lambda a, b: _node("Sub", b, a),
+    "rdiv": lambda a, b: _node("Div", b, a),
     "addcmul": lambda x, a, b: x + a * b,
     "addmm": lambda x, a, b, alpha=1: x + a @ _scaled(b, alpha),
     "remainder": lambda a, b: a - (a / b).floor() * b,
@@ -237,6 +251,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "softmax": lambda x, dim: _node("Softmax", x, axis=dim),
     "norm": lambda x, dim, keepdim=False, **_: _norm(x, dim, keepdim),
     "linalg_vector_norm": _norm,
+    "cdist": lambda a, b, **_: squared_distances(a, b).clamp(min=0).sqrt(),
     # Choices.
     "isnan": partial(_test, "IsNaN"),
     "invert": lambda x: _node("Sub", 1, x),
