@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import kernwright as kw
-from kernwright.kernels.yat.fused_sum import yat_sum
+from kernwright.kernels.yat import yat_sum
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def test_gradcheck():
 
 
 @pytest.mark.parametrize("t", [1, 3])
-def test_values_and_gradients_match_the_formula_over_several_tiles(t):
+def test_values_and_gradients_match_the_formula(t):
     parts = arguments(600, 700, t=t)
     found, expected = yat_sum(*parts), by_formula(*parts)
     torch.testing.assert_close(found, expected)

@@ -20,7 +20,7 @@ from kernwright.kernels.spectral.kernel import Spectral
 from kernwright.kernels.text.embedding import Embedding
 from kernwright.kernels.text.vectors import Vectors
 from kernwright.kernels.text.words import Words
-from kernwright.kernels.yat.kernel import Yat
+from kernwright.kernels.yat import Yat
 
 __all__ = [
     "ARD",

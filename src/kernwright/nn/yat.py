@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kernwright.errors import InputError
-from kernwright.kernels.yat.fused_sum import yat_sum
+from kernwright.kernels.yat import yat_sum
 
 
 class YatLayer(nn.Module):

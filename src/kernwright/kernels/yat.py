@@ -2,15 +2,16 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.radial.waves import Waves, gaussian_waves
-from kernwright.kernels.yat.fused_sum import yat_sum
 
 _CLIP_QUANTILE = 0.99  # The quantile of the rows' norms at which random features clip them.
 
@@ -58,11 +59,9 @@ class Yat(Kernel, name="yat"):
     def diagonal(self, z: Tensor) -> Tensor:
         return (z.square().sum(1) + self.log_bias_.exp()).square() / self.log_eps_.exp()
 
-    def weighted_sum(self, z: Tensor, centers: Tensor, coef: Tensor, scratch: Tensor | None = None) -> Tensor:
+    def weighted_sum(self, z: Tensor, centers: Tensor, coef: Tensor) -> Tensor:
         """`forward(z, centers) @ coef`, with a faster gradient, in either precision."""
-        return yat_sum(
-            z, centers, self.log_bias_.exp().expand(len(centers)), self.log_eps_.exp(), coef, scratch
-        )
+        return yat_sum(z, centers, self.log_bias_.exp().expand(len(centers)), self.log_eps_.exp(), coef)
 
     @torch.no_grad()
     def waves(self, z: Tensor, count: int, generator: torch.Generator) -> Waves:
@@ -82,3 +81,47 @@ class Yat(Kernel, name="yat"):
     def remark(self) -> str:
         learned = {"eps": self.log_eps_, "bias": self.log_bias_}.items()
         return ", ".join(f"{name} {float(p.detach().exp()):.3g}" for name, p in learned if p.requires_grad)
+
+
+def yat_sum(x: Tensor, centers: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
+    """Σ_u coef_u (w_u·x + b_u)² / (|x - w_u|² + ε), (n, t), in the precision of `centers`.
+
+    Takes x (n, d), centers w (m, d), bias b (m,), a scalar ε and coef (m, t).
+    """
+    # The distance is a difference of large terms, which half precision would round away.
+    dtype = torch.promote_types(centers.dtype, torch.float32)
+    with torch.autocast(x.device.type, enabled=False):
+        return _YatSum.apply(*(part.to(dtype) for part in (x, centers, bias, eps, coef)))
+
+
+class _YatSum(torch.autograd.Function):
+    """With s = w·x + b and q = |x - w|² + ε, one product gives both, since q = |x|² + |w|² + 2b + ε - 2s.
+
+    For r = s / q the kernel is s r, and its derivatives in s and q are 2r and -r². Autograd would keep, and
+    pass over, several more blocks. Blocks are centers by rows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor, eps: Tensor, coef: Tensor) -> Tensor:
+        s = torch.addmm(bias[:, None], w, x.T)
+        q = torch.add(x.square().sum(1), s, alpha=-2).add_((w.square().sum(1) + 2 * bias + eps)[:, None])
+        ratios = q.clamp_min_(eps).reciprocal_().mul_(s)  # Rounding can push a squared distance below zero.
+        values = s.mul_(ratios)
+        ctx.save_for_backward(x, w, coef, ratios, values)
+        return (coef.T @ values).T.contiguous()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, w, coef, ratios, values = ctx.saved_tensors
+        with torch.autocast(w.device.type, enabled=False):
+            # With g the gradient in the kernel, that in w·x is 2 g r (1 + r), and that in each norm is -g r².
+            block = (coef @ grad.T).mul_(ratios)
+            by_center, by_row = block.sum(1), block.sum(0)
+            block.addcmul_(block, ratios)
+            by_norm = by_center - block.sum(1)
+            grad_w = 2 * (block @ x + by_norm[:, None] * w)
+            grad_x = None
+            if ctx.needs_input_grad[0]:
+                grad_x = 2 * (block.T @ w + (by_row - block.sum(0))[:, None] * x)
+            return grad_x, grad_w, 2 * by_center, by_norm.sum(), values @ grad
