@@ -104,7 +104,7 @@ def fitted(read):
 @pytest.fixture(scope="module")
 def sharded(read):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernwright.cluster.fitting._HELD_BYTES", 0)
+        patch.setattr("kernwright.cluster.collect._HELD_BYTES", 0)
         return regressor(**CELLS).fit_dataset(read, "y")
 
 

@@ -7,18 +7,18 @@ cells.
 
 import logging
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import ray
 import torch
 from torch import Tensor
 
-from kernwright.cluster.evaluation import RemoteCells
+from kernwright.cluster.prediction import RemoteCells
 from kernwright.cluster.rows import Part, Rows, stream
-from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
+from kernwright.cluster.tasks import fetch, gather, scatter, submit
 from kernwright.data.rows.data import Data
-from kernwright.expansions import CellExpansion
-from kernwright.expansions.shards import Folder, Shard, ShardedCells
+from kernwright.expansions.shards import Shard, grouped
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.solvers.base import Solution
@@ -51,22 +51,19 @@ class _Layout:
 
     def nearest(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's candidate cells and its squared distances to them, which are infinite for none."""
-        starts = self.starts().tolist()
-        if len(self.regions) <= _PROBES:
-            return nearest(z, torch.cat(self.centroids), min(CANDIDATES, starts[-1]))
-        probed = nearest(z, self.regions, _PROBES)[1].ravel()
+        starts, probes = self.starts().tolist(), min(_PROBES, len(self.regions))
+        probed = nearest(z, self.regions, probes)[1].ravel()
         distances = z.new_full((len(probed), CANDIDATES), torch.inf)
         cells = torch.zeros(len(probed), CANDIDATES, dtype=torch.int64)
-        for region, picks in enumerate(_grouped(probed, len(self.regions))):
+        for region, picks in enumerate(grouped(probed, len(self.regions))):
             count = min(CANDIDATES, len(self.centroids[region]))
-            away, near = nearest(z[picks // _PROBES], self.centroids[region], count)
+            away, near = nearest(z[picks // probes], self.centroids[region], count)
             distances[picks, :count], cells[picks, :count] = away, near + starts[region]
         distances, best = distances.view(len(z), -1).topk(CANDIDATES, largest=False)
         return distances, cells.view(len(z), -1).gather(1, best)
 
 
-@dataclass(frozen=True)
-class _Candidates:
+class _Candidates(NamedTuple):
     """One part's candidate rows for one region's cells. NumPy arrays, which Ray passes without a copy."""
 
     x: np.ndarray  # (m, d)
@@ -80,73 +77,32 @@ class _Candidates:
     own: np.ndarray  # (o,) whether the cell is the row's nearest
 
 
-@dataclass(frozen=True, eq=False)
-class SolvedCells(RemoteCells):
-    """Solved cells that are still in Ray's object store."""
-
-    positions: list[Ref]  # For each shard, its centers' positions in the table.
-    n_rows: int  # All the rows, including any that this run leaves out.
-
-    def gathered(self, solution: Solution, x: Tensor, place: Tensor) -> Solution:
-        """The solution in memory, on the rows `x`. `place` gives each position's row among them."""
-        members, sizes, coef = [], [], []
-        for ref, positions in zip(self.shards, self.positions, strict=True):
-            shard = self._own(fetch(ref))
-            members.append(place[fetch(positions)][shard.members])
-            sizes.append(shard.bounds.diff())
-            coef.append(shard.dual_coef)
-        bounds = torch.cat([torch.tensor([0]), *sizes]).cumsum(0)
-        parts = (self.centroids, torch.cat(members), bounds, torch.cat(coef))
-        return self._holding(solution, CellExpansion(self.intercept, self.kernel, x, *parts))
-
-    def on_disk(self, solution: Solution) -> Solution:
-        """The solution in a temporary folder. Only one shard at a time passes through memory."""
-        folder = Folder()
-        digests = tuple(folder.write(self._own(fetch(ref))) for ref in self.shards)
-        cells = ShardedCells(self.intercept, self.kernel, self.centroids, self.starts, digests, folder)
-        return self._holding(solution, cells)
-
-    def _own(self, shard: Shard) -> Shard:
-        return replace(shard, dual_coef=shard.dual_coef[:, self.columns].contiguous())
-
-    def _holding(self, solution: Solution, expansion: CellExpansion | ShardedCells) -> Solution:
-        used = torch.zeros(0, dtype=torch.bool)
-        for positions in map(fetch, self.positions):
-            if (short := int(positions.max()) + 1 - len(used)) > 0:
-                used = torch.cat([used, used.new_zeros(short)])
-            used[positions] = True
-        figures = Exact(torch.empty(0), solution.residual, solution.iterations, solution.added_ridge)
-        return cell_solution(expansion, figures, len(self.centroids), self.n_rows - int(used.count_nonzero()))
-
-
 def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
     """A solution for each run of the `rows` (see `Rows`), left on the cluster."""
     layout = _place_centroids(solver, kernel, sample, rows)
     shared, count = ray.put(layout), len(layout.regions)
     log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(layout.starts()[-1]):,}")
-    offers = [scatter(count, candidate_rows, part, shared, k) for k, part in enumerate(rows.parts)]
+    offers = [scatter(count, _candidate_rows, part, shared, k) for k, part in enumerate(rows.parts)]
     solved = [
-        scatter(3, solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
+        scatter(3, _solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
         for region, pieces in enumerate(zip(*offers, strict=True))
     ]
-    accounts = gather([account for _, _, account in solved])
-    filled = [region for region, account in enumerate(accounts) if account]
-    centroids, found = zip(*(accounts[region] for region in filled), strict=True)
-    starts, outputs = torch.tensor([0, *map(len, centroids)]).cumsum(0), rows.intercepts.shape[1]
-    expansions = (
-        SolvedCells(
-            intercept.clone(),
-            kernel,
-            (torch.cat(centroids) + layout.origin).double(),
-            starts,
-            [solved[region][0] for region in filled],
-            slice(run * outputs, (run + 1) * outputs),
-            [solved[region][1] for region in filled],
-            rows.count,
-        )
-        for run, intercept in enumerate(rows.intercepts)
+    filled = [refs for refs in solved if fetch(refs[2])]
+    shards, positions, accounts = zip(*filled, strict=True)
+    centroids, found = zip(*gather(list(accounts)), strict=True)
+    routing = (
+        (torch.cat(centroids) + layout.origin).double(),
+        torch.tensor([0, *map(len, centroids)]).cumsum(0),
     )
-    return [cell_solution(cells, joined(list(found)), len(cells.centroids), 0) for cells in expansions]
+    used = torch.zeros(rows.table_rows, dtype=torch.bool)
+    for ref in positions:
+        used[fetch(ref)] = True
+    solutions, left_out = [], rows.count - int(used.count_nonzero())
+    for run, intercept in enumerate(rows.intercepts):
+        columns = slice(run * len(intercept), (run + 1) * len(intercept))
+        cells = RemoteCells(intercept.clone(), kernel, *routing, shards, columns, positions)
+        solutions.append(cell_solution(cells, joined(list(found)), len(cells.centroids), left_out))
+    return solutions
 
 
 def _place_centroids(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Layout:
@@ -157,44 +113,38 @@ def _place_centroids(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) ->
     origin = z.mean(0)
     layout = _Layout(kernel, origin, kmeans(z.sub_(origin), count, sample.generator(), rows_each=256))
     shared, share = ray.put(layout), min(1.0, wanted * _ROWS_EACH / rows.count)
-    drawn = [submit(sample_rows, part, shared, share, k) for k, part in enumerate(rows.parts)]
+    drawn = [submit(_sample_rows, part, shared, share, k) for k, part in enumerate(rows.parts)]
     density = wanted / (share * rows.count)
     placed = gather(
-        [submit(place_cells, k, density, sample.task.seed, *drawn) for k in range(len(layout.regions))]
+        [submit(_place_cells, k, density, sample.task.seed, *drawn) for k in range(len(layout.regions))]
     )
     filled = [k for k, centroids in enumerate(placed) if len(centroids)]
     return replace(layout, regions=layout.regions[filled], centroids=tuple(placed[k] for k in filled))
 
 
-def _grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
-    """The positions of each of `count` codes, in ascending order."""
-    return codes.int().argsort(stable=True).split(codes.bincount(minlength=count).tolist())
-
-
-def sample_rows(part: Part, layout: _Layout, share: float, k: int) -> list[np.ndarray]:
+def _sample_rows(part: Part, layout: _Layout, share: float, k: int) -> list[np.ndarray]:
     """A random `share` of the part, embedded, for each region."""
     order = torch.randperm(len(part.data), generator=stream(part.data.task.seed, 0, k))
     z = layout.embed(part.data.x[order[: max(1, round(share * len(order)))]])
-    return [z[own].numpy() for own in _grouped(nearest(z, layout.regions, 1)[1][:, 0], len(layout.regions))]
+    return [z[own].numpy() for own in grouped(nearest(z, layout.regions, 1)[1][:, 0], len(layout.regions))]
 
 
-def place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]) -> Tensor:
+def _place_cells(region: int, density: float, seed: int, *drawn: list[np.ndarray]) -> Tensor:
     """A region's centroids: `density` for each of its sampled rows."""
     z = torch.from_numpy(np.concatenate([each[region] for each in drawn]))
     return kmeans(z, max(1, round(density * len(z))), stream(seed, 1, region)) if len(z) else z
 
 
-def candidate_rows(part: Part, layout: _Layout, k: int) -> list[_Candidates]:
+def _candidate_rows(part: Part, layout: _Layout, k: int) -> list[_Candidates]:
     """The part's candidate rows for each region."""
     data, starts = part.data, layout.starts()
     found = [layout.nearest(layout.embed(data.x[rows])) for rows in spans(len(data), 65_536)]
     distances, near = (torch.cat(side) for side in zip(*found, strict=True))
     remoteness, cells = remoteness_of(distances, stream(data.task.seed, 2, k)).ravel(), near.ravel()
-    regions = (torch.searchsorted(starts, cells, right=True) - 1).masked_fill_(
-        remoteness.isinf(), len(starts)
-    )
+    regions = torch.searchsorted(starts, cells, right=True) - 1
+    regions[remoteness.isinf()] = len(starts)  # No region takes these.
     offers = []
-    for start, picks in zip(starts[:-1], _grouped(regions, len(starts)), strict=False):
+    for start, picks in zip(starts[:-1], grouped(regions, len(starts)), strict=False):
         rows, counts = (picks // near.shape[1]).unique_consecutive(return_counts=True)
         each_row = (values[rows] for values in (data.x, data.y, data.weights(), part.positions, part.query))
         each_offer = ((cells[picks] - start).int(), remoteness[picks], picks % near.shape[1] == 0)
@@ -202,14 +152,12 @@ def candidate_rows(part: Part, layout: _Layout, k: int) -> list[_Candidates]:
     return offers
 
 
-def solve_region(
+def _solve_region(
     solver: Cells, layout: _Layout, region: int, alpha: float, intercepts: Tensor, *pieces: _Candidates
 ) -> tuple[Shard | None, Tensor | None, tuple[Tensor, Exact] | None]:
     """The region's shard, with columns for each run; its rows' positions; its centroids and diagnostics."""
-    fields = zip(*(vars(piece).values() for piece in pieces), strict=True)
-    x, y, weight, positions, query, counts, to, remoteness, own = (
-        torch.from_numpy(np.concatenate(field)) for field in fields
-    )
+    fields = (torch.from_numpy(np.concatenate(field)) for field in zip(*pieces, strict=True))
+    x, y, weight, positions, query, counts, to, remoteness, own = fields
     centroids, row_of = layout.centroids[region], torch.repeat_interleave(counts.long())
     taken = solver.admit(to, remoteness, to[own].bincount(minlength=len(centroids)))
     if not (used := [k for k, offers in enumerate(taken) if len(offers)]):

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kernwright.cluster import fitting
+from kernwright.cluster.collect import collected
 from kernwright.cluster.prediction import predict
 from kernwright.cluster.rows import Roles, Sample, draw, spread
+from kernwright.cluster.solvers import SOLVES, OnCluster
 from kernwright.cluster.table import Table
 from kernwright.data.names import find_column, match_names, quote
 from kernwright.data.rows.data import Data
@@ -20,14 +21,18 @@ from kernwright.data.rows.table import seed_of
 from kernwright.errors import InputError
 from kernwright.fit import advice
 from kernwright.fit.assembly import assemble, finished
+from kernwright.fit.blend import blend
 from kernwright.fit.folds import dates_of, find_copies
-from kernwright.fit.plan import make_plan
+from kernwright.fit.plan import is_auto, make_plan, resolve
 from kernwright.fit.settings import Settings
+from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.model import Fold, Model
 from kernwright.model.outputs import answer_columns
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
+from kernwright.solvers import Primal, auto
+from kernwright.solvers.base import SOLVERS, Solver
 
 log = logging.getLogger("kernwright")
 
@@ -68,7 +73,26 @@ def check_for_cluster(settings: Settings) -> None:
         value = getattr(settings, name)
         if name not in SETTINGS and repr(value) != repr(usual) and (name, value) != ("device", "cpu"):
             raise InputError(f"A cluster does not support {name}={value!r}. Leave it out, or use fit.")
-    fitting.machines_for(settings.kernel, settings.solver)
+    _machines_for(settings.kernel, settings.solver)
+
+
+def _machines_for(kernel: Any, solver: Any) -> tuple[list[Kernel], Solver]:
+    """The kernels and the solver that the settings mean on a cluster, if it can fit them."""
+    kernel = "metric" if is_auto(kernel) else kernel
+    solver = resolve("cells" if is_auto(solver) else solver, SOLVERS, Solver, "solver")
+    if type(solver) not in SOLVES:
+        raise InputError(
+            f"A cluster does not support the {solver.label} solver. Use 'cells', 'nystrom' or 'centers'."
+        )
+    listed = kernel if isinstance(kernel, list | tuple) else [kernel]
+    kernels = [resolve(each, KERNELS, Kernel, "kernel") for each in listed]
+    for each in kernels:
+        if each.tags.grows_trees or auto.suits(Primal(), each):
+            raise InputError(
+                f"A cluster does not support the {each.name} kernel. Use another, such as 'metric'."
+            )
+        solver.check(each)
+    return kernels, solver
 
 
 def _find(names: list[str], wanted: Any, purpose: str) -> list[str]:
@@ -92,11 +116,9 @@ def _roles(task: str, names: list[str], target: Any, weight: str | None) -> Role
 
 def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
     seed = seed_of(settings.random_state)
-    kernels, solver = fitting.machines_for(settings.kernel, settings.solver)
-    settings, budget = (
-        replace(settings, random_state=seed, kernel=kernels, solver=solver),
-        memory.budget(settings.max_memory),
-    )
+    kernels, solver = _machines_for(settings.kernel, settings.solver)
+    settings = replace(settings, random_state=seed, kernel=kernels, solver=solver)
+    budget = memory.budget(settings.max_memory)
     codes = settings.special_values
     if isinstance(codes, dict) and any(
         np.size(codes[it]) for it in match_names([*map(str, codes)], roles.targets)
@@ -111,36 +133,38 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
     among = f"In a random sample of {len(frame):,} rows, numbered on their own: "
     try:
         targets = roles.read_targets(frame)
-        read = settings.read(frame[roles.inputs], targets, roles.weights(frame), None, payloads=False)
+        read = settings.read(frame[roles.inputs], targets, frame.get(roles.weight), None, payloads=False)
     except InputError as fault:
         raise InputError(f"{among}{fault}") from fault
     data, every = read.data, torch.arange(len(frame))
     fold = Fold(every[: sample.n_support], every[sample.n_support :])
     plan = make_plan(data, fold, settings, budget)
     rows = spread(table, roles, sample, data, read.schema, refit=settings.refit)
-    fit = fitting.fit(data, plan, fold, rows)
+    members = [replace(each, solver=OnCluster(solver, rows)) for each in plan.members]
+    fit = blend(data, replace(plan, members=members, width=1), [fold])
+    machines = tuple(replace(machine, solver=solver) for machine in fit.machines)
+    fit = replace(fit, machines=machines, encoder=rows.encoder)
     sampled = [among + message if "in row" in message else message for message in read.warnings]
     read = replace(read, positions=frame.index.to_numpy())
     model = assemble(read, data, fit, _notes(len(table), sample), (*sampled, *_doubts(data)))
-    assert model.training is not None
     digest = hashlib.sha256("".join(rows.digests).encode()).hexdigest()
     model = replace(
         model,
         baseline=model.loss.baseline(data.with_task(origin=tuple(rows.intercepts[-1].tolist()))),
-        training=replace(model.training, table_rows=len(table)),
+        training=replace(model.kept, table_rows=len(table)),
         provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )
-    return fitting.collected(finished(model, settings.threshold, settings.pos_label), rows, budget)
+    return collected(finished(model, settings.threshold, settings.pos_label), rows, budget)
 
 
 def _doubts(data: Data) -> list[str]:
     """Warnings that the score of a random fold, the only kind on a cluster, may be optimistic."""
-    found = {f"dates in {name!r}" for name in list(dates_of(data))[:1]}
-    found |= set() if find_copies(data) is None else {"copies of rows"}
+    found = [] if find_copies(data) is None else ["copies of rows"]
+    found += [f"dates in {name!r}" for name in list(dates_of(data))[:1]]
     doubts = [
         f"The table has {what}, but the query rows were taken at random, so the score may be too good "
         "for new rows. Only a fit on one machine allows for that."
-        for what in sorted(found)
+        for what in found
     ]
     return [*doubts, *advice.on_weights(data)]
 

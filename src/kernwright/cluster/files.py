@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import ray
@@ -20,8 +21,6 @@ PANDAS_INDEX = "__index_level_"  # How the columns begin in which pandas writes 
 _READS = 32
 _READ_BYTES = (4_000_000, 128_000_000)  # The least and the most for a task, as row groups allow.
 _BATCH_ROWS = 100_000
-
-Read = list[tuple[str, int]]  # Files, each with one of its row groups.
 
 
 def files_of(source: Any) -> list[str]:
@@ -66,19 +65,15 @@ def read_parquet(source: Any) -> ray.data.Dataset:
         raise InputError(f"The files differ in their types: {fault}.") from fault
     if not ray.is_initialized():
         raise InputError("No cluster is connected. Call this within `with kernwright.cluster.connect():`.")
-    room = min(max(_READ_BYTES[0], sum(map(sum, sizes)) // _READS), _READ_BYTES[1])
-    reads, filled = list[Read](), room
-    for file, groups in zip(files, sizes, strict=True):
-        for group, size in enumerate(groups):
-            if filled >= room:
-                reads.append([])
-                filled = 0
-            reads[-1].append((file, group))
-            filled += size
-    if not reads:
+    groups = [
+        {"file": file, "group": k} for file, own in zip(files, sizes, strict=True) for k in range(len(own))
+    ]
+    if not groups:
         raise InputError("The table has no rows.")
-    numbers = ray.data.from_items(list(range(len(reads))), override_num_blocks=len(reads))
-    return numbers.map_batches(partial(_read, reads, schema), batch_size=None, batch_format="pyarrow")
+    total = sum(map(sum, sizes))
+    count = 1 + int(total // np.clip(total / _READS, *_READ_BYTES))
+    reads = ray.data.from_items(groups, override_num_blocks=min(count, len(groups)))
+    return reads.map_batches(partial(_read, schema), batch_size=None, batch_format="pyarrow")
 
 
 def _footer(file: str) -> tuple[pa.Schema, list[int]]:
@@ -98,12 +93,11 @@ def _footer(file: str) -> tuple[pa.Schema, list[int]]:
     return pa.schema(fields), [max(g.total_byte_size, 4 * g.num_rows * g.num_columns) for g in groups]
 
 
-def _read(reads: list[Read], schema: pa.Schema, numbers: pa.Table) -> Iterator[pa.Table]:
-    for number in numbers["item"].to_pylist():
-        for file, group in reads[number]:
-            try:
-                with pq.ParquetFile(file) as opened:
-                    for batch in opened.iter_batches(_BATCH_ROWS, [group], schema.names, use_threads=False):
-                        yield pa.table(batch).select(schema.names).cast(schema)
-            except (pa.ArrowException, OSError) as fault:
-                raise InputError(f"A worker cannot read {file}: {fault}") from fault
+def _read(schema: pa.Schema, groups: pa.Table) -> Iterator[pa.Table]:
+    for file, group in zip(groups["file"].to_pylist(), groups["group"].to_pylist(), strict=True):
+        try:
+            with pq.ParquetFile(file) as opened:
+                for batch in opened.iter_batches(_BATCH_ROWS, [group], schema.names, use_threads=False):
+                    yield pa.table(batch).select(schema.names).cast(schema)
+        except (pa.ArrowException, OSError) as fault:
+            raise InputError(f"A worker cannot read {file}: {fault}") from fault

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernwright.cluster.table import Table
-from kernwright.cluster.tasks import Ref, gather
+from kernwright.cluster.tasks import Ref, gather, scatter, submit
 from kernwright.data.columns.schema import Schema
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.rows.data import Data
@@ -54,14 +54,11 @@ class Roles:
         y = frame[self.targets if len(self.targets) > 1 else self.targets[0]]
         return read_targets(self.task, y, self.targets, self.classes)
 
-    def weights(self, frame: pd.DataFrame) -> pd.Series | None:
-        return None if self.weight is None else frame[self.weight]
-
     def encode(self, schema: Schema, frame: pd.DataFrame, usable: np.ndarray) -> Data:
         """The rows at the `usable` positions."""
         # A skipped row may hold a class that no other row does.
         y = frame[self.targets].iloc[usable].reindex(frame.index)
-        rows = labelled(self.read_targets(y), usable, weights_of(self.weights(frame), len(frame)), None)
+        rows = labelled(self.read_targets(y), usable, weights_of(frame.get(self.weight), len(frame)), None)
         return replace(rows, x=torch.from_numpy(schema.encode(frame[self.inputs])[usable]))
 
 
@@ -91,14 +88,14 @@ class Rows:
     parts: list[Ref]
     intercepts: Tensor  # (runs, t) each run's mean target
     count: int
+    table_rows: int  # With those that were skipped.
     encoder: TargetEncoder  # Of the sampled support rows.
     digests: list[str]  # Of the parts.
 
 
 def draw(table: Table, roles: Roles, seed: int) -> Sample:
     """Choose the query rows, and the support rows that kernels learn on, uniformly from the usable ones."""
-    parts = range(len(table.cuts))
-    surveys = gather([table.apply(k, 1, roles.answers, _survey, roles)[0] for k in parts])
+    surveys = table.map(_survey, roles.answers, roles)
     edges = np.cumsum([0, *(count for count, _ in surveys)])
     if (n := int(edges[-1])) < _FEWEST_ROWS:
         raise InputError(
@@ -109,20 +106,20 @@ def draw(table: Table, roles: Roles, seed: int) -> Sample:
     n_query = min(n // 5, _QUERY_ROWS, room // 2)
     drawn = np.random.default_rng(seed).choice(n, min(n, n_query + _SAMPLE_ROWS, room), replace=False)
     ranks = np.sort(drawn)
-    picks = np.split(ranks, np.searchsorted(ranks, edges[1:-1]))
-    refs = [table.apply(k, 1, roles.columns, _pick, roles, picks[k] - edges[k])[0] for k in parts]
+    picks = zip(table.parts, np.split(ranks, np.searchsorted(ranks, edges[1:-1])), edges[:-1], strict=True)
+    refs = [submit(*part.task(_pick, roles.columns), roles, own - start) for part, own, start in picks]
     frame, query = pd.concat(gather(refs)), np.isin(ranks, drawn[:n_query])
     distinct = pd.concat([values for _, values in surveys]).drop_duplicates()
     return Sample(frame.iloc[query.argsort(stable=True)], len(frame) - n_query, n, distinct)
 
 
-def _survey(frame: pd.DataFrame, roles: Roles) -> list[tuple[int, pd.DataFrame]]:
+def _survey(frame: pd.DataFrame, roles: Roles) -> tuple[int, pd.DataFrame]:
     usable = roles.usable(frame)
-    return [(int(usable.sum()), frame.loc[usable, roles.targets[:1]].drop_duplicates()[: MAX_CLASSES + 1])]
+    return int(usable.sum()), frame.loc[usable, roles.targets[:1]].drop_duplicates()[: MAX_CLASSES + 1]
 
 
-def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> list[pd.DataFrame]:
-    return [frame.iloc[np.flatnonzero(roles.usable(frame))[ranks]]]
+def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> pd.DataFrame:
+    return frame.iloc[np.flatnonzero(roles.usable(frame))[ranks]]
 
 
 def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schema, *, refit: bool) -> Rows:
@@ -133,16 +130,16 @@ def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schem
     query, added = torch.arange(len(data)) >= sample.n_support, extended.x[:, len(data.features) :]
     like = replace(extended.take(torch.arange(0)), weight=None)
     refs = []
-    for k, cut in enumerate(table.cuts):
-        own = (positions >= cut.start) & (positions < cut.start + cut.rows)
+    for part in table.parts:
+        own = (positions >= part.rows.start) & (positions < part.rows.stop)
         drawn = Part(replace(like, x=added[own]), positions[own], query[own])
-        refs.append(table.apply(k, 2, roles.columns, _encode, roles, schema, means, drawn, refit))
+        refs.append(scatter(2, *part.task(_encode, roles.columns), roles, schema, means, drawn, refit))
     accounts = gather([account for _, account in refs])
     filled = [(part, account) for (part, _), account in zip(refs, accounts, strict=True) if account]
     counts, sums, digests = zip(*(account for _, account in filled), strict=True)
     total = torch.stack(sums).sum(0)[: 1 + refit]
     intercepts = total[:, :-1] / total[:, -1:]
-    return Rows([part for part, _ in filled], intercepts, sum(counts), means, list(digests))
+    return Rows([part for part, _ in filled], intercepts, sum(counts), len(table), means, list(digests))
 
 
 def _encode(

@@ -5,10 +5,10 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -24,6 +24,15 @@ from kernwright.runtime.records import record
 _KEPT_BYTES = 256_000_000  # The size of the LRU cache of shards.
 
 
+class Visits(NamedTuple):
+    """What a prediction asks of one shard: a line for each pair of a row and a cell that it blends."""
+
+    rows: Tensor  # (v,) positions among the rows being predicted
+    x: Tensor  # (v, d) those rows
+    cells: Tensor  # (v,) numbered within the shard
+    shares: Tensor  # (v,) the blending weights
+
+
 @dataclass(frozen=True)
 class Shard:
     """Some cells, with the fields of a `CellExpansion`."""
@@ -33,12 +42,17 @@ class Shard:
     bounds: Tensor  # (k + 1,)
     dual_coef: Tensor  # (s, t)
 
-    def __call__(self, kernel: Kernel, x: Tensor, cells: Tensor) -> Tensor:
-        """The value (n, t) at each row of `x` of the cell that `cells` (n,) names for it."""
-        out = self.dual_coef.new_empty(len(x), self.dual_coef.shape[1])
-        for run, rows in runs_of(cells, self.bounds):
-            out[rows] = evaluate_cell(kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
-        return out
+    def __call__(self, kernel: Kernel, visits: Visits) -> Tensor:
+        """Each visit's term (v, t) in the prediction for its row."""
+        out = self.dual_coef.new_empty(len(visits.x), self.dual_coef.shape[1])
+        for run, own in runs_of(visits.cells, self.bounds):
+            centers = self.centers[self.members[run]]
+            out[own] = evaluate_cell(kernel, centers, self.dual_coef[run], visits.x, own)
+        return out * visits.shares[:, None]
+
+    def for_outputs(self, columns: slice) -> "Shard":
+        """The same cells, with only these columns of the coefficients."""
+        return replace(self, dual_coef=self.dual_coef[:, columns].contiguous())
 
 
 class Folder:
@@ -79,25 +93,6 @@ class Folder:
         return content
 
 
-@dataclass(frozen=True)
-class Visits:
-    """The (row, cell) pairs of a prediction with their blending weights, sorted by shard."""
-
-    rows: Tensor  # (v,)
-    cells: Tensor  # (v,) numbered within their shards
-    shares: Tensor  # (v,)
-    counts: list[int]  # The number of pairs in each shard.
-
-    def by_shard(self) -> list[tuple[Tensor, Tensor]]:
-        """Each shard's rows and cells."""
-        return list(zip(self.rows.split(self.counts), self.cells.split(self.counts), strict=True))
-
-    def blend(self, values: list[Tensor], n: int) -> Tensor:
-        """Each row's weighted sum (n, t) of its cells' `values`, which come shard by shard."""
-        terms = torch.cat(values) * self.shares[:, None]
-        return terms.new_zeros(n, terms.shape[1]).index_add_(0, self.rows, terms)
-
-
 @dataclass(frozen=True, eq=False)
 class Routed(Expansion):
     """Routes rows to their cells and shards, wherever the shards are stored."""
@@ -106,13 +101,20 @@ class Routed(Expansion):
     centroids: Tensor  # (k, e)
     starts: Tensor  # (shards + 1,) each shard's first cell
 
-    def visits(self, x: Tensor) -> Visits:
-        """The (row, cell) pairs of `x`, which must not be empty."""
+    def visits(self, x: Tensor) -> list[Visits]:
+        """What each shard must compute for the encoded rows `x`, which must not be empty."""
         cells, shares = route(self.kernel, self.centroids, x)
-        ordered, order = cells.ravel().sort(stable=True)
-        shard = torch.searchsorted(self.starts, ordered, right=True) - 1
-        counts = shard.bincount(minlength=len(self.starts) - 1).tolist()
-        return Visits(order // cells.shape[1], ordered - self.starts[shard], shares.ravel()[order], counts)
+        shards = torch.searchsorted(self.starts, cells.ravel(), right=True) - 1
+        found = []
+        for start, picks in zip(self.starts[:-1], grouped(shards, len(self.starts) - 1), strict=True):
+            rows = picks // cells.shape[1]
+            found.append(Visits(rows, x[rows], cells.ravel()[picks] - start, shares.ravel()[picks]))
+        return found
+
+
+def grouped(codes: Tensor, count: int) -> tuple[Tensor, ...]:
+    """The positions of each of `count` codes, in ascending order."""
+    return codes.int().argsort(stable=True).split(codes.bincount(minlength=count).tolist())
 
 
 @record("sharded_cells")
@@ -125,15 +127,11 @@ class ShardedCells(Routed):
     no_witnesses = "This model's cells are sharded on disk, so it has no witnesses. Use reasons."
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not len(x):
-            return self.intercept.repeat(0, 1)
-        visits = self.visits(x)
-        values = [
-            self._recent(k)(self.kernel, x[rows], cells)
-            for k, (rows, cells) in enumerate(visits.by_shard())
-            if len(rows)
-        ]
-        return self.intercept + visits.blend(values, len(x))
+        out = self.intercept.repeat(len(x), 1)
+        for k, visits in enumerate(self.visits(x) if len(x) else ()):
+            if len(visits.rows):
+                out.index_add_(0, visits.rows, self._recent(k)(self.kernel, visits))
+        return out
 
     def read(self, k: int) -> Shard:
         """Shard `k`, from its file."""

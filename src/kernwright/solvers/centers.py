@@ -1,19 +1,29 @@
 """A few centers learned by gradient descent, as in an RBF network."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
+
+import torch
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.losses import Loss, loss_for
+from kernwright.losses import Loss
+from kernwright.runtime.device import sent
 from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.solvers.base import PrefixSolver, Shape, Solution
-from kernwright.solvers.descent import RATES, Descent, Objective
+from kernwright.solvers.descent import MOST_VALIDATION_ROWS, Descent, Network
 
+_RATES = (0.01, 0.03, 0.1)
 # Without `max_epochs`: the target number of steps, and the bounds on the number of epochs.
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2500, 15, 600
 _LARGE_BATCHES_FROM = 20_000
+_TRIAL = 0.05  # The fraction of the steps for which every learning rate is tried.
+_FINE_TUNING = 0.25  # The length of fine-tuning, as a fraction of the steps up to the best epoch.
+_PATIENCE = 10  # Early stopping waits for at least this many validation checks without improvement.
 
 
 class Centers(PrefixSolver, name="centers"):
@@ -64,67 +74,103 @@ class Centers(PrefixSolver, name="centers"):
             )
 
     def memory(self, shape: Shape) -> int:
-        m, batch = min(self.n_centers, shape.rows), self._batch(shape.rows)
+        m, batch = min(self.n_centers, shape.rows), self.batch_for(shape.rows)
         # Three learning rates, each with its averaged weights and Adam's moments.
         states = 24 * m * (shape.width + shape.targets)
         start = 4 * min(shape.rows, max(2048, 32 * m)) * shape.width + 2048 * m + 3 * shape.width**2
         return shape.embedded_bytes() + 8 * (states + start + 8 * batch * (m + 12 * shape.width))
 
-    def _batch(self, n: int) -> int:
+    def batch_for(self, n: int) -> int:
+        """The size of a minibatch of `n` rows."""
         return min(n, self.batch_size or (512 if n >= _LARGE_BATCHES_FROM else 256))
 
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
-        seen = data.take(slice(sizes[0]))
-        loss = loss_for(seen)
-        found = self.minimize(
-            kernel, data, Objective(loss, data.y, data.weights(), loss.baseline(seen)), sizes
+        search = EarlyStopping(self, kernel, data.take(slice(sizes[0])))
+        prefixes = (data.take(slice(size)) for size in sizes)
+        return [search.solution(search.fine_tuned(rows), rows) for rows in prefixes]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A network after so many steps at some rate, and its loss on the validation rows."""
+
+    network: Network
+    loss: float
+    rate: float
+    steps: int
+
+
+class EarlyStopping:
+    """Tries each learning rate briefly, and trains on with the best until its validation loss stops falling.
+
+    The result is the checkpoint `best`.
+    """
+
+    def __init__(self, solver: Centers, kernel: Kernel, data: Data) -> None:
+        part = data.parts(max(5 if len(data) < 2000 else 10, len(data) // MOST_VALIDATION_ROWS))
+        held = (part == part.max()) & (part != part.min())
+        kept = (~held).nonzero()[:, 0]
+        start = Network.start(kernel, data, solver.n_centers)
+        self.descent = descent = Descent(start, data, solver.batch_for(len(data)))
+        self.kept, self.held = sent((kept, held.nonzero()[:, 0] if held.any() else kept), descent.device)
+        self.first_loss = descent.loss(descent.start, self.held)
+        self.epoch = descent.steps_per_epoch(self.kept)
+        self.epochs = solver.max_epochs or min(max(_FEWEST_EPOCHS, _STEPS // self.epoch), _MOST_EPOCHS)
+        limit, rates = self.epochs * self.epoch, [solver.learning_rate] if solver.learning_rate else _RATES
+        runs = [Checkpoint(descent.start, self.first_loss, rate, 0) for rate in rates]
+        if len(runs) > 1:
+            runs = [self._train(run, max(1, round(_TRIAL * limit))) for run in runs]
+        self.best = self._train(min(runs, key=lambda run: run.loss), limit)
+
+    def _train(self, best: Checkpoint, limit: int) -> Checkpoint:
+        """Go on from `best`, up to step `limit`. If the loss diverges, restart at a third of the rate."""
+        rate, steps, period = best.rate, best.steps, min(max(10, self.epoch), 250)
+        averages = self._averages(best.network, rate)
+        while steps < min(limit, best.steps + max(_PATIENCE * period, best.steps // 2)):
+            count = min(period, limit - steps)
+            *_, average = islice(averages, count)
+            steps += count
+            loss = self.descent.loss(average, self.held)
+            if loss < best.loss:
+                best = Checkpoint(deepcopy(average), loss, rate, steps)
+            elif loss > self.first_loss + abs(self.first_loss):
+                rate /= 3
+                averages = self._averages(best.network, rate)
+        return best
+
+    def _averages(self, start: Network, rate: float) -> Iterator[Network]:
+        """After each step, an exponential moving average of the parameters so far (Polyak averaging)."""
+        average = deepcopy(start)
+        means = [parameter.detach() for parameter in average.parameters()]
+        for step, network in enumerate(self.descent.steps(start, self.kept, repeat(rate))):
+            for mean, parameter in zip(means, network.parameters(), strict=True):
+                mean.lerp_(parameter.detach(), max(0.01, 10 / (10 + step)))
+            yield average
+
+    def fine_tuned(self, data: Data) -> Network:
+        """The best network, trained on all of `data` as the rate decays linearly to 0, if that helps."""
+        descent = Descent(self.best.network, data, self.descent.batch_size)
+        rows = descent.every_row
+        count = max(descent.steps_per_epoch(rows), round(_FINE_TUNING * self.best.steps))
+        *_, tuned = descent.steps(
+            descent.start, rows, (self.best.rate * (1 - k / count) for k in range(count))
         )
-        if loss.least_squares:
-            return found
+        probe = rows[torch.randperm(len(rows), generator=data.generator())[:MOST_VALIDATION_ROWS]]
+        return min(tuned, descent.start, key=lambda network: descent.loss(network, probe))
+
+    def solution(self, network: Network, data: Data) -> Solution:
+        """The solver's answer, for the best network once it is fine-tuned on `data`."""
+        epoch = math.ceil(self.best.steps / self.epoch)
+        exhausted = self.best.steps >= 0.9 * self.epochs * self.epoch
+        ending = f"still improving after {self.epochs} epochs" if exhausted else f"best at epoch {epoch}"
+        status, residual = f"rate {self.best.rate:.2g}, {ending}", self.best.loss / (self.first_loss or 1.0)
+        found = Solution(network.expansion(data), status, residual, epoch, linked=True)
         # Early stopping leaves a count's total or a quantile's coverage slightly off, so refit the intercept.
-        return [
-            refit_intercept(each, loss, data.take(slice(size)))
-            for each, size in zip(found, sizes, strict=True)
-        ]
-
-    def minimize(
-        self,
-        kernel: Kernel,
-        data: Data,
-        objective: Objective,
-        sizes: tuple[int, ...] = (),
-        *,
-        make: Callable[..., Descent] = Descent,
-    ) -> list[Solution]:
-        """Minimize any `objective` by gradient descent.
-
-        Returns a solution for each prefix of the rows in `sizes`, by default one on all. They share the
-        search for the learning rate and the stopping epoch, which sees only the first prefix.
-        """
-        sizes = sizes or (len(data),)
-        descent = make(
-            kernel,
-            data,
-            objective,
-            n_centers=self.n_centers,
-            batch_size=self._batch(sizes[0]),
-            n_seen=sizes[0],
-        )
-        epoch = descent.steps_per_epoch(len(descent.kept))
-        epochs = self.max_epochs or min(max(_FEWEST_EPOCHS, _STEPS // epoch), _MOST_EPOCHS)
-        found = descent.search(RATES if self.learning_rate is None else (self.learning_rate,), epochs * epoch)
-        best = -(-found.steps // epoch)
-        status = f"rate {found.rate:.2g}, " + (
-            f"still improving after {epochs} epochs" if found.exhausted else f"best at epoch {best}"
-        )
-        residual = found.loss / (descent.loss(descent.start, descent.held) or 1.0)
-        banks = (descent.bank(descent.fine_tune(found, size), size) for size in sizes)
-        return [Solution(bank, status, residual, best, linked=True) for bank in banks]
+        return found if network.loss.least_squares else refit_intercept(found, network.loss, data)
 
 
 def refit_intercept(solution: Solution, loss: Loss, data: Data) -> Solution:
     """The solution with its intercept corrected by `loss.shift` on these rows."""
-    bank = solution.expansion
-    return replace(
-        solution, expansion=replace(bank, intercept=bank.intercept + loss.shift(bank(data.x), data))
-    )
+    old = solution.expansion
+    new = replace(old, intercept=old.intercept + loss.shift(old(data.x), data))
+    return replace(solution, expansion=new)

@@ -11,7 +11,7 @@ from typing import Any
 from kernwright.data.files import atomic_write
 from kernwright.errors import InputError
 from kernwright.expansions.shards import Folder, ShardedCells
-from kernwright.model import Model
+from kernwright.model import Machine, Model
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -24,7 +24,7 @@ def saving_shards(model: Model, path: str | os.PathLike[str]) -> Iterator[Model]
     Shards beside no file stay: their model may have been renamed.
     """
     folder, before = _beside(path), _held(_beside(path))
-    sources = {digest: cells.folder for cells in _sharded(model).values() for digest in cells.digests}
+    sources = {digest: cells.folder for cells in _sharded(model) for digest in cells.digests}
     kept, orphans = before, set() if Path(path).expanduser().exists() else before
     try:
         if sources:
@@ -52,7 +52,7 @@ def attached(model: Any, path: str | os.PathLike[str]) -> Any:
     if not isinstance(model, Model) or not _sharded(model):
         return model
     folder = _beside(path)
-    for cells in _sharded(model).values():
+    for cells in _sharded(model):
         starts = cells.starts.tolist()
         if len(starts) != len(cells.digests) + 1 or (starts[0], starts[-1]) != (0, len(cells.centroids)):
             raise ValueError("its shards do not match its cells")
@@ -73,18 +73,15 @@ def _held(folder: Folder) -> set[str]:
     return {file.stem for file in folder.path.glob("*.safetensors") if _DIGEST.fullmatch(file.stem)}
 
 
-def _sharded(model: Model) -> dict[str, ShardedCells]:
-    """By their machines' names."""
-    expansions = {machine.name: machine.solution.expansion for machine in model.machines}
-    return {name: each for name, each in expansions.items() if isinstance(each, ShardedCells)}
+def _sharded(model: Model) -> list[ShardedCells]:
+    expansions = (machine.solution.expansion for machine in model.machines)
+    return [each for each in expansions if isinstance(each, ShardedCells)]
 
 
 def _in(model: Model, folder: Folder | None) -> Model:
-    moved = {name: replace(cells, folder=folder) for name, cells in _sharded(model).items()}
-    machines = tuple(
-        replace(machine, solution=replace(machine.solution, expansion=moved[machine.name]))
-        if machine.name in moved
-        else machine
-        for machine in model.machines
-    )
-    return replace(model, machines=machines) if moved else model
+    def moved(machine: Machine) -> Machine:
+        if not isinstance(cells := machine.solution.expansion, ShardedCells):
+            return machine
+        return replace(machine, solution=replace(machine.solution, expansion=replace(cells, folder=folder)))
+
+    return replace(model, machines=tuple(map(moved, model.machines))) if _sharded(model) else model
