@@ -22,35 +22,34 @@ def problems():
 
 
 def query_error(problems, choice):
-    mixed = Problem.mixed(problems, torch.tensor(choice.weights))
-    return float(mixed.errors(choice.alpha)[1].mean())
+    return float(Problem.mixed(problems, choice.weights).errors(choice.alpha)[1].mean())
 
 
 def test_the_grid_takes_its_best_point(problems):
-    grid = mixing.search(problems[:3], ALPHAS)
-    assert len(grid.mixtures) == 28
-    errors = [query_error(problems[:3], mixing.Choice(w, a)) for w in grid.mixtures.tolist() for a in ALPHAS]
-    assert query_error(problems[:3], grid.by_query()) == pytest.approx(min(errors), rel=1e-5)
+    sixths = [torch.tensor([a, b, 6 - a - b]) / 6 for a in range(7) for b in range(7 - a)]
+    errors = [query_error(problems[:3], mixing.Choice(w, alpha)) for w in sixths for alpha in ALPHAS]
+    chosen = mixing.choose(problems[:3], ALPHAS, "query")
+    assert query_error(problems[:3], chosen) == pytest.approx(min(errors), rel=1e-5)
 
 
 def test_descent_does_as_well_as_the_grid(problems):
-    grid, descent = (kind(problems[:3], ALPHAS) for kind in (mixing.Grid, mixing.Continuous))
-    assert query_error(problems[:3], descent.by_query()) < 1.001 * query_error(problems[:3], grid.by_query())
-    assert descent.by_sure().noise == pytest.approx(grid.by_sure().noise, rel=0.05)
+    searches = (mixing.on_grid, mixing.by_descent)
+    grid, descent = (search(problems[:3], ALPHAS, "query", None) for search in searches)
+    assert query_error(problems[:3], descent) < 1.001 * query_error(problems[:3], grid)
+    grid, descent = (search(problems[:3], ALPHAS, "sure", None) for search in searches)
+    assert descent.noise == pytest.approx(grid.noise, rel=0.05)
 
 
-@pytest.mark.parametrize("criterion", ["by_query", "by_sure"])
+@pytest.mark.parametrize("criterion", ["query", "sure"])
 def test_many_kernels_lose_the_useless_ones(problems, criterion):
-    search = mixing.search(problems, ALPHAS)
-    assert isinstance(search, mixing.Continuous)
-    weights = getattr(search, criterion)().weights
+    weights = mixing.choose(problems, ALPHAS, criterion).weights.tolist()
     assert sum(weights) == pytest.approx(1)
     assert sum(weights[2:]) < 0.05
 
 
 def test_the_hand_derived_gradients_match_autograd(problems):
     def ours(v):
-        return torch.cat([mixing._query_error(problems, v)[None], mixing._in_sample(problems, v)])
+        return torch.stack([mixing._query_error(problems, v), *mixing._in_sample(problems, v)])
 
     def obvious(v):
         gram, cross = (

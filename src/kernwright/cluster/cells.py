@@ -51,7 +51,8 @@ class _Layout:
 
     def nearest(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's candidate cells and its squared distances to them, which are infinite for none."""
-        starts, probes = self.starts().tolist(), min(_PROBES, len(self.regions))
+        starts = self.starts().tolist()
+        probes = min(_PROBES, len(self.regions))
         probed = nearest(z, self.regions, probes)[1].ravel()
         distances = z.new_full((len(probed), CANDIDATES), torch.inf)
         cells = torch.zeros(len(probed), CANDIDATES, dtype=torch.int64)
@@ -87,21 +88,20 @@ def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows)
         scatter(3, _solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
         for region, pieces in enumerate(zip(*offers, strict=True))
     ]
-    filled = [refs for refs in solved if fetch(refs[2])]
+    filled = [(shard, positions, account) for shard, positions, account in solved if fetch(account)]
     shards, positions, accounts = zip(*filled, strict=True)
     centroids, found = zip(*gather(list(accounts)), strict=True)
-    routing = (
-        (torch.cat(centroids) + layout.origin).double(),
-        torch.tensor([0, *map(len, centroids)]).cumsum(0),
-    )
+    starts = torch.tensor([0, *map(len, centroids)]).cumsum(0)
+    placed = (torch.cat(centroids) + layout.origin).double()
     used = torch.zeros(rows.table_rows, dtype=torch.bool)
     for ref in positions:
         used[fetch(ref)] = True
-    solutions, left_out = [], rows.count - int(used.count_nonzero())
+    left_out = rows.count - int(used.count_nonzero())
+    solutions = []
     for run, intercept in enumerate(rows.intercepts):
         columns = slice(run * len(intercept), (run + 1) * len(intercept))
-        cells = RemoteCells(intercept.clone(), kernel, *routing, shards, columns, positions)
-        solutions.append(cell_solution(cells, joined(list(found)), len(cells.centroids), left_out))
+        cells = RemoteCells(intercept.clone(), kernel, placed, starts, shards, columns, positions)
+        solutions.append(cell_solution(cells, joined(list(found)), len(placed), left_out))
     return solutions
 
 

@@ -36,9 +36,11 @@ def collected(model: Model, rows: Rows, budget: int) -> Model:
     bring: Callable[[RemoteCells], Expansion]
     if overlap and 8 * rows.count * per_row <= min(_HELD_BYTES, budget // 4):
         training, place = _gathered(model.kept, rows)
-        model, bring = replace(model, training=training), partial(_in_memory, training.solved.x, place)
+        model = replace(model, training=training)
+        bring = partial(_in_memory, training.solved.x, place)
     else:
-        model, bring = summarized(model, model.kept.solved), _on_disk
+        model = summarized(model, model.kept.solved)
+        bring = _on_disk
     machines = list(model.machines)
     for k, machine in enumerate(machines):
         if isinstance(cells := machine.solution.expansion, RemoteCells):
@@ -53,7 +55,10 @@ def _gathered(sample: Training, rows: Rows) -> tuple[Training, Tensor]:
     positions = torch.cat([*(part.positions[~part.query] for part in parts), sample.positions[fold.query]])
     query = sample.data.take(fold.query)
     # Parts are let go one by one, so that the rows are held twice at most.
-    supports = [(part := parts.pop(0)).data.take(~part.query) for _ in rows.parts]
+    supports = []
+    while parts:
+        part = parts.pop(0)
+        supports.append(part.data.take(~part.query))
     data = Data.join([*supports, replace(query, weight=query.weights())])
     data = replace(data, weight=None) if (data.weights() == 1).all() else data
     n_support, every = len(data) - len(query), torch.arange(len(data))

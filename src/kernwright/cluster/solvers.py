@@ -101,7 +101,8 @@ def _descend(
     part: Part, network: Network, batch_size: int, rate: float, k: int, j: int
 ) -> tuple[float, list[Tensor]]:
     """Round `k` on part `j`: the total weight of its rows, and the updated parameters."""
-    data, seed = part.data if k == _ROUNDS else part.data.take(~part.query), part.data.task.seed
+    data = part.data if k == _ROUNDS else part.data.take(~part.query)
+    seed = data.task.seed
     if len(data):
         count = max(_FEWEST_STEPS, math.ceil(2 * len(data) / (_ROUNDS * batch_size)))
         order = torch.randperm(len(data), generator=stream(seed, 3, j))

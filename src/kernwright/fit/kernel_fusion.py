@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
-
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.fit import mixing
 from kernwright.fit.members import KernelMember, Member
 from kernwright.fit.risk import Problem, default_alphas, in_sample_leak
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.combined.sums import Sum
+from kernwright.kernels.combined.arithmetic import Sum
 from kernwright.kernels.labels import built_on
 from kernwright.model.ledger import FUSED
 from kernwright.solvers import auto
@@ -35,25 +33,27 @@ class SumMember(KernelMember):
         seen = support if by_sure else kept
         parts = [part.learn(seen) for part in self.parts]
         problems = [Problem.of(part.kernel, seen.sample(_WEIGHING_ROWS), held) for part in parts]
-        unit, alphas = float(support.weights().mean()), None
-        # A ridge of 0 cannot be searched, so the weights are chosen just above it.
-        if self.alpha is not None:
-            alphas = torch.tensor([max(self.alpha, 1e-8 * unit)], dtype=torch.float64)
-        search = mixing.search(problems, default_alphas(unit, 16, 1) if alphas is None else alphas)
-        choice = search.by_sure() if by_sure else search.by_query()
-        used = [k for k, weight in enumerate(choice.weights) if weight]
+        unit = float(support.weights().mean())
+        alphas = default_alphas(unit, 16, 1)
+        if (
+            self.alpha is not None
+        ):  # A ridge of 0 cannot be searched, so the weights are chosen just above it.
+            alphas = alphas.new_tensor([max(self.alpha, 1e-8 * unit)])
+        choice = mixing.choose(problems, alphas, "sure" if by_sure else "query")
+        weights = tuple(choice.weights.tolist())
+        used = [k for k, weight in enumerate(weights) if weight]
         kernel = Sum.of(
             [self.parts[k].kernel for k in used],
             [parts[k].kernel if by_sure else parts[k].relearn(support, anew=True).kernel for k in used],
-            [choice.weights[k] / problems[k].size for k in used],
+            [weights[k] / problems[k].size for k in used],
             support,
         )
-        leaks = [
-            part.name for part in parts if self.criterion == "sure" and built_on(part.kernel) is not None
-        ]
-        warning = f"{in_sample_leak(*leaks)} Use criterion='query'." if leaks else ""
+        leaks = [part.name for part in parts if built_on(part.kernel) is not None]
+        warning = (
+            f"{in_sample_leak(*leaks)} Use criterion='query'." if leaks and self.criterion == "sure" else ""
+        )
         ridge = choice.alpha if self.alpha is None else self.alpha
-        return replace(self, kernel=kernel, ridge=ridge, weights=choice.weights, warning=warning)
+        return replace(self, kernel=kernel, ridge=ridge, weights=weights, warning=warning)
 
     def shares(self) -> dict[str, float]:
         return {part.name: weight for part, weight in zip(self.parts, self.weights, strict=True)}

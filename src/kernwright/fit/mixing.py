@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,106 +16,84 @@ from kernwright.fit.risk import Problem, gcv, noise_variance, sure
 from kernwright.linalg.leave_one_out import Spectrum
 from kernwright.runtime.threads import checkpoint
 
-GRID_UP_TO = 3  # Kernels. Three make 28 mixtures, each an eigendecomposition; four would make 84.
+_GRID_UP_TO = 3  # Kernels. Three make 28 mixtures, each an eigendecomposition; four would make 84.
 _STEPS = 6
 _NEGLIGIBLE = 0.005
-_TINY = 1e-300
+_LOGIT = 3.0
 
 
 @dataclass(frozen=True)
 class Choice:
     """Weights on the simplex, for kernels scaled to a mean diagonal of 1, and a ridge."""
 
-    weights: tuple[float, ...]
+    weights: Tensor
     alpha: float
     noise: float | None = None  # The variance that SURE used.
 
 
-class Grid:
-    """Every mixture whose weights are sixths, at every ridge. `problems` holds one for each kernel."""
+def choose(problems: Sequence[Problem], alphas: Tensor, criterion: str, noise: float | None = None) -> Choice:
+    """The mixture with the least "query" error, or the least "sure" on the support rows.
 
-    def __init__(self, problems: Sequence[Problem], alphas: Tensor) -> None:
-        picks = torch.tensor(list(combinations_with_replacement(range(len(problems)), _STEPS)))
-        self.mixtures = torch.eye(len(problems), dtype=torch.float64)[picks].mean(1).unique(dim=0)
-        self.alphas, found = alphas, []
-        for weights in self.mixtures:
-            checkpoint()
-            mixed = Problem.mixed(problems, weights)
-            spectrum = Spectrum(mixed.gram, mixed.y)
-            errors = mixed.query_errors(spectrum, alphas).sum(0)
-            found.append(torch.stack([spectrum.residual(alphas), spectrum.slack(alphas), errors]))
-        self.residual, self.slack, self.errors = torch.stack(found, 1)  # (mixtures, a) each
-
-    def by_query(self) -> Choice:
-        """The least error on the query rows."""
-        return self._lowest(self.errors)
-
-    def by_sure(self, noise: float | None = None) -> Choice:
-        """The least SURE on the support rows. Left out, `noise` comes from the mixture with the least GCV."""
-        noise = noise_variance(self.residual, self.slack) if noise is None else noise
-        return self._lowest(sure(self.residual, self.slack, noise), noise)
-
-    def _lowest(self, criterion: Tensor, noise: float | None = None) -> Choice:
-        mixture, ridge = divmod(int(criterion.argmin()), len(self.alphas))
-        return Choice(tuple(self.mixtures[mixture].tolist()), float(self.alphas[ridge]), noise)
+    `problems` holds one for each kernel. Left out, SURE's `noise` comes from the mixture with the least GCV.
+    """
+    search = on_grid if len(problems) <= _GRID_UP_TO else by_descent
+    return search(problems, alphas, criterion, noise)
 
 
-class Continuous:
-    """The same choices by L-BFGS, with the ridge anywhere between the ends of `alphas`.
+def on_grid(problems: Sequence[Problem], alphas: Tensor, criterion: str, noise: float | None) -> Choice:
+    """`choose` among the mixtures whose weights are sixths, at each of the `alphas`."""
+    picks = torch.tensor(list(combinations_with_replacement(range(len(problems)), _STEPS)))
+    mixtures = torch.eye(len(problems), dtype=torch.float64)[picks].mean(1).unique(dim=0)
+    found = []
+    for weights in mixtures:
+        checkpoint()
+        mixed = Problem.mixed(problems, weights)
+        spectrum = Spectrum(mixed.gram, mixed.y)
+        errors = mixed.query_errors(spectrum, alphas).sum(0)
+        found.append(torch.stack([spectrum.residual(alphas), spectrum.slack(alphas), errors]))
+    residual, slack, errors = torch.stack(found, 1)  # (mixtures, a) each
+    if criterion == "sure":
+        noise = noise_variance(residual, slack) if noise is None else noise
+        errors = sure(residual, slack, noise)
+    mixture, ridge = divmod(int(errors.argmin()), len(alphas))
+    return Choice(mixtures[mixture], float(alphas[ridge]), noise if criterion == "sure" else None)
+
+
+def by_descent(problems: Sequence[Problem], alphas: Tensor, criterion: str, noise: float | None) -> Choice:
+    """`choose` by L-BFGS, with the ridge anywhere between the ends of `alphas`.
 
     Only v = w / alpha matters, so the system is Σ v_c K_c + I, and a step costs one Cholesky factor.
     """
-
-    def __init__(self, problems: Sequence[Problem], alphas: Tensor) -> None:
-        self.problems, self.log_range = problems, (math.log(alphas.min()), math.log(alphas.max()))
-
-    def by_query(self) -> Choice:
-        """The least error on the query rows."""
-        return self._lowest(partial(_query_error, self.problems))
-
-    def by_sure(self, noise: float | None = None) -> Choice:
-        """The least SURE on the support rows. Left out, `noise` comes from the mixture with the least GCV."""
-
-        def in_sample(v: Tensor) -> tuple[Tensor, Tensor]:
-            residual, slack = _in_sample(self.problems, v)
-            return residual, slack
-
-        start = None
-        if noise is None:
-            start = self._lowest(lambda v: gcv(*in_sample(v)))
-            noise = noise_variance(*in_sample(torch.tensor(start.weights, dtype=torch.float64) / start.alpha))
-        variance = noise
-        found = self._lowest(lambda v: sure(*in_sample(v), variance) + variance, start)
-        return Choice(found.weights, found.alpha, noise)
-
-    def _lowest(self, criterion: Callable[[Tensor], Tensor], start: Choice | None = None) -> Choice:
-        """Minimize a positive `criterion` of v. Its logarithm makes the tolerance free of units."""
-        count, (low, high) = len(self.problems), self.log_range
-
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            checkpoint()
-            with torch.enable_grad():
-                p = torch.tensor(point, requires_grad=True)
-                value = (criterion(p[1:].softmax(0) / p[0].exp()) + _TINY).log()
-                return float(value.detach()), torch.autograd.grad(value, p)[0].numpy()
-
-        first = np.r_[low + 0.6 * (high - low), np.zeros(count)]
-        if start is not None:
-            first = (
-                np.log(np.r_[start.alpha, np.add(start.weights, _NEGLIGIBLE / 10)]) + np.r_[0, [3] * count]
-            )
-        # Wider bounds let one step land in a corner of the simplex, where the softmax has no gradient.
-        bounds = [(low, high), *[(-3.0, 3.0)] * count]
-        options = {"maxfun": 40, "ftol": 1e-6, "gtol": 1e-4}
-        point = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        weights = torch.from_numpy(point[1:]).softmax(0)
-        weights[weights < _NEGLIGIBLE * weights.max()] = 0
-        return Choice(tuple((weights / weights.sum()).tolist()), math.exp(point[0]))
+    low, high = math.log(alphas.min()), math.log(alphas.max())
+    # A point is the log ridge, then the weights' logits. Wider bounds on those let one step land in a corner
+    # of the simplex, where the softmax has no gradient.
+    bounds = [(low, high), *[(-_LOGIT, _LOGIT)] * len(problems)]
+    start = np.r_[low + 0.6 * (high - low), np.zeros(len(problems))]
+    if criterion == "query":
+        return _lowest(partial(_query_error, problems), start, bounds)
+    if noise is None:
+        best = _lowest(lambda v: gcv(*_in_sample(problems, v)), start, bounds)
+        noise = noise_variance(*_in_sample(problems, best.weights / best.alpha))
+        start = np.r_[math.log(best.alpha), (best.weights + _NEGLIGIBLE / 10).log().numpy() + _LOGIT]
+    found = _lowest(lambda v: sure(*_in_sample(problems, v), noise) + noise, start, bounds)
+    return replace(found, noise=noise)
 
 
-def search(problems: Sequence[Problem], alphas: Tensor) -> Grid | Continuous:
-    """The search that suits the number of kernels."""
-    return (Grid if len(problems) <= GRID_UP_TO else Continuous)(problems, alphas)
+def _lowest(criterion: Callable[[Tensor], Tensor], start: np.ndarray, bounds: list[Any]) -> Choice:
+    """Minimize a positive `criterion` of v. Its logarithm makes the tolerance free of units."""
+
+    @torch.enable_grad()
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        checkpoint()
+        p = torch.tensor(point, requires_grad=True)
+        value = (criterion(p[1:].softmax(0) / p[0].exp()) + 1e-300).log()
+        return float(value.detach()), torch.autograd.grad(value, p)[0].numpy()
+
+    options = {"maxfun": 40, "ftol": 1e-6, "gtol": 1e-4}
+    point = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    weights = torch.from_numpy(point[1:]).softmax(0)
+    weights[weights < _NEGLIGIBLE * weights.max()] = 0
+    return Choice(weights / weights.sum(), math.exp(point[0]))
 
 
 def _with_gradient(value: Tensor, gradient: Tensor, v: Tensor) -> Tensor:
@@ -135,8 +114,8 @@ def _query_error(problems: Sequence[Problem], v: Tensor) -> Tensor:
     return _with_gradient(miss.square().sum(), torch.stack(gradient), v)
 
 
-def _in_sample(problems: Sequence[Problem], v: Tensor) -> Tensor:
-    """The mean squared residual and the slack, (2,). With a ridge of 1, I - S is the inverse P itself."""
+def _in_sample(problems: Sequence[Problem], v: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean squared residual and the slack. With a ridge of 1, I - S is the inverse P itself."""
     mixed = Problem.mixed(problems, v.detach())
     inverse = torch.cholesky_inverse(mixed.factor(1.0))
     miss = inverse @ mixed.y
@@ -144,6 +123,4 @@ def _in_sample(problems: Sequence[Problem], v: Tensor) -> Tensor:
     residual_gradient = torch.stack([-2 * (back * (p.gram @ miss)).mean() / p.size for p in problems])
     slack_gradient = torch.stack([-square.ravel().dot(p.gram.ravel()) / len(miss) / p.size for p in problems])
     residual, slack = miss.square().mean(), inverse.diagonal().mean()
-    return torch.stack(
-        [_with_gradient(residual, residual_gradient, v), _with_gradient(slack, slack_gradient, v)]
-    )
+    return _with_gradient(residual, residual_gradient, v), _with_gradient(slack, slack_gradient, v)

@@ -1,10 +1,11 @@
-"""Estimates of a kernel ridge fit's error, for every ridge at once."""
+"""Estimates of a kernel ridge fit's error, for every ridge at once.
+
+With the hat matrix S, `residual` is |y - S y|² / n, and `slack` is 1 - tr S / n.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -97,14 +98,6 @@ def default_alphas(size: float, count: int = 31, highest: int = 2) -> Tensor:
     return size * torch.logspace(-4, highest, count, dtype=torch.float64)
 
 
-def checked_alphas(alphas: Any) -> Tensor:
-    """A user's ridges, sorted."""
-    values = np.ravel(alphas)
-    if values.dtype.kind not in "iuf" or not len(values) or not (np.isfinite(values) & (values > 0)).all():
-        raise InputError(f"Each alpha must be a finite number above 0, not {alphas!r}.")
-    return torch.from_numpy(np.unique(values).astype(np.float64))
-
-
 @dataclass(frozen=True)
 class AlphaPath:
     """One kernel's estimates of error along the ridge.
@@ -130,10 +123,8 @@ class AlphaPath:
 
 def alpha_path(problem: Problem, alphas: Tensor | None, noise: float | None) -> AlphaPath:
     """Every estimate from one eigendecomposition. Left out, `noise` is estimated, whatever the `alphas`."""
-    spectrum, usual = (
-        Spectrum(problem.gram, problem.y),
-        default_alphas(float(problem.gram.diagonal().mean()) or 1.0),
-    )
+    spectrum = Spectrum(problem.gram, problem.y)
+    usual = default_alphas(float(problem.gram.diagonal().mean()) or 1.0)
     alphas = usual if alphas is None else alphas
     if noise is None:
         noise = noise_variance(spectrum.residual(usual), spectrum.slack(usual))

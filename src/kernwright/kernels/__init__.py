@@ -3,18 +3,14 @@
 from kernwright.data.rows.data import Data
 from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.combined.arithmetic import Mixture, Product, Sum
 from kernwright.kernels.combined.columns import Columns
-from kernwright.kernels.combined.product import Product
-from kernwright.kernels.combined.sums import Mixture, Sum
 from kernwright.kernels.in_context import InContext
 from kernwright.kernels.leaf import Leaf
 from kernwright.kernels.linear import Linear
-from kernwright.kernels.radial.ard import ARD
 from kernwright.kernels.radial.bank import Bank
-from kernwright.kernels.radial.laplace import Laplace
-from kernwright.kernels.radial.matern import Matern
 from kernwright.kernels.radial.metric import Metric
-from kernwright.kernels.radial.rbf import RBF
+from kernwright.kernels.radial.rbf import ARD, RBF, Laplace, Matern
 from kernwright.kernels.radial.smooth import Smooth
 from kernwright.kernels.spectral.kernel import Spectral
 from kernwright.kernels.text.embedding import Embedding

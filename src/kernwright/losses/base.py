@@ -51,8 +51,7 @@ class Loss:
     task: ClassVar[str] = "regression"
     #: Whether one least-squares solve fits it. Any other loss is fitted by IRLS (Newton's method).
     least_squares: ClassVar[bool] = False
-    #: Whether targets may be right-censored. The loss then couples the rows, so no row has an error of its
-    #: own.
+    #: Whether targets may be right-censored. The loss then couples the rows, so none has its own error.
     censored: ClassVar[bool] = False
     #: Multiples of the least-squares ridge to choose among, if that ridge does not suit the loss.
     ridge_factors: ClassVar[tuple[float, ...]] = ()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.linalg.neighbours import nearest
 from kernwright.losses.base import Loss, LossOptions, TreeTargets
 
 # Huber's constant for 95% efficiency under normal noise, times the factor from MAD to standard deviation.
@@ -87,10 +88,7 @@ def _neighbour_median(data: Data) -> Tensor:
     z, y = ranks[:, :-1], ranks[:, -1] - ranks[:, -1].mean()
     tenths = (z * 10).long()
     z = z * torch.zeros(10, z.shape[1]).scatter_add_(0, tenths, y[:, None].expand_as(z)).norm(dim=0)
+    every = torch.arange(len(z))
     known = torch.randperm(len(z), generator=data.generator())[:_REFERENCE_ROWS]
-    guesses = []
-    for rows in torch.arange(len(z)).split(1024):
-        distances = torch.cdist(z[rows], z[known]).masked_fill_(rows[:, None] == known, torch.inf)
-        near = distances.topk(min(_NEIGHBOURS, len(known) - 1), largest=False).indices
-        guesses.append(data.y[known[near]].median(1).values)
-    return torch.cat(guesses)
+    _, near = nearest(z, z[known], min(_NEIGHBOURS, len(known) - 1), lambda rows: every[rows, None] == known)
+    return data.y[known[near]].median(1).values

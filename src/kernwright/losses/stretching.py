@@ -33,6 +33,8 @@ def total_loss(
 def least(
     objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, bounds: Sequence[tuple[float, float]]
 ) -> Tensor:
+    """The minimizer, by L-BFGS-B, of an `objective` that returns its value and its gradient."""
+
     def on_arrays(values: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = objective(torch.from_numpy(values))
         return value, gradient.numpy()

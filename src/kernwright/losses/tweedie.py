@@ -111,6 +111,6 @@ def lorenz_gini(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -
     """Twice the area between the diagonal and the Lorenz curve of rows ordered by their prediction."""
     _, slots = np.unique(predicted, return_inverse=True)
     mass, amount = np.bincount(slots, weight), np.bincount(slots, weight * actual)
-    return (
-        float(1 - mass @ (2 * amount.cumsum() - amount) / mass.sum() / amount.sum()) if amount.any() else 0.0
-    )
+    if not amount.any():
+        return 0.0
+    return float(1 - mass @ (2 * amount.cumsum() - amount) / mass.sum() / amount.sum())

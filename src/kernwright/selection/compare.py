@@ -16,7 +16,7 @@ from kernwright.data.rows.table import read_any_task
 from kernwright.errors import InputError
 from kernwright.fit.folds import find_copies, grouping, make_folds
 from kernwright.fit.members import KernelMember, Member
-from kernwright.fit.plan import make_plan, resolve
+from kernwright.fit.plan import is_auto, make_plan, resolve
 from kernwright.fit.settings import Settings, ridge_of
 from kernwright.fit.stacking import scorer_for, stack
 from kernwright.fit.trials import FoldRows, Trial
@@ -76,9 +76,7 @@ def compare(
     """
     if max_support is not None and not (isinstance(max_support, Integral) and max_support >= 2):
         raise InputError(f"max_support must be None or a whole number from 2, not {max_support!r}.")
-    kernel = resolve(
-        "metric" if isinstance(kernel, str) and kernel == "auto" else kernel, KERNELS, Kernel, "kernel"
-    )
+    kernel = resolve("metric" if is_auto(kernel) else kernel, KERNELS, Kernel, "kernel")
     named, budget = _named(solvers), memory.budget(max_memory)
     ridge_of(alpha)
     settings = Settings(
@@ -147,18 +145,13 @@ def _solve_by_each(members: dict[str, Member], rows: FoldRows) -> dict[str, dict
             "residual": solution.residual,
             "iterations": solution.iterations,
             "status": solution.status,
-        } | ({} if exact is None else _agreement(predicted, exact))
+        }
+        if exact is not None:  # The correlation is the mean over the targets or classes.
+            own, theirs = predicted - predicted.mean(0), exact - exact.mean(0)
+            correlations = (own * theirs).sum(0) / (own.norm(dim=0) * theirs.norm(dim=0))
+            lines[name]["correlation"] = float(correlations.nanmean().clamp(-1, 1))
+            lines[name]["rms_difference"] = float((predicted - exact).square().mean().sqrt())
     return lines
-
-
-def _agreement(predicted: Tensor, exact: Tensor) -> dict[str, float]:
-    """The correlation is the mean over the targets or classes."""
-    own, theirs = predicted - predicted.mean(0), exact - exact.mean(0)
-    correlation = ((own * theirs).sum(0) / (own.norm(dim=0) * theirs.norm(dim=0))).nanmean().clamp(-1, 1)
-    return {
-        "correlation": float(correlation),
-        "rms_difference": float((predicted - exact).square().mean().sqrt()),
-    }
 
 
 def _bytes(part: Any) -> int:

@@ -60,20 +60,11 @@ class LedgerDisplay(_Display):
 
     def _draw(self, ax: Any) -> None:
         ledger = self.ledger
-        flags = ledger.get("memorizing", [False] * len(ledger))
-        names = [
-            f"{name}\n(memorizing)" if flag else name for name, flag in zip(ledger.index, flags, strict=True)
-        ]
-        places = _name_ticks(ax, names)
+        marked = ledger.index[ledger["memorizing"]] if "memorizing" in ledger else ()
+        places = _name_ticks(ax, [f"{k}\n(memorizing)" if k in marked else k for k in ledger.index])
+        doubt = 2 * ledger["query_se"]
         ax.bar(places - 0.2, ledger["support"], 0.4, color=_IN_SAMPLE, label="support rows")
-        ax.bar(
-            places + 0.2,
-            ledger["query"],
-            0.4,
-            yerr=2 * ledger["query_se"],
-            color=_HELD_OUT,
-            label="query rows",
-        )
+        ax.bar(places + 0.2, ledger["query"], 0.4, yerr=doubt, color=_HELD_OUT, label="query rows")
         ax.set(xlabel="kernel", ylabel="score")
         ax.margins(y=0.25)
 
@@ -106,9 +97,7 @@ class AlphaPathDisplay(_Display):
         for column, (label, color, line) in styles.items():
             if column in table:
                 lowest = [int(table[column].argmin())]
-                ax.plot(
-                    table.index, table[column], line, color=color, label=label, marker="o", markevery=lowest
-                )
+                ax.plot(table[column], line, color=color, label=label, marker="o", markevery=lowest)
         ax.set(xscale="log", xlabel="alpha", ylabel="mean squared error")
 
 
@@ -136,13 +125,8 @@ class FusionDisplay(_Display):
             tested = not np.isnan(fusion.test_error)
             error = f"test RMSE {fusion.test_error:.3g}" if tested else f"query RMSE {fusion.query_error:.3g}"
             color = {"sure": _IN_SAMPLE, "query": _HELD_OUT}.get(name)
-            ax.bar(
-                places - 0.4 + (k + 0.5) * width,
-                weights[name],
-                width,
-                color=color,
-                label=f"by {name}: {error}",
-            )
+            middles = places - 0.4 + (k + 0.5) * width
+            ax.bar(middles, weights[name], width, color=color, label=f"by {name}: {error}")
         ax.set(xlabel="kernel", ylabel="weight", ylim=(0, 1.25))
 
 
@@ -168,9 +152,8 @@ class CapacityDisplay(_Display):
     def _draw(self, ax: Any) -> None:
         table = self.capacity
         places = _name_ticks(ax, [f"{value}\n({count:,})" for value, count in table["parameters"].items()])
-        ax.plot(places, table["support_error"], "o-", color=_IN_SAMPLE, label="support rows")
-        ax.plot(places, table["query_error"], "o-", color=_HELD_OUT, label="query rows")
-        ax.fill_between(
-            places, table["support_error"], table["query_error"], color=_OTHER, alpha=0.15, label="gap"
-        )
+        support, query = table["support_error"], table["query_error"]
+        ax.plot(places, support, "o-", color=_IN_SAMPLE, label="support rows")
+        ax.plot(places, query, "o-", color=_HELD_OUT, label="query rows")
+        ax.fill_between(places, support, query, color=_OTHER, alpha=0.15, label="gap")
         ax.set(xlabel=f"{table.index.name} (parameters)".replace("_", " "), ylabel="RMSE")

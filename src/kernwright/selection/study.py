@@ -21,14 +21,7 @@ from kernwright.fit import mixing
 from kernwright.fit.folds import find_copies, grouping
 from kernwright.fit.members import KernelMember
 from kernwright.fit.plan import make_plan, numbered, resolve
-from kernwright.fit.risk import (
-    AlphaPath,
-    Problem,
-    alpha_path,
-    checked_alphas,
-    default_alphas,
-    in_sample_leak,
-)
+from kernwright.fit.risk import AlphaPath, Problem, alpha_path, default_alphas, in_sample_leak
 from kernwright.fit.settings import Settings
 from kernwright.fit.trials import FoldRows, learn_all
 from kernwright.kernels import Data, Kernel
@@ -37,10 +30,9 @@ from kernwright.kernels.labels import record_labels, saw_labels
 from kernwright.model import Fold
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks
-from kernwright.selection.capacity import capacity_point, require_axis
-from kernwright.selection.credit import LeakWarning, credit
+from kernwright.selection.credit import LeakWarning, capacity_point, credit, require_axis
 from kernwright.selection.study_rows import divide
-from kernwright.solvers import Cholesky, Solver
+from kernwright.solvers import Centers, Cholesky
 
 log = logging.getLogger("kernwright")
 
@@ -105,12 +97,6 @@ class Study:
     ('narrow', 'wide')
     """
 
-    _X: Any
-    _schema: Schema
-    _positions: np.ndarray
-    _data: Data
-    _sides: dict[str, torch.Tensor]
-
     def __init__(
         self,
         X: Any,
@@ -137,10 +123,14 @@ class Study:
         table = read_any_task(X, y, task, sample_weight, groups, settings)
         if support is None and query is None:
             table = replace(table, data=grouping(table.data, find_copies(table.data)))
-        self._X, self._schema, self._positions, self._data = X, table.schema, table.positions, table.data
+        self._X: Any = X
+        self._schema: Schema = table.schema
+        self._positions: np.ndarray = table.positions
+        self._data: Data = table.data
         if len(table.targets.names) > 1:  # Else the target with the largest units would decide everything.
             self._data = replace(table.data, y=table.data.y / replace(table.data, weight=None).spread())
-        self._sides = divide(table, {"support": support, "query": query, "test": test}, int(max_support))
+        given = {"support": support, "query": query, "test": test}
+        self._sides: dict[str, Tensor] = divide(table, given, int(max_support))
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
@@ -175,9 +165,10 @@ class Study:
         fresh = {name: kernel for name, kernel in named.items() if not hasattr(kernel, "schema_")}
         for name, kernel in named.items():
             if name not in fresh and saw_labels(kernel, self._rows(kernel)[1]):
-                _warn(
+                warn(
                     f"The {name} kernel was built from labels of this study's query rows, so even its query "
-                    "error is too low. Pass it unbuilt, or choose query rows that it never saw."
+                    "error is too low. Pass it unbuilt, or choose query rows that it never saw.",
+                    LeakWarning,
                 )
         if fresh:
             named |= zip(fresh, self._build(list(fresh.values()), ridge), strict=True)
@@ -223,7 +214,7 @@ class Study:
         """
         if on not in ("support", "query"):
             raise InputError(f"on must be 'support' or 'query', not {on!r}.")
-        ridges, noise = None if alphas is None else checked_alphas(alphas), _noise(noise)
+        ridges, noise = None if alphas is None else _ridges(alphas), _noise(noise)
         built = self.build(kernel)
         support, query = self._rows(built)
         if on == "query":
@@ -231,7 +222,7 @@ class Study:
             path = _run(lambda: alpha_path(Problem.of(built, query, query.take(slice(1))), ridges, noise))
             return replace(path, table=path.table.drop(columns="query"))
         if saw_labels(built, support):
-            _warn(f"{in_sample_leak(built.name)} Trust the query error, or pass on='query'.")
+            warn(f"{in_sample_leak(built.name)} Trust the query error, or pass on='query'.", LeakWarning)
         return _run(lambda: alpha_path(Problem.of(built, support, query), ridges, noise))
 
     def noise_variance(self, kernel: Any, *, on: str = "support") -> float:
@@ -248,13 +239,13 @@ class Study:
         """
         if criterion not in ("query", "sure"):
             raise InputError(f"criterion must be 'query' or 'sure', not {criterion!r}.")
-        ridges = default_alphas(1.0, 16, 1) if alphas is None else checked_alphas(alphas)
+        ridges = default_alphas(1.0, 16, 1) if alphas is None else _ridges(alphas)
         noise = _noise(noise)
         built = self.build_all(kernels)
         _require_room(len(self._sides["support"]), len(self._sides["query"]), len(built) + 1)
         leaks = [name for name, kernel in built.items() if saw_labels(kernel, self._rows(kernel)[0])]
         if criterion == "sure" and leaks:
-            _warn(f"{in_sample_leak(*leaks)} Use criterion='query'.")
+            warn(f"{in_sample_leak(*leaks)} Use criterion='query'.", LeakWarning)
         return _run(partial(self._fuse, built, criterion, ridges, noise))
 
     def capacity_map(self, axis: Any, values: Any = None, *, alpha: float | str = "auto") -> pd.DataFrame:
@@ -267,25 +258,21 @@ class Study:
         values : sequence of int, optional
             The points along a named axis.
         """
-        solvers: dict[Any, Solver] = {}
         if isinstance(axis, str):
-            named = require_axis(axis)
-            points = named.values if values is None else np.ravel(values).tolist()
-            built = self.build_all({value: named.kernel(value) for value in points}, alpha=alpha)
-            solvers = {value: named.solver(value) for value in points} if named.solver else {}
+            kernel_at, usual = require_axis(axis)
+            points = usual if values is None else np.ravel(values).tolist()
+            name, kernels = axis, {value: kernel_at(value) for value in points}
         elif values is not None:
             raise InputError("values go with a named axis. To label your own kernels, pass them as a dict.")
         else:
-            built = self.build_all(axis, alpha=alpha)
-
-        def point(value: Any, kernel: Kernel) -> dict[str, float]:
-            solver, (support, query) = solvers.get(value, Cholesky()), self._rows(kernel)
-            solver.check(kernel)
-            solution = solver.solve(kernel, support, _ridge(alpha) or _own_ridge(kernel))
-            return capacity_point(kernel, solution, support, query)
-
-        lines = _run(lambda: [point(value, kernel) for value, kernel in built.items()])
-        return pd.DataFrame(lines, pd.Index(list(built), name=axis if isinstance(axis, str) else "kernel"))
+            name, kernels = "kernel", axis
+        built = self.build_all(kernels, alpha=alpha)
+        lines = []
+        for value, kernel in built.items():
+            solver = Centers(value) if name == "centers" else Cholesky()
+            ridge = _ridge(alpha) or _own_ridge(kernel)
+            lines.append(_run(partial(capacity_point, kernel, solver, ridge, *self._rows(kernel))))
+        return pd.DataFrame(lines, pd.Index(list(built), name=name))
 
     def _fold(self, schema: Schema, scored: str = "query") -> FoldRows:
         data = self._data
@@ -317,14 +304,13 @@ class Study:
     ) -> KernelFusion:
         log.info("Weighing the kernels by %s", criterion)
         problems = [Problem.of(kernel, *self._rows(kernel)) for kernel in built.values()]
-        search = mixing.search(problems, alphas)
-        choice = search.by_query() if criterion == "query" else search.by_sure(noise)
-        weights, on_test = torch.tensor(choice.weights, dtype=torch.float64), torch.zeros(0)
-        inside, outside = Problem.mixed(problems, weights).errors(choice.alpha)
+        choice = mixing.choose(problems, alphas, criterion, noise)
+        inside, outside = Problem.mixed(problems, choice.weights).errors(choice.alpha)
+        on_test = torch.zeros(0)
         if len(self._sides["test"]):
             problems = [Problem.of(kernel, *self._rows(kernel, "test")) for kernel in built.values()]
-            _, on_test = Problem.mixed(problems, weights).errors(choice.alpha)
-        shares = pd.Series(choice.weights, pd.Index(list(built), name="kernel"), name="weight")
+            _, on_test = Problem.mixed(problems, choice.weights).errors(choice.alpha)
+        shares = pd.Series(choice.weights.numpy(), pd.Index(list(built), name="kernel"), name="weight")
         support, query, test = (float(losses.mean().sqrt()) for losses in (inside, outside, on_test))
         return KernelFusion(shares, choice.alpha, choice.noise, support, query, test, on_test.numpy())
 
@@ -355,6 +341,14 @@ def _own_ridge(built: Kernel) -> float:
     return float(vars(built)["alpha_"])
 
 
+def _ridges(alphas: Any) -> Tensor:
+    """A user's ridges, sorted."""
+    values = np.ravel(alphas)
+    if values.dtype.kind not in "iuf" or not len(values) or not (np.isfinite(values) & (values > 0)).all():
+        raise InputError(f"Each alpha must be a finite number above 0, not {alphas!r}.")
+    return torch.from_numpy(np.unique(values).astype(np.float64))
+
+
 def _noise(noise: Any) -> float | None:
     if noise is not None and not (isinstance(noise, Real) and 0 <= float(noise) < math.inf):
         raise InputError(f"noise must be a finite variance from 0, or None to estimate it, not {noise!r}.")
@@ -372,7 +366,3 @@ def _require_room(n: int, n_scored: int, kernels: int) -> None:
 
 def _run(work: Callable[[], T]) -> T:
     return run_tasks([work])[0]
-
-
-def _warn(message: str) -> None:
-    warn(message, LeakWarning)

@@ -116,7 +116,8 @@ class EarlyStopping:
         self.first_loss = descent.loss(descent.start, self.held)
         self.epoch = descent.steps_per_epoch(self.kept)
         self.epochs = solver.max_epochs or min(max(_FEWEST_EPOCHS, _STEPS // self.epoch), _MOST_EPOCHS)
-        limit, rates = self.epochs * self.epoch, [solver.learning_rate] if solver.learning_rate else _RATES
+        limit = self.epochs * self.epoch
+        rates = [solver.learning_rate] if solver.learning_rate else _RATES
         runs = [Checkpoint(descent.start, self.first_loss, rate, 0) for rate in rates]
         if len(runs) > 1:
             runs = [self._train(run, max(1, round(_TRIAL * limit))) for run in runs]
@@ -124,7 +125,8 @@ class EarlyStopping:
 
     def _train(self, best: Checkpoint, limit: int) -> Checkpoint:
         """Go on from `best`, up to step `limit`. If the loss diverges, restart at a third of the rate."""
-        rate, steps, period = best.rate, best.steps, min(max(10, self.epoch), 250)
+        rate, steps = best.rate, best.steps
+        period = min(max(10, self.epoch), 250)  # Steps between validations.
         averages = self._averages(best.network, rate)
         while steps < min(limit, best.steps + max(_PATIENCE * period, best.steps // 2)):
             count = min(period, limit - steps)
@@ -152,9 +154,8 @@ class EarlyStopping:
         descent = Descent(self.best.network, data, self.descent.batch_size)
         rows = descent.every_row
         count = max(descent.steps_per_epoch(rows), round(_FINE_TUNING * self.best.steps))
-        *_, tuned = descent.steps(
-            descent.start, rows, (self.best.rate * (1 - k / count) for k in range(count))
-        )
+        rates = (self.best.rate * (1 - k / count) for k in range(count))
+        *_, tuned = descent.steps(descent.start, rows, rates)
         probe = rows[torch.randperm(len(rows), generator=data.generator())[:MOST_VALIDATION_ROWS]]
         return min(tuned, descent.start, key=lambda network: descent.loss(network, probe))
 
@@ -163,7 +164,8 @@ class EarlyStopping:
         epoch = math.ceil(self.best.steps / self.epoch)
         exhausted = self.best.steps >= 0.9 * self.epochs * self.epoch
         ending = f"still improving after {self.epochs} epochs" if exhausted else f"best at epoch {epoch}"
-        status, residual = f"rate {self.best.rate:.2g}, {ending}", self.best.loss / (self.first_loss or 1.0)
+        status = f"rate {self.best.rate:.2g}, {ending}"
+        residual = self.best.loss / (self.first_loss or 1.0)
         found = Solution(network.expansion(data), status, residual, epoch, linked=True)
         # Early stopping leaves a count's total or a quantile's coverage slightly off, so refit the intercept.
         return found if network.loss.least_squares else refit_intercept(found, network.loss, data)

@@ -94,7 +94,9 @@ class Descent:
     """
 
     def __init__(self, start: Network, data: Data, batch_size: int) -> None:
-        self.device, self.batch_size, self.generator = device_for(start.kernel), batch_size, data.generator()
+        self.device = device_for(start.kernel)
+        self.batch_size = batch_size
+        self.generator = data.generator()
         self.start, self.x, self.y, self.weight = sent((start, data.x, data.y, data.weights()), self.device)
         self.every_row = torch.arange(len(data), device=self.device)
         with torch.enable_grad():

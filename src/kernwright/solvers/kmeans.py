@@ -12,8 +12,7 @@ from kernwright.linalg.tiles import TILE, shared_out, spans
 from kernwright.runtime.device import tile
 
 _SEARCHED_WIDTH = 64
-# A center discloses its nearest row if that is closer than this fraction of its distance to the fifth
-# nearest.
+# A center discloses its nearest row if that lies within this fraction of its distance to the fifth nearest.
 _SINGLING = 0.5
 
 

@@ -10,11 +10,10 @@ from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import sent
 from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.streaming import ROWS_AT_ONCE, ridge_sums
 
-_ROWS_AT_ONCE = 4096
 _MOST_KEPT_VALUES = 20_000_000  # Past this many embedded values, the solution is kept in primal form.
 
 
@@ -39,16 +38,18 @@ class Primal(Solver, name="primal"):
 
     def memory(self, shape: Shape) -> int:
         kept = min(shape.rows * shape.width, _MOST_KEPT_VALUES)
-        return 8 * (4 * shape.width * (shape.width + _ROWS_AT_ONCE) + 8 * shape.rows * shape.targets + kept)
+        return 8 * (4 * shape.width * (shape.width + ROWS_AT_ONCE) + 8 * shape.rows * shape.targets + kept)
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
         kernel = _additive(kernel)
         intercept, weight, width = data.mean(), data.weights()[:, None], len(kernel.gain_)
-        system, rhs = _sums(*sent((kernel, data.x, data.y - intercept, weight), device_for(kernel)))
+        twin, origin = sent((kernel, intercept), device_for(kernel))
+        system, moments = (part.cpu() for part in ridge_sums(twin.embed_all, width, data, origin))
+        rhs = moments[:, :-1]
         # A trend is collinear with its ramps.
         added = max(0.0, 1e-10 * (float(system.trace()) or 1.0) - alpha)
         system.diagonal().add_(alpha + added)
-        factor = torch.linalg.cholesky(system)
+        factor = torch.linalg.cholesky(system)  # It reads only the lower half.
         if any(data.task.monotone):
             coef = _sign_constrained(factor, rhs, kernel.signs(data.task.monotone))
             kernel = kernel.keeping(coef.any(1))
@@ -65,17 +66,6 @@ def _additive(kernel: Kernel) -> Additive:
     if not isinstance(kernel, Additive):
         raise InputError(f"The primal solver needs the additive kernel, not the {kernel.name} kernel.")
     return kernel
-
-
-def _sums(kernel: Additive, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Zᵀ W Z and Zᵀ W y, on the host."""
-    width = len(kernel.gain_)
-    system, rhs = x.new_zeros(width, width), x.new_zeros(width, y.shape[1])
-    for rows in spans(len(x), _ROWS_AT_ONCE):
-        z = kernel.embed_all(x[rows])
-        system.addmm_(z.T, z * weight[rows])
-        rhs.addmm_(z.T, y[rows] * weight[rows])
-    return system.cpu(), rhs.cpu()
 
 
 def _sign_constrained(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:

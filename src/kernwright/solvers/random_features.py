@@ -41,14 +41,9 @@ class RandomFeatures(PrefixSolver, name="random_features"):
         waves = draw_waves(kernel, typical, self.n_features, data.generator())
         device = device_for(kernel)
         twin, features = sent((kernel, waves), device)
-        return [
-            Solution(
-                FeatureExpansion(found.intercept, kernel, waves, found.coef),
-                status=f"{self.n_features:,} features",
-                residual=found.residual,
-                iterations=1,
-            )
-            for found in stream_ridge(
-                lambda x: features(twin.embed_all(x)), self.n_features, data, alpha, sizes, device
-            )
-        ]
+        count = self.n_features
+        solutions = []
+        for found in stream_ridge(lambda x: features(twin.embed_all(x)), count, data, alpha, sizes, device):
+            expansion = FeatureExpansion(found.intercept, kernel, waves, found.coef)
+            solutions.append(Solution(expansion, f"{count:,} features", found.residual, iterations=1))
+        return solutions

@@ -14,7 +14,7 @@ from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.solvers.base import Shape
 from kernwright.solvers.factor import relative_size
 
-_ROWS = 1024
+ROWS_AT_ONCE = 1024
 _PANEL = 256
 _NEGLIGIBLE = 1e-13  # Of the largest eigenvalue. Smaller ones are rounding.
 
@@ -30,7 +30,7 @@ class Readout:
 
 def streaming_bytes(shape: Shape, n_features: int) -> int:
     """The square matrices and an eigensolver's workspace, a block of features, and the row weights."""
-    block = min(_ROWS, shape.rows) * (3 * n_features + shape.width + 2 * shape.targets)
+    block = min(ROWS_AT_ONCE, shape.rows) * (3 * n_features + shape.width + 2 * shape.targets)
     return 8 * (7 * n_features**2 + block + 3 * n_features * shape.width + shape.rows * (2 + shape.targets))
 
 
@@ -74,7 +74,7 @@ def ridge_sums(
     """The lower half of Φᵀ W Φ, and Φᵀ W (y - origin, 1), on `origin`'s device. Both are additive in rows."""
     gram, moments = origin.new_zeros(count, count), origin.new_zeros(count, len(origin) + 1)
     x, y, root = sent((data.x, data.y, data.weights().sqrt()[:, None]), origin.device)
-    for rows in spans(len(data), _ROWS):
+    for rows in spans(len(data), ROWS_AT_ONCE):
         block = features(x[rows]).mul_(root[rows])
         moments.addmm_(block.T, torch.cat([(y[rows] - origin) * root[rows], root[rows]], 1))
         for panel in spans(count, _PANEL):
@@ -83,19 +83,15 @@ def ridge_sums(
 
 
 def readout(gram: Tensor, moments: Tensor, origin: Tensor, intercept: Tensor, alpha: float) -> Readout:
-    """The ridge solution about `intercept`, from `ridge_sums` about `origin`."""
-    return Readout(intercept, *_solve(gram, moments[:, :-1] - moments[:, -1:] * (intercept - origin), alpha))
-
-
-def _solve(lower: Tensor, rhs: Tensor, alpha: float) -> tuple[Tensor, float]:
-    """The solution and its residual. If alpha leaves the system singular, the minimum-norm solution."""
+    """The ridge solution about `intercept`, from `ridge_sums` about `origin`; of least norm, if singular."""
+    rhs = moments[:, :-1] - moments[:, -1:] * (intercept - origin)
     if not len(rhs):
-        return rhs, 0.0
-    system = lower.tril().add_(lower.tril(-1).T)
+        return Readout(intercept, rhs, 0.0)
+    system = gram.tril().add_(gram.tril(-1).T)
     system.diagonal().add_(alpha)
     factor, failed = torch.linalg.cholesky_ex(system)
     if failed or alpha <= _NEGLIGIBLE * float(system.diagonal().max()):
         coef = torch.linalg.pinv(system, rtol=_NEGLIGIBLE, hermitian=True) @ rhs
     else:
         coef = torch.cholesky_solve(rhs, factor)
-    return coef.contiguous(), relative_size(rhs - system @ coef, rhs)
+    return Readout(intercept, coef.contiguous(), relative_size(rhs - system @ coef, rhs))

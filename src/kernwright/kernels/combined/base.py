@@ -38,15 +38,10 @@ class Composite(Kernel):
         if not isinstance(given, list | tuple) or not given:
             raise InputError(f"{kind} needs a list of at least one kernel, not {given!r}.")
         plain = {name: cls for name, cls in KERNELS.items() if not issubclass(cls, Composite)}
-
-        def resolved(each: Kernel | str) -> Kernel:
-            if isinstance(each, Kernel):
-                return each
-            if isinstance(each, str) and each.lower() in plain:
-                return plain[each.lower()]()
-            raise InputError(f"{kind} takes a Kernel or one of {', '.join(sorted(plain))}; not {each!r}.")
-
-        return [resolved(each) for each in given]
+        for each in given:
+            if not isinstance(each, Kernel) and not (isinstance(each, str) and each.lower() in plain):
+                raise InputError(f"{kind} takes a Kernel or one of {', '.join(sorted(plain))}; not {each!r}.")
+        return [plain[each.lower()]() if isinstance(each, str) else each for each in given]
 
     @property
     def tags(self) -> Tags:  # type: ignore[override]

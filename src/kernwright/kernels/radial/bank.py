@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, Tags
-from kernwright.kernels.radial.matern import matern, require_smoothness
+from kernwright.kernels.radial.rbf import matern, require_smoothness
 from kernwright.linalg.neighbours import squared_distances
 from kernwright.runtime.device import number
 from kernwright.runtime.parameters import require_count

@@ -13,7 +13,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel, Tags
 from kernwright.kernels.combined.columns import features_of
-from kernwright.kernels.radial.ard import ARD
+from kernwright.kernels.radial.rbf import ARD
 from kernwright.kernels.spectral.periodogram import Peak, find_periods, random_peaks, tallest_peaks
 from kernwright.runtime.parameters import require_count
 

@@ -1,5 +1,6 @@
-"""Sums of kernels: with given weights, or as a convex mixture that learns them."""
+"""Sums of kernels, with given or learned weights, and products of kernels."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -105,3 +106,19 @@ class Mixture(Sum, name="mixture"):
         shares = zip(self.parts(), self.coefficients().tolist(), strict=True)
         mix = " + ".join(f"{weight:.2f} {part.name}" for part, weight in shares)
         return "; ".join(filter(None, [mix, super().remark()]))
+
+
+class Product(Several, name="product"):
+    """k = Π_c k_c, which `a * b` also makes: rows are alike only if every part finds them so.
+
+    Parameters
+    ----------
+    kernels : sequence of kernels or names
+    """
+
+    def __init__(self, kernels: Sequence[Kernel | str] = ()) -> None:
+        super().__init__()
+        self.kernels = kernels
+
+    def combine(self, values: list[Tensor]) -> Tensor:
+        return math.prod(values[1:], start=values[0])
