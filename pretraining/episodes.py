@@ -1,7 +1,7 @@
 """One episode: a made-up task, the network's kernel for its support rows, and the loss on its query rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,7 +16,9 @@ from kernwright.kernels.in_context.network import Effort, Network
 from kernwright.kernels.in_context.state import Answer
 from kernwright.kernels.in_context.support import Support, ramps_for
 from kernwright.model.target_encoding import with_target_encoding
+from kernwright.runtime.device import HOST, sent
 
+CLASSES = 0.8  # Their share of the episodes for the other losses.
 SPREAD_ROWS = 192  # The query rows whose whole distribution is scored. A variance costs n² a row.
 
 
@@ -27,28 +29,33 @@ class Episode:
     basis: Tensor  # (q, a) of the query rows
     draws: Tensor  # (REDRAWS, q, t) their targets: standardized values, or one-hot classes
     weight: Tensor  # (q,)
+    squared_error: bool  # Whether it trains that set of weights, whose whole distribution is scored.
 
 
-def episode(seed: int, index: int) -> Episode:
-    """The same episode for the same two numbers."""
+def episode(seed: int, index: int, squared_error: bool) -> Episode:
+    """The same episode for the same arguments."""
     rng = np.random.default_rng([seed, index])
-    while (made := _attempt(rng)) is None:
-        pass
-    return made
+    n, effort = _size(rng)
+    classes = not squared_error and rng.random() < CLASSES
+    while True:
+        task = _task(rng, n, 192 + n // 3, classes)
+        if (made := _attempt(rng, task, n)) is not None:
+            return Episode(made[0], effort, *made[1:], squared_error)
 
 
 def _size(rng: np.random.Generator) -> tuple[int, Effort]:
-    band = rng.choice(4, p=[0.3, 0.44, 0.19, 0.07])
-    n = int(log_uniform(rng, *[(7, 60), (60, 320), (320, 1_100), (1_100, 3_200)][band]))
-    rounds = max(3, Effort.usual(n).rounds + int(rng.integers(-2, 2)))
-    if n <= 320:
-        return n, Effort(rounds)
-    size = int(log_uniform(rng, 170, 384))
-    return n, Effort(rounds, size, int(log_uniform(rng, 2, 2_400 / size)))
+    """The support rows, and an effort near the one that a real fit of them gets."""
+    band = rng.choice(4, p=[0.17, 0.3, 0.3, 0.23])
+    n = int(log_uniform(rng, *[(7, 60), (60, 320), (320, 1_100), (1_100, 4_000)][band]))
+    usual = Effort.usual(n)
+    rounds = max(3, round(usual.rounds * rng.uniform(0.45, 0.95)))
+    return n, replace(usual, rounds=rounds, blocks=int(rng.integers(4, 9)))
 
 
-def _task(rng: np.random.Generator, n: int, query: int) -> Task:
-    """The fewer the rows, the likelier it is that someone chose them."""
+def _task(rng: np.random.Generator, n: int, query: int, classes: bool) -> Task:
+    """The fewer the rows of a regression, the likelier it is that someone chose them."""
+    if classes:
+        return observed_table(rng, n, query, classes=True)
     designed = rng.random() < (0.35 if n < 60 else 0.16 if n < 320 else 0.05)
     if n < 120 and rng.random() < (0.35 if designed else 0.03):
         task = (experiment if designed else observed_table)(rng, n + CANDIDATES, query)
@@ -56,9 +63,8 @@ def _task(rng: np.random.Generator, n: int, query: int) -> Task:
     return (experiment if designed else observed_table)(rng, n, query)
 
 
-def _attempt(rng: np.random.Generator) -> Episode | None:
-    n, effort = _size(rng)
-    task = _task(rng, n, 192 + n // 6)
+def _attempt(rng: np.random.Generator, task: Task, n: int) -> tuple[Support, Tensor, Tensor, Tensor] | None:
+    """The support set, and the query rows' basis, draws and weights. None if the target hardly varies."""
     y = torch.from_numpy(task.y)
     if task.classes:
         y = y[..., y[0, :n].sum(0) > 0]  # As in a real fit, a class that the support rows lack is not asked.
@@ -76,7 +82,7 @@ def _attempt(rng: np.random.Generator) -> Episode | None:
     draws = (y[:, n:] if task.classes else (y[:, n:] - rows.mean()) / support.unit).float()
     share = (query.weights() / query.weights().sum()).float()
     basis = ramps(query.x).float() - support.centre
-    return Episode(support, effort, basis, draws, share)
+    return support, basis, draws, share
 
 
 def posterior(answer: Answer, support: Support, basis: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,18 +117,23 @@ def normal_crps(miss: Tensor, std: Tensor) -> Tensor:
     return miss * torch.erf(z / math.sqrt(2)) + std * (2 * density - 1 / math.sqrt(math.pi))
 
 
-def query_loss(network: Network, task: Episode) -> Tensor:
-    """The logarithm of the log loss for classes. For numbers, the mean of those of the RMSE and the CRPS.
+def query_loss(network: Network, task: Episode, device: torch.device = HOST) -> Tensor:
+    """The logarithm of the log loss or the RMSE. For squared error, its mean with that of the CRPS.
 
-    Logarithms, since tables are compared by ratios. Floors keep easy tasks from ruling.
+    Logarithms, since tables are compared by ratios. Floors keep easy tasks from ruling. The network's rounds
+    are many small steps, which stay on the CPU. The exact solve is a few large ones, which run on `device`.
     """
+    form, ridge, link = network(task.support, task.effort, torch.Generator().manual_seed(0))
+    form = replace(form, **{name: numbers.to(device) for name, numbers in vars(form).items()})
+    answer, task = Answer(form, ridge.to(device), link.to(device)), sent(task, device)
     support = task.support
-    answer = network(support, task.effort, torch.Generator(task.basis.device).manual_seed(0))
     mean, variance = posterior(answer, support, task.basis)
     if support.rates is not None:
         logs = logits(mean * support.unit + support.rates, support.rates, answer.link)[0].log_softmax(1)
         return (0.03 - task.weight @ (logs * task.draws.mean(0)).sum(1)).log()
     miss, weight = task.draws - mean, task.weight[:SPREAD_ROWS]
     squared = task.weight @ miss.square().mean(0).sum(1)
+    if not task.squared_error:
+        return (squared + 5e-5).log() / 2
     crps = weight @ normal_crps(miss[:, :SPREAD_ROWS], variance.sqrt()).mean((0, 2)) / weight.sum()
     return (squared + 5e-5).log() / 4 + (crps + 3e-3).log() / 2

@@ -275,7 +275,7 @@ def _near_duplicates(rng: Generator, x: np.ndarray, causes: np.ndarray) -> np.nd
     return rng.normal(size=(rows, 1))[source] * log_uniform(rng, 0.3, 2)
 
 
-def observed_table(rng: Generator, n: int, query: int) -> Task:
+def observed_table(rng: Generator, n: int, query: int, classes: bool = False) -> Task:
     """A task of `n` support rows and `query` more."""
     rows = n + query
     d = int(log_uniform(rng, 2.5, 30) if rng.random() < 0.8 else log_uniform(rng, 20, 70))
@@ -296,9 +296,8 @@ def observed_table(rng: Generator, n: int, query: int) -> Task:
         effect = effect + _near_duplicates(rng, x, causes)
     shown, levels, acting = _observed(rng, x)
 
-    count = pick(
-        rng, {0: 0.46, 2: 0.37, int(log_uniform(rng, 3, 11)): 0.145, int(rng.integers(11, 27)): 0.025}
-    )
+    counts = {2: 0.37, int(log_uniform(rng, 3, 11)): 0.145, int(rng.integers(11, 27)): 0.025}
+    count = pick(rng, counts) if classes else 0
     outputs = count if count > 2 and rng.random() < 0.8 else 1
     outputs = int(rng.integers(2, 7)) if not count and rng.random() < 0.04 else outputs
     f = signal(rng, causes if rng.random() < 0.22 else acting, outputs) + effect * rng.normal(size=outputs)

@@ -1,9 +1,12 @@
 """The in-context kernel: its formula, what its answer may depend on, and that training helps."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.resources import files
+from itertools import count, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -122,21 +125,24 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
     import episodes
     import train
 
-    fixed = [task for index in range(14) if len((task := episodes.episode(0, index)).support.y) < 110][:4]
-    monkeypatch.setattr(train, "episode", lambda seed, index: fixed[index % 4])
+    tasks = (episodes.episode(0, index, squared_error=index % 2 == 0) for index in count())
+    fixed = list(islice((task for task in tasks if len(task.support.y) < 110), 4))
+    monkeypatch.setattr(train, "episode", lambda seed, index, squared_error: fixed[index % 4])
+    monkeypatch.setattr(train, "time", SimpleNamespace(monotonic=count().__next__))  # A second a step.
     for name, value in {"BATCH": 2, "WARM_UP": 2, "COOLING": 0.01}.items():
         monkeypatch.setattr(train, name, value)
 
-    def loss_after(count):
-        train.train(tmp_path, count, 0, torch.device("cpu"), None)
+    def loss_after(steps):
+        with ThreadPoolExecutor(1) as pool:
+            train.train(train.Run(tmp_path, steps, squared_error=False), pool)
         network, saved = Network(), torch.load(tmp_path / "checkpoint.pt")
         network.load_state_dict(saved["network"])
-        assert saved["done"] == count
+        assert saved["done"] == 2 * steps
         with torch.no_grad():
             return np.mean([float(episodes.query_loss(network, task)) for task in fixed])
 
-    start = loss_after(2)
-    assert loss_after(22) < start - 0.005
+    start = loss_after(1)
+    assert loss_after(12) < start - 0.005
 
 
 @pytest.mark.parametrize(
