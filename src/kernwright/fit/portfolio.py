@@ -43,12 +43,13 @@ def seasonal_kernel(support: Data) -> Kernel | None:
 
 
 def boosters(data: Data) -> list[BoosterMember]:
-    """The booster, if the rows can afford its trees. Classes on many rows get a smoother one too."""
+    """The booster, if the rows can afford its trees. Classes on middling rows get a smoother one too."""
     if _rounds(data) < tuning.FEWEST_ROUNDS or all(feature.payload for feature in data.features):
         return []
     regrow = _trees_may_lead(data) or len(data) > EXACT_UP_TO
     plain = BoosterMember(name="booster", booster=_booster, regrow=regrow, prior=tuning.TREE_PRIOR)
-    if data.labels is None or _trees_may_lead(data) or _is_wide(data) or len(data) < tuning.MIDDLING:
+    middling = tuning.MIDDLING <= len(data) <= tuning.HUGE
+    if data.labels is None or _trees_may_lead(data) or _is_wide(data) or not middling:
         return [plain]
     name, smoothed = ("shallow booster", _shallow) if regrow else ("random booster", _randomized)
     return [plain, replace(plain, name=name, booster=lambda rows: smoothed(_booster(rows)))]

@@ -132,8 +132,8 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     """The plan without the members that a rung of `size` support rows finds idle, and a note of them."""
     support, decisive = folds[0].support, size >= tuning.RUNG_ROWS[1]
     contenders = _contenders(plan, decisive=decisive)
-    # A few rows show nothing of what gradient steps would do, but they show whether there is signal to learn.
-    untried = [it for it in contenders if it.name == Metric.name and not decisive]
+    # A sample shows little of what gradient steps would do on every row. It shows whether kernels suit them.
+    untried = [it for it in contenders if it.name == Metric.name and it.prior == tuning.KERNEL_PRIOR]
     members = [each for each in contenders if each not in untried]
     judges = min(query_limit(data) // 2, 3 * size)
     kept, held = replace(data, x=data.x[:, :0]).take(support).holdout(judges)
@@ -144,20 +144,18 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     rows = [FoldRows.of(sample, fold)]
     trials = run_trials(members, rows, plan.width)
     *lines, fused = credit_of(trials, rows, loss_for(data)).ledger
-    idle = [
-        it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused, decisive)
-    ]
-    idle += [each.name for each in untried if fused.query + fused.query_se < tuning.CLEAR_SCORE]
+    idle = [it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused)]
+    trees_compete = any(isinstance(it, BoosterMember) and it.name not in idle for it in members)
+    if trees_compete if decisive else fused.query + fused.query_se < tuning.CLEAR_SCORE:
+        idle += [each.name for each in untried]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
     survivors = [each for each in plan.members if each.name not in idle]
     return replace(plan, members=survivors), [note] if idle else []
 
 
-def _survives(member: Member, line: Entry, fused: Entry, decisive: bool) -> bool:
-    """Trees cost least and gain most from more rows, so they need less to go on than a kernel does."""
-    earns = line.weight >= tuning.SURVIVING_WEIGHT
+def _survives(member: Member, line: Entry, fused: Entry) -> bool:
+    """The main kernel always goes on. Trees go on if they come close, and other kernels if they earn it."""
     if isinstance(member, BoosterMember):
-        return earns or line.error <= tuning.WITHIN_REACH * fused.error
-    if member.prior == tuning.KERNEL_PRIOR:
-        return line.weight >= tuning.SECOND_KERNEL_WEIGHT
-    return earns or not decisive
+        return line.error <= tuning.WITHIN_REACH * fused.error
+    least = tuning.SECOND_KERNEL_WEIGHT if member.prior == tuning.KERNEL_PRIOR else tuning.SURVIVING_WEIGHT
+    return member.prior == tuning.MAIN_PRIOR or line.weight >= least

@@ -1,6 +1,7 @@
 """Which trends go on past the training rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -13,6 +14,7 @@ from kernwright.model.outline import probe, schema_rows
 from kernwright.model.time_features import TimeFeatures
 
 RANGE_PARTS = 5  # Of a range. The last is the edge that a trend must predict.
+_STEPS = torch.tensor([-2 / RANGE_PARTS, -1 / RANGE_PARTS, 0, 1], dtype=torch.float64)  # Past an edge.
 _FEWEST_ROWS, _PROBED_ROWS = 8, 24
 _MOST_TRIED = 16  # Edges.
 _SURE = 4.0  # Standard errors.
@@ -43,10 +45,11 @@ def with_trends(model: Model) -> Model:
         enough = (outer.sum(0) >= _FEWEST_ROWS) & ((depth > 0) & (depth < 1 / RANGE_PARTS)).any(0)
         stands_out = (outer.T @ y).abs().amax(1) / outer.sum(0).sqrt() * enough
         luckiest = max(4, 2 * math.log(max(len(stands_out), 1)))  # Of edges that stand out by chance.
-        for k in stands_out.nan_to_num().argsort(descending=True)[:_MOST_TRIED].tolist():
-            if stands_out[k] ** 2 > luckiest:
-                near = rows.take(depth[:, k] > 0).sample(_PROBED_ROWS)
-                edges.slopes[k], twins[k] = _trend(plain, edges, k, near), _twin(depth, k)
+        likeliest = stands_out.nan_to_num().argsort(descending=True)[:_MOST_TRIED].tolist()
+        tried = [k for k in likeliest if stands_out[k] ** 2 > luckiest]
+        near = {k: rows.take(depth[:, k] > 0).sample(_PROBED_ROWS) for k in tried}
+        for k, raw in zip(tried, _probed(plain, edges, near), strict=True):
+            edges.slopes[k], twins[k] = _trend(raw, edges, k, near[k]), _twin(depth, k)
     return replace(model, edges=replace(edges, twins=twins))
 
 
@@ -58,14 +61,19 @@ def _twin(depth: Tensor, k: int) -> int:
     return int(alike.argmax())
 
 
-def _trend(model: Model, edges: Edges, k: int, near: Data) -> Tensor:
+def _probed(model: Model, edges: Edges, near: dict[int, Data]) -> Sequence[Tensor]:
+    """For the rows `near` each edge, raw predictions (4, n, t) at `_STEPS`, from one call of the model."""
+    moved = [shifted(edges, k, schema_rows(model, rows), _STEPS) for k, rows in near.items()]
+    return probe(model, torch.cat(moved, 1)).split([*map(len, near.values())], 1) if near else ()
+
+
+def _trend(raw: Tensor, edges: Edges, k: int, near: Data) -> Tensor:
     """The slope (t,) to carry past edge k, judged by the rows `near` it, in the last fifth of the range.
 
     Their targets must lie on the line that the model follows through the fifth before. A model that is not
     flat past the edge has its own way of going on.
     """
-    steps = torch.tensor([-2 / RANGE_PARTS, -1 / RANGE_PARTS, 0, 1], dtype=torch.float64)
-    before, start, edge, past = along(model, edges, k, schema_rows(model, near), steps)
+    before, start, edge, past = raw
     line = (start - before).mean(0) * RANGE_PARTS
     depth = (near.x[:, edges.features[k], None] - edges.places[k]) / edges.spans[k] + 1 / RANGE_PARTS
     rise, size = near.y - start, depth.square().sum()
@@ -76,8 +84,13 @@ def _trend(model: Model, edges: Edges, k: int, near: Data) -> Tensor:
     return torch.where(borne_out, slope, 0)
 
 
-def along(model: Model, edges: Edges, k: int, x: Tensor, steps: Tensor) -> Tensor:
-    """Raw predictions (steps, n, t) for the rows `x`, when they lie so many ranges past edge k."""
+def shifted(edges: Edges, k: int, x: Tensor, steps: Tensor) -> Tensor:
+    """The rows `x` as (steps, n, d), moved to lie so many ranges past edge k."""
     moved = x.repeat(len(steps), 1, 1)
     moved[:, :, edges.features[k]] = (edges.places[k] + steps * edges.spans[k])[:, None]
-    return probe(model, moved)
+    return moved
+
+
+def along(model: Model, edges: Edges, k: int, x: Tensor, steps: Tensor) -> Tensor:
+    """Raw predictions (steps, n, t) for those moved rows."""
+    return probe(model, shifted(edges, k, x, steps))

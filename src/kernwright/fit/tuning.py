@@ -54,5 +54,5 @@ RUNG_SHARE = 1 / 12  # Of the whole fit's cost. A dearer rung would save little.
 RUNG_ROWS = (256, 3_000, 12_000)  # The rows that show a clear signal; the fewest and most to rank members.
 SURVIVING_WEIGHT = 0.15  # The weight in a rung from which a member counts as earning its place,
 SECOND_KERNEL_WEIGHT = 0.35  # or a second kernel, which is dear, and which the prior alone gives a quarter.
-WITHIN_REACH = 1.06  # The multiple of the fused error up to which trees go on without that weight.
+WITHIN_REACH = 1.06  # Times the fused error, up to which trees go on. Past it, the metric kernel does.
 CLEAR_SCORE = 0.6  # Under this score a target is mostly noise, and the metric kernel adds nothing.
