@@ -12,7 +12,8 @@ import pytest
 from kernwright import InputError
 from kernwright.data.columns.labels import labels_from_json, labels_to_json
 from kernwright.data.columns.schema import Schema
-from kernwright.data.rows.targets import giveaway_columns, infer_task
+from kernwright.data.rows.leakage import giveaway_columns
+from kernwright.data.rows.targets import infer_task
 
 N = 120
 

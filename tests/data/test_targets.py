@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
-from kernwright.data.rows.outcomes import read_targets
 from kernwright.data.rows.table import TableOptions, read_rows
-from kernwright.data.rows.targets import infer_task
+from kernwright.data.rows.targets import infer_task, read_targets
 
 N = 300
 rng = np.random.default_rng(0)

@@ -1,9 +1,6 @@
 """Taking columns out of whatever table the user passes: pandas, polars, NumPy or lists."""
 
-import datetime
-import decimal
 import json
-import numbers
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,27 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from kernwright.data.limits import check_width
 from kernwright.data.names import quote
-from kernwright.data.parsing.cells import Parsed, Style
-from kernwright.data.parsing.dates import from_local
-from kernwright.data.parsing.forms import Context, check_unit, parse_columns
+from kernwright.data.parsing.cells import Style, Values
+from kernwright.data.parsing.cells import as_text as as_text  # MOVED
+from kernwright.data.parsing.forms import read_values as read_values  # MOVED
 from kernwright.errors import InputError
 
-Values = Any  # One column: a NumPy array or a pandas extension array.
 # What `read_table` notes in a frame's `attrs`, as JSON, since pandas deep-copies them for every column taken.
 STYLES_KEY = "kernwright"  # The fields of each column's `Style` in its file.
 WARNED_KEY = "kernwright_warned"  # The columns that it has warned of, for a fitted model.
-_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
-_SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
-_NUMBER, _BOOLEAN = Style("number"), Style("boolean")
-
-
-class CellTypeError(InputError, TypeError):
-    """A cell holds a container or another object. scikit-learn expects a TypeError here."""
 
 
 @dataclass(frozen=True)
@@ -129,90 +117,3 @@ def _as_array(X: Any) -> np.ndarray:
             "array.reshape(-1, 1) for a single feature, or array.reshape(1, -1) for a single sample."
         )
     return array
-
-
-def as_text(name: str, values: Values) -> pa.Array:
-    """Write a column's cells as text, with null for the missing."""
-    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.infer_dtype(values) == "string":
-        cells = pa.array(values, from_pandas=True)
-        if isinstance(cells, pa.ChunkedArray):
-            cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-        return cells.cast(pa.large_string())
-    objects = np.asarray(values, dtype=object)
-    texts = [
-        None if gap else cell_text(name, cell) for cell, gap in zip(objects, pd.isna(objects), strict=True)
-    ]
-    return pa.array(texts, pa.large_string())
-
-
-def cell_text(name: str, cell: object) -> str:
-    """Write one cell as text, a whole number without its point."""
-    if isinstance(cell, str):
-        return cell
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 1e16:
-        return str(int(cell))
-    if isinstance(cell, (*_SCALARS, pd.Interval, pd.Period)) or type(cell).__str__ is not object.__str__:
-        return str(cell)
-    raise CellTypeError(
-        f"Column {quote(name)} holds a {type(cell).__name__}, but each cell of the argument must be "
-        "a string, a date or a number. Flatten the column or ignore it."
-    )
-
-
-def _native(name: str, values: Values) -> Parsed | None:
-    """A column whose type already says what it holds; None for text and mixed objects."""
-    dtype = values.dtype
-    if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype):
-        return None
-    if isinstance(dtype, pd.PeriodDtype):
-        return _native(name, values.to_timestamp())
-    if dtype.kind == "c":
-        raise InputError(f"Complex data not supported: column {quote(name)}.")
-    if dtype.kind in "fiub":
-        # A float32 keeps its type, or a special code such as -99.9 would no longer equal it.
-        wide = np.float32 if dtype == "Float32" else np.float64
-        plain = values if isinstance(values, np.ndarray) else values.to_numpy(wide, na_value=np.nan)
-        return Parsed(_BOOLEAN if dtype.kind == "b" else _NUMBER, plain)
-    if dtype.kind == "M":
-        index = pd.DatetimeIndex(values)
-        if index.tz is None:
-            return Parsed(Style("date", last_year=None), index.to_numpy().astype("M8[us]"))
-        zone = pa.timestamp("us", index.tz).tz  # Arrow can name the zones of every library.
-        style = Style("date", "UTC", zone="" if zone == "UTC" else zone, last_year=None)
-        return Parsed(style, index.tz_convert(None).to_numpy().astype("M8[us]"))
-    if dtype.kind == "m":
-        return Parsed(Style("duration"), pd.TimedeltaIndex(values).total_seconds().to_numpy())
-    held = pd.api.types.infer_dtype(values)
-    if held in (*_NUMERIC_OBJECTS, "boolean"):
-        objects = np.asarray(values, dtype=object)
-        plain = np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
-        return Parsed(_BOOLEAN if held == "boolean" else _NUMBER, plain)
-    return _native(name, pd.to_timedelta(values).array) if held == "timedelta" else None
-
-
-def read_values(
-    columns: Mapping[str, Values], styles: Mapping[str, Style], context: Context
-) -> dict[str, Parsed]:
-    """Read columns of any type as numbers or dates; those that hold words are left out of the result.
-
-    A column named in `styles` must read as that kind.
-    """
-    found, texts = {}, {}
-    for name, values in columns.items():
-        parsed, style = _native(name, values), styles.get(name)
-        kinds = (parsed and parsed.style.kind, style and style.kind)
-        if parsed and (not style or kinds[0] == kinds[1] or set(kinds) == {"number", "boolean"}):
-            if style:
-                check_unit(name, parsed, style)
-            found[name] = parsed
-        elif parsed and kinds == ("duration", "clock"):
-            found[name] = Parsed(Style("clock"), parsed.values / 3600)
-        else:
-            texts[name] = as_text(name, values)
-    found |= parse_columns(texts, styles, context) if texts else {}
-    for name, style in styles.items():
-        if style.zone and name in found and not found[name].style.unit:  # Naive times take the training zone.
-            found[name] = Parsed(style, from_local(found[name].values, style.zone))
-    return found

@@ -1,8 +1,6 @@
 """Deciding, from its cells and its name, what to do with a column. No label is looked at."""
 
-import random
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernwright.data.columns.frames import Values
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
-from kernwright.data.columns.levels import Label, as_label, count_levels
-from kernwright.data.columns.texts import SpelledColumn, TextColumn, words_of
+from kernwright.data.columns.levels import COMMON, Label, as_label, count_levels
+from kernwright.data.columns.texts import SpelledColumn, TextColumn, common_words, is_prose, is_spelled_out
 from kernwright.data.names import listing, name_key, quote
-from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.cells import Style, Values
 from kernwright.data.parsing.dates import days_since_1970, to_local
 from kernwright.data.parsing.numbers import FEW_VALUES, UNIT, units_in
-from kernwright.data.parsing.words import COMMON, count_real_words
 from kernwright.errors import InputError, warn
 
 _THINGS = "account|case|client|customer|employee|item|loan|order|passenger|patient|product|record|row|user"
@@ -29,9 +25,7 @@ _COUNTER_NAME = re.compile(
 )
 _POSTCODE_NAME = re.compile(r"(^|\W)(zip|zip ?code|post(al)? ?code|plz)$")
 _ENOUGH_ROWS = 20  # With fewer, all values can differ by chance.
-_TEXT_SAMPLE = 5_000
-_MOST_WORDS = 16
-_MANY_PHRASES, _MANY_NAMES = 32, 64  # Levels, past which a category is read by its words too.
+_UNIT_SAMPLE = 5_000
 _SLIPS = "case, spacing or a full stop (--exact, or the category dtype, keeps them apart)"
 _MOST_PLACEHOLDERS = 4
 # The end of the year 9999 as a number: a year, a month, a day, a spreadsheet's serial day and Unix seconds.
@@ -87,14 +81,14 @@ def infer_words(name: str, values: Values, *, categorical: bool) -> Column:
     if not categorical and not isinstance(values, pd.Categorical):
         check_mixed_units(name, list(levels), filled, "--categorical (categorical= in Python)")
     if not categorical and filled >= _ENOUGH_ROWS and len(levels) > filled / 2:
-        if _is_prose(levels):
-            note, words = "read by its words", _common_words(levels)
+        if is_prose(levels):
+            note, words = "read by its words", common_words(levels)
             return with_gaps(TextColumn(name=name, kind="text", note=note, words=words, whole=True))
         if len(levels) >= 0.98 * filled:
             return Column(name=name, kind="identifier", note="left out: nearly every row has its own value")
     labels = tuple(label for label, _ in levels.most_common())
     size = f"{len(labels):,} levels" if len(labels) > 1 else f"{quote(labels[0], 20)} or missing"
-    spelled = not categorical and _is_spelled_out(levels)
+    spelled = not categorical and is_spelled_out(levels)
     size += ", also read by their words" if spelled else ""
     note = _join(size, f"{merged:,} merged as slips of {_SLIPS}" if merged else "")
     # New ids are expected. Otherwise a few rows may hold levels that were too rare to be seen in training.
@@ -111,7 +105,7 @@ def check_mixed_units(name: str, labels: list[Label], rows: int, option: str) ->
     """
     if len(labels) <= max(FEW_VALUES, min(rows / 2, 50)):
         return
-    texts = [str(label).strip() for label in labels[:_TEXT_SAMPLE]]
+    texts = [str(label).strip() for label in labels[:_UNIT_SAMPLE]]
     common = dict(units_in(pa.array(texts, pa.large_string())).most_common(6))
     units = [unit for unit in common if unit]
     if sum(common.values()) < 0.9 * len(texts) or sum(map(common.__getitem__, units)) < 0.1 * len(texts):
@@ -196,31 +190,3 @@ def _supported_cycles(stamps: np.ndarray) -> tuple[str, ...]:
     if span >= 360 and len(pd.unique(stamps.astype("M8[M]").view(np.int64) % 12)) > 1:
         cycles += ["year sin", "year cos"]
     return tuple(cycles)
-
-
-def _sample(levels: Counter[Label]) -> list[Label]:
-    return random.Random(0).sample(list(levels), min(len(levels), _TEXT_SAMPLE))
-
-
-def _is_prose(levels: Counter[Label]) -> bool:
-    """Whether the cells are several real words, unlike a code such as ``SW1A 1AA``."""
-    return bool(np.mean([count_real_words(str(label)) for label in _sample(levels)]) >= 1.5)
-
-
-def _is_spelled_out(levels: Counter[Label]) -> bool:
-    """Whether a category has many levels, and they are phrases or names, unlike a code such as ``IAH``."""
-    if len(levels) <= _MANY_PHRASES:
-        return False
-    named = [len(str(label)) > 4 and count_real_words(str(label)) >= 1 for label in _sample(levels)]
-    return _is_prose(levels) or (len(levels) > _MANY_NAMES and bool(np.mean(named) > 0.5))
-
-
-def _common_words(levels: Counter[Label]) -> tuple[str, ...]:
-    sample = _sample(levels)
-    rows = sum(levels[label] for label in sample)
-    counts: Counter[str] = Counter()
-    for label in sample:
-        counts.update(dict.fromkeys(words_of(label), levels[label]))
-    least = max(COMMON, rows / 100)
-    useful = [(-count, word) for word, count in counts.items() if least <= count <= rows - least]
-    return tuple(word for _, word in sorted(useful)[:_MOST_WORDS])

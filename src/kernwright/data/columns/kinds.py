@@ -8,10 +8,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from kernwright.data.columns.frames import Values
 from kernwright.data.columns.levels import UNSEEN, Label, LevelIndex, count_levels
 from kernwright.data.names import quote
-from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.cells import Style, Values
 from kernwright.data.parsing.dates import DAY, days_since_1970, stamps_of, to_local, with_zone
 from kernwright.errors import warn
 

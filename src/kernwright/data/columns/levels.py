@@ -11,12 +11,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from kernwright.data.columns.frames import CellTypeError, Values, cell_text, column_values
+from kernwright.data.columns.frames import column_values
 from kernwright.data.names import plain_form, quote
-from kernwright.data.parsing.cells import MISSING_WORDS
+from kernwright.data.parsing.cells import MISSING_WORDS, CellTypeError, Values, cell_text
 
 Label = str | int | float | bool
 UNSEEN = -1.0
+COMMON = 5  # A word or a level is rare if fewer rows hold it. A model without rows keeps no rare one.
 _NUMERAL = re.compile(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?")
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[t ]00:00:00")
 _FEW_ROWS = 32

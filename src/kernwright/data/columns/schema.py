@@ -11,17 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from kernwright.data.columns.frames import WARNED_KEY, Frame, Values, as_frame, read_values
+from kernwright.data.columns.frames import WARNED_KEY, Frame, as_frame
 from kernwright.data.columns.inference import infer_special, infer_values, infer_words
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, Feature, NumberColumn
 from kernwright.data.columns.options import Selection, by_column, select, select_one, special_codes
-from kernwright.data.columns.payloads import holding
+from kernwright.data.columns.payloads import SparseColumn, VectorColumn, holding
 from kernwright.data.columns.texts import SpelledColumn, TextColumn
-from kernwright.data.columns.vectors import SparseColumn, VectorColumn
 from kernwright.data.names import listing, match_names, name_order, nearest, quote
-from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.cells import Style, Values
 from kernwright.data.parsing.dates import days_since_1970
-from kernwright.data.parsing.forms import Context
+from kernwright.data.parsing.forms import Context, read_values
 from kernwright.errors import InputError, one_warning
 
 _PLAIN_KINDS = (Column, NumberColumn, DateColumn, CategoryColumn)
@@ -237,8 +236,6 @@ class Schema:
     def decode(self, values: np.ndarray) -> pd.DataFrame:
         """Turn encoded rows back into the user's columns. Those that gave no feature are absent."""
         values = np.asarray(values, dtype=np.float64)
-        if values.ndim != 2 or values.shape[1] != len(self.features):
-            raise InputError(f"Expected rows of {len(self.features)} features, got shape {values.shape}.")
         cells = {column.name: column.decode(block) for column, block in self._blocks(values)}
         ordered = {name: cells[name] for name in self.columns if name in cells}
         return pd.DataFrame(ordered, index=pd.RangeIndex(len(values)))

@@ -17,17 +17,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernwright.data.columns.frames import STYLES_KEY, WARNED_KEY, Frame, as_text, column_values, read_values
+from kernwright.data.columns.frames import STYLES_KEY, WARNED_KEY, Frame, column_values
 from kernwright.data.columns.levels import missing_words
+from kernwright.data.columns.options import select
 from kernwright.data.columns.schema import Schema
 from kernwright.data.files.delimited import read_delimited
 from kernwright.data.files.layout import Page
 from kernwright.data.files.records import JSON_START, PARQUET_MAGIC, read_json, read_parquet
 from kernwright.data.files.workbooks import OLE_MAGIC, ZIP_MAGIC, read_workbook
 from kernwright.data.limits import MAX_CELL_BYTES, check_unpacked_size
-from kernwright.data.names import find_column, quote
-from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, Style, buffers, map_columns
+from kernwright.data.names import quote
+from kernwright.data.parsing.cells import MISSING_WORDS, Parsed, Style, as_text, buffers, map_columns
 from kernwright.data.parsing.dates import with_zone
+from kernwright.data.parsing.forms import read_values
 from kernwright.errors import InputError, NoRowsError, one_warning
 
 Source = str | os.PathLike[str] | IO[Any]
@@ -73,9 +75,7 @@ def read_table(
     [np.float64(1234.5), Timestamp('2024-01-31 00:00:00')]
     """
     page = read_page(source, sheet, separator, decimal, dayfirst)
-    names = list(page.frame.columns)
-    listed = [text] if isinstance(text, str) else text
-    as_written = {names[find_column(name, names, "text")] for name in listed}
+    as_written = select(list(page.frame.columns), text, "text")
     if like is None:
         return type_page(page, text=as_written)
     schema = getattr(getattr(like, "model_", None), "schema", like)

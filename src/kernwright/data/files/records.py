@@ -72,15 +72,13 @@ def _repeated_bytes(cells: pa.Array) -> int:
 def read_json(text: str) -> Page:
     """Read a JSON object per row, one after another or in an array. Nested keys are joined by dots."""
     rows: list[dict[str, Any]] = []
-    names: dict[str, None] = {}
     for value in _values(text):
         for record in value if isinstance(value, list) else [value]:
             if not isinstance(record, dict):
                 raise InputError(f"Record {len(rows) + 1} is not a JSON object of column names and values.")
             rows.append(dict(_flatten(record)))
-            names |= dict.fromkeys(rows[-1])
-            check_width(len(names))
-    frame = pd.DataFrame(rows, columns=list(names), dtype=object).infer_objects()
+    check_width(len({name for row in rows for name in row}))
+    frame = pd.DataFrame(rows, dtype=object).infer_objects()
     return Page(lambda row: f"record {row + 1}", frame=frame)
 
 

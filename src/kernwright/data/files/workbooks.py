@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from kernwright.data.columns.frames import cell_text
 from kernwright.data.files.layout import HEAD_ROWS, Page, find_header, make_page
 from kernwright.data.limits import ALWAYS_READ_CELLS, MAX_SHEET_CELLS, check_unpacked_size, check_width
 from kernwright.data.names import listing, match_names, quote
+from kernwright.data.parsing.cells import cell_text
 from kernwright.errors import InputError, warn
 
 ZIP_MAGIC, OLE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"

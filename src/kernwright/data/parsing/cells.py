@@ -1,5 +1,8 @@
 """Columns of text cells: how one is written, what reading it gives, and what counts as missing."""
 
+import datetime
+import decimal
+import numbers
 import unicodedata
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,15 +10,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernwright.data.names import quote
+from kernwright.errors import InputError
+
+Values = Any  # One column: a NumPy array or a pandas extension array.
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
 # Among words these can be real labels; among numbers or dates they can only mean missing.
 _MISSING_AMONG_VALUES = MISSING_WORDS | {"none", "missing", "n.a.", ".", "-", "--", "–", "—"}
 _MONTHS = "january february march april may june july august september october november december"
 MONTH_NAMES = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (9, 4, 3)}
 _ROWS_FOR_THREADS = 50_000
+_SCALARS = (numbers.Real, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
+
+
+class CellTypeError(InputError, TypeError):
+    """A cell holds a container or another object. scikit-learn expects a TypeError here."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,36 @@ class Parsed:
     strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Rows that did not parse.
     proven: frozenset[str] = frozenset()  # Each convention that some cell reads under exclusively.
     ambiguous: int | None = None  # The first ambiguous row, if no other cell resolves it.
+
+
+def as_text(name: str, values: Values) -> pa.Array:
+    """Write a column's cells as text, with null for the missing."""
+    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.infer_dtype(values) == "string":
+        cells = pa.array(values, from_pandas=True)
+        if isinstance(cells, pa.ChunkedArray):
+            cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        return cells.cast(pa.large_string())
+    objects = np.asarray(values, dtype=object)
+    texts = [
+        None if gap else cell_text(name, cell) for cell, gap in zip(objects, pd.isna(objects), strict=True)
+    ]
+    return pa.array(texts, pa.large_string())
+
+
+def cell_text(name: str, cell: object) -> str:
+    """Write one cell as text, a whole number without its point."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 1e16:
+        return str(int(cell))
+    if isinstance(cell, (*_SCALARS, pd.Interval, pd.Period)) or type(cell).__str__ is not object.__str__:
+        return str(cell)
+    raise CellTypeError(
+        f"Column {quote(name)} holds a {type(cell).__name__}, but each cell of the argument must be "
+        "a string, a date or a number. Flatten the column or ignore it."
+    )
 
 
 def map_columns(work: Callable[[Any], Any], columns: Iterable[Any], *, rows: int) -> list[Any]:

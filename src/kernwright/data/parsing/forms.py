@@ -1,15 +1,16 @@
-"""Inferring each text column's type, and resolving ambiguous cells such as ``1,234`` and ``01/02/24``."""
+"""Reading columns as values: inferring their types, and settling cells such as ``1,234`` and ``01/02/24``."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernwright.data.names import quote
-from kernwright.data.parsing.cells import Parsed, Style, map_columns, tidy_values, unread
-from kernwright.data.parsing.dates import parse_clock, parse_dates, parse_durations
+from kernwright.data.parsing.cells import Parsed, Style, Values, as_text, map_columns, tidy_values, unread
+from kernwright.data.parsing.dates import from_local, parse_clock, parse_dates, parse_durations
 from kernwright.data.parsing.numbers import FEW_VALUES, has_codes, parse_numbers, parse_plain_numbers
 from kernwright.errors import InputError, warn
 
@@ -37,43 +38,90 @@ class Context:
         return chosen or (possible.pop() if len(possible) == 1 else "")
 
 
-def parse_columns(
-    texts: Mapping[str, pa.Array], styles: Mapping[str, Style], context: Context
+def read_values(
+    columns: Mapping[str, Values], styles: Mapping[str, Style], context: Context
 ) -> dict[str, Parsed]:
-    """Read text columns as values; those that hold words are left out of the result.
+    """Read columns of any type as numbers or dates; those that hold words are left out of the result.
 
     A column named in `styles` is read as that kind, and any other as whatever it looks like. A cell
     that reads two ways follows its own column, then the user's option, then the other columns, then
     the column's style in training. If none of them tells, it is refused.
     """
+    found, texts = {}, {}
+    for name, values in columns.items():
+        parsed, style = _native(name, values), styles.get(name)
+        kinds = (parsed and parsed.style.kind, style and style.kind)
+        if parsed and (not style or kinds[0] == kinds[1] or set(kinds) == {"number", "boolean"}):
+            found[name] = _in_unit_of(style, name, parsed)
+        elif parsed and kinds == ("duration", "clock"):
+            found[name] = Parsed(Style("clock"), parsed.values / 3600)
+        else:
+            texts[name] = as_text(name, values)
 
     def read(name: str) -> Parsed | None:
         style = styles.get(name)
         return _parse(texts[name], replace(style, convention="")) if style else _guess(texts[name])
 
     results = map_columns(read, texts, rows=max(map(len, texts.values()), default=0))
-    found = {name: parsed for name, parsed in zip(texts, results, strict=True) if parsed is not None}
-    proven = {convention for parsed in found.values() for convention in parsed.proven}
-    for name, parsed in list(found.items()):
+    drafts = {name: parsed for name, parsed in zip(texts, results, strict=True) if parsed is not None}
+    proven = {convention for parsed in drafts.values() for convention in parsed.proven}
+    for name, draft in drafts.items():
         cells, style = texts[name], styles.get(name)
-        settled = parsed.ambiguous is None or context.convention(parsed.style.kind, proven)
-        if name in context.optional and (len(parsed.strays) or not settled):
-            del found[name]
+        settled = draft.ambiguous is None or context.convention(draft.style.kind, proven)
+        if name in context.optional and (len(draft.strays) or not settled):
             continue
-        if parsed.ambiguous is not None:
-            convention = str(settled or _fallback_convention(name, cells, parsed, style, context))
-            found[name] = parsed = _parse(cells, replace(parsed.style, convention=convention))
-        if style is not None:
-            check_unit(name, parsed, style)
-        if len(parsed.strays):
-            _report_strays(name, cells, parsed, context)
+        if draft.ambiguous is not None:
+            convention = str(settled or _fallback_convention(name, cells, draft, style, context))
+            draft = _parse(cells, replace(draft.style, convention=convention))
+        found[name] = _in_unit_of(style, name, draft)
+        if len(draft.strays):
+            _report_strays(name, cells, draft, context)
     return found
 
 
-def check_unit(name: str, parsed: Parsed, style: Style) -> None:
-    """Refuse numbers in another unit than in training; warn of times that gained or lost a zone."""
-    if (unit := parsed.style.unit) == style.unit:
-        return
+def parse_booleans(cells: pa.Array) -> Parsed:
+    """Read a column of true and false, yes and no, or 1 and 0."""
+    cells = pc.ascii_lower(tidy_values(cells))
+    which = pc.index_in(cells, pa.array(list(_TRUTH), pa.large_string())).fill_null(-1).to_numpy()
+    values = np.array([*_TRUTH.values(), np.nan])[which]
+    return Parsed(Style("boolean"), values, unread(cells, values))
+
+
+def _native(name: str, values: Values) -> Parsed | None:
+    """A column whose type already says what it holds; None for text and mixed objects."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype):
+        return None
+    if isinstance(dtype, pd.PeriodDtype):
+        return _native(name, values.to_timestamp())
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: column {quote(name)}.")
+    if dtype.kind in "fiub":
+        # A float32 keeps its type, or a special code such as -99.9 would no longer equal it.
+        wide = np.float32 if dtype == "Float32" else np.float64
+        plain = values if isinstance(values, np.ndarray) else values.to_numpy(wide, na_value=np.nan)
+        return Parsed(Style("boolean" if dtype.kind == "b" else "number"), plain)
+    if dtype.kind == "M":
+        index = pd.DatetimeIndex(values)
+        if index.tz is None:
+            return Parsed(Style("date", last_year=None), index.to_numpy().astype("M8[us]"))
+        zone = pa.timestamp("us", index.tz).tz  # Arrow can name the zones of every library.
+        style = Style("date", "UTC", zone="" if zone == "UTC" else zone, last_year=None)
+        return Parsed(style, index.tz_convert(None).to_numpy().astype("M8[us]"))
+    if dtype.kind == "m":
+        return Parsed(Style("duration"), pd.TimedeltaIndex(values).total_seconds().to_numpy())
+    held = pd.api.types.infer_dtype(values)
+    if held in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
+        objects = np.asarray(values, dtype=object)
+        plain = np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+        return Parsed(Style("boolean" if held == "boolean" else "number"), plain)
+    return _native(name, pd.to_timedelta(values).array) if held == "timedelta" else None
+
+
+def _in_unit_of(style: Style | None, name: str, parsed: Parsed) -> Parsed:
+    """Refuse numbers in another unit than in training. Times that lost their zone are put in its zone."""
+    if style is None or (unit := parsed.style.unit) == style.unit:
+        return parsed
     if style.kind == "date" and not np.isnat(parsed.values).all():
         has, had = ("has", "had none") if unit else ("has no", "had them")
         warn(
@@ -85,27 +133,19 @@ def check_unit(name: str, parsed: Parsed, style: Style) -> None:
             f"Column {quote(name)} is in {quote(unit)}, but the model learned it in "
             f"{quote(style.unit)}. Convert it first."
         )
-
-
-def parse_booleans(cells: pa.Array, style: Style | None = None) -> Parsed:
-    """Read a column of true and false, yes and no, or 1 and 0."""
-    cells = pc.ascii_lower(tidy_values(cells))
-    which = pc.index_in(cells, pa.array(list(_TRUTH), pa.large_string())).fill_null(-1).to_numpy()
-    values = np.array([*_TRUTH.values(), np.nan])[which]
-    return Parsed(Style("boolean"), values, unread(cells, values))
-
-
-_PARSERS: dict[str, Callable[[pa.Array, Style], Parsed]] = {
-    "number": parse_numbers,
-    "date": parse_dates,
-    "clock": parse_clock,
-    "duration": parse_durations,
-    "boolean": parse_booleans,
-}
+    return Parsed(style, from_local(parsed.values, style.zone)) if style.zone and not unit else parsed
 
 
 def _parse(cells: pa.Array, style: Style) -> Parsed:
-    return _PARSERS[style.kind](cells, style)
+    if style.kind == "boolean":
+        return parse_booleans(cells)
+    parsers = {
+        "number": parse_numbers,
+        "date": parse_dates,
+        "clock": parse_clock,
+        "duration": parse_durations,
+    }
+    return parsers[style.kind](cells, style)
 
 
 def _sample(cells: pa.Array) -> pa.Array:

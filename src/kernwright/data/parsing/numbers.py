@@ -37,7 +37,7 @@ _ALSO_UNITS = re.compile(r"\s?(?:m|mm|mil|t|b)|\s[MKB]")
 # Matched against shapes, whose digits are all 0 or 9.
 _NUMBER = re.compile(
     rf"""'?(?P<open>\()?(?P<sign>[-+−–])?\s?(?P<before>{_CURRENCY})?\s?(?P<late>[-−–(])?
-    (?P<digits>(?:[09]|[.,](?=[09]))(?:[09]|[.,'’\s](?=[09]))*\.?)(?P<exponent>[eE][-+]?[09]+)?
+    (?P<number>(?P<digits>(?:[09]|[.,](?=[09]))(?:[09]|[.,'’\s](?=[09]))*\.?)(?P<exponent>[eE][-+]?[09]+)?)
     (?P<trailing>[-)])?
     (?P<suffix>(?(exponent)|(?:(?P<scale>\s?(?i:{"|".join(_POWERS)}))(?:(?<=[a-z]{{4}})s)?(?![a-zA-Z²³]|/s\b)\.?)?)
     \s?(?P<after>(?:[^\W\d_]|[$€£¥₹₩₽₺₪₫฿%‰°+/"])[^\d()]{{0,15}})?)(?P<close>\))?""",
@@ -83,20 +83,16 @@ class _Shape:
         return unit.removesuffix("s") if len(unit) > 2 else unit
 
     def values(self, mark: str, scaled: bool) -> np.ndarray:
-        digits = self._bytes("digits")
-        kept = digits[:, np.isin(digits[0], list(f"0123456789{mark}".encode()))]
+        """Their numbers: the digits, the decimal mark and the exponent are kept, and cast by Arrow."""
+        start, end = (len(self.match.string[:edge].encode()) for edge in self.match.span("number"))
+        kept = self.raw[:, start:end]
+        kept = kept[:, np.isin(kept[0], list(f"0123456789{mark}eE+-".encode()))]
         kept[:, kept[0] == ord(",")] = ord(".")
-        if self.match["exponent"]:
-            kept = np.hstack([kept, self._bytes("exponent")])
-        elif scaled and self.match["scale"]:  # As an exponent, since multiplying would round twice.
+        if scaled and self.match["scale"]:  # As an exponent, since multiplying would round twice.
             power = f"e{_POWERS[self.match['scale'].strip().lower()]}".encode()
             kept = np.hstack([kept, np.tile(np.frombuffer(power, np.uint8), (len(kept), 1))])
         text = from_buffers(np.arange(len(kept) + 1, dtype=np.int64) * kept.shape[1], kept.ravel())
         return text.cast(pa.float64()).to_numpy() * (-1 if self.negative else 1)
-
-    def _bytes(self, group: str) -> np.ndarray:
-        start, end = (len(self.match.string[:edge].encode()) for edge in self.match.span(group))
-        return self.raw[:, start:end]
 
 
 def parse_numbers(cells: pa.Array, style: Style) -> Parsed:

@@ -72,7 +72,8 @@ def read_periods(texts: pd.Index, pattern: str) -> np.ndarray:
         padded = texts.where(texts.str.len().isin([width - 1, width])).str.zfill(width)  # Numbers lose a 0.
         stamps = pd.to_datetime(padded, format=pattern, errors="coerce")
         return stamps.where((stamps.year >= 1800) & (stamps.year < 2200)).to_numpy("M8[us]")
-    fields = (_YEAR if it == "{year}" else _PERIOD if "{" in it else re.escape(it) for it in _split(pattern))
+    pieces = re.split(r"({.*?})", pattern)
+    fields = (_YEAR if it == "{year}" else _PERIOD if "{" in it else re.escape(it) for it in pieces)
     found = texts.str.extract(f"^{''.join(fields)}$", re.IGNORECASE)
     if re.fullmatch(r"{year}\.{\w+:02}", pattern):  # As a number, October's 2020.10 is 2020.1.
         found["n"] = found["n"].str.ljust(2, "0")
@@ -115,10 +116,6 @@ def _templates(texts: pd.Index, name: str) -> list[str]:
                 f"{a}{{year}}{b}{it}{c}" if first == _YEAR else f"{a}{it}{b}{{year}}{c}" for it in fields
             ]
     return templates
-
-
-def _split(template: str) -> list[str]:
-    return re.split(r"({.*?})", template)
 
 
 def _unit(template: str) -> str:

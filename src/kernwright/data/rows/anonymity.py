@@ -7,11 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.columns.payloads import holding
 from kernwright.data.columns.schema import Schema
-from kernwright.data.parsing.words import COMMON
-from kernwright.data.rows.copies import copies_in
 from kernwright.data.rows.data import ADDED_ROLES, Data
+from kernwright.data.rows.leakage import copies_in
 from kernwright.errors import InputError
 
 

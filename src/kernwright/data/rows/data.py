@@ -79,11 +79,9 @@ class Data:
 
     def sample(self, size: int) -> "Data":
         """At most `size` rows, drawn at random."""
-        return (
-            self
-            if len(self) <= size
-            else self.take(torch.randperm(len(self), generator=self.generator())[:size])
-        )
+        if len(self) <= size:
+            return self
+        return self.take(torch.randperm(len(self), generator=self.generator())[:size])
 
     def weights(self) -> Tensor:
         """Each row's weight, (n,): 1 when none was given."""
@@ -91,9 +89,8 @@ class Data:
 
     def exposures(self) -> Tensor:
         """What each row's rate is multiplied by, (n, 1): 1 when no exposure was given."""
-        return (
-            torch.ones(len(self), 1, dtype=torch.float64) if self.exposure is None else self.exposure[:, None]
-        )
+        exposure = torch.ones(len(self), dtype=torch.float64) if self.exposure is None else self.exposure
+        return exposure[:, None]
 
     def amounts(self) -> Tensor:
         """The targets as the user gave them, (n, t), and not per unit of exposure."""

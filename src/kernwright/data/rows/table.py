@@ -14,8 +14,8 @@ from kernwright.data.columns.schema import Schema
 from kernwright.data.names import match_names
 from kernwright.data.rows.anonymity import without_rare_levels
 from kernwright.data.rows.data import Data, Task
-from kernwright.data.rows.outcomes import Targets, read_targets, target_frame
-from kernwright.data.rows.targets import giveaway_columns, infer_task, outlier_warnings, refuse_sentinels
+from kernwright.data.rows.leakage import giveaway_columns
+from kernwright.data.rows.targets import Targets, infer_task, outlier_warnings, read_targets, refuse_sentinels
 from kernwright.errors import InputError, one_warning
 
 
@@ -59,7 +59,7 @@ def read_any_task(
     """`read_rows` for a `task` that the user names, or leaves to the target with "auto"."""
     if task not in ("auto", "regression", "classification"):
         raise InputError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
-    targets = read_targets(infer_task(target_frame(y)[0]) if task == "auto" else task, y)
+    targets = read_targets(infer_task(y) if task == "auto" else task, y)
     return read_rows(X, targets, sample_weight, groups, options)
 
 

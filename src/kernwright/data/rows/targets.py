@@ -1,28 +1,102 @@
-"""What a target's values show: the task, sentinel codes, outliers, and leakage into a column."""
+"""A user's `y`: its task, and its checks as the targets of a regression, a classifier or a survival model."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
+from sklearn.exceptions import DataConversionWarning
+from torch import Tensor
 
-from kernwright.data.columns.frames import column_values, read_values
+from kernwright.data.columns.frames import as_pandas, column_values
 from kernwright.data.columns.inference import check_mixed_units
-from kernwright.data.columns.schema import Schema
-from kernwright.data.names import quote
-from kernwright.data.parsing.forms import Context
+from kernwright.data.columns.options import special_codes
+from kernwright.data.limits import MAX_CLASSES
+from kernwright.data.names import match_names, quote
+from kernwright.data.parsing.forms import Context, Style, read_values
 from kernwright.data.parsing.numbers import FEW_VALUES
-from kernwright.errors import InputError
+from kernwright.errors import InputError, warn
 
 _FEW_CLASSES, _MOST_NUMBERED_CLASSES = 10, 100
 _LARGEST_TARGET = 1e100  # Sums of squares must stay finite.
 _ENOUGH_ROWS = 20
 _MOST_CODES = 3  # At each end of a target's range, such as 97, 98 and 99.
-_LEAST_ROWS, _MOST_ROWS = 30, 2_000  # Of the search for leakage.
-_SUSPICIOUS = {"regression": 0.995, "classification": 0.99}
-_NEAR_COPY = 0.9  # The agreement with the target from which a column is suspect.
-_FEW_AMOUNTS = 12  # Whole numbers with no more values than this, such as stars, may be recoded as words.
-_LEAVE_OUT = "leave it out with --ignore (ignore= in Python)."
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A user's `y`, checked."""
+
+    values: np.ndarray  # (n, t) float64 with NaN if missing, or (n,) class codes with -1
+    names: tuple[str, ...]
+    flat: bool = True
+    classes: np.ndarray | None = None
+    timed: bool = False  # Whether the two columns are a time and an event.
+
+    def declared_in(self, special_values: Any) -> dict[Any, int]:
+        """The keys of `special_values` that name a numeric target, each with that target's position."""
+        if self.classes is not None or not isinstance(special_values, Mapping):
+            return {}
+        return match_names([key for key in special_values if isinstance(key, str)], self.names)
+
+    def without_codes(self, special_values: Any) -> "Targets":
+        """These targets, with NaN wherever one holds a code that `special_values` declares for it."""
+        values = self.values.copy()
+        for key, at in self.declared_in(special_values).items():
+            for code in special_codes([key], {key: special_values[key]}).get(key, ()):
+                values[np.isin(values[:, at], [code, float(np.float32(code))]), at] = np.nan
+        return replace(self, values=values)
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which rows have a target."""
+        return self.values >= 0 if self.classes is not None else ~np.isnan(self.values).any(1)
+
+    def tensors(self, rows: np.ndarray) -> tuple[Tensor, Tensor | None]:
+        """`Data`'s y and labels for the chosen rows."""
+        values = torch.from_numpy(self.values[rows])
+        if self.classes is None:
+            return values, None
+        return torch.eye(len(self.classes), dtype=torch.float64)[values], values
+
+
+def read_targets(task: str, y: Any, names: Sequence[str] = (), classes: np.ndarray | None = None) -> Targets:
+    """Check `y` as a new target, or against the `names` and `classes` of a fitted model's."""
+    frame, flat = target_frame(y)
+    if task == "classification":
+        return _labels(frame, flat, classes)
+    return _times_and_events(frame) if task == "survival" else _amounts(frame, flat, names)
+
+
+def target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
+    """`y` as a frame with a name for each column, and whether it came flat."""
+    if y is None:
+        raise InputError("fit requires y to be passed, but the target y is None.")
+    if hasattr(y, "tocsr"):
+        raise InputError("The target y is sparse, but dense data is required. Use y.toarray().")
+    if isinstance(y := as_pandas(y), pd.DataFrame):
+        return y, False
+    y = y.to_pandas() if hasattr(y, "to_pandas") else y
+    if isinstance(y, pd.Series | pd.Index | pd.Categorical):
+        return pd.Series(y).to_frame(getattr(y, "name", None) or "target"), True
+    array = np.asarray(y)
+    if array.dtype.kind in "US" and isinstance(y, list | tuple):
+        array = np.asarray(y, dtype=object)  # NumPy would turn a number or a NaN among words into text.
+    if array.ndim not in (1, 2) or not array.size:
+        raise InputError(
+            f"y must have one value, or one row of values, per row of X; its shape is {array.shape}."
+        )
+    names = ["target"] if array.size == len(array) else [f"target{j}" for j in range(array.shape[1])]
+    dtype = object if array.dtype.kind in "OS" else None
+    return pd.DataFrame(array, columns=names, dtype=dtype), array.ndim == 1
+
+
+def class_codes(labels: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """Each label's position among the `classes`, or -1."""
+    return pd.Index(classes, tupleize_cols=False).get_indexer(pd.Index(labels, tupleize_cols=False))
 
 
 def infer_task(y: Any) -> Literal["regression", "classification"]:
@@ -31,10 +105,10 @@ def infer_task(y: Any) -> Literal["regression", "classification"]:
     Whole numbers that could be either are refused: up to ten that repeat, or up to a hundred that count
     up from 0 or 1 with five rows or more for each.
     """
-    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+    frame, _ = target_frame(y)
+    if frame.shape[1] > 1:
         return "regression"
-    column = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
-    known = (column if isinstance(column, pd.Series) else pd.Series(np.ravel(y))).dropna().infer_objects()
+    known = frame.iloc[:, 0].dropna().infer_objects()
     name, counts = str(known.name or "target"), known.value_counts()
     if known.dtype.kind == "O" and known.dtype != "category" and len(counts) > FEW_VALUES:
         parsed = read_values({name: column_values(known)}, {}, Context(optional=[name])).get(name)
@@ -71,6 +145,111 @@ def refuse_sentinels(values: np.ndarray, name: str) -> None:
         )
 
 
+def outlier_warnings(values: np.ndarray, name: str) -> list[str]:
+    """Warn of a target, (n,) with NaN if missing, in which one row is nearly all the squared error."""
+    if abs(values[at := np.nanargmax(np.abs(values))]) > _LARGEST_TARGET:
+        raise InputError(
+            f"The target {quote(name)} is {values[at]:g} in row {at + 1:,}, too large to square. "
+            "Correct it, or give the target in larger units."
+        )
+    squares = (values - np.nanmedian(values)) ** 2
+    at, total = np.nanargmax(squares), np.nansum(squares)
+    if np.isfinite(values).sum() < _ENOUGH_ROWS or squares[at] <= 0.9 * total:
+        return []
+    return [
+        f"The target {quote(name)} is {values[at]:g} in row {at + 1:,}, which alone is "
+        f"{squares[at] / total:.0%} of its squared spread and will bend the whole fit. "
+        "Correct it, remove the row, or choose a loss such as quantile."
+    ]
+
+
+def _amounts(frame: pd.DataFrame, flat: bool, names: Sequence[str]) -> Targets:
+    if names and set(map(str, frame.columns)) == set(names):
+        frame = frame.rename(columns=str)[list(names)]
+    if names and frame.shape[1] != len(names):
+        raise InputError(f"The model predicts {len(names)} target(s), but y has {frame.shape[1]}.")
+    values = np.column_stack([_finite_numbers(column) for _, column in frame.items()])
+    return Targets(values, tuple(map(str, frame.columns)), flat)
+
+
+def _finite_numbers(column: pd.Series) -> np.ndarray:
+    """A target column as finite floats, with NaN if missing."""
+    if column.dtype.kind in "cmM":
+        what = "Complex data" if column.dtype.kind == "c" else "Dates and durations are"
+        raise InputError(f"{what} not supported in the target {column.name!r}. Convert it to plain numbers.")
+    plain = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
+    values, name = plain.to_numpy(np.float64, na_value=np.nan), str(column.name)
+    if (np.isnan(values) & column.notna()).any():  # Amounts as people write them, such as $1.2M.
+        context = Context(optional=[name])
+        if parsed := read_values({name: column_values(column)}, {name: Style("number")}, context).get(name):
+            return _finite_numbers(pd.Series(parsed.values, name=name))
+    if len(bad := np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())):
+        cell = column.iloc[bad[0]]
+        found = "infinity" if np.isinf(values[bad[0]]) else f"{cell!r} (to predict labels, use a classifier)"
+        raise InputError(
+            f"The target {column.name!r} must hold finite numbers, but row {bad[0] + 1:,} has {found}."
+        )
+    return values
+
+
+def _labels(frame: pd.DataFrame, flat: bool, classes: np.ndarray | None) -> Targets:
+    if frame.shape[1] != 1:
+        raise InputError(
+            f"A classifier takes one target: y should be a 1d array, not {frame.shape[1]} columns."
+        )
+    if not flat:
+        message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n,)."
+        warn(message, DataConversionWarning)
+    column = frame.iloc[:, 0]
+    classes = _classes_in(column) if classes is None else classes
+    codes = class_codes(column, classes)
+    if len(new := np.flatnonzero((codes < 0) & column.notna().to_numpy())):
+        raise InputError(
+            f"Row {new[0] + 1:,} has the class {column.iloc[new[0]]!r}, which the model never saw. "
+            f"It knows {classes[:10].tolist()}{' and more' if len(classes) > 10 else ''}."
+        )
+    return Targets(codes.astype(np.int64), (str(column.name),), classes=classes)
+
+
+def _classes_in(column: pd.Series) -> np.ndarray:
+    found = pd.Series(np.asarray(column.dropna().unique()))
+    if found.dtype.kind == "c":
+        raise InputError(f"Complex data not supported in the target {column.name!r}.")
+    if found.dtype.kind == "f" and np.isinf(found).any():
+        raise InputError(f"The target {column.name!r} holds infinity, which is not a class.")
+    if found.dtype.kind == "f" and (found % 1).any() and len(found) > max(2, min(20, len(column) / 2)):
+        raise InputError(
+            f"Unknown label type: the target {column.name!r} is continuous. Use a regressor for it."
+        )
+    if len(found) > MAX_CLASSES:
+        raise InputError(
+            f"The target {column.name!r} has {len(found):,} classes; the limit is {MAX_CLASSES:,}."
+        )
+    found = found.infer_objects()
+    try:
+        return found.sort_values().to_numpy()
+    except TypeError:  # Labels of several types have no order of their own.
+        return found.sort_values(key=lambda labels: labels.map(repr)).to_numpy()
+
+
+def _times_and_events(frame: pd.DataFrame) -> Targets:
+    if frame.shape[1] != 2:
+        raise InputError(f"Survival needs two columns in y, the time and the event, not {frame.shape[1]}.")
+    values = np.column_stack([_finite_numbers(column) for _, column in frame.items()])
+    flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
+    swapped = flags[0] and (not flags[1] or frame.dtypes.iloc[0].kind == "b")
+    order = [1, 0] if swapped else [0, 1]
+    values = values[:, order]
+    time, event = map(str, frame.columns[order])
+    if not flags[order[1]]:
+        raise InputError(
+            f"The event {event!r} must be 1 or true where it was seen and 0 or false where it was not."
+        )
+    if len(early := np.flatnonzero(values[:, 0] < 0)):
+        raise InputError(f"The time {time!r} cannot be negative, as it is in row {early[0] + 1:,}.")
+    return Targets(values, (time, event), timed=True)
+
+
 def _sentinels(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
     """The repeated values at either end that a wide gap separates from the rest. A cap has no such gap.
 
@@ -93,141 +272,3 @@ def _sentinels(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
         if low_apart and high_apart:
             return [*distinct[:low], *distinct[kept.stop :]]
     return []
-
-
-def outlier_warnings(values: np.ndarray, name: str) -> list[str]:
-    """Warn of a target, (n,) with NaN if missing, in which one row is nearly all the squared error."""
-    if abs(values[at := np.nanargmax(np.abs(values))]) > _LARGEST_TARGET:
-        raise InputError(
-            f"The target {quote(name)} is {values[at]:g} in row {at + 1:,}, too large to square. "
-            "Correct it, or give the target in larger units."
-        )
-    squares = (values - np.nanmedian(values)) ** 2
-    at, total = np.nanargmax(squares), np.nansum(squares)
-    if np.isfinite(values).sum() < _ENOUGH_ROWS or squares[at] <= 0.9 * total:
-        return []
-    return [
-        f"The target {quote(name)} is {values[at]:g} in row {at + 1:,}, which alone is "
-        f"{squares[at] / total:.0%} of its squared spread and will bend the whole fit. "
-        "Correct it, remove the row, or choose a loss such as quantile."
-    ]
-
-
-def giveaway_columns(schema: Schema, values: np.ndarray, y: np.ndarray, task: str) -> list[str]:
-    """Refuse a named column that only recodes the target, and warn of each that all but determines it.
-
-    A recoding is a copy of the target, or has one value for each of its classes. A number that is some
-    other function of a numeric target may be a real law, such as y = 3x, so it only gets the warning.
-
-    With the rows sorted by one feature, the score is 1 − (how much neighbours' targets differ) / (how much
-    any two rows' do), much like Chatterjee's ξ (2021). It estimates the variance that the best function of
-    that feature explains, and a category with a level per row cannot inflate it. A numeric target is ranked,
-    so that one outlier decides nothing. O(d m log m) on a sample of m ≤ 2,000 rows.
-
-    Parameters
-    ----------
-    values : (n, len(schema.features)), from `schema.encode`
-    y : (n,) or (n, t) numbers for "regression"; (n,) labels or codes for "classification"
-    """
-    # With one column, the user is fitting a curve and has nothing to leave out.
-    if len(values) < _LEAST_ROWS or len(schema.columns) < 2:
-        return []
-    # The shuffle matters even without sampling: in a table sorted by target, ties would look perfect.
-    rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_ROWS), replace=False)
-    sample = np.ascontiguousarray(values[rows].T)
-    order = np.argsort(sample, axis=1, kind="stable")
-    ordered = np.take_along_axis(sample, order, axis=1)
-    tied = (ordered[:, 1:] == ordered[:, :-1]) | np.isnan(ordered[:, :-1])
-    is_category = np.array([feature.levels > 0 for feature in schema.features], dtype=bool)
-    findings: dict[str, str] = {}
-    for whole in np.asarray(y).reshape(len(values), -1).T:
-        target = whole[rows]
-        perfect = _explained_share(order, tied, is_category, target, task) >= _SUSPICIOUS[task]
-        agreement = _agreement(sample, tied, is_category, target, task)
-        copied = _copied_share(sample, target) * ~is_category if task == "regression" else 0 * agreement
-        for j in np.flatnonzero(perfect | (agreement >= _NEAR_COPY) | (copied > 0)):
-            feature, column = schema.features[j], values[:, j]
-            if feature.role in ("trend", "cycle") and not np.isnan(column).any():
-                # A smooth series is a function of its date. Only a date with missing values can leak.
-                continue
-            named = schema.named and not feature.column.isdigit() and feature.role == "value"
-            if named and agreement[j] == 1 and _one_to_one(column, whole):
-                raise InputError(
-                    f"Column {quote(feature.column)} only recodes the target, so a model would score "
-                    f"perfectly now and fail wherever the target is unknown. Remove it, or {_LEAVE_OUT}"
-                )
-            if perfect[j]:
-                findings[feature.column] = "alone predicts the target almost perfectly"
-            elif copied[j]:
-                findings.setdefault(feature.column, f"equals the target in {copied[j]:.0%} of rows")
-            else:
-                findings.setdefault(feature.column, "alone predicts the target in all but a few rows")
-    return [
-        f"Column {quote(name)} {finding}. If it is not known at the time of prediction, the scores are "
-        f"too good: {_LEAVE_OUT}"
-        for name, finding in findings.items()
-    ]
-
-
-def _one_to_one(column: np.ndarray, y: np.ndarray) -> bool:
-    pairs = pd.DataFrame({"column": column, "y": y}).drop_duplicates()
-    return pairs["column"].is_unique and pairs["y"].is_unique
-
-
-def _copied_share(sample: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The share of rows where each feature equals the target, as a part of a sum does; 0 if by chance."""
-    same = sample == y
-    shares = same.mean(axis=1)
-    for j in np.flatnonzero(shares):
-        shares[j] *= shares[j] >= 0.1 and len(np.unique(y[same[j]])) >= 50
-    return shares
-
-
-def _agreement(
-    sample: np.ndarray, tied: np.ndarray, is_category: np.ndarray, y: np.ndarray, task: str
-) -> np.ndarray:
-    """How nearly each feature recodes the target, (d,), from 0 to 1."""
-    codes, classes = pd.factorize(y)
-    counts, agreement = np.bincount(codes), np.zeros(len(sample))
-    if len(y) - counts.max() < 5:
-        return agreement
-    by_class = tied.mean(axis=1) > 0.5
-    if task == "regression":
-        same = np.isclose(sample, y, rtol=1e-6, atol=0) & ~is_category[:, None]
-        agreement = np.minimum(same.mean(axis=1), same[:, codes != counts.argmax()].mean(axis=1))
-        by_class &= is_category & (len(classes) <= _FEW_AMOUNTS) & (classes % 1 == 0).all()
-    for j in np.flatnonzero(by_class):
-        # Each class must have a commonest value of its own, which nearly all of its rows hold.
-        cells, levels = pd.factorize(sample[j], use_na_sentinel=False)
-        table = np.bincount(codes * len(levels) + cells, minlength=len(counts) * len(levels))
-        table = table.reshape(len(counts), -1)
-        if len(set(table.argmax(axis=1))) == len(counts):
-            usual = table.max(axis=1)
-            agreement[j] = min(usual.sum() / len(y), (usual / counts).mean())
-    return agreement
-
-
-def _explained_share(
-    order: np.ndarray, tied: np.ndarray, is_category: np.ndarray, y: np.ndarray, task: str
-) -> np.ndarray:
-    codes = pd.factorize(y)[0]
-    counts = np.bincount(codes + 1)
-    # A handful of odd rows can sit at one end of some column by chance.
-    if len(y) - counts.max() < 10:
-        return np.zeros(len(order))
-    pairs = tied | ~is_category[:, None]
-    if task == "regression":
-        ranks = pd.Series(y, dtype=np.float64).rank().to_numpy()
-        differences = np.diff(ranks[order], axis=1) ** 2
-        typical, expected = 2 * ranks.var(), 0.0
-        # If nearly all neighbours are neighbours in the target too, the rest are typos in a recoding.
-        in_step = ((differences > 0) & (differences <= 4) & ~tied).mean(axis=1) >= 0.8
-        differences[in_step & (len(y) >= 100)] = 0
-    else:
-        differences = np.diff(codes[order], axis=1) != 0
-        typical = 1 - ((counts / len(y)) ** 2).sum()
-        # Even a perfect number changes class between neighbours once per class.
-        expected = min(float(np.count_nonzero(counts)) - 1, len(y) / 10)
-    total = (differences * pairs).sum(axis=1) - np.where(is_category, 0, expected)
-    compared = pairs.sum(axis=1)
-    return np.where(compared >= len(y) / 2, 1 - total / np.maximum(compared, 1) / typical, 0.0)
