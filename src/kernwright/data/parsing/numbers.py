@@ -118,8 +118,8 @@ def has_codes(cells: pa.Array, parsed: Parsed) -> bool:
     B of flat 12B, or the K of a few labels such as 4K and 8K.
     """
     offsets, data = buffers(cells)
-    if not len(data) or _holds(data, ".") or _holds(data, ","):
-        return False
+    if not len(data) or any(mark in part for part in (data[:4096], data) for mark in b".,"):
+        return False  # The start usually shows a decimal mark, which spares a pass over the rest.
     if parsed.style.scaled and not parsed.style.unit:
         if len(cells.unique()) <= min(FEW_VALUES, len(cells) / 2):
             return True
@@ -128,10 +128,6 @@ def has_codes(cells: pa.Array, parsed: Parsed) -> bool:
     lengths, first = np.diff(offsets), data.take(offsets[:-1], mode="clip")
     suspects = np.flatnonzero(((first == ord("0")) & (lengths > 2)) | (lengths > 19))
     return pc.match_substring_regex(cells.take(suspects), r"^(0[\dxX]\w+|\d{20,})$").true_count > 0
-
-
-def _holds(data: np.ndarray, character: str) -> bool:
-    return any(ord(character) in part for part in (data[:4096], data))  # The start usually tells.
 
 
 def parse_plain_numbers(cells: pa.Array, style: Style) -> Parsed | None:
