@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from kernwright import __version__
-from kernwright.cli.commands import edit, explain, fit, predict, score, share, study, suggest
-from kernwright.cli.options.groups import with_groups
-from kernwright.cli.output.terminal import complain, reporting
+from kernwright.cli.commands import explain, fit, predict, saved, score, study, suggest
+from kernwright.cli.options import with_groups
+from kernwright.cli.terminal import complain, reporting
 from kernwright.errors import InputError, MachineError
 from kernwright.runtime.memory import naming_exhaustion
 from kernwright.runtime.signals import orderly_termination
@@ -19,8 +19,8 @@ from kernwright.runtime.signals import orderly_termination
 _WINDOWS = os.name == "nt"
 _COMMANDS: tuple[Any, ...] = (
     *(fit.demo, fit.fit, predict.predict, predict.forecast, score.evaluate, score.thresholds, score.drift),
-    *(suggest.suggest, edit.update, explain.explain, study.audit, study.compare, edit.compress),
-    *(share.report, share.export, share.playground),
+    *(suggest.suggest, saved.update, explain.explain, study.audit, study.compare, saved.compress),
+    *(saved.report, saved.export, study.playground),
 )
 # Some releases of Typer use Click and some carry their own copy, so reach its class through Typer.
 _UsageError: Any = typer.BadParameter.__base__

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import kernwright as kw
-from kernwright.cli.inputs import find_columns
-from kernwright.cli.options.groups import Lines, Roles
-from kernwright.cli.options.settings import Settings
-from kernwright.cli.output.files import MODEL, PREDICTIONS, check_output
-from kernwright.cli.output.terminal import working
+from kernwright.cli.commands.fit import Settings
+from kernwright.cli.files import MODEL, PREDICTIONS, check_output
+from kernwright.cli.options import Lines, Roles
+from kernwright.cli.tables import ESTIMATORS, find_columns
+from kernwright.cli.terminal import working
 from kernwright.cluster.datasets import check_for_cluster
 from kernwright.cluster.files import files_of
 from kernwright.cluster.table import Table
@@ -36,9 +36,8 @@ def fit(
             raise InputError("--target needs a column's name, and one that is not given to --ignore.")
         task = task or ("classification" if set(targets) & set(categories) else None)
         task = task or infer_task(table.sample(targets, _TASK_ROWS).squeeze(axis=1))
-        kind = kw.KernelClassifier if task == "classification" else kw.KernelRegressor
         categories = [name for name in categories if name not in targets]
-        model = kind(ignore=ignored or None, categorical=categories or None, **settings)
+        model = ESTIMATORS[task](ignore=ignored or None, categorical=categories or None, **settings)
         model.fit_dataset(table, targets, weight=roles.weight)
         if out is not None:
             model.save(out)

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kernwright.cli.options.groups import JSON, ModelArgument, Options, Source, check_share, option
-from kernwright.cli.options.saved import Decision
-from kernwright.cli.output.terminal import number, print_json, print_table, records, say
+from kernwright.cli.options import JSON, Decision, ModelArgument, Options, Source, check_share, option
+from kernwright.cli.terminal import number, print_json, print_table, records, say
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -114,10 +113,8 @@ def _print(found: dict[str, Any]) -> None:
     lines = [[it["column"], _reason(it, found["witnesses"]), it["effect"]] for it in found["reasons"]]
     if len(found["witnesses"][0]["values"]) > len(lines):
         lines.append(["all the others", "", found["other_columns"]])
-    typical = (
-        f"{number(found['typical'], spread=spread)}, its mean over {found['reference_rows']} typical rows"
-    )
-    title = f"What moved {found['scale']} from {typical}"
+    typical, count = number(found["typical"], spread=spread), found["reference_rows"]
+    title = f"What moved {found['scale']} from {typical}, its mean over {count} typical rows"
     print_table(title, lines, {"effect": "+,.4g"}, header=["column", "value", "effect"])
     _print_witnesses(found, spread)
 

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
-from kernwright.cli.options import groups
-from kernwright.cli.options.groups import RAY, Lines, ModelArgument, Options, Source, check_share, option
-from kernwright.cli.options.saved import Decision, tabular
-from kernwright.cli.output.files import FORECASTS, PREDICTIONS
-from kernwright.cli.output.terminal import remark, working
+from kernwright.cli import options
+from kernwright.cli.files import FORECASTS, PREDICTIONS
+from kernwright.cli.options import RAY, Decision, Lines, ModelArgument, Options, Source, check_share, option
+from kernwright.cli.terminal import remark, working
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_evidence = groups.in_panel("Evidence")
+_evidence = options.in_panel("Evidence")
 
 
 class Wanted(Options):
@@ -50,10 +49,10 @@ def predict(
         return
     if lines.as_json:
         raise InputError("--json is not supported with --ray. Leave one of the two out.")
-    groups.check_for_ray(source, wanted)
+    options.check_for_ray(source, wanted)
     from kernwright.cli import cluster
 
-    fitted = tabular(decision.load(model), "--ray", "Leave it out.")
+    fitted = options.tabular(decision.load(model), "--ray", "Leave it out.")
     cluster.predict(ray, fitted, source.table, wanted.keep, lines)
 
 
@@ -90,21 +89,19 @@ def _uncertainty(fitted: Any, X: "pd.DataFrame", wanted: Wanted) -> Iterator[tup
     asked = [name for name in wanted.given() if name in ("std", "quantiles", "above", "below")]
     if asked and not isinstance(fitted, kw.KernelRegressor):
         raise InputError(f"--{asked[0]} is for a regression that was fitted without --series or --horizon.")
-    if times := groups.split_commas(wanted.times):
+    if times := options.split_commas(wanted.times):
         curves = fitted.predict_survival_function(X, times).to_numpy()
         yield from ((f"survival_{time}", curves[:, at]) for at, time in enumerate(times))
     if wanted.interval and hasattr(fitted, "classes_"):
         labels = fitted.classes_.astype(str)
-        yield (
-            "set",
-            np.array(["|".join(labels[row]) for row in fitted.predict_set(X, wanted.interval)], object),
-        )
+        sets = ["|".join(labels[row]) for row in fitted.predict_set(X, wanted.interval)]
+        yield "set", np.array(sets, object)
     elif wanted.interval:
         ends = fitted.predict_interval(X, wanted.interval)
         yield from (("lower", ends[..., 0]), ("upper", ends[..., 1]))
     if wanted.std:
         yield "std", fitted.predict(X, return_std=True)[1]
-    if levels := groups.split_commas(wanted.quantiles):
+    if levels := options.split_commas(wanted.quantiles):
         values = fitted.predict_quantiles(X, levels)
         yield from ((f"quantile_{level}", values[..., at]) for at, level in enumerate(levels))
     if wanted.above is not None or wanted.below is not None:

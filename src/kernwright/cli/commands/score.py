@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import kernwright as kw
-from kernwright.cli.options.groups import FORCE, JSON, ModelArgument, Options, Source, option
-from kernwright.cli.options.saved import Decision, Truth, tabular
-from kernwright.cli.output.files import MODEL, check_output
-from kernwright.cli.output.summary import print_against, print_scores, say_saved, say_threshold
-from kernwright.cli.output.terminal import print_json, print_table, say
+from kernwright.cli import options
+from kernwright.cli.files import MODEL, check_output
+from kernwright.cli.options import FORCE, JSON, Decision, ModelArgument, Options, Source, Truth, option
+from kernwright.cli.summary import print_against, print_scores, say_saved, say_threshold
+from kernwright.cli.terminal import print_json, print_table, say
 from kernwright.errors import InputError
 
 _COUNTS = ("caught", "false_alarms", "misses")
@@ -29,12 +29,12 @@ def evaluate(
     from kernwright.data.columns.levels import tidy_labels
 
     table = source.read()
-    by = table.column(truth.by, "--by")
+    by = table.find(truth.by, "--by")
     fitted, other = decision.load(model), {}
     if truth.against is not None:
         other = {"against": kw.load(truth.against)}
         for each in (fitted, *other.values()):
-            tabular(each, "--against", "Evaluate each by itself.")
+            options.tabular(each, "--against", "Evaluate each by itself.")
     X, y, weights = truth.rows_of(table, fitted)
     scores = fitted.evaluate(X, y, weights, None if by is None else tidy_labels(X[by]), **other)
     scores["skipped"] = len(table.page.frame) - scores["rows"]
@@ -97,9 +97,7 @@ def drift(
         return
     say(found, "bold")
     if found.drifted:
-        lines = found.columns[["part", "size", "p_value", "change"]].rename(columns={"p_value": "p-value"})
-        title, forms = (
-            "The columns with the largest part in it",
-            {"part": ".0%", "size": ".2f", "p-value": ".2g"},
-        )
-        print_table(title, lines[:_DRIFTED_COLUMNS].reset_index(names="column"), forms)
+        lines = found.columns[:_DRIFTED_COLUMNS].rename(columns={"p_value": "p-value"})
+        forms = {"part": ".0%", "size": ".2f", "p-value": ".2g"}
+        lines = lines[[*forms, "change"]].reset_index(names="column")
+        print_table("The columns with the largest part in it", lines, forms)

@@ -1,17 +1,17 @@
-"""`kernwright audit` and `compare`: judging kernels, and solvers, on a table."""
+"""`kernwright audit`, `compare` and `playground`: studying kernels and solvers."""
 
 from pathlib import Path
 from typing import Any
 
 import kernwright as kw
-from kernwright.cli.options import groups
-from kernwright.cli.options.groups import FORCE, JSON, Options, Roles, Source, option, split_commas
-from kernwright.cli.options.settings import Solving, fitting
-from kernwright.cli.output.files import AUDIT, check_output
-from kernwright.cli.output.terminal import print_json, print_table, say
+from kernwright.cli import options
+from kernwright.cli.files import AUDIT, PLAYGROUND, check_output
+from kernwright.cli.options import FORCE, JSON, Options, Roles, Source, fitting, option, split_commas
+from kernwright.cli.terminal import print_json, print_table, say, working
 
 _CRITERIA = {"by SURE": "sure", "by query": "query"}
-_auditing = groups.in_panel("Auditing")
+_PLAYGROUND_FILE = option("FILE", "The page to write.", Path("playground.html"))
+_auditing = options.in_panel("Auditing")
 
 
 class Auditing(Options):
@@ -21,27 +21,22 @@ class Auditing(Options):
         "AXIS", "depth and banks if not given; also free_frequencies, density_frequencies, centers, none."
     )
     max_support: int = _auditing("N", "The most support rows; time grows with its cube.", 1000, min=3)
-    random_state: int = groups.seed(_auditing)
+    random_state: int = options.SEED
 
 
 def audit(roles: Roles, asked: Auditing, source: Source, as_json: bool = JSON, force: bool = FORCE) -> None:
     """Say which kernel is over-credited on a table, and what in-sample selection would have cost."""
-    from kernwright.cli.training import assign_roles
-
     check_output(asked.report, AUDIT, force, source.table)
-    kernels, axes = split_commas(asked.kernel), split_commas(asked.capacity)
-    inputs = assign_roles(source.read(), roles, roles.task, None, {})
-    found = inputs.study(
-        kw.audit,
-        kernels="auto" if kernels in ([], ["auto"]) else kernels,
-        max_support=asked.max_support,
-        random_state=asked.random_state,
-        **({"capacity": [axis for axis in axes if axis != "none"]} if axes else {}),
-    )
+    settings: dict[str, Any] = {"max_support": asked.max_support, "random_state": asked.random_state}
+    if (kernels := split_commas(asked.kernel)) not in ([], ["auto"]):
+        settings["kernels"] = kernels
+    if axes := split_commas(asked.capacity):
+        settings["capacity"] = [axis for axis in axes if axis != "none"]
+    found, skipped, names = _study(kw.audit, source, roles, settings)
     if asked.report is not None:
         found.report(asked.report)
     if as_json:
-        print_json(found.to_dict() | {"skipped": inputs.skipped, "report": asked.report}, inputs.names)
+        print_json(found.to_dict() | {"skipped": skipped, "report": asked.report}, names)
         return
     _print_audit(found)
     if asked.report is not None:
@@ -81,7 +76,7 @@ def _note(line: dict[str, Any]) -> str:
     return "; ".join(filter(None, remarks))
 
 
-class Comparing(Solving):
+class Comparing(options.Solving):
     """Each has the name of `kw.compare`'s argument."""
 
     kernel: str = fitting("NAME", "The one kernel.", "metric")
@@ -91,16 +86,13 @@ class Comparing(Solving):
 
 def compare(roles: Roles, asked: Comparing, source: Source, as_json: bool = JSON) -> None:
     """Fit one kernel by each solver: error, time, memory, size, and agreement with the exact solve."""
-    from kernwright.cli.training import assign_roles
     from kernwright.runtime.memory import size_text
 
     asked.solvers = split_commas(asked.solvers)
-    inputs = assign_roles(source.read(), roles, roles.task, None, {})
-    found = inputs.study(kw.compare, **asked.given())
+    found, skipped, names = _study(kw.compare, source, roles, asked.given())
     lines, notes = found.reset_index(), found.attrs["notes"]
     if as_json:
-        summary = {"solvers": lines.to_dict("records"), "notes": notes, "skipped": inputs.skipped}
-        print_json(summary, inputs.names)
+        print_json({"solvers": lines.to_dict("records"), "notes": notes, "skipped": skipped}, names)
         return
     ran = lines["seconds"].notna()
     lines = lines.rename(columns={"rms_difference": "RMS difference"})
@@ -116,3 +108,22 @@ def compare(roles: Roles, asked: Comparing, source: Source, as_json: bool = JSON
     for sentence in (*notes, *lines.loc[~ran, "status"]):
         say(sentence)
     say("Memory is what each solver plans to allocate; size is that of its centers and coefficients.")
+
+
+def _study(
+    function: Any, source: Source, roles: Roles, settings: dict[str, Any]
+) -> tuple[Any, int, list[str]]:
+    """What `kw.audit` or `kw.compare` finds, how many rows were skipped, and the columns' names."""
+    from kernwright.cli.tables import FitInputs
+
+    inputs = FitInputs(source.read(), roles, roles.task, None, {})
+    settings |= {"task": inputs.task, "sample_weight": inputs.weights, "groups": inputs.groups}
+    with working(inputs.describe()):
+        found = function(inputs.X, inputs.y, **inputs.columns, **settings)
+    return found, inputs.skipped, [*inputs.X.columns, *inputs.targets]
+
+
+def playground(out: Path = _PLAYGROUND_FILE, force: bool = FORCE) -> None:
+    """Write an offline page on which to fit small kernel machines by hand."""
+    check_output(out, PLAYGROUND, force)
+    say(f"Wrote {kw.playground(out)}. Open it in a browser.")

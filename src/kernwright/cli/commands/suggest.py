@@ -4,16 +4,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import kernwright as kw
-from kernwright.cli.options.groups import Lines, Options, Source, columns, option, seed, split_commas
-from kernwright.cli.options.settings import number_or_text
-from kernwright.cli.output.files import SUGGESTIONS
-from kernwright.cli.output.terminal import remark, working
+from kernwright.cli.files import SUGGESTIONS
+from kernwright.cli.options import SEED, Lines, Options, Source, columns, number_or_text, option, split_commas
+from kernwright.cli.terminal import remark, working
 from kernwright.errors import InputError, NoRowsError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from kernwright.cli.inputs import InputTable
+    from kernwright.cli.tables import InputTable
 
 
 class Campaign(Options):
@@ -27,7 +26,7 @@ class Campaign(Options):
     repeats: bool = option(None, "Allow a finished run again.", False, "--repeats")
     ignore: list[str] | None = columns("COL", "Columns that are no settings, such as notes.")
     categorical: list[str] | None = columns("COL", "Columns that are categories.")
-    random_state: int = seed(option)
+    random_state: int = SEED
 
 
 def suggest(asked: Campaign, lines: Lines, source: Source) -> None:

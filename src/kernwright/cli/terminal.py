@@ -126,9 +126,8 @@ class _Progress(logging.Handler):
     step: Callable[[str], None] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        show = self.step if self.step and record.levelno < logging.WARNING else remark
         if record.funcName != "write_model":  # Commands say that among their results.
-            show(record.getMessage())
+            (self.step or remark)(record.getMessage())
 
 
 _PROGRESS = _Progress()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import kernwright as kw
-from kernwright.cli.output.terminal import number, print_table, say
+from kernwright.cli.terminal import number, print_table, say
 
 _LEDGER_FORMS = {"support": ".3f", "query": ".3f", "query_se": ".3f", "gap": ".3f", "weight": ".2f"}
 _PLAIN_NOTE = re.compile(r"([\d,]+ levels(, by rank)?|known at the origin)?")

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from kernwright.cli.output.terminal import spell_controls
+from kernwright.cli.terminal import spell_controls
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,22 +1,24 @@
-"""Options in groups. A command takes a group as one parameter. To add an option, add a line to its group."""
+"""The options that commands share, in groups. A command takes a group as one parameter."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
-from kernwright.cli.output.files import check_output, write_table
-from kernwright.cli.output.terminal import print_json, records, remark
+import kernwright as kw
+from kernwright.cli.files import check_output, write_table
+from kernwright.cli.terminal import print_json, records, remark
 from kernwright.errors import InputError
 
 if TYPE_CHECKING:
-    from kernwright.cli.inputs import InputTable
+    from kernwright.cli.tables import InputTable
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file written by fit.")]
+Task = StrEnum("Task", ["regression", "classification"])
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _ON_A_CLUSTER = {
@@ -34,11 +36,6 @@ def option(metavar: str | None, text: str, default: Any = None, flag: str = "", 
 def in_panel(title: str) -> Callable[..., Any]:
     """`option`, for those that the help lists under `title`."""
     return partial(option, rich_help_panel=title)
-
-
-def seed(declare: Callable[..., Any]) -> Any:
-    """The option that sets `random_state`."""
-    return declare("N", "The same seed gives the same result.", 0, "--seed", min=0, max=2**32 - 1)
 
 
 class Options:
@@ -71,13 +68,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
 
+    @wraps(command)
     def run(**values: Any) -> None:
         for name, group in groups.items():
             values[name] = group({key: values.pop(key) for key in get_type_hints(group)})
         command(**values)
 
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run
 
@@ -104,13 +100,32 @@ def split_commas(values: Sequence[str] | None, whole: Sequence[str] = ()) -> lis
     return [item.strip() for part in parts for item in part if item.strip()]
 
 
+def number_or_text(text: str | None) -> Any:
+    """A number as a number. Anything else is for the estimator to take or refuse."""
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+def tabular(fitted: Any, what: str, advice: str) -> Any:
+    """A loaded model, unless it is a forecaster, for which `what` is refused."""
+    if isinstance(fitted, kw.KernelForecaster):
+        raise InputError(f"{what} cannot serve a model with --series or --horizon. {advice}")
+    return fitted
+
+
+SEED = option("N", "The same seed gives the same result.", 0, "--seed", min=0, max=2**32 - 1)
 JSON = option(None, "Print the result as JSON.", False, "--json")
 FORCE = option(None, "Replace a file that this command did not write.", False, "--force")
 RAY = in_panel("On a cluster")(
     "ADDRESS", "Work on a Ray cluster: local, auto or HOST:PORT. TABLE is Parquet, as in 'parts/*.parquet'."
 )
+POSITIVE_HELP = "The class of interest. At a fit it is otherwise 1, true or yes, or else the rarer."
+THRESHOLD_HELP = "Predict the class of interest from this probability; or f1, balanced."
 
-reading, columns = in_panel("Reading the table"), in_panel("Columns")
+reading, columns, fitting = in_panel("Reading the table"), in_panel("Columns"), in_panel("Fitting")
+deciding = in_panel("Deciding between two classes")
 
 
 class Source(Options):
@@ -128,17 +143,12 @@ class Source(Options):
 
     def read(self, other: str | None = None) -> "InputTable":
         """The table, or an `other` file that is written as it is."""
-        from kernwright.cli.inputs import InputTable
+        from kernwright.cli.tables import InputTable
         from kernwright.data.files.reading import read_page
 
         file, sheet = (self.table, self.sheet) if other is None else (other, None)
         separator = _SEPARATOR_NAMES.get(self.separator or "", self.separator)
         return InputTable(read_page(file, sheet, separator, self.decimal, self.dayfirst))
-
-
-class Task(StrEnum):
-    regression = "regression"
-    classification = "classification"
 
 
 class Roles(Options):
@@ -152,6 +162,66 @@ class Roles(Options):
     weight: str | None = columns("COL", "Each row's weight.")
     group: str | None = columns("COL", "Rows that share it are held out together.")
     time: str | None = columns("COL", "Score forward in this date or number.")
+
+
+class Solving(Options):
+    """The estimator's settings that `fit` and `compare` both take."""
+
+    alpha: float | None = fitting("A", "The ridge; learned if not given.")
+    scale: bool = fitting(None, "Standardize numbers for the plain kernels.", True)
+    random_state: int = SEED
+    max_memory: str | None = fitting("SIZE", "A memory budget, such as 4GB.")
+    n_jobs: int | None = fitting("N", "Threads; every core if not given.")
+
+
+class Decision(Options):
+    """How a saved model of two classes is to decide."""
+
+    positive: str | None = deciding("CLASS", POSITIVE_HELP)
+    threshold: str | None = deciding("P", THRESHOLD_HELP)
+    costs: str | None = deciding("false_alarm=1,miss=5", "What each mistake costs; they set the threshold.")
+
+    def prices(self) -> Any:
+        """`costs` as Python takes them: named, or as a pair."""
+        if self.costs is None:
+            return None
+        parts = [part.rpartition("=") for part in self.costs.split(",")]
+        try:
+            names, costs = [name.strip() for name, _, _ in parts], [float(cost) for _, _, cost in parts]
+        except ValueError:
+            raise InputError(f"--costs takes false_alarm=1,miss=5, or 1,5; not {self.costs!r}.") from None
+        return dict(zip(names, costs, strict=True)) if any(names) else costs
+
+    def load(self, path: Path) -> Any:
+        """The saved model, deciding as these options say."""
+        fitted = kw.load(path)
+        if not self.given():
+            return fitted
+        if not hasattr(fitted, "with_threshold"):
+            raise InputError(f"{self.flag(next(iter(self.given())))} is for a model of two classes.")
+        threshold = number_or_text(self.threshold)
+        return fitted.with_threshold(threshold, costs=self.prices(), pos_label=self.positive)
+
+
+class Truth(Options):
+    """Where a table has the true values for a saved model."""
+
+    target: list[str] | None = option("COL", "The true values, if named otherwise than in training.")
+    event: str | None = option("COL", "Survival: the event, if named otherwise.")
+    weight: str | None = option("COL", "Each row's weight.")
+
+    def rows_of(self, table: "InputTable", fitted: Any) -> tuple[Any, Any, Any]:
+        """X, y and the weights of the rows that have a target."""
+        weight, names, event = table.find(self.weight, "--weight"), fitted.target_names_, self.event
+        if isinstance(fitted, kw.KernelSurvival):
+            names, event = names[:1], table.find(event or names[1], "the event (--event names another)")
+        elif event is not None:
+            raise InputError("--event is for a survival model.")
+        targets = table.columns(self.target or names, "the true values (--target names another)")
+        if len(targets) != len(names):
+            raise InputError(f"The model predicts {len(names)} target(s), but --target names {len(targets)}.")
+        X, y = table.labelled(fitted.model_.inputs, fitted.model_.classes, targets, event, weight)
+        return X, y, None if weight is None else table.weights(X[weight])
 
 
 class Lines(Options):
