@@ -11,15 +11,18 @@ from sklearn.model_selection import KFold
 
 import kernwright as kw
 from kernwright.report import charts, formats
-from kernwright.report.outcomes import equal_parts
-from kernwright.report.summary import Summary
-from kernwright.report.verdict import Verdict
+from kernwright.report.behaviour import equal_parts
+from kernwright.report.summary import Summary, Verdict
 
 RBF = kw.kernels.RBF(1.5)
 
 
 def summary_of(estimator, rows=True):
     return Summary(estimator.model_, rows=rows, budget=1 << 30)
+
+
+def figures(verdict):
+    return [figure for figure, _ in verdict.tiles.values()]
 
 
 def held_out(estimator):
@@ -40,12 +43,12 @@ def test_the_verdict_agrees_with_the_ledger(regressor, summary, table):
     y, (_, folds) = table[1], held_out(regressor)
     trivial = np.concatenate([y[query] - y[support].mean() for support, query in folds])
     ledger = regressor.ledger_
-    expected = [
-        *ledger.loc[["fused", "booster"], "error"],
-        np.mean(trivial**2) ** 0.5,
-        ledger.loc["fused", "query"],
-    ]
-    assert [tile.value for tile in summary.verdict.tiles] == pytest.approx(expected)
+    errors = [*ledger.loc[["fused", "booster"], "error"], np.mean(trivial**2) ** 0.5]
+    held = summary.held
+    raws = (held.raw, held.model.kept.held_out.members["booster"], held.baseline)
+    assert [held.error(raw=raw) for raw in raws] == pytest.approx(errors)
+    score = formats.percent(ledger.loc["fused", "query"], 1)
+    assert figures(summary.verdict) == [*map(formats.number, errors), score]
 
 
 def test_the_noisy_town_is_the_weakest_segment(regressor, summary, table):
@@ -57,10 +60,10 @@ def test_the_noisy_town_is_the_weakest_segment(regressor, summary, table):
 
 def test_intervals_cover_and_declining_the_widest_helps(summary):
     coverage, declining = summary.behaviour.coverage, summary.behaviour.declining
-    assert [line.covered for line in coverage.lines[:4]] == pytest.approx([0.5, 0.8, 0.9, 0.95], abs=0.06)
-    assert declining.rows == 300
-    assert declining.by_doubt[0] == pytest.approx(summary.verdict.tiles[0].value)
-    assert declining.by_doubt[-1] < 0.7 * declining.overall
+    assert coverage.table["covered"].tolist()[:4] == pytest.approx([0.5, 0.8, 0.9, 0.95], abs=0.06)
+    assert declining.attrs["rows"] == 300
+    assert declining.loc[0].tolist() == pytest.approx([summary.held.overall] * 2)
+    assert declining.loc[0.5, "doubt"] < 0.7 * summary.held.overall
 
 
 def test_effects_recover_the_slope_and_the_step(summary):
@@ -73,7 +76,7 @@ def test_effects_recover_the_slope_and_the_step(summary):
 
 def test_cases_show_held_out_predictions_and_support_witnesses(regressor, summary, table):
     raw, folds = held_out(regressor)
-    cases = summary.behaviour.cases.cases
+    cases = summary.behaviour.cases
     assert len(cases) == 20
     for case in cases:
         [support] = [support for support, query in folds if case.label in query]
@@ -86,7 +89,7 @@ def test_the_largest_misses_come_from_every_fold_and_count_from_one():
     x = np.random.default_rng(0).normal(size=(140, 1))
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=KFold(7))
     model.fit(x, y := x[:, 0] + np.bincount([3, 70, 139], [8, 9, 7]))
-    worst = [case for case in summary_of(model).behaviour.cases.cases if case.kind == "Largest misses"]
+    worst = [case for case in summary_of(model).behaviour.cases if case.kind == "Largest misses"]
     assert [(case.label, case.actual) for case in worst] == [
         (str(k + 1), formats.cell(y[k])) for k in (70, 3, 139)
     ]
@@ -96,7 +99,7 @@ def test_the_largest_misses_come_from_every_fold_and_count_from_one():
 def test_a_case_has_the_digits_that_its_miss_needs(level):
     x, noise = np.random.default_rng(0).normal(size=(2, 90))
     model = kw.KernelRegressor(kernel="linear", cv=2).fit(x[:, None], y := level + x / 100 + noise / 500)
-    for case in summary_of(model).behaviour.cases.cases:
+    for case in summary_of(model).behaviour.cases:
         texts = (case.predicted, case.actual, *case.range.split(" to "))
         predicted, actual, low, high = (float(it.replace(",", "").replace("−", "-")) for it in texts)
         row = int(case.label) - 1
@@ -115,10 +118,9 @@ def test_only_equal_values_are_marked_as_shared():
     )
     y = X["longitude"].rank() + 9 * X["plan"].str.contains("1")
     found = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(X, y))
-    cases = found.behaviour.cases
-    for case in cases.cases:
+    for case in found.behaviour.cases:
         for witness in case.witnesses:
-            same = (X.loc[witness.label] == X.loc[case.label])[cases.columns].tolist()
+            same = (X.loc[witness.label] == X.loc[case.label])[case.columns].tolist()
             assert witness.shared == same == np.equal(witness.values, case.values).tolist()
     assert found.columns.effects[1].places.nunique() == 3
     ticks = re.findall(r">(−122[\d.]*)<", charts.effect("", found.columns.effects[0], (0, 1), chances=False))
@@ -128,7 +130,7 @@ def test_only_equal_values_are_marked_as_shared():
 def test_shares_are_the_smoothers_row_on_the_support_rows():
     x = np.random.default_rng(0).normal(size=(60, 2))
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, scale=False, cv=2).fit(x, x[:, 0] ** 2)
-    case, support = summary_of(model).behaviour.cases.cases[0], held_out(model)[1][-1][0]
+    case, support = summary_of(model).behaviour.cases[0], held_out(model)[1][-1][0]
     gram = np.exp(-((x[:, None] - x) ** 2).sum(2) / (2 * 1.5**2))
     row = np.linalg.solve(
         gram[np.ix_(support, support)] + 0.1 * np.eye(30), gram[support, int(case.label) - 1]
@@ -143,14 +145,22 @@ def test_no_witness_comes_from_the_rows_own_group(table):
     X, y = table
     groups = pd.Series(np.arange(len(X)) // 6, X.index)
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(X, y, groups=groups)
-    for case in summary_of(model).behaviour.cases.cases:
+    for case in summary_of(model).behaviour.cases:
         assert groups[case.label] not in groups[[witness.label for witness in case.witnesses]].tolist()
 
 
 def test_a_large_fold_is_solved_again_around_the_cases(table, monkeypatch):
-    monkeypatch.setattr("kernwright.report.folds._MOST_SOLVED", 100)
+    monkeypatch.setattr("kernwright.report.cases._MOST_SOLVED", 100)
     cases = summary_of(kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=3).fit(*table)).behaviour.cases
-    assert all(5 <= case.solved <= 100 and case.support == 200 for case in cases.cases)
+    assert all(5 <= case.solved <= 100 and case.support == 200 for case in cases)
+
+
+@pytest.mark.filterwarnings("ignore::kernwright.errors.KernwrightWarning")
+def test_a_fold_with_too_few_support_rows_gives_no_cases_and_no_curve():
+    x, folds = np.random.default_rng(0).normal(size=(60, 1)), [(np.arange(4), np.arange(4, 60))]
+    model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=folds).fit(x, x[:, 0] ** 2)
+    found = summary_of(model).behaviour
+    assert found.cases == [] and found.declining is None
 
 
 def test_confusion_and_calibration_count_the_held_out_rows(table):
@@ -176,7 +186,7 @@ def test_a_threshold_moves_the_confusion_but_not_the_trivial_guess(table):
     found, (raw, _) = summary_of(model, rows=False), held_out(model)
     expected = confusion_matrix(y[raw.index], raw[1] - raw[0] >= np.log(0.1 / 0.9))
     assert found.behaviour.confusion.counts.tolist() == expected.tolist()
-    assert [found.verdict.tiles[k].value for k in (0, 2)] == pytest.approx([np.trace(expected) / 300, 0.8])
+    assert figures(found.verdict)[::2] == [formats.percent(np.trace(expected) / 300, 1), "80.0%"]
 
 
 def test_risk_groups_are_kaplan_meier_curves(table, tmp_path):
@@ -193,7 +203,7 @@ def test_risk_groups_are_kaplan_meier_curves(table, tmp_path):
         np.prod((1 - rows["event"] / np.arange(100, 0, -1))[passed])
     )
     assert high.median < low.median
-    assert found.verdict.tiles[0].value == pytest.approx(model.ledger_.loc["fused", "query"])
+    assert figures(found.verdict)[0] == formats.percent(model.ledger_.loc["fused", "query"], 1)
     assert "Survival, by predicted risk" in model.report(tmp_path / "page.html", rows=False).read_text(
         "utf-8"
     )
@@ -214,7 +224,7 @@ def test_counts_are_totalled_over_their_exposure(table):
     found = summary_of(model)
     totals = [formats.number(float(side.sum())) for side in (model.oof_prediction_, counts)]
     assert "a total of {} against an actual {}".format(*totals) in found.verdict.sentences[0]
-    for case in found.behaviour.cases.cases:
+    for case in found.behaviour.cases:
         assert float(case.actual) == counts[X.index.get_loc(case.label)]
 
 
@@ -238,9 +248,9 @@ def test_prototypes_sit_on_the_clusters(tmp_path):
 
 def test_a_model_without_rows_still_has_its_baseline(table):
     model = kw.KernelRegressor(kernel=RBF, alpha=0.1, cv=2).fit(*table)
-    expected = summary_of(model, rows=False).verdict.tiles[2].value
+    expected = figures(summary_of(model, rows=False).verdict)[2]
     bare = replace(model.model_, training=None)
-    assert Verdict(bare, None).tiles[1].value == pytest.approx(expected)
+    assert figures(Verdict(bare, None))[1] == expected
 
 
 def test_a_period_is_named():

@@ -10,7 +10,7 @@ from torch import Tensor
 from kernwright.data.names import listing
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.evaluation.measures import segmented
+from kernwright.evaluation.measures import segment_means
 from kernwright.losses import SquaredError
 from kernwright.losses.base import standard_error
 from kernwright.model import Model
@@ -42,8 +42,9 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
     answers = [model.loss.answer(raw) * side.exposures() for model, side, raw in sides]
     loss, judged, (own, other) = new.loss, rows[0], raws
     if (loss.measure, new.schema.exposure_column) != (old.loss.measure, old.schema.exposure_column):
-        # Their raw predictions are on two scales, so both are judged by their answers.
-        judged, (own, other) = _amounts(judged), answers
+        # Their raw predictions are on two scales, so both are judged by their answers: amounts, not rates.
+        weights = judged.weights() / judged.exposures()[:, 0]
+        judged, (own, other) = replace(judged, y=judged.amounts(), weight=weights, exposure=None), answers
         loss = SquaredError(judged.spread())
     measure = loss.measure
     if new.classes is None and own.shape[1] > 1:  # Several targets have no unit in common.
@@ -79,11 +80,6 @@ def compared(new: Model, old: Model, rows: tuple[Data, Data], raws: tuple[Tensor
     }
 
 
-def _amounts(rows: Data) -> Data:
-    """The rows with their targets as given, and not per unit of exposure."""
-    return replace(rows, y=rows.amounts(), weight=rows.weights() / rows.exposures()[:, 0], exposure=None)
-
-
 def _columns(model: Model, rows: Data) -> pd.DataFrame:
     texts = [column.name for column in model.schema.fitted if column.kind == "text"]
     return model.decode(rows.x).drop(columns=texts, errors="ignore")
@@ -105,13 +101,11 @@ def _where(table: pd.DataFrame, values: np.ndarray, weight: np.ndarray, name: st
     """For the few columns in which it is clearest, the segment whose `values` most exceed the mean."""
     found, mean = [], np.average(values, weights=weight)
     for column, cells in table.items():
-        codes, segments = segmented(cells)
-        counts = np.bincount(codes)
-        means = np.bincount(codes, weight * values) / np.bincount(codes, weight)
+        segments = segment_means(cells, weight, {name: values})
+        counts, means = segments["rows"].to_numpy(), segments[name].to_numpy()
         # How many standard errors the segment stands above the other rows, up to a common factor.
         excess = (means - mean) * np.sqrt(counts / np.maximum(1 - counts / len(values), 1e-12))
         excess[(counts < _FEWEST_ROWS) | (counts == len(values))] = 0
         if excess[at := excess.argmax()] > 0:
-            place = {"column": column, "segment": segments[at], "rows": int(counts[at])}
-            found.append((excess[at], place | {name: float(means[at])}))
+            found.append((excess[at], {"column": column, **segments.to_dict("records")[at]}))
     return [place for _, place in sorted(found, key=lambda it: -it[0])[:_PLACES]]

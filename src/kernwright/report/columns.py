@@ -25,19 +25,28 @@ _PROTOTYPE_COLUMNS = 6
 
 
 class Effect:
-    """A partial dependence `curve`: the mean prediction as one column varies."""
+    """Partial dependence: the mean prediction as one column varies. Without `rows` it shows no rare value."""
 
-    def __init__(self, model: Model, column: str, curve: pd.DataFrame) -> None:
+    def __init__(self, model: Model, column: str, *, rows: bool) -> None:
+        j = [feature.column for feature in model.schema.features].index(column)
+        is_category, curve = model.schema.features[j].levels > 0, effect(model, column, _POINTS)
+        if is_category:
+            curve = curve.iloc[:_LEVELS]  # The commonest.
+        if not rows and len(curve):
+            curve = curve[showable(model, j, curve.index, named=False)]
+        ordered = curve.index.dtype.kind in "iufmM" or curve.index.inferred_type == "time"
+        self.levels = is_category or not ordered or len(curve) <= 2  # Listed by name, and not along an axis.
         self.column = str(curve.index.name)
-        self.places = curve.index  # Numbers or dates; or the names of levels, if `levels`.
-        self.levels = not _is_curve(model, column, curve.index)
+        self.places = curve.index
         if self.levels:
+            curve = curve if rows else curve[showable(model, j, curve.index, named=True)]
             curve = curve.iloc[evenly(len(curve), _LEVELS)]
             self.places = pd.Index(cells(curve.index, 60))
         elif curve.index.dtype.kind in "mO":  # Durations, or times of day.
             self.column += ", in hours"
             self.places = pd.to_timedelta(curve.index.astype(str)) / pd.Timedelta(hours=1)
-        self.answers = curve.to_numpy()  # (places, outputs)
+        # (places, outputs). A hazard ratio reads better than its logarithm.
+        self.answers = np.exp(curve.to_numpy()) if model.loss.censored else curve.to_numpy()
 
 
 class Prototypes:
@@ -75,50 +84,27 @@ class ColumnSummary:
     def __init__(self, model: Model, *, rows: bool, centers: bool) -> None:
         self.importances = dict(sorted(column_importances(model).items(), key=lambda pair: -pair[1]))
         leading = [name for name, share in self.importances.items() if share > 0][:_EFFECTS]
-        curves = {name: curve for name in leading if len(curve := _curve(model, name, rows)) > 1}
-        outputs = _outputs(model, list(curves.values()))
-        names = class_names(output_names(model))
+        effects = [Effect(model, name, rows=rows) for name in leading]
+        self.effects = [it for it in effects if len(it.places) > 1]
+        outputs, names = _outputs(model, self.effects), class_names(output_names(model))
         self.outputs = [names[k] for k in outputs]  # The targets or classes that the effects follow.
-        self.effects = [Effect(model, name, curve.iloc[:, outputs]) for name, curve in curves.items()]
+        for each in self.effects:
+            each.answers = each.answers[:, outputs]
         answers = np.concatenate([it.answers for it in self.effects] or [np.zeros(1)])
         self.span = float(answers.min()), float(answers.max())  # The effects share one scale.
         weighed = {machine.name for machine in model.machines}
         notes = [line.note for line in model.ledger if line.kernel in weighed]
         self.periods = [note for note in notes if note.startswith("period")]
-        banks = [
-            machine for machine in model.machines if isinstance(machine.solution.expansion, LearnedCenters)
-        ]
+        banks = [it for it in model.machines if isinstance(it.solution.expansion, LearnedCenters)]
         heaviest = max(banks, key=lambda machine: machine.weight) if centers and banks else None
         self.prototypes = heaviest and Prototypes(model, heaviest, list(self.importances))
 
 
-def _feature(model: Model, column: str) -> int:
-    return [feature.column for feature in model.schema.features].index(column)
-
-
-def _is_curve(model: Model, column: str, places: pd.Index) -> bool:
-    """Whether the places are drawn along an axis, and not listed by name."""
-    ordered = places.dtype.kind in "iufmM" or places.inferred_type == "time"
-    return ordered and len(places) > 2 and not model.schema.features[_feature(model, column)].levels
-
-
-def _curve(model: Model, column: str, rows: bool) -> pd.DataFrame:
-    """A column's effect at the places that may be shown. A category has only its commonest levels."""
-    j, curve = _feature(model, column), effect(model, column, _POINTS)
-    if model.schema.features[j].levels:
-        curve = curve.iloc[:_LEVELS]
-    if not rows and len(curve):
-        curve = curve[showable(model, j, curve.index, named=False)]
-    if not rows and not _is_curve(model, column, curve.index):
-        curve = curve[showable(model, j, curve.index, named=True)]
-    return np.exp(curve) if model.loss.censored else curve  # A hazard ratio reads better than its logarithm.
-
-
-def _outputs(model: Model, curves: list[pd.DataFrame]) -> list[int]:
+def _outputs(model: Model, effects: list[Effect]) -> list[int]:
     """The first target, the class of interest, or the classes whose chances move most."""
-    if model.classes is None or not curves:
+    if model.classes is None or not effects:
         return [0]
     if len(model.classes) == 2:
         return [positive_class(model)]
-    moves = np.sum([np.ptp(curve.to_numpy(), axis=0) for curve in curves], 0)
+    moves = np.sum([np.ptp(it.answers, axis=0) for it in effects], 0)
     return sorted((-moves).argsort(stable=True)[:_OUTPUTS].tolist())

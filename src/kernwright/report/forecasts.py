@@ -1,8 +1,8 @@
 """A forecaster's report: what comes next, and how it did against the seasonal naive forecast."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,9 @@ from kernwright.explain.importance import column_importances
 from kernwright.forecast.backtest import backtest, forecasts, panel_of, verdict
 from kernwright.forecast.intervals import intervals
 from kernwright.model import Model
+from kernwright.report.charts import BLUE, GREY, INK, chart, in_percent
 from kernwright.report.formats import cells, evenly
 from kernwright.report.page import write_page
-from kernwright.report.plot import BLUE, GREY, INK, chart, in_percent
 from kernwright.report.privacy import LEAST_ROWS, anonymized
 
 _SHOWN, _LISTED_PERIODS = 6, 24
@@ -25,8 +25,7 @@ _COVERAGE = 0.9
 _MOST_BANDS = 12
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(NamedTuple):
     """One series' recent values, and what is to come. Both are indexed by the local time."""
 
     name: str
@@ -58,11 +57,8 @@ def outlooks(model: Model, *, rows: bool) -> tuple[list[Outlook], np.ndarray]:
     found = []
     for rank in ranks[evenly(len(ranks), _SHOWN)]:
         own = order[rank]
-        name = (
-            ", ".join(map(str, history.named(order[[rank]]).to_numpy()[0]))
-            if rows
-            else f"Series {rank + 1:,}"
-        )
+        keys = history.named(order[[rank]]).to_numpy()[0]
+        name = ", ".join(map(str, keys)) if rows else f"Series {rank + 1:,}"
         past = pd.Series(history.values[own, recent], axis(calendar.times(recent)))
         future = lines[own * panel.horizon :][: panel.horizon].set_axis(axis(panel.upcoming))
         found.append(Outlook(name if history.keys else panel.target, past, future))

@@ -1,5 +1,7 @@
 """The held-out rows, their predictions, and the measure of error that a reader is given for each task."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -45,6 +47,12 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def numbered(self) -> bool:
+        """Whether the table's index only counts its rows from 0, as a file's or an array's does."""
+        kept = self.model.kept
+        return "from_file" in self.model.provenance or np.array_equal(kept.labels, kept.positions.numpy())
+
     def _spread(self) -> float:
         """The resolution that rounding must keep: the median absolute error, or a tenth of the times' SD."""
         if self.task == "survival":
@@ -74,6 +82,11 @@ class Outcomes:
         """An error as it is shown."""
         return formats.percent(error, 1) if self.in_shares else formats.number(error)
 
+    def label(self, row: int) -> str:
+        """A training row's name: its number from 1, as the command line has it, or else its index."""
+        label = self.model.kept.labels[row]
+        return str(label + 1) if self.numbered else formats.cell(label)
+
     def mean(self, values: np.ndarray, chosen: Chosen = ALL) -> float:
         """The weighted mean of the chosen rows' `values`."""
         return float(np.average(values, weights=self.weight[chosen]))
@@ -81,16 +94,3 @@ class Outcomes:
     def sample(self, size: int) -> np.ndarray:
         """Up to `size` of the rows, the same on every call."""
         return np.sort(np.random.default_rng(0).permutation(len(self))[:size])
-
-
-def target_of(model: Model) -> str:
-    """What is predicted, in the user's words."""
-    return (" until " if model.loss.censored else ", ").join(model.target_names)
-
-
-def equal_parts(values: np.ndarray, most: int, least_rows: int) -> list[np.ndarray]:
-    """Positions sorted by `values`, cut into quantile bins that never split ties."""
-    order = values.argsort(kind="stable")
-    parts = max(1, min(most, len(values) // least_rows))
-    cuts = values[order].searchsorted(values[order][len(values) * np.arange(1, parts) // parts])
-    return [part for part in np.split(order, np.unique(cuts)) if len(part)]

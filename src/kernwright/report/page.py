@@ -1,7 +1,6 @@
 """From a template and plain data to one HTML file that needs nothing else."""
 
 import os
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -23,26 +22,23 @@ def static(name: str) -> Markup:
     return Markup(files(__package__).joinpath("static", name).read_text("utf-8"))
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals |= {"static": static, "version": __version__, "zip": zip}
-    environment.globals |= {"full_ledger": full_ledger, "positive_class": positive_class}
-    environment.filters |= {it.__name__: it for it in (cell, cells, clip, fixed, number, percent)}
-    environment.filters["whole"] = "{:,.0f}".format
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"static": static, "version": __version__, "zip": zip}
+_TEMPLATES.globals |= {"full_ledger": full_ledger, "positive_class": positive_class}
+_TEMPLATES.filters |= {it.__name__: it for it in (cell, cells, clip, fixed, number, percent)}
+_TEMPLATES.filters["whole"] = "{:,.0f}".format
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def render(template: str, **facts: Any) -> str:
     """Fill in a template. Every value is escaped, except drawings."""
-    return _environment().get_template(template).render(facts)
+    return _TEMPLATES.get_template(template).render(facts)
 
 
 def write_page(path: str | os.PathLike[str], template: str, **facts: Any) -> Path:
