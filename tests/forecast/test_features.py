@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernwright.data.columns.schema import Schema
-from kernwright.data.series.calendar import Calendar
+from kernwright.data.series.calendar import Calendar, season_in
 from kernwright.data.series.history import History
 from kernwright.data.series.panel import Panel
-from kernwright.data.series.seasons import season_in
 
 
 @settings(max_examples=20, deadline=None, derandomize=True, database=None)

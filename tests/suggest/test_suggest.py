@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist
 
 import kernwright as kw
 from kernwright.cli.app import main
-from kernwright.suggest.acquisition import Goal
+from kernwright.suggest.experiments import Goal
 
 AXIS = np.linspace(0, 1, 41)
 GRID = pd.DataFrame(itertools.product(AXIS, AXIS), columns=["heat", "acid"]).rename(lambda k: f"run {k}")

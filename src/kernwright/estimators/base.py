@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.outcomes import Targets, read_targets
 from kernwright.edit import adding
-from kernwright.errors import one_warning, warn
-from kernwright.estimators.calls import count_of, new_axes, pair_of, require_rate
+from kernwright.errors import InputError, one_warning, warn
+from kernwright.estimators import plots
 from kernwright.evaluation import headline
 from kernwright.explain import effects, reasons
 from kernwright.explain.importance import column_importances
@@ -30,7 +30,7 @@ from kernwright.model import Model, ledger
 from kernwright.model.file import write_model
 from kernwright.model.outputs import predictions
 from kernwright.model.variants import full_ledger, kinds_sentence
-from kernwright.monitor.drift import Drift
+from kernwright.monitor.drift import Drift, drift
 from kernwright.report.privacy import without_cells
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve
@@ -100,6 +100,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
         tags.input_tags.sparse = True
+        tags.target_tags.required = True
         return tags
 
     @property
@@ -146,14 +147,18 @@ class KernelEstimator(FitOptions, BaseEstimator):
         Rows with no target, or no weight, are skipped. Rows of one of the `groups` are held out together.
         `eval_set` is a pair (X, y) that touches nothing and scores the finished model: see `eval_scores_`.
         """
-        settings, targets, unseen = self._settings(), read_targets(self._task, y), pair_of(eval_set)
+        settings, targets = self._settings(), read_targets(self._task, y)
+        if isinstance(eval_set, list) and len(eval_set) == 1:  # As boosting libraries take it.
+            [eval_set] = eval_set
+        if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
+            raise InputError("eval_set must be one pair, (X, y).")
         with one_warning():
             resolve(self.device)
-            self.model_ = self._fitted(settings, X, targets, sample_weight, groups, unseen)
+            self.model_ = self._fitted(settings, X, targets, sample_weight, groups, eval_set)
             for message in self.model_.warnings:
                 warn(message)
-            if unseen is not None:
-                self.model_ = replace(self.model_, evaluation=self.evaluate(*unseen))
+            if eval_set is not None:
+                self.model_ = replace(self.model_, evaluation=self.evaluate(*eval_set))
         return self
 
     def _fitted(self, settings: Settings, X: Any, y: Targets, weight: Any, groups: Any, unseen: Any) -> Model:
@@ -162,6 +167,10 @@ class KernelEstimator(FitOptions, BaseEstimator):
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> dict[str, Any]:
         """Score the model on labelled rows."""
         raise NotImplementedError
+
+    def expected_error(self) -> str:
+        """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
+        return headline.expected_error(self._model)
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
@@ -222,10 +231,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
         A batch that does not differ is called drifted with a chance of at most about `level`.
         """
-        return self._run(lambda: self._drift(as_pandas(X), level))
-
-    def _drift(self, X: Any, level: float) -> Drift:
-        raise NotImplementedError
+        return self._run(lambda: drift(self._model, as_pandas(X), level))
 
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new model that has these rows too. Its `update_` holds their score from before they joined.
@@ -256,21 +262,19 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
         It holds no row of the data. With `rows=True` it shows some, and only its owner may read the file.
         """
-        return self._run(lambda: self._report(path, bool(rows)))
-
-    def _report(self, path: str | os.PathLike[str], rows: bool) -> Path:
         from kernwright.report.summary import write_report  # Matplotlib is slow to import.
 
-        return write_report(self._model, path, rows=rows, budget=memory.budget(self.max_memory))
+        budget = memory.budget(self.max_memory)
+        return self._run(lambda: write_report(self._model, path, rows=bool(rows), budget=budget))
 
     def _repr_html_inner(self) -> str:
         """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
-        return self._notebook_view() if hasattr(self, "model_") else estimator_html_repr(self)
-
-    def _notebook_view(self) -> str:
+        if not hasattr(self, "model_"):
+            return estimator_html_repr(self)
         from kernwright.report.verdict import notebook_view
 
-        return notebook_view(self._model, type(self).__name__)
+        sentence = self.expected_error() if self._model.panel else ""
+        return notebook_view(self._model, type(self).__name__, sentence)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         shown = {"text/html": self._repr_html_inner()} if hasattr(self, "_repr_html_") else {}
@@ -278,11 +282,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
     def plot_importances(self, top: int = 15, *, ax: Any = None) -> Any:
         """Draw the `top` largest `importances_` as bars, on `ax` or in a new figure. Returns the axes."""
-        shares = self.importances_[: count_of("top", top)]
-        ax = shares[::-1].plot.barh(ax=ax or new_axes(), xlabel="share of importance", ylabel="")
-        for label in ax.get_yticklabels():
-            label.set_parse_math(False)
-        return ax
+        return plots.importances(self.importances_[: count_of("top", top)], ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `kernwright.load`.
@@ -378,3 +378,16 @@ class KernelEstimator(FitOptions, BaseEstimator):
         if not self._model.inputs.named:
             raise AttributeError("The model was fitted on an array, so its columns have no names.")
         return np.array(self._model.inputs.columns, dtype=object)
+
+
+def count_of(name: str, value: Any, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
+
+
+def require_rate(rate: Any) -> None:
+    """Refuse a rate of abstention that is no share."""
+    if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
+        raise InputError(f"rate must be a number from 0 to 1, such as 0.01, not {rate!r}.")

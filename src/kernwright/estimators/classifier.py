@@ -12,7 +12,7 @@ from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import class_codes, target_frame
 from kernwright.data.rows.table import require_rows, weights_of
 from kernwright.errors import InputError
-from kernwright.estimators.observed import CalibratedEstimator
+from kernwright.estimators.tabular import CalibratedEstimator
 from kernwright.evaluation import decisions
 from kernwright.fit.threshold import with_decision
 from kernwright.model.outputs import decided, positive_class
@@ -49,17 +49,6 @@ class KernelClassifier(ClassifierMixin, CalibratedEstimator):
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         shown = [positive_class(self._model)] if raw.shape[1] == 2 else slice(None)
         return raw.softmax(1)[:, shown], rows.y[:, shown], [str(name) for name in self.classes_[shown]]
-
-    def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
-        from sklearn.calibration import CalibrationDisplay  # Predicting should not wait for it.
-
-        two, rows = len(self.classes_) == 2, np.arange(len(actual))
-        at = positive_class(self._model) if two else predicted.argmax(1)
-        CalibrationDisplay.from_predictions(
-            actual[rows, at], predicted[rows, at], n_bins=10, strategy="quantile", name="This model", ax=ax
-        )
-        name = self.pos_label_ if two else "the predicted class"
-        ax.set(xlabel=f"predicted chance of {name}", ylabel="how often it came true")
 
     @property
     def pos_label_(self) -> Any:

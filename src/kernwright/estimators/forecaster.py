@@ -11,23 +11,23 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.frames import as_pandas
+from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
-from kernwright.data.rows.table import labelled, require_rows, weights_of
+from kernwright.data.rows.table import require_rows
 from kernwright.data.series.panel import Prepared
 from kernwright.edit import adding
 from kernwright.errors import InputError, one_warning, warn
-from kernwright.estimators.calls import count_of
+from kernwright.estimators.base import count_of
 from kernwright.estimators.regressor import NumberEstimator
 from kernwright.evaluation.measures import by_segment, number_measures, segments_of
 from kernwright.explain.explanation import Explanation
 from kernwright.fit.settings import Settings
-from kernwright.forecast import explanations
-from kernwright.forecast.backtest import backtest, forecasts, panel_of, verdict
-from kernwright.forecast.drift import forecast_drift
+from kernwright.forecast.evidence import explain_forecasts, forecast_drift
 from kernwright.forecast.fitting import fit_forecasts
-from kernwright.forecast.intervals import intervals
+from kernwright.forecast.prediction import backtest, forecasts, intervals, panel_of, verdict
 from kernwright.model import Model
+from kernwright.model.new_rows import read_new_rows
 from kernwright.monitor.drift import Drift
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
@@ -128,20 +128,19 @@ class KernelForecaster(NumberEstimator):
     def _scored(self, X: Any, y: Targets, weight: Any) -> tuple[np.ndarray, Data, Tensor, Tensor]:
         """The positions of the labelled rows, those rows, their forecasts and the naive ones."""
         rows, predicted = self._forecasts(X)
-        require_rows("y", y.values, len(predicted))
-        weight = weights_of(weight, len(predicted))
-        if not len(known := np.flatnonzero(y.known & (weight > 0))):
-            raise InputError("No row has a target, so there is nothing to score.")
+        truth, known = read_new_rows(self._model, X, y, weight)
         if rows.past[known].mean() > 0.5:
             warn(_SEEN)
         own, naive = (torch.from_numpy(it[known, None]) for it in (predicted, rows.baselines.naive))
-        return known, labelled(y, known, weight, None), own, naive
+        return known, truth, own, naive
 
     def _with_rows(self, X: Any, y: Any, weight: Any) -> Model:
-        targets, X = self._targets(y), as_pandas(X)
+        X, targets = as_pandas(X), self._targets(y)
+        panel = panel_of(self._model)
         require_rows("y", targets.values, len(X))
-        values = np.where(targets.known, targets.values.reshape(-1), np.nan)
-        panel = panel_of(self._model).with_rows(X, values)
+        if not targets.known.any():
+            raise InputError(f"No row has a value of {quote(panel.target)}, so there is nothing to add.")
+        panel = replace(panel, history=panel.history.with_rows(X, targets.values[:, 0]))
         with one_warning(silent=True):  # New series and corrections are what is expected.
             _, truth, own, naive = self._scored(X, targets, weight)
         return adding.with_history(self._model, panel, own, naive, truth)
@@ -149,8 +148,7 @@ class KernelForecaster(NumberEstimator):
     def explain(self, X: Any, top: int = 10, *, target: Any = None) -> Explanation:
         """Each forecast as a sum over past ones. Its `top` witnesses name a series, period and origin."""
         rows, budget = self._prepared(X), memory.budget(self.max_memory)
-        options = {"top": count_of("top", top), "target": target, "budget": budget}
-        return self._run(lambda: explanations.explain(self._model, rows, **options))
+        return self._run(lambda: explain_forecasts(self._model, rows, count_of("top", top), target, budget))
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """As `KernelEstimator.reasons`, in the target's units. The lag features count among the columns."""
@@ -162,8 +160,9 @@ class KernelForecaster(NumberEstimator):
         found.top["effect"] *= baselines.scale[found.top["row"]]
         return found
 
-    def _drift(self, X: Any, level: float) -> Drift:
-        return forecast_drift(self._model, *self._forecasts(X), level)
+    def drift(self, X: Any, level: float = 0.05) -> Drift:
+        """As `KernelEstimator.drift`, in the columns that `X` gives. The time and the lags are not tested."""
+        return self._run(lambda: forecast_drift(self._model, *self._forecasts(as_pandas(X)), level))
 
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         past, predicted = backtest(self._model)
@@ -173,12 +172,8 @@ class KernelForecaster(NumberEstimator):
         predicted, actual = (torch.from_numpy(it)[:, None] for it in self._held_out())
         return number_measures(self._model.loss, predicted, replace(self._model.kept.query, y=actual))
 
-    def _report(self, path: str | os.PathLike[str], rows: bool) -> Path:
+    def report(self, path: str | os.PathLike[str], rows: bool = False) -> Path:
+        """As `KernelEstimator.report`, with the next forecasts. `rows=True` draws and names some series."""
         from kernwright.report.forecasts import write_forecast_report  # Matplotlib is slow to import.
 
-        return write_forecast_report(self._model, path, rows=rows)
-
-    def _notebook_view(self) -> str:
-        from kernwright.report.verdict import notebook_view
-
-        return notebook_view(self._model, type(self).__name__, self.expected_error())
+        return self._run(lambda: write_forecast_report(self._model, path, rows=bool(rows)))

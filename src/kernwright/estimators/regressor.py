@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.metrics import PredictionErrorDisplay, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from torch import Tensor
 
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.table import require_rows, seed_of, weights_of
 from kernwright.errors import InputError, one_warning
-from kernwright.estimators.calls import count_of, numbers_of
-from kernwright.estimators.observed import CalibratedEstimator, ObservedEstimator
+from kernwright.estimators.base import count_of
+from kernwright.estimators.tabular import CalibratedEstimator, ObservedEstimator
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
-from kernwright.suggest.acquisition import Goal
-from kernwright.suggest.experiments import Aim, first_runs, next_runs
+from kernwright.suggest.experiments import Goal, first_runs, next_runs
 from kernwright.uncertainty import conformal
 from kernwright.uncertainty.sets import require_coverage
 
@@ -36,13 +35,6 @@ class NumberEstimator(RegressorMixin, LossOptions, ObservedEstimator):
             bounds = per_output(model, "lower", ends[..., 0]) | per_output(model, "upper", ends[..., 1])
         names = [f"{name} (target)" if name in bounds else name for name in model.target_names]
         return dict(zip(names, self.predict(X).reshape(-1, len(names)).T, strict=True)) | bounds
-
-    def _plot(self, predicted: np.ndarray, actual: np.ndarray, ax: Any) -> None:
-        actual, predicted = (values.reshape(len(values), -1)[:, 0] for values in (actual, predicted))
-        PredictionErrorDisplay.from_predictions(
-            actual, predicted, kind="actual_vs_predicted", random_state=0, scatter_kwargs={"s": 12}, ax=ax
-        )
-        ax.set(xlabel=f"predicted {self.target_names_[0]}", ylabel=f"actual {self.target_names_[0]}")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """scikit-learn's R² on the rows that have a target."""
@@ -96,6 +88,7 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         raw, exposure = self._raw(X), self._model.schema.exposure(X)
         return predictions(self._model, raw, None if exposure is None else torch.tensor(exposure))
 
+    @one_warning()
     def _ask(self, X: Any, question: conformal.Question) -> np.ndarray:
         x, exposure = conformal.encoded_with_exposure(self._model, X)
         return self._shaped(self._run(lambda: conformal.ask(self._model, x, exposure, question)))
@@ -103,7 +96,6 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
     def _shaped(self, answers: Tensor) -> np.ndarray:
         return (answers[:, 0] if self._model.flat else answers).numpy()
 
-    @one_warning()
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The central interval of each row's predictive distribution: (n, 2), or (n, targets, 2).
 
@@ -112,15 +104,13 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         require_coverage(coverage)
         return self._ask(X, lambda found, *_: found.interval(float(coverage)))
 
-    @one_warning()
     def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9)) -> np.ndarray:
         """Each row's predictive quantiles, which never cross: (n, quantiles), or (n, targets, quantiles)."""
-        levels = numbers_of("quantiles", quantiles).reshape(-1)
+        levels = _numbers("quantiles", quantiles).reshape(-1)
         if not len(levels) or not ((levels > 0) & (levels < 1)).all():
             raise InputError(f"quantiles must be above 0 and below 1, such as [0.1, 0.9], not {quantiles!r}.")
         return self._ask(X, lambda found, *_: found.quantiles(levels))
 
-    @one_warning()
     def predict_chance(self, X: Any, above: Any = None, below: Any = None) -> np.ndarray:
         """The chance that each row's outcome is strictly `above` one value and `below` another.
 
@@ -130,7 +120,7 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
             raise InputError("predict_chance needs above=, below= or both.")
         shape, bounds = (np.shape(X := as_pandas(X))[0], len(self.target_names_)), []
         for name, given, default in (("above", above, -np.inf), ("below", below, np.inf)):
-            values = numbers_of(name, default if given is None else given)
+            values = _numbers(name, default if given is None else given)
             try:
                 bounds.append((values.reshape(-1, 1) if self._model.flat else values).expand(shape))
             except RuntimeError:
@@ -187,11 +177,19 @@ class KernelRegressor(NumberEstimator, CalibratedEstimator):
         Those rows under their own index, best first, with `prediction`, `std`, `chance_to_beat` the best
         finished run, and with limits `chance_within_limits`.
         """
-        count = count_of("n", n)
+        n = count_of("n", n)
+        aim = Goal.of(goal)
         if not hasattr(self, "model_"):
-            Goal.of(goal)
-            return first_runs(candidates, count, pending, seed_of(self.random_state) % 2**32)
-        if (model := self.model_).training is None:
-            raise InputError("suggest needs the finished runs, and this model keeps no rows.")
-        aim = Aim.of(model, goal, target, limits)
-        return self._run(lambda: next_runs(model, candidates, count, aim, pending, repeats=bool(repeats)))
+            return first_runs(candidates, n, pending, seed_of(self.random_state) % 2**32)
+        return self._run(lambda: next_runs(self._model, candidates, n, aim, pending, target, limits, repeats))
+
+
+def _numbers(name: str, value: Any) -> Tensor:
+    """A number or an array of them, without gaps."""
+    try:
+        numbers = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if np.isnan(numbers).any():
+        raise InputError(f"{name} must be a number or an array of numbers, not {value!r}.")
+    return torch.from_numpy(numbers)

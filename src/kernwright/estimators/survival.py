@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import Tags
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
@@ -35,11 +34,6 @@ class KernelSurvival(TabularEstimator):
 
     _task: ClassVar[str] = "survival"
     _saved_as: ClassVar[str] = "survival"
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def _means_to_match(self, raw: Tensor, rows: Data) -> tuple[Tensor, Tensor, list[str]]:
         return raw.exp() * _hazard_at(self._model, rows.y[:, 0])[:, None], rows.y[:, 1:], ["events"]

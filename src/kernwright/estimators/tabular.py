@@ -1,4 +1,4 @@
-"""What the estimators that predict each row from its own columns share, and a forecaster cannot."""
+"""What the estimators share, beyond `base.py`: editing and exporting, and what needs observed targets."""
 
 import math
 import os
@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from kernwright.cluster.session import require_ray
@@ -22,11 +21,11 @@ from kernwright.data.rows.table import require_rows
 from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, one_warning, warn
-from kernwright.estimators.base import SEEN, KernelEstimator
-from kernwright.estimators.calls import count_of, require_rate
-from kernwright.evaluation import comparison, headline
+from kernwright.estimators import plots
+from kernwright.estimators.base import SEEN, KernelEstimator, count_of, require_rate
+from kernwright.evaluation import comparison
 from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
-from kernwright.explain import explanation
+from kernwright.explain import explanation, suspects
 from kernwright.explain.merging import merged
 from kernwright.explain.witnesses import arranged
 from kernwright.fit.assembly import finished, fit_model
@@ -36,13 +35,12 @@ from kernwright.model import Model
 from kernwright.model.new_rows import mostly_seen, read_new_rows
 from kernwright.model.outputs import output_names
 from kernwright.model.variants import each_variant, routed_raw, routes
-from kernwright.monitor.drift import Drift, drift
-from kernwright.monitor.reference import reference_of
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
-from kernwright.uncertainty.conformal import is_calibrated
+from kernwright.uncertainty import conformal
 from kernwright.uncertainty.sets import require_coverage
 
+_FEWEST_ROWS = 20  # Of one kind, to replace that kind's calibration.
 # Beside the model and not in it, so that no saved file names the rows that were removed.
 _moves: WeakKeyDictionary[Model, pd.DataFrame] = WeakKeyDictionary()
 
@@ -100,10 +98,6 @@ class TabularEstimator(KernelEstimator):
 
         return datasets.predict_dataset(self._model, dataset, keep)
 
-    def expected_error(self) -> str:
-        """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
-        return headline.expected_error(self._model)
-
     @one_warning()
     def evaluate(
         self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, against: Any = None
@@ -130,7 +124,7 @@ class TabularEstimator(KernelEstimator):
         figures: dict[str, Any] = {"rows": len(known), "skipped": len(targets.values) - len(known)}
         figures["score"], figures["score_se"] = model.loss.score(raw, model.baseline, rows)
         figures |= {"error": model.loss.error(raw, rows.y, rows.weights()), **measures(model, raw, rows)}
-        if model.classes is None and is_calibrated(model):
+        if model.classes is None and conformal.is_calibrated(model):
             figures |= self._run(lambda: distribution_measures(model, rows))
         if by is not None:
             column = segments_of(by, X, len(targets.values)).iloc[known]
@@ -158,14 +152,6 @@ class TabularEstimator(KernelEstimator):
         explain = partial(explanation.explain, top=count, target=target, budget=budget)
         found = self._run(lambda: merged([(at, explain(each, own)) for each, at, own in routes(model, x)]))
         return replace(found, witnesses=self._run(lambda: arranged(model, found.witnesses)))
-
-    def _drift(self, X: Any, level: float) -> Drift:
-        model, x = self._model, self._model.encode(X)
-        reference = reference_of(model)
-        predicted = model.loss.answer(routed_raw(model, x))
-        if reference.with_exposure:
-            predicted = predicted * torch.tensor(model.schema.exposure(X))[:, None]
-        return drift(model, reference, x, predicted, level)
 
     def without(self, rows: Any = None, mask: Any = None, centers: Any = None) -> Self:
         """A new model without some training rows or centers. Its `moved_` says whose predictions changed.
@@ -236,3 +222,62 @@ class TabularEstimator(KernelEstimator):
         from kernwright.export import write_onnx
 
         return self._run(lambda: write_onnx(model, path, rows=bool(rows), coverage=coverage, rate=rate))
+
+
+class ObservedEstimator(KernelEstimator):
+    """An estimator whose targets are observed in full, so that each row has an error of its own."""
+
+    def plot_predictions(self, X: Any = None, y: Any = None, *, ax: Any = None) -> Any:
+        """Draw predicted against actual, for the held-out rows or for `X` and `y`. Returns the axes.
+
+        A regressor draws its first target, for at most 1,000 rows. A classifier draws its calibration curve.
+        """
+        if X is not None and y is not None:
+            targets, answers = self._targets(y), np.column_stack(list(self._answers(X, None).values()))
+            require_rows("y", targets.values, len(answers))
+            predicted, actual = answers[targets.known], targets.tensors(targets.known)[0].numpy()
+        elif X is None and y is None and self._model.has_held_out:
+            predicted, actual = self._held_out()
+        else:
+            raise InputError("Give both X and y. Only a model that keeps its held-out rows can do without.")
+        title = f"{len(actual):,} {'held-out ' * (X is None)}rows"
+        return plots.predictions(self._model, predicted, actual, title, ax)
+
+
+class CalibratedEstimator(ObservedEstimator, TabularEstimator):
+    """What the regressor and the classifier share: labels to doubt, and conformal calibration."""
+
+    def suspect_labels(self, top: int | None = 20) -> pd.DataFrame:
+        """The `top` training rows (None for all) by `surprise`: their loss in solves that left them out.
+
+        The index holds the rows' labels. Then come the `target`, the `expected` one, and the row's values.
+        """
+        count = None if top is None else count_of("top", top)
+        return self._run(lambda: suspects.suspects(self._model, count))
+
+    def recalibrate(self, X: Any, y: Any) -> Self:
+        """A new model whose distribution or sets are calibrated on these rows, which it must never have seen.
+
+        In a table with entities or dates, each row calibrates its own kind, if that kind has enough of them.
+        """
+        model = self._model
+        rows, _ = read_new_rows(model, X, self._targets(y))
+        if mostly_seen(model, rows):
+            raise InputError(
+                "These rows trained the model, so its errors on them are too small to calibrate on."
+            )
+        kinds = {each: replace(rows.take(at), x=x) for each, at, x in routes(model, rows.x)}
+        enough = min(_FEWEST_ROWS, max(map(len, kinds.values())))
+
+        def calibrated(each: Model) -> Model:
+            if len(own := kinds.get(each, rows.take(slice(0)))) < enough:
+                return each
+            found = {conformal.CALIBRATOR: conformal.from_new_rows(each, own)}
+            return replace(each, summaries=each.summaries | found)
+
+        used = sum(len(own) for own in kinds.values() if len(own) >= enough)
+        note = f"Intervals and sets are calibrated on {used:,} rows given to recalibrate."
+        if model.structure and model.structure.variants:
+            note += f" A kind of row with under {enough} of them keeps its calibration."
+        done = self._run(lambda: each_variant(calibrated(model), calibrated))
+        return self._holding(replace(done, notes=(*model.notes, note)))

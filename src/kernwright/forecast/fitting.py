@@ -16,16 +16,16 @@ from kernwright.data.parsing.cells import Style
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import TrainingTable
+from kernwright.data.series.calendar import season_in, seasons_of
 from kernwright.data.series.features import MEDIAN_COLUMN, NAIVE_COLUMN, ForecastIndex
 from kernwright.data.series.history import History, coded_dates, time_pattern
 from kernwright.data.series.panel import Examples, Panel, as_matrix
-from kernwright.data.series.seasons import season_in, seasons_of
 from kernwright.errors import InputError
 from kernwright.fit import advice
 from kernwright.fit.assembly import assemble, fit_rows
 from kernwright.fit.search import TimeLimit
 from kernwright.fit.settings import Settings
-from kernwright.forecast.backtest import backtest
+from kernwright.forecast.prediction import backtest
 from kernwright.losses import loss_for
 from kernwright.model import Fold, Model
 from kernwright.model.ledger import FUSED, NAIVE, Entry
@@ -59,7 +59,8 @@ def fit_forecasts(X: Any, targets: Targets, sample_weight: Any, groups: Any, set
     folds = _folds(index, origins, (first_origin, length - 1 - reach), settings)
     baselines, columns = panel.columns(history.x[rows], index)
     examples, schema = Examples(index, baselines, history.y[rows]), panel.schema_for(columns)
-    given = _places(source, history, X)[rows]
+    cells = pd.MultiIndex.from_arrays(history.locate(history.schema.encode(X)))[source.positions]
+    given = np.flatnonzero(~cells.duplicated("last"))[rows]  # The history keeps the last of any repeats.
     data = _as_rows(source.data.take(given), schema, as_matrix(columns, schema), examples)
     # With this gap, a period's stacking weights use only values known at each of its origins.
     gap = float((index.period - origins).max() - 1)
@@ -166,14 +167,6 @@ def _folds(
             "The series are too short to learn a forecast on early periods and score it on later ones."
         )
     return folds
-
-
-def _places(source: TrainingTable, history: History, X: Any) -> np.ndarray:
-    """The position of each row of the history among the table's rows in use."""
-    series, period = (own[source.positions] for own in history.locate(history.schema.encode(X)))
-    places = np.empty(len(history.y), np.int64)
-    places[history.places[series, period]] = np.arange(len(series))
-    return places
 
 
 def _as_rows(own: Data, schema: Schema, x: np.ndarray, examples: Examples) -> Data:

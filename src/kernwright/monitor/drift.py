@@ -15,7 +15,8 @@ from torch import Tensor
 from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.model.outputs import output_names
-from kernwright.monitor.reference import DriftReference, Moments, RowSummary
+from kernwright.model.variants import routed_raw
+from kernwright.monitor.reference import DriftReference, Moments, RowSummary, reference_of, signature_of
 
 _MOST_ROWS = 20_000
 _FEW_ROWS = 2.0  # Regularization: a direction in which only about this many rows vary gets half weight.
@@ -77,7 +78,17 @@ class Drift:
         return vars(self) | {name: it.reset_index().to_dict("records") for name, it in frames.items()}
 
 
-def drift(
+def drift(model: Model, X: Any, level: float) -> Drift:
+    """Test a user's table against the model's training rows."""
+    x = model.encode(X)
+    reference = reference_of(model)
+    predicted = model.loss.answer(routed_raw(model, x))
+    if reference.with_exposure:
+        predicted = predicted * torch.tensor(model.schema.exposure(X))[:, None]
+    return compare(model, reference, x, predicted, level)
+
+
+def compare(
     model: Model,
     reference: DriftReference,
     x: Tensor,
@@ -100,7 +111,7 @@ def drift(
     if rows > _MOST_ROWS:
         chosen = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
         x, predicted = x[chosen], predicted[chosen]
-    old, new, edit = reference.training, reference.summarize(model, x, predicted), reference.edit(model)
+    old, new = reference.training, reference.summarize(model, x, predicted)
     assert old is not None
     effects = np.ones((len(reference.columns), 2)) if design_effects is None else design_effects
     given = np.array([old.rows, new.rows])
@@ -109,6 +120,7 @@ def drift(
     tests.append((_KERNEL, _p_value(old.kernel, new.kernel, n, m)))
 
     before, after = old.predictions, new.predictions
+    edit = signature_of(model, reference.landmarks) - reference.signature
     means = {"training": before.mean + edit, "batch": batch_mean}
     shifts, unit = batch_mean - means["training"], before.covariance.diagonal().sqrt().clamp(min=1e-100)
     if not reference.frozen.any():  # Over time, predictions are expected to move.
@@ -190,7 +202,7 @@ def _by_column(
         if p_far[k] <= level and (share < 0.5 or p_own[k] > level):
             return f"{share:.1%} of rows lie far outside its training range"
         if p_own[k] <= level:
-            return _change(model, reference, k, new.columns[k], x)
+            return _change(model, reference, k, old.columns[k], new.columns[k], x)
         links = np.where((pairs == k).any(1), link_parts, 0)
         return f"its link with {reference.columns[pairs[links.argmax()].sum() - k]}" if links.any() else ""
 
@@ -217,11 +229,9 @@ def _adjusted(p_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.divide(p_values * weights.sum(), weights, np.ones(len(weights)), where=weights > 0).clip(max=1)
 
 
-def _change(model: Model, reference: DriftReference, k: int, new: Moments, x: Tensor) -> str:
+def _change(model: Model, reference: DriftReference, k: int, old: Moments, new: Moments, x: Tensor) -> str:
     """In words, what changed most in the reference's column `k`."""
-    assert reference.training is not None
-    name, old = reference.columns[k], reference.training.columns[k]
-    features = reference.features(model)[k]
+    name, features = reference.columns[k], reference.features(model)[k]
     j, levels = features[0], reference.levels(model, features[0])
     moves = (new.mean - old.mean) / (old.covariance.diagonal() + new.covariance.diagonal() + 1e-6).sqrt()
 

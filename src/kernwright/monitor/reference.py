@@ -1,6 +1,5 @@
 """The drift test's reference: means and covariances of bounded features ("scores") of the training rows."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -71,23 +70,22 @@ class DriftReference:
     quantiles: Tensor  # (d, 64) of each feature, with NaN last
     frozen: Tensor  # (d,) masks the features that move with time, which are held constant
     landmarks: Tensor  # (l, d) synthetic rows
-    signature: Tensor  # The mean prediction at the landmarks, which tells whether the model was edited since.
+    signature: Tensor  # What `signature_of` gave when this was fitted.
     training: RowSummary | None = None
     fences: dict[int, Tensor] = field(default_factory=dict)  # By feature: (2,) the bounds for outliers.
     sketches: dict[int, Tensor] = field(default_factory=dict)  # By feature: each bucket's mean and deviation.
     with_exposure: bool = False  # Whether the predictions were multiplied by each row's exposure.
 
     @classmethod
-    def fit(
-        cls, model: Model, data: Data, predicted: Tensor | None = None, timed: Collection[str] = ()
-    ) -> "DriftReference":
+    def fit(cls, model: Model, data: Data, predicted: Tensor | None = None) -> "DriftReference":
         """Fit to the training rows. `predicted` replaces the model's own predictions for them.
 
-        Columns that increase with time are left out, as are any others named in `timed`.
+        Columns that increase with time are left out, as are a forecaster's lag features.
         """
         features = model.schema.features
         clocks = TimeFeatures.fit(replace(data, x=schema_rows(model, data), features=features))
-        timed = {*timed, *(features[j].column for j in clocks.features.tolist())}
+        timed = {features[j].column for j in clocks.features.tolist()}
+        timed |= {column.name for column in model.schema.fitted if column.kind == "derived"}
         data, masks = data.sample(_MOST_ROWS), column_masks(model)
         outline = Outline.fit(schema_rows(model, data))
         # A row-free model's stored outline has no texts or vectors, so it would give them no importance.
@@ -98,7 +96,7 @@ class DriftReference:
         outline = model.summaries.get("outline") or outline
         frozen, landmarks = torch.tensor([it.column in timed for it in features]), outline.draw(_LANDMARKS)
         landmarks = torch.where(frozen, landmarks[0], landmarks)
-        signature = _signature(model, landmarks)
+        signature = signature_of(model, landmarks)
         made = cls(tuple(columns), importances, outline.quantiles, frozen, landmarks, signature)
         for j, feature in enumerate(features):
             if feature.column in columns and (feature.payload or not feature.levels):
@@ -120,10 +118,6 @@ class DriftReference:
     def links(self) -> list[tuple[int, int]]:
         """The pairs of `columns` whose association is tested."""
         return list(combinations(range(min(len(self.columns), _LINKED_COLUMNS)), 2))
-
-    def edit(self, model: Model) -> Tensor:
-        """How far edits to the model have moved its mean prediction since this was fitted, (t,)."""
-        return _signature(model, self.landmarks) - self.signature
 
     def summarize(self, model: Model, x: Tensor, predicted: Tensor) -> RowSummary:
         """The moments of encoded rows and their predictions. O(n) kernel values for each landmark."""
@@ -189,6 +183,11 @@ def reference_of(model: Model) -> DriftReference:
     return model.summaries["watch"]
 
 
+def signature_of(model: Model, landmarks: Tensor) -> Tensor:
+    """The mean prediction at the landmarks, (t,). An edit to the model moves it."""
+    return model.loss.answer(probe(model, landmarks)).mean(0)
+
+
 def cluster_size(groups: Tensor) -> float:
     """The mean, over rows, of the size of a row's group."""
     return float(groups.unique(return_counts=True)[1].square().sum() / len(groups))
@@ -223,10 +222,6 @@ def _fences(values: Tensor) -> Tensor:
     span = high - low if high > low else high.abs().clamp(min=1)
     step = (span / 16).log2().floor().exp2()
     return torch.stack([((low - span / 2) / step).floor(), ((high + span / 2) / step).ceil()]) * step
-
-
-def _signature(model: Model, landmarks: Tensor) -> Tensor:
-    return model.loss.answer(probe(model, landmarks)).mean(0)
 
 
 def _nystrom_features(model: Model, x: Tensor, landmarks: Tensor) -> Tensor:

@@ -74,10 +74,12 @@ class Space:
     points: Tensor  # (n, d) the pending runs, then the candidates
     finished: Tensor  # (m, d)
     levels: Tensor  # (d,) bool: which features are categories
+    pending: int  # How many of the points are pending runs.
+    free: Tensor  # (n,) bool: the candidates that equal no earlier point, and may be chosen
 
     @classmethod
-    def of(cls, schema: Schema, tables: list[Any], finished: pd.DataFrame | None = None) -> "Space":
-        """The rows of the `tables`, read by `schema`."""
+    def of(cls, schema: Schema, tables: list[Any], finished: Any = None, repeats: bool = True) -> "Space":
+        """The rows of the `tables`, read by `schema`. Without `repeats`, no `finished` run is free."""
         for table in tables:
             schema = schema.with_levels(table)
         points = torch.from_numpy(np.vstack([schema.encode(table) for table in tables]))
@@ -87,23 +89,20 @@ class Space:
         low, span = low * ~levels, torch.where(levels | (high == low), 1.0, high - low)
         # Rounding lets 0.1 + 0.2 be the run at 0.3. A gap lies a range away from every value.
         points, done = (it.sub_(low).div_(span).round_(decimals=9).nan_to_num_(-1.0) for it in (points, done))
-        return cls(points, done, levels)
+        pending = sum(map(len, tables[:-1]))
+        hashes = pd.Series(row_hashes(points))
+        free = ~hashes.duplicated() & (hashes.index >= pending) & (repeats | ~hashes.isin(row_hashes(done)))
+        return cls(points, done, levels, pending, torch.tensor(free.to_numpy()))
 
     @classmethod
-    def around(cls, model: Model, tables: list[Any]) -> "Space":
+    def around(cls, model: Model, tables: list[Any], repeats: bool) -> "Space":
         """With the model's training rows as the finished runs."""
         schema, names = model.schema, [model.schema.frame(table).names for table in tables]
         fixed = [it for it in schema.fitted if it.only is not None]
         fixed = [it for it in fixed if all(match_names([it.name], own) for own in names) or not schema.named]
         finished = model.decode(model.kept.data.x).assign(**{it.name: it.only for it in fixed})
         widened = schema.replacing(map(_varying, fixed))
-        return cls.of(widened, tables, finished.reindex(columns=schema.columns))
-
-    def repeated(self, *, finished: bool) -> Tensor:
-        """Marks the points that equal an earlier one or, if asked, a `finished` run."""
-        hashes = pd.Series(row_hashes(self.points))
-        done = hashes.isin(row_hashes(self.finished)) & finished
-        return torch.tensor((hashes.duplicated() | done).to_numpy())
+        return cls.of(widened, tables, finished.reindex(columns=schema.columns), repeats)
 
     def unexplored(self, a: Tensor, b: Tensor) -> Tensor:
         """A prior covariance for what no finished run has tried, between points that broadcast: (..., d).
@@ -119,21 +118,21 @@ class Space:
                 total += (s.minimum(t) - tried.max()).clamp(0, 1) + (tried.min() - s.maximum(t)).clamp(0, 1)
         return total / len(self.levels)
 
-    def spread_out(self, taken: int, free: Tensor, count: int, generator: torch.Generator) -> list[int]:
-        """A maximum projection design (Joseph and others, 2015), grown one of the `free` points at a time.
+    def spread_out(self, count: int, generator: torch.Generator) -> Tensor:
+        """A maximum projection design (Joseph and others, 2015), grown one free point at a time.
 
         Each is far from the runs so far in every column, so that no value is tried twice for nothing.
         """
-        crowding = torch.rand(len(free), generator=generator, dtype=torch.float64).sub_(1e3)  # Breaks ties.
-        runs, chosen = [*self.finished, *self.points[:taken]], list[int]()
-        crowding[~free] = torch.inf
+        tie_breaks = torch.rand(len(self.free), generator=generator, dtype=torch.float64) - 1e3
+        crowding = tie_breaks.where(self.free, torch.inf)
+        runs, chosen = [*self.finished, *self.points[: self.pending]], list[int]()
         while len(chosen) < count:
             for run in runs:
                 apart = torch.where(self.levels, self.points != run, self.points - run).abs_()
                 crowding = crowding.logaddexp(apart.add_(_NEAR).log_().mean(1) * -_SHARPNESS)
             chosen.append(int(crowding.argmin()))
             runs, crowding[chosen[-1]] = [self.points[chosen[-1]]], torch.inf
-        return chosen
+        return torch.tensor(chosen)
 
 
 def _varying(column: Column) -> Column:

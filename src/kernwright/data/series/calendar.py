@@ -1,10 +1,14 @@
-"""The evenly spaced periods that some times fall on. A time is a float: for dates, days since 1970 in UTC."""
+"""The evenly spaced periods that some times fall on, and how many of them make a season.
+
+A time is a float: for dates, days since 1970 in UTC.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
+from scipy.fft import irfft, next_fast_len, rfft
 
 from kernwright.data.parsing.dates import days_since_1970, from_local, stamps_of, to_local
 from kernwright.runtime.records import record
@@ -15,6 +19,9 @@ _TOLERANCE = 0.2  # Of a step: how far a time may lie from its period's.
 _DAYS_OF_MONTH = ("MS", "ME", "BMS", "BME")  # The first and the last day, or business day.
 _UNITS = {1 / 1440: "minute", 1 / 24: "hour", 1: "day", 7: "week"}
 _UNITS |= {_MONTH: "month", 3 * _MONTH: "quarter", 12 * _MONTH: "year"}
+_LONGEST_SEASON = 400  # Periods, of a season that is found from values.
+_LEAST_CORRELATION = 0.2
+_MOST_SERIES = 500
 
 
 @record("calendar")
@@ -125,6 +132,38 @@ class Calendar:
     def unit(self) -> str:
         """What one period is called."""
         return _UNITS.get(self.step, "period") if self.dates else "period"
+
+
+def seasons_of(calendar: Calendar, length: int) -> tuple[int, ...]:
+    """The calendar's cycles that `length` periods have passed through, shortest first.
+
+    One pass through a day of minutes shows nothing but noise, so a first cycle that long must come twice.
+    """
+    cycles = calendar.cycles()
+    if cycles and cycles[0] > max(_LONGEST_SEASON, length / 2):
+        return ()
+    return tuple(cycle for cycle in cycles if cycle <= length)
+
+
+def season_in(values: np.ndarray) -> int:
+    """The lag at which the changes in `values`, (series, periods), are most autocorrelated; 1 if at none."""
+    changes = np.ma.masked_invalid(np.diff(values[:_MOST_SERIES]))
+    changes = ((changes - changes.mean(1)[:, None]) / changes.std(1)[:, None]).clip(-3, 3).filled(0)
+    length = changes.shape[1]
+    if (longest := min(length // 2, _LONGEST_SEASON)) < 2 or not changes.any():
+        return 1
+    size = next_fast_len(2 * length)
+    covariance = irfft((np.abs(rfft(changes, size)) ** 2).sum(0), size)
+    correlation = covariance[: longest + 1] / covariance[0]
+    # Noise hides a smooth season in first differences, but it still shows as a dip in the variogram.
+    variogram = np.r_[0, np.cumsum(2 * np.cumsum(correlation[:-1]) - 1)]
+    dips = 1 - variogram[2:] / np.maximum.accumulate(variogram)[2:]
+    clear = max(_LEAST_CORRELATION, 4 / np.count_nonzero(changes) ** 0.5)
+    strength = correlation[2:] if correlation[2:].max() > clear else dips / 2
+    if strength.max() <= clear:
+        return 1
+    peaks = strength >= np.r_[strength[1:], -1]
+    return 2 + int(np.argmax(peaks & (strength >= 0.8 * strength.max())))  # Not a multiple of the season.
 
 
 def _local(days: np.ndarray, zone: str) -> np.ndarray:

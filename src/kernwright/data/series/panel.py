@@ -1,6 +1,6 @@
 """A panel of series: it turns a user's rows into lag features, and machines' outputs into forecasts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,12 +9,11 @@ import pandas as pd
 
 from kernwright.data.columns.kinds import Column, NumberColumn
 from kernwright.data.columns.schema import Schema
-from kernwright.data.names import listing, quote
+from kernwright.data.names import listing
 from kernwright.data.parsing.forms import Style
-from kernwright.data.series.features import Baselines, ForecastIndex, lag_features
+from kernwright.data.series.features import Baselines, ForecastIndex, PerRow, lag_features, mean
 from kernwright.data.series.history import History
-from kernwright.data.series.smoothing import PerRow, mean
-from kernwright.errors import InputError, warn
+from kernwright.errors import warn
 from kernwright.runtime.records import record
 
 _RECENT = 12  # Periods, or a season if that is longer.
@@ -36,9 +35,8 @@ class Prepared:
     """A user's rows, ready for the machines."""
 
     x: np.ndarray  # (n, d)
+    index: ForecastIndex
     baselines: Baselines
-    period: np.ndarray  # (n,)
-    ahead: np.ndarray  # (n,)
     new: np.ndarray  # (n,) marks the rows whose series has no earlier value
     past: np.ndarray  # (n,) marks those at or before their series' last known period
 
@@ -125,7 +123,7 @@ class Panel:
                 f"{self.horizon:,}, where no score holds. Add the latest values, or raise horizon."
             )
         past = ~new & (period <= self.latest.origin[series])
-        return Prepared(as_matrix(columns, schema), baselines, period, index.ahead, new, past)
+        return Prepared(as_matrix(columns, schema), index, baselines, new, past)
 
     def restored(self, outputs: np.ndarray, baselines: Baselines, origin: Any = np.inf) -> np.ndarray:
         """The forecasts, (n,), that the machines' `outputs` (n, 1) stand for."""
@@ -162,12 +160,6 @@ class Panel:
         table = history.schema.decode(usual.to_numpy()).iloc[series].reset_index(drop=True)
         table[history.schema.time] = history.written(self.upcoming)[np.tile(np.arange(self.horizon), count)]
         return table.reindex(columns=list(history.schema.columns))
-
-    def with_rows(self, X: Any, y: np.ndarray) -> "Panel":
-        """With more history, so that forecasts start from later origins."""
-        if np.isnan(y).all():
-            raise InputError(f"No row has a value of {quote(self.target)}, so there is nothing to add.")
-        return replace(self, history=self.history.with_rows(X, y))
 
 
 def as_matrix(columns: dict[str, np.ndarray], schema: Schema) -> np.ndarray:
