@@ -15,7 +15,7 @@ from kernwright.losses.quantile import Quantile
 from kernwright.losses.stretching import least, total_loss
 from kernwright.model.ledger import Scorer
 
-_OUTRUN = 2.0  # Times the best machine's loss. Twice that is allowed in time, where luck varies more.
+_OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
 _PARTS, _PERIODS = 5, 12
 _FORECAST_PRIOR = 0.0025  # Of the query rows: each member's least count, the seasonal naive's included.
 
@@ -120,8 +120,7 @@ def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
     if not len(query):
         return torch.ones(len(members), dtype=torch.bool)
     losses = torch.stack([query.weights() @ loss.pointwise(raw, query.y) for raw in members])
-    most = _OUTRUN if query.times is None else 2 * _OUTRUN
-    return ~(losses > most * losses.min().clamp(min=0))
+    return ~(losses > _OUTRUN * losses.min().clamp(min=0))
 
 
 def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:

@@ -74,12 +74,19 @@ class Form:
 
     def points(self, basis: Tensor) -> Points:
         """Warp, mix and scale the rows `basis`."""
-        warped = totals(basis * self.warp, self.slot, len(self.line))
+        warped = self.warped(basis)
+        log_amplitude = (basis @ self.log_amplitude[:, None] / MOST_LOG_AMPLITUDE).tanh()
+        return Points(basis, warped, self.mixed(warped), (MOST_LOG_AMPLITUDE * log_amplitude).exp())
+
+    def warped(self, basis: Tensor) -> Tensor:
+        """u, from the basis functions."""
+        return totals(basis * self.warp, self.slot, len(self.line))
+
+    def mixed(self, warped: Tensor) -> Tensor:
+        """z, from u."""
         scaled = warped * self.relevance
         within = scaled @ self.directions
-        mixed = scaled + (within @ self.mix - within) @ self.directions.T
-        log_amplitude = (basis @ self.log_amplitude[:, None] / MOST_LOG_AMPLITUDE).tanh()
-        return Points(basis, warped, mixed, (MOST_LOG_AMPLITUDE * log_amplitude).exp())
+        return scaled + (within @ self.mix - within) @ self.directions.T
 
     def flat(self, rows: Points) -> Tensor:
         """The features whose inner product is the flat part."""
@@ -124,9 +131,8 @@ class Form:
 
     def spans(self) -> tuple[slice, slice]:
         """Where the product's and the radial part's coordinates lie in a packed row."""
-        return slice(0, len(self.split_precision)), slice(
-            len(self.split_precision), len(self.split_precision) + len(self.line)
-        )
+        a = len(self.split_precision)
+        return slice(0, a), slice(a, a + len(self.line))
 
     def flat_weights(self) -> Tensor:
         """What weighs the product of two packed rows into the flat part, less its level."""

@@ -14,7 +14,7 @@ from kernwright.kernels.gram import Gram
 from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.gradients import LOWEST_RIDGE
 from kernwright.kernels.in_context.network import Effort, trained
-from kernwright.kernels.in_context.pairs import Pairs
+from kernwright.kernels.in_context.pairs import Pairs, SparsePairs
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
 from kernwright.linalg.pairwise import WIDEST
 from kernwright.linalg.tiles import symmetric_product
@@ -28,16 +28,16 @@ class _InContextGram(Gram):
     """Only the curved part is computed pair by pair. The flat part is an inner product, summed ahead."""
 
     def _pairs(self, *, whole: bool) -> Pairs:
-        compiled = self.z.is_cpu and (1 + whole) * self.z.shape[1] <= WIDEST
-        return Pairs(
-            self.kernel.form_, self.z.mean(0), self.kernel.centre_ if compiled else None, whole=whole
-        )
+        form, origin = self.kernel.form_, self.z.mean(0)
+        if self.z.is_cpu and (1 + whole) * self.z.shape[1] <= WIDEST:
+            return SparsePairs(form, origin, self.kernel.centre_, whole=whole)
+        return Pairs(form, origin, whole=whole)
 
     @torch.no_grad()
     def blocks(self, a: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
         pairs = self._pairs(whole=True)
         left, right = pairs.left(a), pairs.right(self.z)
-        if pairs.centre is None:  # PyTorch computes a block that is wanted in float32 at twice the speed.
+        if not isinstance(pairs, SparsePairs):  # PyTorch computes float32 at twice the speed.
             left, right = left.to(dtype), right.to(dtype)
         return lambda rows, columns: pairs.block(left[rows], right[columns], dtype)
 

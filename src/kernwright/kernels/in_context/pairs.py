@@ -25,28 +25,25 @@ def _whole(product: Tensor, squared: Tensor, flat: Tensor, amplitude: Tensor, *n
 class Pairs(Kernel):
     """Compares rows from `left` with rows from `right`: by the `whole` kernel, or by radial + product alone.
 
-    Rows are measured from an `origin` among them, since distances far from 0 would cancel.
-
-    Given the basis functions' `centre`, a left row holds its weights on the ramps' knots instead. Only
-    two knots of a number have any, and the compiled loop skips the rest.
+    A right row holds linear functions of a left row's coordinates. Rows are measured from an `origin` among
+    them, since distances far from 0 would cancel.
     """
 
-    def __init__(self, form: Form, origin: Tensor, centre: Tensor | None = None, *, whole: bool) -> None:
+    def __init__(self, form: Form, origin: Tensor, *, whole: bool) -> None:
         super().__init__()
-        self.form, self.origin, self.centre, self.whole = form, origin, centre, whole
+        self.form, self.origin, self.whole = form, origin, whole
         self.basis, self.mixed = form.spans()
-        self.unit = (form.split_precision * form.shares()[0]).sqrt()  # Of a packed basis function.
         a, s = len(form.split_precision), len(form.line)
-        self.widths = (a + 2, s + 2, a + 1 + 2 * s, 1) if whole else (a + 2, s + 2)
+        self.widths = [a + 2, s + 2, a + 2 * s + 1, 1] if whole else [a + 2, s + 2]
 
     def left(self, z: Tensor) -> Tensor:
         """Packed rows as the first argument of `forward`."""
         shifted, ones = z - self.origin, torch.ones_like(z[:, :1])
-        basis, mixed = shifted[:, self.basis], shifted[:, self.mixed]
-        own = basis if self.centre is None else self._on_knots(z[:, self.basis] / self.unit + self.centre)
-        spans = [own, ones, _squared_norm(basis), mixed, ones, _squared_norm(mixed)]
+        for_product, for_radial, for_flat = self._coordinates(z, shifted)
+        spans = [for_product, ones, _squared_norm(shifted[:, self.basis])]
+        spans += [for_radial, ones, _squared_norm(shifted[:, self.mixed])]
         if self.whole:
-            spans += [own, ones, shifted[:, self.mixed.start : -1], z[:, -1:].exp()]
+            spans += [for_flat, ones, z[:, -1:].exp()]
         return torch.cat(spans, 1)
 
     def right(self, z: Tensor) -> Tensor:
@@ -56,34 +53,73 @@ class Pairs(Kernel):
         for_product, for_radial, _ = form.shares()
         scale = -TO_BASE_2 / for_product
         level = scale * _squared_norm(basis) + form.product_gain.log2()
-        spans = [*self._line(-2 * scale * basis, level), scale * ones]
+        spans = [*self._of_basis(-2 * scale * basis, level), scale * ones]
         stretch = TO_BASE_2 ** (1 / form.half_power)
         scale = stretch / for_radial
-        spans += [-2 * scale * mixed, scale * _squared_norm(mixed) + stretch * SOFTENING, scale * ones]
+        level = scale * _squared_norm(mixed) + stretch * SOFTENING
+        spans += [*self._of_mixed(-2 * scale * mixed, level), scale * ones]
         if self.whole:
-            slopes = z * form.flat_weights()
-            level = slopes @ self.origin[:, None] + form.level
-            spans += self._line(slopes[:, self.basis], level)
-            spans += [slopes[:, self.mixed.start : -1], z[:, -1:].exp()]
+            slopes = (z * form.flat_weights())[:, :-1]
+            spans += [*self._of_all(slopes, slopes @ self.origin[:-1, None] + form.level), z[:, -1:].exp()]
         return torch.cat(spans, 1)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         numbers = [number.to(a.dtype) for number in (self.form.half_power, self.form.radial_gain)]
         return pairwise(_whole if self.whole else _curved, a, b, self.widths, numbers)
 
-    def _on_knots(self, basis: Tensor) -> Tensor:
-        """Each ramp, less the next of its number: (1, 1, 0.4, 0) becomes (0, 0.6, 0.4, 0)."""
-        joined = self.form.slot[1:] == self.form.slot[:-1]
-        return hardshrink(basis - pad(basis[:, 1:] * joined, (0, 1)), _ROUNDING)
+    def _coordinates(self, z: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What a left row holds for the product, the radial and the flat part."""
+        return shifted[:, self.basis], shifted[:, self.mixed], shifted[:, :-1]
 
-    def _line(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-        """A linear function of the shifted basis, as one of what `left` holds for them."""
-        if self.centre is None:
-            return slopes, level
-        rises = slopes * self.unit
+    def _of_basis(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        """A linear function of a span of the shifted row, as one of its `_coordinates`."""
+        return slopes, level
+
+    _of_mixed = _of_all = _of_basis
+
+
+class SparsePairs(Pairs):
+    """The same values from left rows that are mostly zeros, which the compiled loop skips.
+
+    A left row holds its weights on the ramps' knots, two for a number and one for a category, and its slots
+    before they are mixed. So it must be a real row, whose other coordinates follow from its basis functions.
+    """
+
+    def __init__(self, form: Form, origin: Tensor, centre: Tensor, *, whole: bool) -> None:
+        super().__init__(form, origin, whole=whole)
+        self.widths[2:3] = [len(centre) + 1] * whole
+        for_product, for_radial, for_lines = form.shares()
+        self.centre = centre
+        self.unit = (form.split_precision * for_product).sqrt()  # Of a packed basis function.
+        slots = torch.eye(len(form.line), dtype=centre.dtype)
+        self.to_mixed = form.mixed(slots) * for_radial.sqrt()
+        self.to_lines = (form.line * for_lines).sqrt()
+        centred = form.warped(centre)
+        self.at_zero = -torch.cat([self.unit * centre, centred @ self.to_mixed, centred * self.to_lines])
+        self.at_zero -= origin[:-1]  # The shifted row whose basis functions are all 0.
+
+    def _coordinates(self, z: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        basis = hardshrink(z[:, self.basis] / self.unit + self.centre, _ROUNDING)
+        # Each ramp, less the next of its number: (1, 1, 0.4, 0) becomes (0, 0.6, 0.4, 0).
+        joined = self.form.slot[1:] == self.form.slot[:-1]
+        knots = hardshrink(basis - pad(basis[:, 1:] * joined, (0, 1)), _ROUNDING)
+        return knots, self.form.warped(basis), knots
+
+    def _of_basis(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        return self._at_knots(slopes * self.unit), level + slopes @ self.at_zero[self.basis, None]
+
+    def _of_mixed(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        return slopes @ self.to_mixed.T, level + slopes @ self.at_zero[self.mixed, None]
+
+    def _of_all(self, slopes: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        by_slot = slopes[:, self.mixed] @ self.to_mixed.T + slopes[:, self.mixed.stop :] * self.to_lines
+        rises = slopes[:, self.basis] * self.unit + by_slot.index_select(1, self.form.slot) * self.form.warp
+        return self._at_knots(rises), level + slopes @ self.at_zero[:, None]
+
+    def _at_knots(self, rises: Tensor) -> Tensor:
+        """A function's values at the knots, from how much it rises along each ramp."""
         risen, first = rises.cumsum(1), torch.searchsorted(self.form.slot, self.form.slot)
-        at_knots = risen - (risen - rises).gather(1, first.expand_as(rises))
-        return at_knots, level - slopes @ (self.unit * self.centre + self.origin[self.basis])[:, None]
+        return risen - (risen - rises).gather(1, first.expand_as(rises))
 
 
 def _squared_norm(rows: Tensor) -> Tensor:
