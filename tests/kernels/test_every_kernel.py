@@ -7,7 +7,7 @@ import torch
 
 from kernwright.kernels import ARD, RBF, Bank, Columns, Leaf, Linear, Matern, Mixture, Spectral, Words, Yat
 from kernwright.kernels.base import KERNELS
-from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.composite import Composite
 from kernwright.kernels.gram import Gram
 
 CASES = {

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from kernwright.kernels import RBF, InContext, Laplace, Metric
-from kernwright.kernels.factor import gram_panels
-from kernwright.kernels.gram import Gram
+from kernwright.kernels.gram import Gram, gram_panels
 from kernwright.linalg.compiled import Loop
 from kernwright.linalg.pairwise import compiles, loop_for, pairwise
 from kernwright.runtime.threads import run_tasks

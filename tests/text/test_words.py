@@ -19,6 +19,13 @@ def test_the_default_reads_free_text(reviews, one_fold):
     assert model.score(X[200:], y[200:]) > 0.9
 
 
+def test_a_table_of_products_learns_what_the_batches_would(worded, reviews, one_fold, monkeypatch):
+    X, y = reviews
+    monkeypatch.setattr("kernwright.kernels.text.joined._TABULATED_UP_TO", 0)
+    plain = kw.KernelRegressor(kernel="words", cv=one_fold).fit(X[:200], y[:200])
+    np.testing.assert_allclose(plain.predict(X[200:]), worded.predict(X[200:]), atol=1e-6)
+
+
 def test_reasons_name_the_words_and_witnesses_show_the_text(worded, reviews):
     new = pd.DataFrame({"review": ["My sister said it was awful"], "price": [0.0]})
     why = worded.reasons(new)

@@ -1,21 +1,16 @@
 """Kernels: which rows count as alike. A parameter given a value stays fixed; one left out is learned."""
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.combined.arithmetic import Mixture, Product, Sum
-from kernwright.kernels.combined.columns import Columns
+from kernwright.kernels.composite import Columns, Mixture, Product, Sum
 from kernwright.kernels.in_context import InContext
 from kernwright.kernels.leaf import Leaf
-from kernwright.kernels.linear import Linear
-from kernwright.kernels.radial.bank import Bank
+from kernwright.kernels.linear import Additive, Linear
 from kernwright.kernels.radial.metric import Metric
-from kernwright.kernels.radial.rbf import ARD, RBF, Laplace, Matern
-from kernwright.kernels.radial.smooth import Smooth
+from kernwright.kernels.radial.rbf import ARD, RBF, Bank, Laplace, Matern, Smooth
 from kernwright.kernels.spectral.kernel import Spectral
 from kernwright.kernels.text.embedding import Embedding
-from kernwright.kernels.text.vectors import Vectors
-from kernwright.kernels.text.words import Words
+from kernwright.kernels.text.joined import Vectors, Words
 from kernwright.kernels.yat import Yat
 
 __all__ = [

@@ -13,7 +13,7 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.descent import Schedule, descend
-from kernwright.kernels.encodings.dense import MAX_LEVELS, Dense
+from kernwright.kernels.encoding import MAX_LEVELS, Dense
 from kernwright.kernels.gram import Gram
 from kernwright.linalg.tiles import shared_out, spans, tile_shape
 from kernwright.runtime.device import HOST, current, tile
@@ -173,6 +173,11 @@ def device_for(kernel: Kernel) -> torch.device:
 def within(kernel: Kernel) -> list[Kernel]:
     """The kernel, and every kernel that it is made of."""
     return [part for part in kernel.modules() if isinstance(part, Kernel)]
+
+
+def zeros(*shape: int) -> nn.Parameter:
+    """A parameter that starts at 0, the centre of its prior."""
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float64))
 
 
 def _built(name: str, *arguments: Any) -> Kernel:

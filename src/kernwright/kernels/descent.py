@@ -32,7 +32,7 @@ class Schedule:
     steps: int = 100
     batch: int = 512
     rate: float = 0.1
-    likelihood: float = 0.0  # The share of the loss that is marginal likelihood, not leave-one-out.
+    likelihood: bool = False  # Whether the objective is the marginal likelihood, not the leave-one-out loss.
     # The share of the steps, at the start, that take half a batch at a sixth of the cost.
     warm_up: float = 0.0
     prior: float = 1.0  # The weight of the kernel's prior, `penalty`.
@@ -48,7 +48,7 @@ def descend(kernel: "Kernel", data: Data, schedule: Schedule, device: torch.devi
     rows are in the whole table.
     """
     if kernel.tags.extrapolates and data.labels is None:  # Leaving out a period only tests interpolation.
-        schedule = replace(schedule, likelihood=1.0)
+        schedule = replace(schedule, likelihood=True)
     alpha, parameters = schedule.ridge, [p for p in kernel.parameters() if p.requires_grad]
     if alpha is not None and not parameters:
         return alpha
@@ -130,7 +130,7 @@ def _batches(
 class _Objective:
     """A batch's loss, differentiated by hand through the solve: one inverse and one product a step."""
 
-    def __init__(self, pool: Data, chance: Tensor, likelihood: float, device: torch.device = HOST) -> None:
+    def __init__(self, pool: Data, chance: Tensor, likelihood: bool, device: torch.device = HOST) -> None:
         self.y = (pool.y - pool.mean()) / pool.spread()
         self.one_hot = None if pool.labels is None else pool.y
         self.weight = pool.weights() / pool.weights().mean() / chance
@@ -148,24 +148,14 @@ class _Objective:
             return None
         inverse = torch.cholesky_inverse(lower).T
         coef = inverse @ y
-        gradient = torch.zeros_like(gram)
-        if self.likelihood < 1:
-            self._add_left_out(
-                gradient, inverse, coef, y, weight * ((1 - self.likelihood) / weight.sum()), rows
-            )
         if self.likelihood:
             amplitude = float(self._average("amplitude", (coef * y).mean()))
-            half = self.likelihood / 2 / len(y)
-            gradient.add_(inverse, alpha=half).addmm_(coef, coef.T, alpha=-half / amplitude / y.shape[1])
-        return gradient
-
-    def _add_left_out(
-        self, gradient: Tensor, inverse: Tensor, coef: Tensor, y: Tensor, share: Tensor, rows: Tensor
-    ) -> None:
+            half = 0.5 / len(y)
+            return inverse.addmm_(coef, coef.T, beta=half, alpha=-half / amplitude / y.shape[1])
         left_out = LeaveOut(inverse, coef, None if self.blocks is None else self.blocks[rows])
-        u = left_out.divide(self._loss_gradient(y, left_out.residuals, share, rows))
+        u = left_out.divide(self._loss_gradient(y, left_out.residuals, weight / weight.sum(), rows))
         inner = times_crossed(inverse, left_out.crossed(u))
-        gradient.addmm_(inverse @ u, coef.T).addmm_(inner, inverse, alpha=-1)
+        return (inverse @ u @ coef.T).addmm_(inner, inverse, alpha=-1)
 
     def _loss_gradient(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
         """The gradient of the task's own loss in the leave-one-out predictions."""

@@ -16,8 +16,16 @@ _REMEMBERED_ROWS = 4096
 
 def prepare_and_record(kernel: Kernel, data: Data) -> None:
     """Prepare the kernel. If it read the labels, or left parameters to learn, note the rows."""
-    rows, reads = watched(data)
-    kernel.prepare(rows)
+    reads: list[str] = []  # It grows when the labels are read, of these rows or of a subset.
+
+    class Watched(Data):
+        def __getattribute__(self, name: str) -> Any:
+            value = super().__getattribute__(name)
+            if name in ("y", "labels") and value is not None:
+                reads.append(name)
+            return value
+
+    kernel.prepare(Watched(**vars(data)))
     if reads or any(parameter.requires_grad for parameter in kernel.parameters()):
         record_labels(kernel, data)
 
@@ -63,17 +71,3 @@ def overlaps(built: Tensor, scored: Tensor) -> bool:
     # Good-Turing estimate: a new row equals one seen once with probability 2 × (rows seen twice) / n.
     expected = 2 * int((counts == 2).sum()) / len(built) * len(scored)
     return shared > min(2 * expected + 4, len(scored) - 1)
-
-
-def watched(data: Data) -> tuple[Data, list[str]]:
-    """The same rows, and a list that grows whenever their labels, or those of a subset, are read."""
-    reads: list[str] = []
-
-    class Watched(Data):
-        def __getattribute__(self, name: str) -> Any:
-            value = super().__getattribute__(name)
-            if name in ("y", "labels") and value is not None:
-                reads.append(name)
-            return value
-
-    return Watched(**vars(data)), reads

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.radial.waves import Waves, gaussian_waves
+from kernwright.kernels.radial.base import Waves, gaussian_waves
 
 _CLIP_QUANTILE = 0.99  # The quantile of the rows' norms at which random features clip them.
 

@@ -1,1 +1,1 @@
-"""The additive kernel."""
+# MOVED

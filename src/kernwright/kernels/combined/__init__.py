@@ -1,1 +1,1 @@
-"""Kernels made of other kernels."""
+# MOVED

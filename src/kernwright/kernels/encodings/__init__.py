@@ -1,1 +1,1 @@
-"""How kernels turn numbers, categories and missing values into vectors."""
+# MOVED

@@ -4,18 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.encodings.ramps import Ramps
+from kernwright.kernels.base import zeros
+from kernwright.kernels.encoding import Ramps
 from kernwright.kernels.radial.base import Radial
 from kernwright.runtime.parameters import require_count, require_positive
 
 _LOWEST_POWER = 0.7
 _FULL_RANK_UP_TO = 256
 _LOW_RANK = 32
-
-
-def zeros(*shape: int) -> nn.Parameter:
-    """A parameter that starts at 0, the centre of its prior."""
-    return nn.Parameter(torch.zeros(shape, dtype=torch.float64))
 
 
 class Metric(Radial, name="metric"):
@@ -58,20 +54,12 @@ class Metric(Radial, name="metric"):
             self.basis_ = noise / width**0.5
         self.mix_ = zeros(width, width if self.basis_ is None else _LOW_RANK)
 
-    def ramp_weights(self) -> Tensor:
-        """What each ramp and indicator adds to u: its starting height, times three learned gains."""
+    def embed(self, x: Tensor) -> Tensor:
         gains = (self.log_scale_ + self.log_relevance_[self.ramps_.feature] + self.log_warp_).exp()
-        return 0.3 * (gains / len(self.log_relevance_) ** 0.5) * self.ramps_.heights
-
-    def mixed(self, u: Tensor) -> Tensor:
-        """(I + M) u for each row u."""
+        weighted = self.ramps_(x) * (0.3 * (gains / len(self.log_relevance_) ** 0.5) * self.ramps_.heights)
+        u = weighted.new_zeros(len(x), len(self.mix_)).scatter_add(1, self.slot_.expand(len(x), -1), weighted)
         mix = self.mix_ * (0.5 / max(1, len(self.mix_)) ** 0.5)
         return torch.addmm(u, u, mix) if self.basis_ is None else torch.addmm(u, u @ mix, self.basis_)
-
-    def embed(self, x: Tensor) -> Tensor:
-        weighted = self.ramps_(x) * self.ramp_weights()
-        u = weighted.new_zeros(len(x), len(self.mix_))
-        return self.mixed(u.scatter_add(1, self.slot_.expand(len(x), -1), weighted))
 
     def exponent(self) -> Tensor:
         if self.power is not None and not self.learn:

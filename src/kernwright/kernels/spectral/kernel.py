@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel, Tags
-from kernwright.kernels.combined.columns import features_of
+from kernwright.kernels.base import Kernel, Tags, zeros
+from kernwright.kernels.composite import features_of
+from kernwright.kernels.radial.base import FAR, TO_BASE_2
 from kernwright.kernels.radial.rbf import ARD
 from kernwright.kernels.spectral.periodogram import Peak, find_periods, random_peaks, tallest_peaks
+from kernwright.runtime.device import number
 from kernwright.runtime.parameters import require_count
 
 _MOST_FREQUENCIES = 4096
 _MOST_PEAKS = 12
 _MOST_NAMED = 3
-MEMORY = 0.1  # The initial length scale of the drift term, in training ranges.
-_FADED = 80.0  # Stopping at 2^-80 keeps denormals out of the products.
-FAR = 10.0  # Trends are flat beyond this many training ranges from the middle, to bound outliers.
+_MEMORY = 0.1  # The initial length scale of the drift term, in training ranges.
+_TREND_ENDS = 10.0  # Trends are flat beyond this many training ranges from the middle, to bound outliers.
 # In cycles per training range. Adam steps by about 0.1, and a shift of a whole cycle would miss the peak.
 _SHIFT, _FREE_SHIFT, _SPREAD = 0.05, 0.5, 0.05
 
@@ -77,12 +78,12 @@ class Spectral(Kernel, name="spectral"):
         dates = {j for j, feature in enumerate(data.features) if feature.role == "trend"}
         self._prepare_axes(data, sorted(dates | {peak.feature for peak in peaks}))
         self._prepare_density(peaks)
-        self.log_memory_ = nn.Parameter(torch.zeros(len(self.axes_), dtype=torch.float64))
+        self.log_memory_ = zeros(len(self.axes_))
         self.rest_ = ARD()
         self.rest_.prepare(data)
         seasons, trend = max(sum(peak.share for peak in peaks), 0.01), self._trend_share(data)
         rest = max(1 - seasons - trend, 0.01)
-        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01, 0.5 * rest / MEMORY]
+        starts = [seasons, rest, 0.1 * min(seasons, rest), trend + 0.01, trend + 0.01, 0.5 * rest / _MEMORY]
         self.log_start_ = torch.tensor(starts, dtype=torch.float64).log()
         self.log_amplitude_ = nn.Parameter(self.log_start_.clone())
 
@@ -112,15 +113,13 @@ class Spectral(Kernel, name="spectral"):
 
     def _prepare_density(self, peaks: list[Peak]) -> None:
         count = len(peaks)
-        self.axis_ = torch.searchsorted(
-            self.axes_, torch.tensor([p.feature for p in peaks], dtype=torch.int64)
-        )
+        features = torch.tensor([peak.feature for peak in peaks], dtype=torch.int64)
+        self.axis_ = torch.searchsorted(self.axes_, features)
         self.seed_ = torch.tensor([peak.frequency for peak in peaks], dtype=torch.float64)
         self.log_share_ = torch.tensor([peak.share + 1e-12 for peak in peaks], dtype=torch.float64).log()
-        zeros = torch.zeros(count, dtype=torch.float64)
-        self.shift_ = nn.Parameter(zeros.clone(), requires_grad=self.periods is None or self.learn)
-        self.log_gain_ = nn.Parameter(zeros.clone())
-        self.log_spread_ = nn.Parameter(zeros.clone(), requires_grad=not self.free)
+        self.shift_ = zeros(count).requires_grad_(self.periods is None or bool(self.learn))
+        self.log_gain_ = zeros(count)
+        self.log_spread_ = zeros(count).requires_grad_(not self.free)
         # Frequencies go to the peaks round-robin, and each peak places its own at evenly spaced quantiles.
         turn = torch.arange(count if self.free or not count else max(count, self.n_frequencies))
         self.peak_ = turn % max(1, count)
@@ -142,11 +141,8 @@ class Spectral(Kernel, name="spectral"):
         """Each peak's weight, centre and spread. The last two are in cycles per unit of its column."""
         per_unit = 1 / self.range_[self.axis_]
         centre = self.seed_ + (_FREE_SHIFT if self.free else _SHIFT) * self.shift_ * per_unit
-        return (
-            (self.log_share_ + self.log_gain_).softmax(0),
-            centre,
-            _SPREAD * self.log_spread_.exp() * per_unit,
-        )
+        spread = _SPREAD * self.log_spread_.exp() * per_unit
+        return (self.log_share_ + self.log_gain_).softmax(0), centre, spread
 
     def embed(self, x: Tensor) -> Tensor:
         t, peak, axis = self._positions(x), self.peak_, self.axis_[self.peak_]
@@ -154,7 +150,7 @@ class Spectral(Kernel, name="spectral"):
         cycles = (centre[peak] + spread[peak] * self.quantile_) * self.range_[axis]
         angle = 2 * math.pi * cycles * t.nan_to_num()[:, axis]
         height = (weight[peak] / self.siblings_).sqrt() * ~t.isnan()[:, axis]  # 0 for a missing value.
-        place = t.nan_to_num().clamp(-FAR, FAR)
+        place = t.nan_to_num().clamp(-_TREND_ENDS, _TREND_ENDS)
         return torch.cat([height * angle.cos(), height * angle.sin(), place, self.rest_.embed(x)], 1)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
@@ -163,11 +159,13 @@ class Spectral(Kernel, name="spectral"):
         right = left if a is b else b.tensor_split(cuts, 1)
         season, rest, both, line, bend, drift = self.log_amplitude_.exp()
         seasons, alike = left[0] @ right[0].T, self.rest_(left[2], right[2])
-        k = _trend_products(left[1], right[1], line, bend)
+        # Learning compares rows with themselves, and their places on the axes depend on no parameter.
+        ours, theirs = (left[1].detach(),) * 2 if a is b else (left[1], right[1])
+        k = _trend_products(ours, theirs, line, bend)
         k.addcmul_(seasons, torch.addcmul(season, alike, both)).addcmul_(alike, rest)
-        for s, t, memory in zip(left[1].T, right[1].T, MEMORY * self.log_memory_.exp(), strict=True):
+        for s, t, memory in zip(ours.T, theirs.T, _MEMORY * self.log_memory_.exp(), strict=True):
             apart = (s[:, None] - t).abs_()
-            fading = (apart * (-1 / memory / math.log(2))).clamp_(min=-_FADED).exp2_()
+            fading = (apart.clamp(max=number(FAR * memory.detach())) * (-TO_BASE_2 / memory)).exp2_()
             # Scaling by the length scale keeps the drift's short-range roughness independent of it.
             k.addcmul_(apart.pow(3), bend / 2).addcmul_(fading, drift * memory)
         return k

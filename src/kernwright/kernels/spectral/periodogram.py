@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.encodings.dense import Dense
+from kernwright.kernels.encoding import Dense
 
 _ROWS = 4_000
 _COLUMNS = 40
@@ -44,9 +44,10 @@ class Series:
     highest: int  # The most cycles that the values can show.
     dated: bool
 
-    def trend(self) -> np.ndarray:
-        """A cubic's basis, (n, 4)."""
-        return np.polynomial.legendre.legvander(2 * self.t - 1, 3)
+    def detrended(self) -> tuple[np.ndarray, np.ndarray]:
+        """A cubic's basis, (n, 4), and what the best cubic leaves of the targets."""
+        basis = np.polynomial.legendre.legvander(2 * self.t - 1, 3)
+        return basis, self.y - basis @ _coefficients(basis, self.y)
 
     def waves(self, frequency: float) -> np.ndarray:
         """A cosine and a sine, (n, 2)."""
@@ -93,9 +94,8 @@ def series_of(data: Data) -> list[Series]:
         others = explained - z[:, source == j] @ slopes[source == j]
         if series := _along(j, rows.x[:, j].numpy(), y, others, most, dated):
             if dated and len(rows) < len(data):  # A random sample resolves what the whole column does.
-                series = replace(
-                    series, highest=max(series.highest, min(most, len(data.x[:, j].unique()) // 2))
-                )
+                whole = min(most, len(data.x[:, j].unique()) // 2)
+                series = replace(series, highest=max(series.highest, whole))
             found.append(series)
         if len(found) == _COLUMNS:
             break
@@ -150,7 +150,7 @@ def tallest_peaks(data: Data, count: int) -> list[Peak]:
     """The `count` highest local maxima of the columns' periodograms, whether or not they are noise."""
     peaks = []
     for series in series_of(data):
-        frequency, power = series.power(series.y - _fit(series.trend(), series.y))
+        frequency, power = series.power(series.detrended()[1])
         tops = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
         peaks += [
             Peak(series.feature, float(frequency[k] / series.span), float(2 * power[k] / len(series.t)))
@@ -171,14 +171,9 @@ def _coefficients(basis: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.linalg.solve(basis.T @ basis + 1e-9 * len(y) * np.eye(basis.shape[1]), basis.T @ y)
 
 
-def _fit(basis: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return basis @ _coefficients(basis, y)
-
-
 def _prewhiten(series: Series, threshold: float) -> list[Peak]:
     """Iterative prewhitening: fit and subtract the strongest sinusoid, for as long as one is significant."""
-    basis = series.trend()
-    residual = series.y - _fit(basis, series.y)
+    basis, residual = series.detrended()
     least = max(_LEAST_SHARE * np.mean(residual**2), 1e-8)
     frequencies, power = series.power(residual)
     peaks: list[Peak] = []

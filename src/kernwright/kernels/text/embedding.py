@@ -15,8 +15,7 @@ from kernwright.data.columns.payloads import NUMBER, Payload
 from kernwright.errors import InputError
 from kernwright.kernels.base import Tags
 from kernwright.kernels.text.joined import Joined
-from kernwright.kernels.text.readers import Matrix, Reader, TextReader
-from kernwright.kernels.text.vectors import DenseReader
+from kernwright.kernels.text.readers import DenseReader, Matrix, Reader, TextReader
 from kernwright.runtime.records import record
 
 # Shared by every fold and every fit, so that a text is embedded once.

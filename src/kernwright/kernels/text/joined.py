@@ -1,4 +1,4 @@
-"""What the kernels on texts and on vectors share: how they are joined with the other columns."""
+"""The kernels on texts and on vectors, and how they are joined with the other columns."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import sparse
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
@@ -16,18 +16,20 @@ from kernwright.data.columns.payloads import NOTHING, Payload, look_up
 from kernwright.data.names import listing
 from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, Tags, zeros
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.gram import Gram
 from kernwright.kernels.labels import narrowed
-from kernwright.kernels.radial.base import FAR, TO_BASE_2
-from kernwright.kernels.radial.metric import Metric, zeros
-from kernwright.kernels.text.readers import Matrix, Reader
+from kernwright.kernels.radial.base import decay
+from kernwright.kernels.radial.metric import Metric
+from kernwright.kernels.text.readers import DenseReader, Matrix, Reader, SparseReader, Vocabulary
 from kernwright.linalg.neighbours import squared_distances
+from kernwright.runtime.parameters import require_count
 
 _PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
-_SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=1.0, warm_up=0.5)
+_SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=True, warm_up=0.5)
 _READ_ROWS = 50_000  # The most rows that a reader is fitted on.
+_TABULATED_UP_TO = 1_500  # Rows. On so few, one table of all products costs less than those of the batches.
 _RAMPS = 8
 _LONG, _RIDGE_GROWTH = 256, 6.0
 SOFTENING = 1e-6  # Added to a squared distance, so that a fractional power is differentiable at 0.
@@ -37,16 +39,20 @@ _PRIOR = 1.5  # The prior standard deviation of each gain's logarithm.
 class _Column(NamedTuple):
     """Some rows' vectors in one column: the distinct ones, and which of them each row has."""
 
+    keys: Tensor  # Sorted.
     vectors: Matrix
     of_row: Tensor
+    table: Tensor | None = None  # The vectors' inner products, while learning on few rows.
 
     def norms(self) -> Tensor:
-        return torch.from_numpy(np.asarray((self.vectors * self.vectors).sum(1), np.float64))[self.of_row]
+        return torch.from_numpy(row_norms(self.vectors, squared=True))[self.of_row]
+
+    def products(self, other: "_Column") -> Tensor:
+        return torch.from_numpy(safe_sparse_dot(self.vectors, other.vectors.T, dense_output=True))
 
     def against(self, other: "_Column") -> Tensor:
-        products = self.vectors @ other.vectors.T
-        distinct = torch.from_numpy(products.toarray() if sparse.issparse(products) else products)
-        return distinct.gather(1, other.of_row.expand(len(distinct), -1))[self.of_row]
+        distinct = self.products(other) if self.table is None else self.table
+        return distinct.gather(1, other.of_row.expand(len(distinct), -1)).index_select(0, self.of_row)
 
     def times(self, slopes: Tensor) -> Tensor:
         return torch.from_numpy(self.vectors @ slopes.numpy())[self.of_row]
@@ -83,6 +89,7 @@ class Joined(Kernel):
     portable = False
     spatial = False
     _gram = _JoinedGram
+    _tabulated: Sequence[_Column] = ()
     products: bool | None
 
     def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
@@ -115,7 +122,13 @@ class Joined(Kernel):
     def fit(self, data: Data, schedule: Schedule) -> float:
         """Maximize the marginal likelihood, whose optimum carries over from a batch to the whole table."""
         schedule = replace(_SCHEDULE, ridge=schedule.ridge)
-        ridge = super().fit(data, schedule)
+        if len(data) <= _TABULATED_UP_TO:
+            columns = self._split(self.embed_all(data.x))[0]
+            self._tabulated = [it._replace(table=it.products(it)) for it in columns]
+        try:
+            ridge = super().fit(data, schedule)
+        finally:
+            self._tabulated = ()
         # In a batch, terms unique to one row act as an implicit ridge. The whole table needs an explicit one.
         length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
         if schedule.ridge is None and length > _LONG:
@@ -139,37 +152,41 @@ class Joined(Kernel):
         (theirs, v, w) = left if a is b else self._split(b)
         added, mixed = self.gains()
         total = u @ v.T
-        squared = squared_distances(z, w) if self.products_ else total
+        squared = squared_distances(z, w).add_(SOFTENING) if self.products_ else total
         for one, other, gain, reach in zip(ours, theirs, added, mixed, strict=True):
             alike = one.against(other)
-            total = total.addcmul(alike, gain)
+            total.addcmul_(alike, gain)
             if self.products_:
-                apart = (one.norms()[:, None] + other.norms()).sub_(alike, alpha=2)
-                squared = squared.addcmul(apart, reach)
-        return total + self._decay(squared) if self.products_ else total
+                squared.addcmul_((one.norms()[:, None] + other.norms()).sub_(alike, alpha=2), reach)
+        return self._with_products(total, squared)
 
     @torch.no_grad()
     def diagonal(self, z: Tensor) -> Tensor:
         columns, u, _ = self._split(z)
-        total = u.square().sum(1) + (self._decay(u.new_zeros(())) if self.products_ else 0)
+        total = self._with_products(u.square().sum(1), u.new_tensor(SOFTENING))
         return sum((gain * it.norms() for it, gain in zip(columns, self.gains()[0], strict=True)), total)
+
+    def _with_products(self, total: Tensor, squared: Tensor) -> Tensor:
+        """Add the formula's last term to `total`, if it is switched on."""
+        if self.products_:
+            total.addcmul_(decay(squared, self.metric_.exponent() / 2), (2 * self.log_levels_[1]).exp() / 2)
+        return total
 
     def _split(self, z: Tensor) -> tuple[list[_Column], Tensor, Tensor]:
         start, end = len(self.keys_), len(self.keys_) + len(self.centre_)
-        columns = []
-        for reader, keys in zip(self.readers_, z.detach()[:, :start].T, strict=True):
-            distinct, of_row = keys.unique(return_inverse=True)
-            columns.append(_Column(reader(distinct.numpy()), of_row))
+        columns = [self._column(c, keys) for c, keys in enumerate(z.detach()[:, :start].T.contiguous())]
         return columns, z[:, start:end], z[:, end:]
+
+    def _column(self, c: int, keys: Tensor) -> _Column:
+        if self._tabulated:
+            return self._tabulated[c]._replace(of_row=torch.searchsorted(self._tabulated[c].keys, keys))
+        distinct, of_row = keys.unique(return_inverse=True)
+        return _Column(distinct, self.readers_[c](distinct.numpy()), of_row)
 
     def gains(self) -> tuple[Tensor, Tensor]:
         """Each column's a and b."""
         gains = (2 * self.log_gains_).exp() / max(1, len(self.keys_))
         return gains[0], 0.3 * gains[1]
-
-    def _decay(self, squared: Tensor) -> Tensor:
-        raised = ((squared.clamp(min=0) + SOFTENING).log2() * (self.metric_.exponent() / 2)).exp2()
-        return ((2 * self.log_levels_[1] - raised.clamp(max=FAR)) * TO_BASE_2 - 1).exp2()
 
     @torch.no_grad()
     def slopes(self, centers: Tensor, coef: Tensor) -> tuple[Tensor, ...]:
@@ -194,6 +211,64 @@ class Joined(Kernel):
 
     def remark(self) -> str:
         return f"reads {listing(self.columns_, 3)}" if self.columns_ else "found no column to read"
+
+
+class Words(Joined, name="words"):
+    """Compares texts by the cosine of their TF-IDF, together with the other columns.
+
+    It reads free text and categories of many spelled-out levels. The terms are word unigrams and bigrams, and
+    in short texts character 3- and 4-grams, which tolerate misspelling. `Joined` has the formula.
+
+    Parameters
+    ----------
+    max_terms : int
+        The most terms to keep for a column. The commonest stay.
+    min_rows : int
+        The fewest rows that must hold a term.
+    products : bool, optional
+        False leaves only the sum, whose cost is linear in the rows. Left out, it is true up to 12,000 rows.
+    """
+
+    tags = Tags(reads=("words",))
+
+    def __init__(self, *, max_terms: int = 100_000, min_rows: int = 2, products: bool | None = None) -> None:
+        super().__init__()
+        self.max_terms = max_terms
+        self.min_rows = min_rows
+        self.products = products
+
+    def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
+        require_count(self, "max_terms")
+        require_count(self, "min_rows")
+        return Vocabulary.fit(payloads, self.max_terms, self.min_rows)
+
+
+class Vectors(Joined, name="vectors"):
+    """Compares vectors, or the rows of a sparse matrix, each as one thing, together with the other columns.
+
+    `Joined` has the formula. A sparse matrix is never made dense.
+
+    Parameters
+    ----------
+    products : bool, optional
+        False leaves only the sum, whose cost is linear in the rows. Left out, it is true up to 12,000 rows.
+    min_rows : int
+        A column of a sparse matrix is used if so many rows have a value in it.
+    """
+
+    tags = Tags(reads=("vector", "sparse"))
+
+    def __init__(self, *, products: bool | None = None, min_rows: int = 1) -> None:
+        super().__init__()
+        self.products = products
+        self.min_rows = min_rows
+
+    def reader(self, feature: Feature, payloads: list[Payload]) -> Reader:
+        require_count(self, "min_rows")
+        readings = [each.content for each in payloads]
+        if feature.role == "sparse":
+            return SparseReader.fit(readings, self.min_rows)
+        return DenseReader.fit(readings)
 
 
 def _weighed(columns: list[_Column], u: Tensor, slopes: Sequence[Tensor]) -> Tensor:
