@@ -5,8 +5,7 @@ import sys
 
 import numpy as np
 
-from kernwright.trees.bins import Bins
-from kernwright.trees.forest import parse
+from kernwright.trees.forest import Bins, parse
 from kernwright.trees.worker import MISSING_BIN
 
 # In a process of its own, because LightGBM and PyTorch can crash together.

@@ -3,8 +3,7 @@
 from kernwright.expansions.base import Expansion, Solution
 from kernwright.expansions.cells import CellExpansion
 from kernwright.expansions.centers import KernelExpansion, LearnedCenters
-from kernwright.expansions.features import FeatureExpansion
-from kernwright.expansions.terms import TermExpansion
+from kernwright.expansions.terms import FeatureExpansion, TermExpansion
 from kernwright.expansions.trees import TreeExpansion
 
 __all__ = [

@@ -3,14 +3,14 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.base import Kernel, within
+from kernwright.kernels.base import Kernel, device_for, within
 from kernwright.kernels.text.joined import Joined
 from kernwright.kernels.text.readers import Reader
 from kernwright.kernels.text.vectors import SparseReader
@@ -46,11 +46,8 @@ class Expansion:
     """A function from encoded rows (n, d) to outputs (n, t), in float64 so that batches cannot matter."""
 
     intercept: Tensor  # (t,)
-    #: Why its terms cannot be shown as witnesses. Empty if they can.
-    no_witnesses: ClassVar[str] = (
-        "The {solver} solver (of {machine}) keeps no rows or centers, so its predictions have no witnesses "
-        "to explain them. Fit with another solver, such as 'nystrom'."
-    )
+    #: Why its terms cannot be shown as witnesses, if they cannot.
+    no_witnesses: ClassVar[str] = ""
 
     def __call__(self, x: Tensor) -> Tensor:
         # On a GPU a copy is evaluated, so its caches are freed with it and this record stays on the host.
@@ -104,14 +101,7 @@ class Expansion:
 
     def without_traces(self, rows: Data, fewest: int) -> Self:
         """Drop the hashes of training rows, and any word that occurs in fewer than `fewest` of the `rows`."""
-        if "kernel" not in vars(self):
-            return self
-        changed: dict[str, Any] = {"kernel": copy.deepcopy(vars(self)["kernel"])}
-        for part in within(changed["kernel"]):
-            vars(part).pop("built_on_", None)
-            if isinstance(part, Joined):
-                vars(part)["readers_"] = [reader for reader, _ in common_terms(part, rows, fewest)]
-        return replace(self, **changed)
+        return self
 
     def closeness(self, x: Tensor) -> Tensor:
         """Each row's largest normalized kernel value at a center, (n,), or 0 if there are no distances."""
@@ -123,28 +113,10 @@ class Expansion:
 
     def refitted(self, data: Data, solve: "Callable[[Kernel], Solution]") -> "Solution":
         """Refit on other rows, with the kernel or the tree splits fixed. `solve` solves on those rows."""
-        return solve(vars(self)["kernel"])
+        return solve(Kernel())
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # Without the caches.
-
-
-def common_terms(kernel: Joined, rows: Data, fewest: int) -> Iterator[tuple[Reader, np.ndarray | slice]]:
-    """Each reader with only the words or sparse columns found in `fewest` rows or more, and their indices."""
-    carrier = {feature.column: j for j, feature in enumerate(rows.features) if feature.payload}
-    for reader, column in zip(kernel.readers_, kernel.columns_, strict=True):
-        if not isinstance(reader, Vocabulary | SparseReader):
-            yield reader, slice(None)
-            continue
-        held = reader(rows.x[:, carrier[column]].numpy())
-        kept = np.flatnonzero(np.bincount(held.indices, minlength=held.shape[1]) >= fewest)
-        if isinstance(reader, Vocabulary):
-            yield (
-                replace(reader, terms=tuple(reader.terms[k] for k in kept), rarity=reader.rarity[kept]),
-                kept,
-            )
-        else:
-            yield SparseReader(reader.columns[kept], reader.scales[kept]), kept
 
 
 @record("solution")
@@ -159,3 +131,40 @@ class Solution:
     added_ridge: float = 0.0  # Beyond the `alpha` that was asked for.
     linked: bool = False  # Whether the outputs are on the raw scale (such as logits), not the targets' own.
     warning: str = ""  # What the user should know, and what to do about it.
+
+
+@dataclass(frozen=True, eq=False)
+class KernelBased(Expansion):
+    """An expansion whose terms come from a `Kernel`, unlike trees and naive forecasts."""
+
+    kernel: Kernel
+
+    def device(self) -> torch.device:
+        return device_for(self.kernel)
+
+    def without_traces(self, rows: Data, fewest: int) -> Self:
+        kernel = copy.deepcopy(self.kernel)
+        for part in within(kernel):
+            vars(part).pop("built_on_", None)
+            if isinstance(part, Joined):
+                vars(part)["readers_"] = [reader for reader, _ in common_terms(part, rows, fewest)]
+        return replace(self, kernel=kernel)
+
+    def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
+        return solve(self.kernel)
+
+
+def common_terms(kernel: Joined, rows: Data, fewest: int) -> Iterator[tuple[Reader, np.ndarray | slice]]:
+    """Each reader with only the words or sparse columns found in `fewest` rows or more, and their indices."""
+    carrier = {feature.column: j for j, feature in enumerate(rows.features) if feature.payload}
+    for reader, column in zip(kernel.readers_, kernel.columns_, strict=True):
+        if not isinstance(reader, Vocabulary | SparseReader):
+            yield reader, slice(None)
+            continue
+        held = reader(rows.x[:, carrier[column]].numpy())
+        kept = np.flatnonzero(np.bincount(held.indices, minlength=held.shape[1]) >= fewest)
+        if isinstance(reader, Vocabulary):
+            terms = tuple(reader.terms[k] for k in kept)
+            yield replace(reader, terms=terms, rarity=reader.rarity[kept]), kept
+        else:
+            yield SparseReader(reader.columns[kept], reader.scales[kept]), kept

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.expansions import smoother
-from kernwright.expansions.base import ROWS_AT_ONCE, Attribution, Expansion, Votes
-from kernwright.kernels.base import Kernel, device_for
+from kernwright.expansions.base import ROWS_AT_ONCE, Attribution, KernelBased, Votes
+from kernwright.kernels.base import Kernel
 from kernwright.kernels.gram import Gram, normalized
 from kernwright.linalg.neighbours import squared_distances
 from kernwright.linalg.tiles import TILE, spans
@@ -24,19 +24,14 @@ SHARPNESS = 4
 
 @record("cell_expansion")
 @dataclass(frozen=True, eq=False)
-class CellExpansion(Expansion):
+class CellExpansion(KernelBased):
     """Overlapping local expansions. A row blends the cells whose centroids are nearest to it."""
 
-    kernel: Kernel
     centers: Tensor  # (m, d) encoded training rows
     centroids: Tensor  # (k, e)
     members: Tensor  # (s,) positions in `centers`, cell after cell
     bounds: Tensor  # (k + 1,) where each cell's run of `members` starts
     dual_coef: Tensor  # (s, t)
-    no_witnesses = ""
-
-    def device(self) -> torch.device:
-        return device_for(self.kernel)
 
     def _evaluate(self, x: Tensor) -> Tensor:
         def visit(run: slice, rows: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,11 +72,9 @@ class CellExpansion(Expansion):
             values[pairs], reached[pairs] = block, True
         for row, marks in enumerate(reached):
             members = marks.nonzero()[:, 0]
-            near = members[
-                votes.similarities[row, members].topk(min(smoother.LOCAL_ROWS, len(members))).indices
-            ]
+            near = members[smoother.most_similar(votes.similarities[row, members])]
             centers = kernel.embed_all(self.centers[near])
-            votes.shares[row, near] = smoother.local_row(kernel, centers, ridge[near], values[row, near])
+            votes.shares[row, near] = smoother.exact(kernel, centers, ridge[near])(values[None, row, near])
         return votes
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import pandas as pd
@@ -12,12 +12,10 @@ from torch import Tensor
 
 from kernwright.data.rows.data import ADDED_ROLES, Data
 from kernwright.expansions import smoother
-from kernwright.expansions.base import Attribution, Expansion, Votes
-from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.gram import Gram, LinearGram, normalized
+from kernwright.expansions.base import Attribution, Expansion, KernelBased, Votes
+from kernwright.kernels.gram import Gram, normalized
 from kernwright.linalg.tiles import TILE, spans
 from kernwright.runtime.records import record
-from kernwright.runtime.threads import run_tasks
 
 _SKETCH = 320  # Centers.
 _SKETCH_ERROR = 0.03  # The largest error allowed, relative to the outputs' standard deviation.
@@ -25,18 +23,13 @@ _SKETCH_ERROR = 0.03  # The largest error allowed, relative to the outputs' stan
 
 @record("kernel_expansion")
 @dataclass(frozen=True, eq=False)
-class KernelExpansion(Expansion):
+class KernelExpansion(KernelBased):
     """One term per center. Centers are training rows, or `free` points of the embedding."""
 
-    kernel: Kernel
     centers: Tensor  # (m, d) encoded rows, or (m, e) embedded points if `free`
     dual_coef: Tensor  # (m, t)
     rows: Tensor | None = None  # (m,) each center's position in the training rows, if it is not simply 0..m
     free: bool = False
-    no_witnesses = ""
-
-    def device(self) -> torch.device:
-        return device_for(self.kernel)
 
     @cached_property
     def embedded(self) -> Tensor:
@@ -101,53 +94,21 @@ class KernelExpansion(Expansion):
         return attribute
 
     def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
-        weigh = self._on_every_row(ridge) if self.rows is None else self._on_landmarks(rows, ridge)
+        if self.rows is None:
+            smooth = smoother.on_every_row(self.kernel, self.embedded, ridge)
+        else:
+            smooth = smoother.on_landmarks(self.kernel, self.embedded, rows, ridge)
+        own = slice(None) if self.rows is None else self.rows
 
         def attribute(x: Tensor, gain: Tensor) -> Votes:
             block, votes = self._block(z := self.kernel.embed_all(x)), Votes.none(len(x), len(rows))
-            votes.terms[:, slice(None) if self.rows is None else self.rows] = block * (
-                gain @ self.dual_coef.T
-            )
-            weigh(votes, z, block)
+            votes.terms[:, own] = block * (gain @ self.dual_coef.T)
+            smooth(votes, z, block)
             if not linked:  # The intercept is the labels' mean, which adds this term to the hat matrix.
                 votes.shares.addr_(1 - votes.shares.sum(1), rows.weights() / rows.weights().sum())
             return votes
 
         return attribute
-
-    def _on_every_row(self, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
-        """A function that fills in `Votes.shares` and `.similarities` from embedded rows and their block."""
-        kernel, centers, whole = self.kernel, self.embedded, None
-        if linear := isinstance(Gram.of(kernel, centers), LinearGram) and not getattr(kernel, "bias", 0):
-            whole = smoother.linear_smoother(centers, ridge)
-        elif len(centers) <= smoother.EXACT_UP_TO:
-            # A task's thread flushes denormals, which slow a factorization severalfold.
-            [whole] = run_tasks([partial(smoother.exact_smoother, kernel, centers, ridge)])
-
-        def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
-            votes.similarities[:] = normalized(kernel, block, z, self._diagonal)
-            if whole is not None:
-                votes.shares[:] = whole(z if linear else block)
-                return
-            for row, near in enumerate(
-                votes.similarities.topk(min(smoother.LOCAL_ROWS, len(centers))).indices
-            ):
-                votes.shares[row, near] = smoother.local_row(
-                    kernel, centers[near], ridge[near], block[row, near]
-                )
-
-        return weigh
-
-    def _on_landmarks(self, rows: Data, ridge: Tensor) -> Callable[[Votes, Tensor, Tensor], None]:
-        kernel = self.kernel
-        some, shares_of = smoother.landmark_smoother(kernel, self.embedded, rows, ridge)
-        diagonal = kernel.diagonal(theirs := kernel.embed_all(rows.x[some]))
-
-        def weigh(votes: Votes, z: Tensor, block: Tensor) -> None:
-            votes.similarities[:, some] = normalized(kernel, kernel.block(theirs, z).T, z, diagonal)
-            votes.shares[:, some] = shares_of(block)
-
-        return weigh
 
 
 @record("bank")

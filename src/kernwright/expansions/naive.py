@@ -1,14 +1,12 @@
 """Naive forecasts, which are looked up and not solved for."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
-from kernwright.kernels.base import Kernel
+from kernwright.expansions.base import Attribution, Expansion, Votes
 from kernwright.runtime.records import record
 
 
@@ -29,28 +27,16 @@ class Slots:
         """The period of each encoded row, (n,)."""
         return ((x[:, self.axis].nan_to_num(self.start) - self.start) / self.step).round().long()
 
-    def places(self) -> Tensor:
-        """The place value of each key in the mixed-radix series id, (k,)."""
-        sizes = self.high - self.low + 1
-        return sizes.cumprod(0) / sizes
-
     def series(self, x: Tensor) -> Tensor:
-        """The series of each encoded row, (n,)."""
+        """The series of each encoded row, (n,): its keys, read as the digits of a mixed-radix number."""
         keys = x[:, self.keys].nan_to_num(-torch.inf).clamp(self.low, self.high)
-        return ((keys.round() - self.low) @ self.places()).long()
-
-
-@dataclass(frozen=True, eq=False)
-class _LookUp(Expansion):
-    no_witnesses = ""
-
-    def refitted(self, data: Data, solve: Callable[[Kernel], Solution]) -> Solution:
-        return solve(Kernel())
+        sizes = self.high - self.low + 1
+        return ((keys.round() - self.low) @ (sizes.cumprod(0) / sizes)).long()
 
 
 @record("last_season")
 @dataclass(frozen=True, eq=False)
-class LastSeason(_LookUp):
+class LastSeason(Expansion):
     """The seasonal naive forecast: the latest target for each series and phase of the season."""
 
     slots: Slots
@@ -84,7 +70,7 @@ class LastSeason(_LookUp):
 
 @record("given_guess")
 @dataclass(frozen=True, eq=False)
-class ForecastColumn(_LookUp):
+class ForecastColumn(Expansion):
     """A feature that is already a forecast of the target. With none, the forecast is 0."""
 
     feature: int | None

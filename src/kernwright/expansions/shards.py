@@ -16,7 +16,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions.base import Expansion
+from kernwright.expansions.base import KernelBased
 from kernwright.expansions.cells import evaluate_cell, route, runs_of
 from kernwright.kernels.base import Kernel
 from kernwright.runtime.records import record
@@ -94,10 +94,9 @@ class Folder:
 
 
 @dataclass(frozen=True, eq=False)
-class Routed(Expansion):
+class Routed(KernelBased):
     """Routes rows to their cells and shards, wherever the shards are stored."""
 
-    kernel: Kernel
     centroids: Tensor  # (k, e)
     starts: Tensor  # (shards + 1,) each shard's first cell
 

@@ -6,11 +6,11 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
-from kernwright.expansions.leaves import LeafRows
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.losses import loss_for
@@ -19,6 +19,8 @@ from kernwright.trees.forest import Forest
 
 _LEAVES_AT_ONCE = 1 << 20
 _VISITS_AT_ONCE = 1 << 25
+_MOST_INDEXED = 48_000_000  # Rows × trees in the index of each leaf's rows, at five bytes each.
+_FEWEST_ROWS = 2_000
 
 
 @record("tree_expansion")
@@ -29,14 +31,12 @@ class TreeExpansion(Expansion):
     forest: Forest
     rate: float = 0.1  # The learning rate and the L2 penalty on leaves, kept for refitting them.
     l2: float = 3.0
-    no_witnesses = ""
 
     def _sum(self, x: Tensor) -> Tensor:
         value, sums = self.forest.value, x.new_empty(len(x), len(self.intercept))
-        offsets = np.arange(len(value), dtype=np.int32) * value.shape[1]  # Into the flattened values.
         outputs = torch.eye(len(self.intercept), dtype=torch.float64)[self.forest.output]
         for rows in spans(len(x), _LEAVES_AT_ONCE // max(1, len(value))):
-            terms = value.ravel().take(self.forest.leaves(x[rows].numpy()) + offsets)
+            terms = value.ravel().take(self.forest.slots(x[rows].numpy()))
             sums[rows] = torch.from_numpy(terms) @ outputs
         return sums
 
@@ -44,22 +44,20 @@ class TreeExpansion(Expansion):
         return True
 
     def row_attribution(self, rows: Data, ridge: Tensor, *, linked: bool) -> Attribution:
-        rows_in_leaves = cache(partial(LeafRows.build, self.forest, data=rows))
+        rows_in_leaves = cache(partial(_LeafRows, self.forest, rows))
         grown = torch.from_numpy(np.unique(self.forest.output)).long()
 
         def attribute(x: Tensor, gain: Tensor) -> Votes:
             votes, remainder = Votes.none(len(x), len(rows)), x.new_zeros(len(x))
             counting = gain[:, grown] != 0
-            for output, used in zip(grown.tolist(), counting.T, strict=True):
-                if used.any():
-                    asked, leaves = used.nonzero()[:, 0], rows_in_leaves(output)
-                    found, rest = (torch.from_numpy(part) for part in leaves.votes(x[asked].numpy()))
-                    pairs = (asked[:, None], torch.from_numpy(leaves.rows))
-                    count = counting[asked].sum(1, keepdim=True)
-                    votes.terms[pairs] += found[0] * gain[asked, output, None]
-                    votes.shares[pairs] += found[1] / count
-                    votes.similarities[pairs] += found[2] / count
-                    remainder[asked] += rest * gain[asked, output]
+            for output in grown[counting.any(0)].tolist():
+                asked, leaves = gain[:, output].nonzero()[:, 0], rows_in_leaves(output)
+                own, pairs = leaves.votes(x[asked].numpy()), (asked[:, None], leaves.rows)
+                count = counting[asked].sum(1, keepdim=True)
+                votes.terms[pairs] += own.terms * gain[asked, output, None]
+                votes.shares[pairs] += own.shares / count
+                votes.similarities[pairs] += own.similarities / count
+                remainder[asked] += own.remainder * gain[asked, output]
             return replace(votes, remainder=remainder)
 
         return attribute
@@ -90,6 +88,36 @@ class TreeExpansion(Expansion):
                 stale.add(output)
         refit = replace(self, intercept=start, forest=replace(forest, value=value))
         return Solution(refit, iterations=len(forest), linked=True)
+
+
+class _LeafRows:
+    """For the trees of one output, the training rows in each leaf. On a large table, a sample of them."""
+
+    def __init__(self, whole: Forest, data: Data, output: int) -> None:
+        self.forest = whole.take(np.flatnonzero(whole.output == output))
+        size = max(_FEWEST_ROWS, _MOST_INDEXED // len(whole))
+        self.rows = torch.randperm(len(data), generator=data.generator())[:size].sort().values
+        self.weight = data.weights()[self.rows].numpy()
+        leaves = np.ascontiguousarray(self.forest.leaves(data.x[self.rows].numpy()).T)
+        width, order = whole.value.shape[1], np.empty(leaves.shape, np.int32)
+        for tree, own in enumerate(leaves):
+            order[tree] = own.argsort(kind="stable")
+        starts = np.r_[0, np.cumsum([np.bincount(own, None, width) for own in leaves])].astype(np.int32)
+        self.members = csr_array((np.ones(order.size, np.int8), order.ravel(), starts))  # Leaves by rows.
+        self.mass = np.concatenate([np.bincount(own, self.weight, width) for own in leaves])
+
+    def votes(self, x: np.ndarray) -> Votes:
+        """Divide each leaf's value and vote among its rows, by weight. Empty leaves are the remainder."""
+        value, trees = self.forest.value.ravel(), len(self.forest)
+        slots = self.forest.slots(x)
+        filled = self.mass[slots] > 0
+        per_weight = filled / np.where(filled, self.mass[slots], 1)
+        even = np.full(slots.shape, 1 / trees)
+        amounts = np.stack([value[slots] * per_weight, even * per_weight, even], 2)
+        sums = [(self.members[own].T @ amount).T for own, amount in zip(slots, amounts, strict=True)]
+        terms, shares, similarities = np.stack(sums, 1)
+        parts = (terms * self.weight, shares * self.weight, similarities, (value[slots] * ~filled).sum(1))
+        return Votes(*map(torch.from_numpy, parts))
 
 
 def _constrain(step: np.ndarray, mass: np.ndarray, forest: Forest, tree: int, signs: tuple[int, ...]) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.losses.choice import loss_for
 from kernwright.runtime.records import record
-from kernwright.trees.boosting import boost
-from kernwright.trees.forest import Forest
+from kernwright.trees import client
+from kernwright.trees.forest import Bins, Forest, parse
 
 _MOST_VALID = 10_000
 _PERIODS = 40
@@ -67,22 +67,29 @@ class Booster:
         return self._boost(data, self.n_trees or round(rounds))
 
     def _boost(self, data: Data, rounds: int, n_valid: int = 0) -> Ensemble:
-        targets = loss_for(data).tree_targets(data)
-        l2 = self.l2 * targets.l2_factor
-        forest = boost(
-            data.x.numpy(),
-            targets.y.numpy(),
-            None if data.weight is None else (data.weight / data.weight.mean()).numpy(),
-            categorical=[feature.levels > 0 for feature in data.features],
-            classes=data.labels is not None,
-            params=self._params(data) | {"lambda_l2": l2} | targets.objective,
-            rounds=rounds,
-            n_valid=n_valid,
-        )
-        return Ensemble(forest, targets.offset, targets.spread, l2, len(data) - n_valid)
+        """Boost for at most `rounds`, with the last `n_valid` rows held out for early stopping."""
+        targets, n_rows = loss_for(data).tree_targets(data), len(data) - n_valid
+        x, y, l2 = data.x.numpy(), targets.y.numpy(), self.l2 * targets.l2_factor
+        bins = Bins.fit(x[:n_rows], [feature.levels > 0 for feature in data.features])
+        params, columns = self._params(data) | {"lambda_l2": l2} | targets.objective, list(y.T)
+        binary = data.labels is not None and y.shape[1] == 2
+        if data.labels is not None:
+            columns = [y.argmax(1)]
+            params["objective"] = "binary" if binary else "multiclass"
+            params["num_class"] = 1 if binary else y.shape[1]
+            params["boost_from_average"] = bool(y[:n_rows].any(0).all())  # Or a class starts at log 0.
+        if n_rows < 20:
+            params["bagging_freq"] = 0  # A bag of so few rows can be empty.
+        weight = None if data.weight is None else (data.weight / data.weight.mean()).numpy()
+        shared = (bins(x), weight, np.flatnonzero(bins.categorical).tolist(), params, rounds, n_valid)
+        forest = parse([client.ask(column, *shared) for column in columns], bins, self.max_leaves)
+        if binary:
+            forest.output[:] = 1  # Two classes share one logit.
+        return Ensemble(forest, targets.offset, targets.spread, l2, n_rows)
 
     def _params(self, data: Data) -> dict[str, Any]:
         return {
+            "objective": "l2",
             "learning_rate": self.learning_rate,
             "num_leaves": self.max_leaves,
             "max_depth": self.max_depth or -1,
@@ -96,5 +103,10 @@ class Booster:
             "max_cat_to_onehot": 64,
             "seed": data.task.seed % 2**31,
             "num_threads": torch.get_num_threads(),
+            "verbose": -1,
+            "deterministic": True,
+            "force_col_wise": True,  # Left unset, LightGBM picks a layout by timing both.
+            "min_data_in_bin": 1,  # The rows arrive binned already.
+            "feature_pre_filter": False,
             **({"monotone_constraints": list(data.task.monotone)} if any(data.task.monotone) else {}),
         }

@@ -38,34 +38,33 @@ class _Worker:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
         self.path = path
 
-    def ask(self, request: dict[str, Any]) -> str:
+    def ask(self, request: tuple[Any, ...]) -> str:
+        """Wait for the reply on another thread, so that an interrupt or a deadline can stop the worker."""
         with ThreadPoolExecutor(1) as courier:
-            reply = courier.submit(_exchange, self.process, request)
+            reply = courier.submit(self._exchange, request)
             try:
                 while not wait([reply], timeout=0.1).done:
                     checkpoint()
             except BaseException:
                 self.process.kill()
                 raise
-        outcome, text = reply.result()
+        return reply.result()
+
+    def _exchange(self, request: tuple[Any, ...]) -> str:
+        assert self.process.stdin and self.process.stdout
+        try:
+            pickle.dump(request, self.process.stdin, protocol=5)
+            self.process.stdin.flush()
+            outcome, text = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):  # On Windows a closed pipe is EINVAL, not EPIPE.
+            raise _failure("ended", str(self.process.wait())) from None
         if outcome != "trees":
             raise _failure(outcome, text)
-        return text
+        return str(text)
 
     def close(self) -> None:
         with suppress(OSError), self.process:
             self.process.kill()
-
-
-def _exchange(process: "subprocess.Popen[bytes]", request: dict[str, Any]) -> tuple[str, str]:
-    assert process.stdin and process.stdout
-    try:
-        pickle.dump(request, process.stdin, protocol=5)
-        process.stdin.flush()
-        outcome, text = pickle.load(process.stdout)
-    except (EOFError, OSError, pickle.UnpicklingError):  # On Windows a closed pipe is EINVAL, not EPIPE.
-        return "ended", str(process.wait())
-    return outcome, text
 
 
 def _failure(outcome: str, text: str) -> MachineError:
@@ -110,7 +109,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # They belong to the parent.
 
 
-def ask(**request: Any) -> str:
+def ask(*request: Any) -> str:
     """Run `worker.grow` on these arguments in a worker process."""
     path = os.pathsep.join(filter(None, map(str, sys.path)))
     ready = (own for own in list(_idle) if own.path == path and own.process.poll() is None and _claim(own))

@@ -1,18 +1,50 @@
-"""Trees as plain arrays, and the walk that finds each row's leaves."""
+"""Trees as plain arrays over binned rows, and the walk that finds each row's leaves."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from kernwright.runtime.records import record
-from kernwright.trees.bins import Bins
 from kernwright.trees.worker import MISSING_BIN
 
 MAX_LEAVES = 64
 _GROUP = 512  # Trees that share a lookup table.
 _TILE = 1 << 17  # Table entries read at once: they stay in the cache.
+_EDGES = MISSING_BIN - 2
+
+
+@record("bins")
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Rows as one byte per feature: the number of its edges below the value. So trees see only ranks."""
+
+    edges: np.ndarray  # (d, 253), padded with infinity
+    missing: np.ndarray  # (d,) the bin for missing values: their own if training had any, else the median's
+    categorical: np.ndarray  # (d,) bool
+
+    @classmethod
+    def fit(cls, x: np.ndarray, categorical: Sequence[bool]) -> "Bins":
+        edges = np.full((x.shape[1], _EDGES), np.inf)
+        missing = np.full(x.shape[1], MISSING_BIN, np.uint8)
+        # Every row counts: sorting is cheap beside boosting, and a stride can miss a whole series.
+        for j, column in enumerate(x.T):
+            values = np.sort(column[~np.isnan(column)])
+            # Codes are sorted by frequency: bin 0 takes the unseen levels, and the last bin the rare ones.
+            cuts = np.arange(_EDGES) - 0.5 if categorical[j] else _cuts(values)
+            edges[j, : len(cuts)] = cuts
+            if len(values) == len(column):
+                missing[j] = 0 if categorical[j] else np.searchsorted(cuts, values[len(values) // 2])
+        return cls(edges, missing, np.array(categorical, bool))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        bins = np.empty(x.shape, np.uint8)
+        for j, edges in enumerate(self.edges):
+            bins[:, j] = edges.searchsorted(x[:, j])
+        np.copyto(bins, self.missing, where=np.isnan(x))
+        return bins
 
 
 @record("forest")
@@ -46,12 +78,16 @@ class Forest:
         leaves = np.empty((len(x), len(self)), np.uint8)
         for trees, used, row_of, table in self._tables:
             step = max(1, _TILE // (len(used) * table.shape[1]))
-            slots = np.arange(len(used))
+            columns = np.arange(len(used))
             for start in range(0, len(x), step):
                 rows = slice(start, start + step)
-                alive = np.bitwise_and.reduce(table[row_of[slots, bins[rows, used]].T], axis=0)
+                alive = np.bitwise_and.reduce(table[row_of[columns, bins[rows, used]].T], axis=0)
                 leaves[rows, trees] = np.bitwise_count(~alive & (alive - 1))
         return leaves
+
+    def slots(self, x: np.ndarray) -> np.ndarray:
+        """`leaves`, numbered across all the trees: positions in the flattened `value`."""
+        return self.leaves(x) + np.arange(len(self), dtype=np.int32) * self.value.shape[1]
 
     @cached_property
     def _tables(self) -> list[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
@@ -65,9 +101,8 @@ class Forest:
         for node in reversed(range(under.shape[1])):
             child = self.children[:, node]
             leaf = under.dtype.type(1) << (~child).clip(0).astype(under.dtype)
-            under[:, node] = np.where(
-                child < 0, leaf, np.bitwise_or.reduce(under[trees, child.clip(0)], axis=2)
-            )
+            subtree = np.bitwise_or.reduce(under[trees, child.clip(0)], axis=2)
+            under[:, node] = np.where(child < 0, leaf, subtree)
         return under
 
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,3 +174,14 @@ def _sides(text: str) -> np.ndarray:
     words[np.arange(8) < lengths[:, None]] = _numbers(text, "cat_threshold", np.uint32)
     left[kind & 1 == 1] = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
     return left
+
+
+def _cuts(values: np.ndarray) -> np.ndarray:
+    """Points between neighbouring distinct values, thinned to the quantiles when there are too many."""
+    distinct = np.unique(values)
+    below = np.arange(len(distinct) - 1)
+    if len(below) > _EDGES:
+        marks = values[np.linspace(0, len(values) - 1, _EDGES + 2).astype(int)[1:-1]]
+        below = np.unique(np.searchsorted(distinct, marks).clip(max=len(below) - 1))
+    # Just off the midpoint: on a grid, a new value could equal it, and rounding would decide its bin.
+    return distinct[below] * 0.4999 + distinct[below + 1] * 0.5001

@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 
 MISSING_BIN = 255
+_PATIENCE = 30  # Rounds without improvement, for early stopping.
 
 
 def grow(
-    bins: np.ndarray,  # (n, d) uint8
     y: np.ndarray,  # (n,)
+    bins: np.ndarray,  # (n, d) uint8
     weight: np.ndarray | None,
     categorical: list[int],
     params: dict[str, Any],
     rounds: int,
     n_valid: int,
-    patience: int,
 ) -> str:
     """LightGBM's text model. The last `n_valid` rows are held out for early stopping."""
     import lightgbm as lgb
@@ -40,14 +40,14 @@ def grow(
 
     grown_on = part(slice(cut), params=params)
     valid = [part(slice(cut, None), params=params, reference=grown_on)] if n_valid else []
-    callbacks: list[Any] = [lgb.early_stopping(patience, verbose=False)] if n_valid else []
+    callbacks: list[Any] = [lgb.early_stopping(_PATIENCE, verbose=False)] if n_valid else []
     booster = lgb.train(
         params, grown_on, rounds, valid_sets=valid, callbacks=callbacks, keep_training_booster=True
     )
     return str(booster.model_to_string())
 
 
-def _listen(requests: "queue.Queue[dict[str, Any]]") -> None:
+def _listen(requests: "queue.Queue[tuple[Any, ...]]") -> None:
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))
@@ -65,11 +65,11 @@ def main() -> None:
     # On Windows, loading SciPy's libraries hangs while another thread reads standard input (numpy#24290).
     with suppress(ImportError, OSError):  # The first request meets the fault again, and relays it.
         import lightgbm  # noqa: F401
-    requests: queue.Queue[dict[str, Any]] = queue.Queue()
+    requests: queue.Queue[tuple[Any, ...]] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:
         try:
-            reply = ("trees", grow(**requests.get()))
+            reply = ("trees", grow(*requests.get()))
         except Exception as fault:  # Relayed, and raised in the parent.
             reply = (type(fault).__name__ if "lightgbm" in sys.modules else "unloadable", str(fault))
         pickle.dump(reply, replies)
