@@ -7,7 +7,8 @@ import torch
 from kernwright.kernels import RBF, Bank, Metric, Yat
 from kernwright.kernels.descent import Schedule
 from kernwright.runtime.device import sent, using
-from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures, stacked
+from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures
+from kernwright.solvers.cells import solve_stacked
 
 
 def prepared(kernel, data):
@@ -84,14 +85,14 @@ def test_cells_are_factored_in_one_stack(pretend_gpu, rows):
 
 @pytest.mark.parametrize("alpha", [0.1, 1e-8], ids=["float32", "float64"])
 def test_stacked_cells_of_unequal_size_match_dense_solves(gpu, rows, alpha, monkeypatch):
-    monkeypatch.setattr(stacked, "tile", lambda *_: 60 * 60)
+    monkeypatch.setattr("kernwright.solvers.cells.tile", lambda *_: 60 * 60)
     data = rows(150)
     kernel, ridge = prepared(RBF(), data), alpha / data.weights()
     cells = [torch.arange(0, 150, step) for step in (4, 149, 3, 7, 2)]
     within = torch.arange(150)[:, None] < torch.tensor([100, 150])
     operands = sent((kernel, data.x, ridge, data.y * within, within), gpu.device)
     with using(gpu.device):
-        found = stacked.solve_stacked(*operands, cells, 1e-3)
+        found = solve_stacked(*operands, cells, 1e-3)
     for cell, answer in zip(cells, found, strict=True):
         for column, coef in enumerate(answer.coef.T):
             own = cell[within[cell, column]]

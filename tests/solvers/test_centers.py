@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import kernwright as kw
+from kernwright.expansions.centers import locate
 from kernwright.kernels import RBF, Kernel, Metric, Yat
 from kernwright.solvers import Centers
-from kernwright.solvers.bank import locate
 
 SPLIT = [(np.arange(400), np.arange(400, 500))]
 QUICK = Centers(8, max_epochs=100, learning_rate=0.05)

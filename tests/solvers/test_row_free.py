@@ -14,8 +14,8 @@ from kernwright.edit.summary import summarized
 from kernwright.kernels import RBF, Data, Leaf
 from kernwright.kernels.labels import fingerprints
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Nystrom
+from kernwright.solvers.distillation import restated
 from kernwright.solvers.kmeans import group_means
-from kernwright.solvers.row_free import restated
 
 SPLIT = [(np.arange(200), np.arange(200, 300))]
 

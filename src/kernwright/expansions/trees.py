@@ -9,9 +9,13 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from kernwright.data.parsing.words import COMMON
+from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Attribution, Expansion, Solution, Votes
+from kernwright.expansions.centers import KernelExpansion
 from kernwright.kernels.base import Kernel
+from kernwright.kernels.leaf import Leaf
 from kernwright.linalg.tiles import spans
 from kernwright.losses import loss_for
 from kernwright.runtime.records import record
@@ -88,6 +92,47 @@ class TreeExpansion(Expansion):
                 stale.add(output)
         refit = replace(self, intercept=start, forest=replace(forest, value=value))
         return Solution(refit, iterations=len(forest), linked=True)
+
+
+def as_trees(expansion: KernelExpansion, kernel: Leaf) -> TreeExpansion:
+    """A solve of the leaf kernel, as leaf values: the sum of a leaf's coefficients, over the tree count."""
+    forest, (trees, width) = kernel.compared_, kernel.compared_.value.shape
+    values = kernel.incidence(expansion.embedded).T @ expansion.dual_coef.numpy() / trees
+    outputs = np.arange(values.shape[1], dtype=np.int32)
+    copies = forest.take(np.arange(trees).repeat(len(outputs)))  # A tree adds to one output only.
+    value = values.reshape(trees, width, -1).transpose(0, 2, 1).reshape(-1, width)
+    return TreeExpansion(expansion.intercept, replace(copies, value=value, output=np.tile(outputs, trees)))
+
+
+def without_small_leaves(expansion: TreeExpansion, data: Data) -> TreeExpansion:
+    """Prune each split that has under five rows on a side, by sending every row to the other side.
+
+    LightGBM only estimates a leaf's row count, from the Hessian. Pruning keeps a tree monotone.
+    """
+    forest, x = expansion.forest, without_copies(data).x.numpy()
+    (n_trees, width), goes_left = forest.value.shape, forest.goes_left.copy()
+    sizes = np.zeros(n_trees * width)
+    for rows in spans(len(x), 4096):
+        sizes += np.bincount(forest.slots(x[rows]).ravel(), minlength=len(sizes))
+    # Nodes, then leaves in reverse, so that a child's number (negative for a leaf) is its index. For a node
+    # with few rows, `leaf` holds the one leaf left under it.
+    size, value = (
+        np.hstack([np.zeros_like(it), it[:, ::-1]]) for it in (sizes.reshape(-1, width), forest.value)
+    )
+    leaf = np.tile(np.arange(2 * width), (n_trees, 1))
+    for node in reversed(range(width - 1)):
+        trees = np.flatnonzero(forest.feature[:, node] >= 0)
+        left, right = forest.children[trees, node].T
+        to_left = size[trees, left] >= size[trees, right]
+        sides = np.where(to_left, [left, right], [right, left])
+        (large, small), (kept, lost) = size[trees, sides], leaf[trees, sides]
+        mean = (large * value[trees, kept] + small * value[trees, lost]) / (large + small).clip(min=1)
+        value[trees, kept] = np.where(large < COMMON, mean, value[trees, kept])
+        cut = small < COMMON
+        value[trees[cut], lost[cut]], goes_left[trees[cut], node] = 0, 255 * to_left[cut, None]
+        size[trees, node], leaf[trees, node] = large + small, kept
+    pruned = replace(forest, goes_left=goes_left, value=value[:, : width - 1 : -1].copy())
+    return replace(expansion, forest=pruned)
 
 
 class _LeafRows:

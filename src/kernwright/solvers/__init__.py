@@ -8,8 +8,7 @@ from kernwright.solvers.cholesky import Cholesky
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 from kernwright.solvers.newton import Newton
 from kernwright.solvers.nystrom import Nystrom
-from kernwright.solvers.primal import Primal
-from kernwright.solvers.random_features import RandomFeatures
+from kernwright.solvers.primal import Primal, RandomFeatures
 
 __all__ = [
     "Boosting",

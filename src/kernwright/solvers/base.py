@@ -1,7 +1,7 @@
-"""What every solver takes and returns."""
+"""What every solver takes and returns, and the loop of reweighted solves that fits any loss."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -9,10 +9,15 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.expansions import Expansion, Solution
 from kernwright.kernels.base import Kernel
+from kernwright.losses import Loss
 from kernwright.runtime.parameters import Parameters
-from kernwright.solvers.steps import IRLS, IRLSResult
 
 SOLVERS: dict[str, type["Solver"]] = {}
+
+#: A solution, and its raw predictions (n, t) for the rows that it was solved on.
+Fitted = tuple[Solution, Tensor]
+
+_LONGEST_STEP = 2.0  # Of IRLS, on a log scale. Beyond it, the quadratic approximation is poor.
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,7 @@ class Solver(Parameters):
     links: ClassVar[bool] = False
     #: Whether it supports monotone constraints.
     holds_monotone: ClassVar[bool] = False
-    #: Whether it solves neighbourhoods independently, which rules out a loss that couples rows, such as
-    #: Cox's.
+    #: Whether it solves neighbourhoods apart, which rules out a loss that couples rows, such as Cox's.
     local: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
@@ -74,27 +78,15 @@ class Solver(Parameters):
         """`solve` after rows were appended, given the `known` solution on the old ones to reuse."""
         return self.solve(kernel, data, alpha)
 
-    def irls(self, kernel: Kernel, steps: IRLS, alpha: float) -> tuple[Solution, IRLSResult]:
-        """Iteratively reweighted least squares (IRLS). A solver may share work between the steps."""
-        return plain_irls(steps, lambda problem: self.solve(kernel, problem, alpha))
+    def irls(self, kernel: Kernel, steps: "IRLS", alpha: float) -> Fitted:
+        """Take the `steps`, each by a solve. A solver may share work between them."""
+        return steps.run_afresh(lambda problem: self.solve(kernel, problem, alpha))
 
     def solve_nested(
         self, kernel: Kernel, data: Data, alpha: float, n_support: int
     ) -> tuple[Solution, Solution]:
         """The solutions on the first `n_support` rows and on all of them. A solver may share the work."""
         return self.solve(kernel, data.take(slice(n_support)), alpha), self.solve(kernel, data, alpha)
-
-
-def plain_irls(steps: IRLS, solve: Callable[[Data], Solution]) -> tuple[Solution, IRLSResult]:
-    """Run IRLS with an independent `solve` for each step. Returns the last solution and the final state."""
-    last: list[Solution] = []
-
-    def fit(problem: Data) -> Tensor:
-        last[:] = [solve(problem)]
-        return last[0].expansion(problem.x)
-
-    progress = steps.take(fit)
-    return last[0], progress
 
 
 class PrefixSolver(Solver):
@@ -114,3 +106,47 @@ class PrefixSolver(Solver):
     def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
         """For each of the ascending `sizes`, the solution on that many leading rows."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class IRLS:
+    """Iteratively reweighted least squares, from the raw predictions `raw` and the first `problem`."""
+
+    loss: Loss
+    data: Data
+    raw: Tensor
+    problem: Data
+    tol: float
+    max_iter: int
+
+    def on(self, rows: Tensor) -> "IRLS":
+        """For the chosen rows alone."""
+        return replace(self, data=self.data.take(rows), raw=self.raw[rows], problem=self.problem.take(rows))
+
+    def run(self, solve: Callable[[Data], Fitted]) -> Fitted:
+        """Iterate to convergence. The `residual` is the size of the last step, in `Loss.precision`s."""
+        raw, problem, loss = self.raw, self.problem, self.loss
+        for count in range(1, self.max_iter + 1):
+            solution, fitted = solve(problem)
+            step = fitted - raw
+            change = float((step - step.mean(0)).square().mean().sqrt()) / loss.precision()
+            if change <= self.tol and count > 1:
+                break
+            raw = raw + (step.clamp(-_LONGEST_STEP, _LONGEST_STEP) if loss.logarithmic else step)
+            problem = loss.quadratic(raw, self.data)
+        return replace(solution, residual=change, iterations=count), fitted
+
+    def run_afresh(self, solve: Callable[[Data], Solution]) -> Fitted:
+        """`run`, for a solver whose fitted values must be predicted."""
+
+        def predicting(problem: Data) -> Fitted:
+            solution = solve(problem)
+            return solution, solution.expansion(problem.x)
+
+        return self.run(predicting)
+
+
+def relative_residual(residual: Tensor, rhs: Tensor) -> Tensor:
+    """The largest of the columns' relative residuals, (..., n, t) to (...). A mean would hide a bad one."""
+    size = rhs.abs().amax(-2, keepdim=True).clamp(min=1e-300)
+    return ((residual / size).norm(dim=-2) / (rhs / size).norm(dim=-2).clamp(min=1)).amax(-1)

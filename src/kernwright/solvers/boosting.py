@@ -1,6 +1,7 @@
 """The leaf values that boosting itself found, in place of a solve."""
 
 from dataclasses import replace
+from typing import cast
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
@@ -18,13 +19,17 @@ class Boosting(Solver, name="boosting"):
     holds_monotone = True
 
     def check(self, kernel: Kernel) -> None:
-        _leaf(kernel)
+        if not isinstance(kernel, Leaf):
+            raise InputError(
+                f"The boosting solver needs trees, which the {kernel.name} kernel lacks. Use 'leaf'."
+            )
 
     def memory(self, shape: Shape) -> int:
         return 32 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        leaf = _leaf(kernel)
+        self.check(kernel)
+        leaf = cast(Leaf, kernel)
         return boosted(leaf.trees_, leaf.learning_rate)
 
 
@@ -33,11 +38,3 @@ def boosted(trees: Ensemble, learning_rate: float) -> Solution:
     forest = replace(trees.forest, value=trees.forest.value * trees.spread.numpy()[trees.forest.output, None])
     expansion = TreeExpansion(trees.offset, forest, learning_rate, trees.l2)
     return Solution(expansion, iterations=len(forest), linked=True)
-
-
-def _leaf(kernel: Kernel) -> Leaf:
-    if not isinstance(kernel, Leaf):
-        raise InputError(
-            f"The boosting solver needs trees, which the {kernel.name} kernel lacks. Use 'leaf'."
-        )
-    return kernel

@@ -1,7 +1,6 @@
 """Matrix-free preconditioned conjugate gradients: the Gram matrix is never stored."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -18,9 +17,8 @@ from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import sent, sent_together
 from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.solvers.factor import relative_size
-from kernwright.solvers.streaming import whitener
+from kernwright.solvers.base import Shape, Solution, Solver, relative_residual
+from kernwright.solvers.nystrom import whitener
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -37,7 +35,7 @@ def conjugate_gradients(
     rhs = rhs / scale
     x, residual, direction = torch.zeros_like(rhs), rhs.clone(), torch.zeros_like(rhs)
     last, steps = torch.ones_like(scale), 0
-    while (size := relative_size(residual, rhs)) > tol and steps < max_iter:
+    while (size := float(relative_residual(residual, rhs))) > tol and steps < max_iter:
         checkpoint()
         guess = precondition(residual)
         agreement = (residual * guess).sum(0)
@@ -92,7 +90,7 @@ class ConjugateGradient(Solver, name="cg"):
         gram = Gram.of(twin, z).product()
         precondition: Operator = partial(torch.mul, 1 / (1 + ridge))
         if self.rank and not kernel.tags.grows_trees:
-            precondition = Preconditioner.build(twin, z, ridge[:, 0], self.rank, data.generator())
+            precondition = _Preconditioner(twin, z, ridge[:, 0], self.rank, data.generator())
         coef, residual, steps = conjugate_gradients(
             lambda v: gram(v).addcmul_(ridge, v), precondition, rhs, self.tol, self.max_iter
         )
@@ -106,8 +104,7 @@ class ConjugateGradient(Solver, name="cg"):
         return Solution(expansion, "stopped early", residual, steps, warning=advice)
 
 
-@dataclass(frozen=True)
-class Preconditioner:
+class _Preconditioner:
     """(U Uᵀ + R)⁻¹, where U Uᵀ is the Nyström approximation of K, and R is what that leaves, with the ridge.
 
     R⁻¹ is taken as Gᵀ G, with G sparse: each spatial block of rows is conditioned on its nearest earlier rows
@@ -115,32 +112,25 @@ class Preconditioner:
     Gᵀ (I - V (I + Vᵀ V)⁻¹ Vᵀ) G.
     """
 
-    blocks: list[tuple[Tensor, Tensor]]  # The rows that each block reads (w,), and its part of G (b, w).
-    low_rank: Tensor  # (n, r) V
-    core: Tensor  # (r, r) the Cholesky factor of I + Vᵀ V
-
-    @classmethod
-    def build(
-        cls, kernel: Kernel, z: Tensor, ridge: Tensor, rank: int, generator: torch.Generator
-    ) -> "Preconditioner":
+    def __init__(self, kernel: Kernel, z: Tensor, ridge: Tensor, rank: int, generator: torch.Generator):
         """Use `rank` landmarks, and windows of `rank` rows. O(n rank²) time."""
         landmarks = z[torch.randperm(len(z), generator=generator)[:rank]]
         basis = whitener(kernel, landmarks)
         smooth = basis.new_empty(len(z), basis.shape[1])
         for rows in spans(len(z), 1024):
             torch.mm(kernel.block(z[rows], landmarks), basis, out=smooth[rows])
-        blocks, low_rank, done = [], torch.empty_like(smooth), 0
+        self.blocks: list[tuple[Tensor, Tensor]] = []  # The rows that each reads (w,), and its G (b, w).
+        self.low_rank = torch.empty_like(smooth)  # V
         windows, sizes = zip(*_windows(z.cpu(), rank, generator, spatial=kernel.spatial), strict=True)
-        for window, size in zip(sent_together(windows, z.device), sizes, strict=True):
+        for window, own in zip(sent_together(windows, z.device), self.low_rank.split(sizes), strict=True):
             part = smooth[window]
             factor = _factor_of_rest(kernel, z[window], part, ridge[window])
-            last = torch.eye(len(window), dtype=torch.float64, device=z.device)[-size:]
-            blocks.append((window, solve_triangular(factor, last, upper=False, left=False)))
-            torch.mm(blocks[-1][1], part, out=low_rank[done : done + size])
-            done += size
-        core = low_rank.T @ low_rank
+            last = torch.eye(len(window), dtype=torch.float64, device=z.device)[-len(own) :]
+            self.blocks.append((window, solve_triangular(factor, last, upper=False, left=False)))
+            torch.mm(self.blocks[-1][1], part, out=own)
+        core = self.low_rank.T @ self.low_rank
         core.diagonal().mul_(1 + 1e-12).add_(1)
-        return cls(blocks, low_rank, torch.linalg.cholesky(core))
+        self.core = torch.linalg.cholesky(core)  # Of I + Vᵀ V.
 
     def __call__(self, v: Tensor) -> Tensor:
         white = torch.cat([part @ v[window] for window, part in self.blocks])

@@ -1,33 +1,39 @@
-"""Knowledge distillation: fitting a few free centers to the answers of a larger model, the teacher.
+"""Models without rows: restating a solution, or distilling a larger model, the teacher, into free centers.
 
 Neighbouring centers make the coefficients ill-conditioned, so gradient descent on them is slow. A teacher has
 no noise to overfit, so they are solved exactly, and only the rest is learned by Adam (variable projection).
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.expansions import LearnedCenters
-from kernwright.kernels import InContext
+from kernwright.expansions import KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
+from kernwright.expansions.trees import as_trees, without_small_leaves
+from kernwright.kernels import Additive, InContext, Leaf
 from kernwright.kernels.base import Kernel, device_for
+from kernwright.kernels.text.joined import Joined
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import sent
 from kernwright.runtime.memory import size_text
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution
-from kernwright.solvers.kmeans import away_from_rows, neighbours, spread_of
+from kernwright.solvers.kmeans import away_from_rows, group_means, neighbours, spread_of
 from kernwright.solvers.streaming import ridge_sums
 
 MOST_ROWS = 16_384  # Training rows in a transfer set.
+_MOST_CENTERS = 2048  # Of a restated solution.
 _FEW_VALUES = 12  # A number with at most this many values is treated as a code, and not interpolated.
 _RATE = 0.2
 _ROWS_AT_ONCE = 2048
@@ -38,6 +44,86 @@ _RIDGE = {False: 1e-9, True: 1e-5}  # Relative to the features' mean square.
 _LEAST_CHANCE = 1e-3
 _FLOOR = 0.03  # The least IRLS weight in the first step, for rows that the teacher is sure of.
 _NEWTON_STEPS = 4
+
+
+def restatable(kernel: Kernel) -> Kernel:
+    """The kernel, configured so that `restated` can convert its solutions. One that cannot be is refused."""
+    if isinstance(kernel, Joined):
+        return kernel.without_rows()
+    if isinstance(kernel, Leaf):
+        return copy.deepcopy(kernel).set_params(min_rows=max(kernel.booster().min_rows, COMMON))
+    if not kernel.spatial and not isinstance(kernel, Additive):
+        raise InputError(
+            f"keep_rows=False needs centers that can lie between rows, which the {kernel.name} kernel "
+            "lacks. Use another kernel, or compress the fitted model."
+        )
+    return kernel
+
+
+def restating_bytes(shape: Shape, budget: int) -> int:
+    """The most that `restated` allocates. More than the `budget` is refused."""
+    return distilling_bytes(shape, min(shape.rows // COMMON, _MOST_CENTERS), budget, moving=False)
+
+
+def restated(solution: Solution, data: Data) -> Solution:
+    """The solution on `data`, converted so that no part of it depends on fewer than five of those rows.
+
+    A kernel that is linear in its terms goes exactly to primal weights, and the leaf kernel to leaf values.
+    Any other is distilled into centers that are each a mean of five rows.
+    """
+    old: Any = solution.expansion
+    if isinstance(old, TreeExpansion):
+        return replace(solution, expansion=without_small_leaves(old, data))
+    if not old.holds_rows() and not isinstance(old, LearnedCenters):
+        return solution
+    kernel, form = old.kernel, "a weight for each term"
+    if isinstance(kernel, Joined):
+        new: Any = TermExpansion(old.intercept, kernel, kernel.slopes(old.embedded, old.dual_coef))
+    elif isinstance(kernel, Additive):
+        identity = torch.eye(len(old.intercept), dtype=torch.float64)
+        new = KernelExpansion(old.intercept, kernel, old.dual_coef.T @ old.embedded, identity, free=True)
+    elif isinstance(kernel, Leaf):
+        new, form = without_small_leaves(as_trees(old, kernel), data), "trees"
+    else:
+        rows = without_copies(data).sample(COMMON * _MOST_CENTERS)
+        own = isinstance(old, LearnedCenters) and COMMON * len(old.centers) <= len(rows)
+        centers = old.centers if own else group_means(kernel.embed_all(rows.x), data.generator())
+        new, form = distil(old, kernel, centers, data).expansion, f"{len(centers):,} centers"
+    return replace(solution, expansion=new, status=f"{solution.status}; kept as {form}")
+
+
+def distil(
+    teacher: Callable[[Tensor], Tensor],
+    kernel: Kernel,
+    centers: Tensor,
+    data: Data,
+    *,
+    steps: int = 0,
+    logits: bool = False,
+) -> Solution:
+    """An expansion on the embedded `centers` that matches the `teacher` on `data`'s rows and between them.
+
+    With `steps`, the centers and the kernel's learnable parameters (in place) are first trained by Adam. No
+    center ends on a training row. The expansion's `places` are left empty, for `locate` to fill.
+    """
+    data = data.sample(MOST_ROWS)
+    x, source = _with_rows_between(data, kernel, min(_NEIGHBOURS[logits], max(9, len(data) // 16)))
+    taught, weight = Data(x, teacher(x), ()), data.weights()[source]
+    origin, unit = (0.0, 1.0) if logits else (taught.mean(), taught.spread())
+    transfer = _TransferSet(x, (taught.y - origin) / unit, weight / weight.mean(), logits)
+    if steps:
+        centers = _descend(kernel, centers, transfer, steps, data.generator())
+    centers = away_from_rows(centers, kernel.embed_all(without_copies(data).x), data.generator())
+    coef = _solve_coef(*sent((kernel, centers, transfer), device_for(kernel))).cpu() * unit
+    student = LearnedCenters(
+        origin + coef[-1], kernel, centers, coef[:-1].contiguous(), free=True, places=x[:0].clone()
+    )
+    some = slice(None, None, 1 + len(x) // 512)
+    own, theirs = (raw.softmax(1) if logits else raw for raw in (student(x[some]), taught.y[some]))
+    if not own.isfinite().all():
+        raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
+    residual = ((own - theirs) / unit).norm() / ((theirs - theirs.mean(0)) / unit).norm().clamp(min=1e-9)
+    return Solution(student, f"distilled into {len(centers):,} centers", float(residual), steps, linked=True)
 
 
 def distilling_bytes(shape: Shape, n_centers: int, budget: int, *, moving: bool) -> int:
@@ -97,40 +183,6 @@ class _TransferSet:
             gram, moments = (gram.add_(sums[0]), moments.add_(sums[1])) if k else sums
         gram.diagonal().add_(_RIDGE[self.logits] * (gram.diagonal() + gram.diagonal().median()) + 1e-300)
         return torch.cholesky_solve(moments[:, :-1], torch.linalg.cholesky_ex(gram)[0])
-
-
-def distil(
-    teacher: Callable[[Tensor], Tensor],
-    kernel: Kernel,
-    centers: Tensor,
-    data: Data,
-    *,
-    steps: int = 0,
-    logits: bool = False,
-) -> Solution:
-    """An expansion on the embedded `centers` that matches the `teacher` on `data`'s rows and between them.
-
-    With `steps`, the centers and the kernel's learnable parameters (in place) are first trained by Adam. No
-    center ends on a training row. The expansion's `places` are left empty, for `locate` to fill.
-    """
-    data = data.sample(MOST_ROWS)
-    x, source = _with_rows_between(data, kernel, min(_NEIGHBOURS[logits], max(9, len(data) // 16)))
-    taught, weight = Data(x, teacher(x), ()), data.weights()[source]
-    origin, unit = (0.0, 1.0) if logits else (taught.mean(), taught.spread())
-    transfer = _TransferSet(x, (taught.y - origin) / unit, weight / weight.mean(), logits)
-    if steps:
-        centers = _descend(kernel, centers, transfer, steps, data.generator())
-    centers = away_from_rows(centers, kernel.embed_all(without_copies(data).x), data.generator())
-    coef = _solve_coef(*sent((kernel, centers, transfer), device_for(kernel))).cpu() * unit
-    student = LearnedCenters(
-        origin + coef[-1], kernel, centers, coef[:-1].contiguous(), free=True, places=x[:0].clone()
-    )
-    some = slice(None, None, 1 + len(x) // 512)
-    own, theirs = (raw.softmax(1) if logits else raw for raw in (student(x[some]), taught.y[some]))
-    if not own.isfinite().all():
-        raise InputError(f"The {kernel.name} kernel is not finite on these rows. Scale them.")
-    residual = ((own - theirs) / unit).norm() / ((theirs - theirs.mean(0)) / unit).norm().clamp(min=1e-9)
-    return Solution(student, f"distilled into {len(centers):,} centers", float(residual), steps, linked=True)
 
 
 def _with_rows_between(data: Data, kernel: Kernel, n_neighbours: int) -> tuple[Tensor, Tensor]:

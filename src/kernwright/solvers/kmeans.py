@@ -44,6 +44,14 @@ def kmeans(z: Tensor, k: int, generator: torch.Generator, *, rounds: int = 5, ro
     return centroids + origin
 
 
+def starting_centers(z: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Centers from k-means on embedded rows, no more than there are rows."""
+    centers = away_from_rows(kmeans(z, count, generator, rounds=8), z, generator)
+    # Repeated rows can leave k-means short of centroids. The jitter separates the duplicates.
+    centers = centers[torch.arange(min(count, len(z))) % len(centers)]
+    return centers + 0.05 * spread_of(z) * torch.randn(centers.shape, generator=generator, dtype=z.dtype)
+
+
 def spread_of(z: Tensor) -> Tensor:
     """Each dimension's standard deviation, (e,), or the mean of those for a constant one."""
     spread = z.std(0, correction=0)

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
+from torch import Tensor
+
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.runtime.parameters import require_count, require_positive
-from kernwright.solvers.base import Shape, Solution, Solver, plain_irls
+from kernwright.solvers.base import IRLS, Shape, Solution, Solver
 from kernwright.solvers.cholesky import Cholesky
-from kernwright.solvers.steps import IRLS, IRLSResult
 
 
 class Newton(Solver, name="newton"):
@@ -37,50 +38,39 @@ class Newton(Solver, name="newton"):
         self.max_iter = max_iter
 
     @property
-    def inner(self) -> Solver:
-        """The solver of each step."""
-        return self.solver or Cholesky()
-
-    @property
     def label(self) -> str:
-        return f"newton, {self.inner.label}"
+        return f"newton, {self.core().label}"
 
     def core(self) -> Solver:
-        return self.inner
+        return self.solver or Cholesky()
 
     def check(self, kernel: Kernel) -> None:
         require_positive(self, "tol")
         require_count(self, "max_iter")
-        if not getattr(self.inner, "penalized", False):
+        if not getattr(self.core(), "penalized", False):
             raise InputError(f"Newton's steps need a least-squares solver, not {self.solver!r}.")
-        self.inner.check(kernel)
+        self.core().check(kernel)
 
     def memory(self, shape: Shape) -> int:
-        return self.inner.memory(shape) + 64 * shape.rows * shape.targets
+        return self.core().memory(shape) + 64 * shape.rows * shape.targets
 
     def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
         loss = loss_for(data)
         raw = loss.baseline(data).expand(len(data), -1)
         problem = loss.quadratic(raw, data) if data.labels is not None else loss.working(data)
         steps = IRLS(loss, data, raw, problem, self.tol, self.max_iter)
-        return self._refit_intercept(steps, *self.inner.irls(kernel, steps, alpha))
+        return self._refit_intercept(steps, *self.core().irls(kernel, steps, alpha))
 
     def extend(self, kernel: Kernel, data: Data, alpha: float, known: Expansion) -> Solution:
-        if not self.inner.local:
+        if not self.core().local:
             return self.solve(kernel, data, alpha)
         loss, raw = loss_for(data), known(data.x)
         steps = IRLS(loss, data, raw, loss.quadratic(raw, data), self.tol, self.max_iter)
-        solve = partial(self.inner.extend, kernel, alpha=alpha, known=known)
-        return self._refit_intercept(steps, *plain_irls(steps, solve))
+        solve = partial(self.core().extend, kernel, alpha=alpha, known=known)
+        return self._refit_intercept(steps, *steps.run_afresh(solve))
 
-    def _refit_intercept(self, steps: IRLS, solution: Solution, end: IRLSResult) -> Solution:
-        intercept = solution.expansion.intercept + steps.loss.shift(end.fitted, steps.data)
-        moving = f"still moving after {end.count} Newton steps"
-        return replace(
-            solution,
-            expansion=replace(solution.expansion, intercept=intercept),
-            status=solution.status if end.change <= self.tol else moving,
-            residual=end.change,
-            iterations=end.count,
-            linked=True,
-        )
+    def _refit_intercept(self, steps: IRLS, last: Solution, fitted: Tensor) -> Solution:
+        intercept = last.expansion.intercept + steps.loss.shift(fitted, steps.data)
+        if not last.residual <= self.tol:
+            last = replace(last, status=f"still moving after {last.iterations} Newton steps")
+        return replace(last, expansion=replace(last.expansion, intercept=intercept), linked=True)

@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import sent
 from kernwright.runtime.parameters import require_count
-from kernwright.solvers.base import Shape, Solution, Solver
-from kernwright.solvers.streaming import Readout, stream_ridge, streaming_bytes, whitener
+from kernwright.solvers.base import PrefixSolver, Shape, Solution
+from kernwright.solvers.primal import NEGLIGIBLE, Readout, stream_ridge, streaming_bytes
 
 _BLOCK = 64  # Landmarks that pivoted Cholesky draws at once.
 _POOL = 4  # It draws them from a pool of this many rows per landmark.
 
 
-class Nystrom(Solver, name="nystrom"):
+class Nystrom(PrefixSolver, name="nystrom"):
     """Minimizes the exact solve's objective over expansions on m random rows, the landmarks.
 
     It serves any kernel, and streams the rows: O(n m²) time, O(m²) memory.
@@ -31,8 +32,6 @@ class Nystrom(Solver, name="nystrom"):
         Draw the landmarks by randomly pivoted Cholesky, which needs fewer of them than uniform sampling.
     """
 
-    nests = True
-
     def __init__(self, n_centers: int = 1024, *, pivoted: bool = False) -> None:
         self.n_centers = n_centers
         self.pivoted = pivoted
@@ -43,17 +42,11 @@ class Nystrom(Solver, name="nystrom"):
     def memory(self, shape: Shape) -> int:
         return streaming_bytes(shape, min(shape.rows, self.n_centers))
 
-    def solve(self, kernel: Kernel, data: Data, alpha: float) -> Solution:
-        return self.solve_runs(kernel, data, alpha, (len(data),))[0]
-
-    def solve_nested(
-        self, kernel: Kernel, data: Data, alpha: float, n_support: int
-    ) -> tuple[Solution, Solution]:
-        # Landmarks from the support rows alone would represent the whole table poorly.
-        if n_support < 2 * self.n_centers:
-            return super().solve_nested(kernel, data, alpha, n_support)
-        support, whole = self.solve_runs(kernel, data, alpha, (n_support, len(data)))
-        return support, whole
+    def _solve(self, kernel: Kernel, data: Data, alpha: float, sizes: tuple[int, ...]) -> list[Solution]:
+        # Landmarks from a short prefix would represent the whole table poorly.
+        if len(sizes) > 1 and sizes[0] < 2 * self.n_centers:
+            return [self.solve(kernel, data.take(slice(size)), alpha) for size in sizes]
+        return self.solve_runs(kernel, data, alpha, sizes)
 
     def solve_runs(
         self,
@@ -88,6 +81,20 @@ class Nystrom(Solver, name="nystrom"):
             )
             for found in readouts
         ]
+
+
+def whitener(kernel: Kernel, landmarks: Tensor) -> Tensor:
+    """T, (m, r), with Tᵀ K T = I on the embedded `landmarks`. Directions lost to rounding are left out."""
+    gram = kernel.block(landmarks, landmarks)
+    if not gram.isfinite().all():
+        raise InputError(
+            f"The {kernel.name} kernel is not finite on these rows. Check their size, or scale them."
+        )
+    # Normalize, so that one row of large norm cannot dominate the eigenvalues.
+    size = gram.diagonal().clamp(min=1e-300).sqrt()[:, None]
+    values, vectors = torch.linalg.eigh(gram.div_(size).div_(size.T))
+    kept = values > 10 * NEGLIGIBLE * values[-1]
+    return vectors[:, kept].div_(values[kept].sqrt()).div_(size).mul_(size > 1e-100)
 
 
 def enough_landmarks(kernel: Kernel, data: Data, most: int, tolerance: float) -> int | None:
