@@ -120,3 +120,13 @@ def test_cg_leaves_a_constant_target_constant_beside_another(make_data, prepared
     solution = ConjugateGradient(rank=8).solve(prepared(RBF(1.0), data), data, 0.1)
     assert solution.status == "converged"
     assert (solution.expansion(data.x)[:, 1] == 7).all()
+
+
+@pytest.mark.parametrize(("kernel", "alpha"), [(Laplace(), 0.1), (RBF(30.0), 1e-6)], ids=["rough", "flat"])
+def test_whitening_the_sums_changes_no_answer(kernel, alpha, make_data, prepared, monkeypatch):
+    data, solver = make_data(700, targets=2, weighted=True), Nystrom(100, pivoted=True)
+    kernel = prepared(kernel, data)
+    found = solver.solve_nested(kernel, data, alpha, 500)
+    monkeypatch.setattr("kernwright.solvers.nystrom._ROUNDING", 0)  # Every block is then whitened.
+    for own, careful in zip(found, solver.solve_nested(kernel, data, alpha, 500), strict=True):
+        assert miss(own.expansion(data.x), careful.expansion(data.x), data) < 1e-6

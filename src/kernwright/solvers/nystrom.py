@@ -1,6 +1,6 @@
 """The Nyström approximation: kernel ridge regression with centers on a sample of the rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import torch
@@ -17,6 +17,7 @@ from kernwright.solvers.primal import NEGLIGIBLE, Readout, stream_ridge, streami
 
 _BLOCK = 64  # Landmarks that pivoted Cholesky draws at once.
 _POOL = 4  # It draws them from a pool of this many rows per landmark.
+_ROUNDING = 1e-4  # The error allowed in the normal equations, relative to alpha.
 
 
 class Nystrom(PrefixSolver, name="nystrom"):
@@ -54,9 +55,9 @@ class Nystrom(PrefixSolver, name="nystrom"):
         data: Data,
         alpha: float,
         sizes: tuple[int, ...],
-        stream: Callable[..., Iterable[Readout]] = stream_ridge,
+        stream: Callable[..., Iterator[Readout]] | None = None,
     ) -> list[Solution]:
-        """A solution for each prefix of the rows in `sizes`. `stream` does the ridge regression."""
+        """A solution for each prefix of the rows in `sizes`. A cluster gives its own `stream_ridge`."""
         rows = torch.randperm(sizes[0], generator=data.generator())
         if self.pivoted:
             steps = _pivots(kernel, data.x[rows[: _POOL * self.n_centers]], data.generator())
@@ -65,13 +66,16 @@ class Nystrom(PrefixSolver, name="nystrom"):
         centers, device = data.x[rows], device_for(kernel)
         twin = sent(kernel, device)
         landmarks = twin.embed_all(sent(centers, device))
-        # Whitening each block, before its product with itself, keeps the condition number from being squared.
         basis = whitener(twin, landmarks)
 
-        def features(x: Tensor) -> Tensor:
-            return twin.block(twin.embed_all(x), landmarks) @ basis
+        def block(x: Tensor) -> Tensor:
+            return twin.block(twin.embed_all(x), landmarks)
 
-        readouts = stream(features, basis.shape[1], data, alpha, sizes, device)
+        if self.pivoted and not stream and _rounding(twin, landmarks, basis, data) < _ROUNDING * alpha:
+            readouts = stream_ridge(block, len(rows), data, alpha, sizes, device, basis)
+        else:  # Whitening each block takes thrice the flops, but does not square the condition number.
+            stream = stream or stream_ridge
+            readouts = stream(lambda x: block(x) @ basis, basis.shape[1], data, alpha, sizes, device)
         return [
             Solution(
                 KernelExpansion(found.intercept, kernel, centers, basis.cpu() @ found.coef, rows),
@@ -106,6 +110,13 @@ def enough_landmarks(kernel: Kernel, data: Data, most: int, tolerance: float) ->
         if unexplained * count / most > 2 * tolerance:  # It seldom falls faster than 1 / count.
             break
     return None
+
+
+def _rounding(kernel: Kernel, landmarks: Tensor, basis: Tensor, data: Data) -> float:
+    """An estimate of the rounding error of Kᵀ W K, once the `basis` has magnified it."""
+    diagonal = kernel.diagonal(landmarks).detach()
+    magnified = float(diagonal.mean() * (diagonal @ basis.square().sum(1)))
+    return torch.finfo(torch.float64).eps * float(data.weights().sum()) * magnified
 
 
 def _pivots(kernel: Kernel, x: Tensor, generator: torch.Generator) -> Iterator[tuple[Tensor, float]]:

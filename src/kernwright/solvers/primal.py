@@ -16,7 +16,7 @@ from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.radial.waves import draw_waves, has_waves
 from kernwright.linalg.tiles import spans
-from kernwright.runtime.device import HOST, fetched, sent
+from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.parameters import require_count
 from kernwright.solvers.base import PrefixSolver, Shape, Solution, Solver, relative_residual
 
@@ -132,18 +132,23 @@ def stream_ridge(
     data: Data,
     alpha: float,
     sizes: tuple[int, ...],
-    device: torch.device = HOST,
+    device: torch.device,
+    basis: Tensor | None = None,
 ) -> Iterator[Readout]:
     """Minimize Σ_i w_i |y_i - mean - φ(x_i) C|² + alpha |C|² on the first `size` rows, for each rising size.
 
-    `features` maps encoded rows to (n, count), on `device`. One pass serves all the sizes.
+    `features` maps encoded rows to (n, count), on `device`. φ is that, times any `basis`, which is applied to
+    the sums and not to each row. One pass serves all the sizes.
     """
     origin = sent(data.take(slice(sizes[0])).mean(), device)
     gram, moments = ridge_sums(features, count, data.take(slice(0)), origin)
     for start, size in zip((0, *sizes), sizes, strict=False):
         more = ridge_sums(features, count, data.take(slice(start, size)), origin)
+        sums = gram.add_(more[0]), moments.add_(more[1])
+        if basis is not None:
+            sums = basis.T @ _symmetric(gram) @ basis, basis.T @ moments
         intercept = sent(data.take(slice(size)).mean(), device)
-        yield fetched(readout(gram.add_(more[0]), moments.add_(more[1]), origin, intercept, alpha), device)
+        yield fetched(readout(*sums, origin, intercept, alpha), device)
 
 
 def ridge_sums(
@@ -165,7 +170,7 @@ def readout(gram: Tensor, moments: Tensor, origin: Tensor, intercept: Tensor, al
     rhs = moments[:, :-1] - moments[:, -1:] * (intercept - origin)
     if not len(rhs):
         return Readout(intercept, rhs, 0.0)
-    system = gram.tril().add_(gram.tril(-1).T)
+    system = _symmetric(gram)
     system.diagonal().add_(alpha)
     factor, failed = torch.linalg.cholesky_ex(system)
     if failed or alpha <= NEGLIGIBLE * float(system.diagonal().max()):
@@ -173,6 +178,10 @@ def readout(gram: Tensor, moments: Tensor, origin: Tensor, intercept: Tensor, al
     else:
         coef = torch.cholesky_solve(rhs, factor)
     return Readout(intercept, coef.contiguous(), float(relative_residual(rhs - system @ coef, rhs)))
+
+
+def _symmetric(lower: Tensor) -> Tensor:
+    return lower.tril().add_(lower.tril(-1).T)
 
 
 def _sign_constrained(factor: Tensor, rhs: Tensor, signs: Tensor) -> Tensor:
