@@ -30,7 +30,7 @@ from kernwright.runtime.memory import size_text
 from kernwright.runtime.threads import checkpoint
 from kernwright.solvers.base import Shape, Solution
 from kernwright.solvers.kmeans import away_from_rows, group_means, neighbours, spread_of
-from kernwright.solvers.streaming import ridge_sums
+from kernwright.solvers.primal import ridge_sums
 
 MOST_ROWS = 16_384  # Training rows in a transfer set.
 _MOST_CENTERS = 2048  # Of a restated solution.
