@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import kernwright as kw
-from kernwright.uncertainty.conformal import held_out_distribution
-from kernwright.uncertainty.sets import SetCalibrator
+from kernwright.uncertainty.conformal import SetCalibrator, held_out_distribution
 
 
 def covered(ends, y):

@@ -17,7 +17,7 @@ from kernwright.data.series.panel import Panel
 from kernwright.errors import InputError, one_warning
 from kernwright.fit.assembly import provenance_of
 from kernwright.model import Fold, Model, Training
-from kernwright.model.new_rows import mostly_seen, read_new_rows
+from kernwright.model.outputs import mostly_seen, read_new_rows
 from kernwright.model.variants import each_variant, routed_raw
 
 UPDATE = "update"  # The key of the summary of the latest rows added.
@@ -59,7 +59,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
         )
     solved, means = _joined(old.solved, new, schema.features), widened.encoder
     stale = (torch.arange(len(solved)) >= n_old)[:, None].expand(-1, len(means.features))
-    solved = means.renewed(solved, stale)
+    solved = means.renewed(solved, stale, torch.ones(len(solved), dtype=torch.bool))
     note = (
         f"{_ADDED} {summaries[UPDATE]['added']:,}. "
         "The kernels, the ledger and the intervals' calibration are from before."
@@ -67,7 +67,7 @@ def _with_rows(model: Model, X: Any, targets: Targets, sample_weight: Any) -> Mo
     training = _training(old, solved, known, _labels(old, X, len(targets.values))[known], len(targets.values))
     return replace(
         widened,
-        machines=tuple(machine.extended(solved) for machine in model.machines),
+        machines=tuple(machine.refitted(solved, extend=True) for machine in model.machines),
         encoder=means.refitted(solved),
         baseline=model.loss.baseline(training.data),
         training=training,

@@ -1,34 +1,57 @@
-"""`compress`: a model of a few learned centers in place of a fitted one, and what that costs in accuracy."""
+"""`compress`: distilling a model into a few learned centers, and what that costs in accuracy.
 
-from dataclasses import replace
+The fitted model has seen the query rows' labels and would leak them. So a student that is to be scored learns
+from a teacher that was solved and stacked on the support rows alone.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import pandas as pd
 import torch
+from sklearn.base import clone
 from torch import Tensor
 
 from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.anonymity import without_copies, without_rare_levels
-from kernwright.edit.student import Student
-from kernwright.edit.summary import dropping_rows as dropping_rows
+from kernwright.data.rows.data import Data
+from kernwright.edit.summary import dropping_rows
 from kernwright.errors import InputError
 from kernwright.fit import tuning
 from kernwright.fit.assembly import finished
-from kernwright.fit.settings import Settings
+from kernwright.fit.blend import blend
+from kernwright.fit.derive import choose_derived
+from kernwright.fit.members import KernelMember, Member
+from kernwright.fit.plan import make_plan
+from kernwright.fit.settings import Settings, ridge_of
 from kernwright.fit.stacking import scorer_for
-from kernwright.model import Calibration, Fold, HeldOut, Machine, Model
+from kernwright.fit.text_score import with_text_score
+from kernwright.fit.trials import FoldRows
+from kernwright.kernels import Kernel, Metric
+from kernwright.losses import Calibration
+from kernwright.model import Fold, HeldOut, Machine, Model
 from kernwright.model.ledger import FUSED, size_of
+from kernwright.model.outline import schema_rows
 from kernwright.model.variants import LATER, each_variant, full_ledger
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.solvers import Centers
+from kernwright.solvers import Centers, Solution, auto
 from kernwright.solvers.base import Shape
-from kernwright.solvers.distillation import distilling_bytes
+from kernwright.solvers.centers import refit_intercept
+from kernwright.solvers.descent import starting_centers
+from kernwright.solvers.distillation import MOST_ROWS, distil, distilling_bytes
+
+log = logging.getLogger("kernwright")
 
 #: The summary that lists, for each kind of held-out row, its name (`rows`), `count`, `before` and `after`.
 COST = "compression"
 _OUTDATED = ("Solver for", "Query scores come from")  # Prefixes of notes that compression makes false.
+_SUPPORT_SAMPLE = 1_000  # Support rows behind the support score, in each fold.
+_FEWEST_STEPS, _CENTER_STEPS = 32, 5_000  # More centers need fewer steps.
 
 
 def compressed(model: Model, n_centers: int, settings: Settings) -> Model:
@@ -42,12 +65,10 @@ def compressed(model: Model, n_centers: int, settings: Settings) -> Model:
         raise InputError(
             "A bank of centers cannot promise a monotone column. Fit with keep_rows=False instead."
         )
-    if (structure := model.structure) is not None:  # A time limit may have given a variant other rows.
-        own = model.kept.positions.sort().values
-        same = tuple(it for it in structure.variants if it.model.kept.positions.sort().values.equal(own))
-        model = replace(model, structure=replace(structure, variants=same))
+    own = model.kept.positions.sort().values  # A time limit may have given a variant other rows.
+    same = [it for it in model.variants if it.model.kept.positions.sort().values.equal(own)]
     with using(resolve(settings.device, required=False)):
-        task = partial(_compressed, model, n_centers, settings)
+        task = partial(_compressed, model.with_variants(same), n_centers, settings)
         return run_tasks([task], threads=thread_count(settings.n_jobs))[0]
 
 
@@ -63,7 +84,7 @@ def cost_sentence(model: Model) -> str:
 
 def centers_of(model: Model) -> pd.DataFrame:
     """The learned centers in the table's own columns and units."""
-    found = (m.solution.expansion.own_centers(rows_kept=True) for m in model.machines)
+    found = (m.expansion.own_centers(rows_kept=True) for m in model.machines)
     if not (banks := [places for places in found if places is not None]):
         raise AttributeError(
             "This model has no learned centers. Use compress, solver='centers' or keep_rows=False."
@@ -71,14 +92,103 @@ def centers_of(model: Model) -> pd.DataFrame:
     return model.decode(torch.cat(banks)).rename_axis("center")
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Learned(KernelMember):
+    """A member whose kernel and ridge are learned already."""
+
+    def learn(self, support: Data) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class Student:
+    """How to distil the `teacher` into `n_centers` centers."""
+
+    teacher: Model
+    n_centers: int
+    settings: Settings
+
+    @property
+    def member(self) -> KernelMember:
+        """The student's kernel: the teacher's highest-weighted one that suits `Centers`, or else `Metric`."""
+        movable = [(m.weight, m.name, it) for m, it in self.teacher.kernels() if auto.suits(Centers(), it)]
+        _, name, kernel = max(movable, key=lambda it: it[0], default=(0, "", Metric()))
+        alpha = ridge_of(self.settings.alpha)
+        return KernelMember(name=name, solver=Centers(), kernel=clone(kernel), alpha=alpha, keep_rows=False)
+
+    def _is_split_by(self, fold: Fold) -> bool:
+        """Whether the teacher's own kernels and added columns were learned on this fold's support rows."""
+        kept, [own, *others] = self.teacher.kept, self.teacher.kept.held_out.folds
+        whole = kept.n_solved or len(own.support) + len(own.query) == len(kept.data)
+        return bool(whole) and not others and own.query.equal(fold.query)
+
+    def on_fold(self, fold: Fold) -> tuple[Solution, FoldRows]:
+        """A student trained without the fold's query labels, and the fold's rows as encoded for it."""
+        rows, learned = self._rows(fold), dict[str, tuple[Kernel, float]]()
+        support, own = rows.support, self.member.learn(rows.support.sample(MOST_ROWS))
+        if self._is_split_by(fold):
+            learned = {m.name: (it, m.alpha) for m, it in self.teacher.kernels() if not it.tags.grows_trees}
+        learned.setdefault(own.name, (own.kernel, own.ridge))
+
+        def reusing(member: Member) -> Member:
+            if member.name not in learned:
+                return member
+            solver, (kernel, ridge) = solvers[member.name], learned[member.name]
+            return _Learned(name=member.name, solver=solver, prior=member.prior, kernel=kernel, ridge=ridge)
+
+        inner = Fold(*support.holdout(tuning.MOST_QUERY_ROWS))
+        if not len(inner.query):
+            raise InputError("The model has too few rows, groups or times to score a compressed copy of it.")
+        plan = make_plan(support, inner, self.settings, memory.budget(self.settings.max_memory))
+        solvers = {machine.name: machine.solver for machine in self.teacher.machines}
+        members = [reusing(it) for it in plan.members if it.name in solvers] or plan.members
+        fit = blend(support, replace(plan, members=members, searched=False, refit=True), [inner])
+        return self.taught(fit.machines, support, own.kernel), rows
+
+    def _rows(self, fold: Fold) -> FoldRows:
+        data, means = self.teacher.kept.data, self.teacher.encoder
+        if self._is_split_by(fold):
+            return FoldRows.of(data, fold, _SUPPORT_SAMPLE)
+        plain = replace(data, x=schema_rows(self.teacher, data), features=self.teacher.schema.features)
+        rows = FoldRows.of(plain, fold, _SUPPORT_SAMPLE)
+        rows = with_text_score(rows) if means.text else rows
+        return rows.with_derived(choose_derived(rows.support) if means.derived else ())
+
+    def shipped(self, scored: Solution, seen: Data) -> Solution:
+        """The final student, of the full teacher. It reuses the centers of the one `scored` on `seen`."""
+        teacher, rows, bank = self.teacher, self.teacher.kept.solved, vars(scored.expansion)
+        if seen.features != rows.features:  # The fold chose other columns to add.
+            return self.taught(teacher.machines, rows, self.member.learn(rows.sample(MOST_ROWS)).kernel)
+        if teacher.kept.n_solved:  # Without a refit, what was scored is what ships.
+            return scored
+        return self.taught(teacher.machines, rows, bank["kernel"], bank["centers"])
+
+    def taught(
+        self, machines: Sequence[Machine], rows: Data, kernel: Kernel, centers: Tensor | None = None
+    ) -> Solution:
+        """Distil the `machines` on these rows. Unless given, `centers` are learned with the kernel."""
+
+        def fused(x: Tensor) -> Tensor:
+            return torch.stack([machine.weight * machine(x) for machine in machines]).sum(0)
+
+        log.info("Distilling into %s centers on %s rows", f"{self.n_centers:,}", f"{len(rows):,}")
+        steps, loss = 0, self.teacher.loss
+        if centers is None:
+            z = kernel.embed_all(rows.sample(max(2048, 8 * self.n_centers)).x)
+            centers = starting_centers(z, self.n_centers, rows.generator())
+            steps = min(max(_FEWEST_STEPS, _CENTER_STEPS // self.n_centers), 10 + len(rows) // 12)
+        solution = distil(fused, kernel, centers, rows, steps=steps, logits=rows.labels is not None)
+        # Matching logarithms, or smoothing, biases the mean prediction.
+        return solution if loss.least_squares else refit_intercept(solution, loss, rows)
+
+
 def _compressed(model: Model, n_centers: int, settings: Settings) -> Model:
-    variants = model.structure.variants if model.structure else ()
     source = _source_of(model)
     student, width = _student_of(source, n_centers, settings)
     teacher, name, loss = student.teacher, student.member.kernel.name, model.loss
     scored, costs = dict[Model, Model](), []
     own_kind = model.structure.name if model.structure else ""
-    for each, kind in [(model, own_kind), *((it.model, it.name) for it in variants)]:
+    for each, kind in [(model, own_kind), *((it.model, it.name) for it in model.variants)]:
         place, own = _places(each, teacher), _last_folds(each)
         folds = tuple(Fold(place[fold.support], place[fold.query]) for fold in own)
         students = run_tasks([partial(student.on_fold, fold) for fold in folds], width=width)
@@ -126,7 +236,7 @@ def _student_of(source: Model, n_centers: int, settings: Settings) -> tuple[Stud
     old, means = source.kept, source.encoder
     schema, data = without_rare_levels(source.schema, old.data)
     stale = data.x[:, means.features] < old.data.x[:, means.features]
-    training = replace(old, data=means.renewed(data, stale, old.held_out.folds))
+    training = replace(old, data=means.renewed(data, stale, old.averaged))
     teacher = replace(source, schema=schema, encoder=means.refitted(training.solved), training=training)
     Centers(n_centers).check(kernel := Student(teacher, n_centers, settings).member.kernel)
     n_centers = min(n_centers, len(without_copies(data)) // COMMON)

@@ -1,4 +1,7 @@
-"""Taking rows or centers out of a fitted model, without learning its kernels again."""
+"""Taking rows or centers out of a fitted model, without learning its kernels again.
+
+The held-out predictions and the ledger move by the change that the removal makes.
+"""
 
 import re
 from dataclasses import replace
@@ -12,18 +15,22 @@ from torch import Tensor
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing
 from kernwright.data.rows.data import Data
-from kernwright.edit.rescoring import rescored, shifts_of_removal
 from kernwright.errors import InputError
-from kernwright.explain.votes import own_columns, require_witnesses, witness_rows
-from kernwright.explain.witnesses import witnesses_of
+from kernwright.explain.witnesses import own_columns, require_witnesses, witness_rows, witnesses_of
 from kernwright.fit.assembly import provenance_of
-from kernwright.model import Fold, Machine, Model, Training
+from kernwright.model import Fold, HeldOut, Machine, Model, Training
+from kernwright.model.encoder import TargetEncoder
+from kernwright.model.ledger import FUSED, Entry, Scorer
 from kernwright.model.outputs import direction
-from kernwright.model.target_encoding import TargetEncoder
-from kernwright.model.variants import each_variant, routed_raw, without_variants
-from kernwright.uncertainty.conformal import CALIBRATOR, REMOVED
+from kernwright.model.variants import each_variant, routed_raw
+from kernwright.uncertainty.conformal import CALIBRATOR, REMOVED, scores_of
 
 _ROW = re.compile(r"\brow (\d+(?:,\d{3})*)")  # How a warning names the row whose cell it quotes.
+
+_SUPPORT_SAMPLE = 2_000
+_GAP, _WEIGHT_OF_GAP = 1.5, 30.0
+# Removed rows with over this multiple of the others' mean loss were likely chosen for it.
+_CHOSEN_BY_ERROR = 2.0
 
 
 def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd.DataFrame | None]:
@@ -37,7 +44,7 @@ def without(model: Model, rows: Any, mask: Any, centers: Any) -> tuple[Model, pd
     edited = _without_rows(model, gone) if gone.any() else replace(model)
     # Variants have other centers, so drop them or the removal is incomplete.
     if own is not None and own.any():
-        edited = without_variants(_without_centers(edited, own))
+        edited = _without_centers(edited, own).with_variants(())
     if gone.any():
         positions = model.kept.positions[gone]
         edited = each_variant(edited, lambda it: _without_rows(it, torch.isin(it.kept.positions, positions)))
@@ -101,7 +108,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
     if model.loss.censored and not solved.y[:, 1].any():
         raise InputError("That would leave no event to learn from.")
     schema, encoder, data = _forgetting(model, gone, n_solved)
-    machines = tuple(m.without_traces(data, 1).refitted(data.take(slice(n_solved))) for m in model.machines)
+    purged = (m.with_expansion(m.expansion.without_traces(data, 1)) for m in model.machines)
     training = replace(
         old,
         data=data,
@@ -119,7 +126,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         model,
         schema=schema,
         encoder=encoder,
-        machines=machines,
+        machines=tuple(machine.refitted(data.take(slice(n_solved))) for machine in purged),
         baseline=model.loss.baseline(data),
         training=training,
         notes=(*model.notes, note),
@@ -128,7 +135,7 @@ def _without_rows(model: Model, gone: Tensor) -> Model:
         summaries={name: kept for name, kept in model.summaries.items() if name == REMOVED},
         evaluation={},
     )
-    return rescored(model, edited, keep, shifts_of_removal(model, keep))
+    return _rescored(model, edited, keep, _shifts_of_removal(model, keep))
 
 
 def _forgetting(model: Model, gone: Tensor, n_solved: int) -> tuple[Schema, TargetEncoder, Data]:
@@ -140,9 +147,7 @@ def _forgetting(model: Model, gone: Tensor, n_solved: int) -> tuple[Schema, Targ
     codes = x[:, means.features].nan_to_num(-2).T
     stale = [torch.isin(own[~gone], own[gone]) for own in codes]
     if stale:
-        place = (~gone).cumsum(0) - 1
-        folds = [Fold(place[:0], place[fold.query[~gone[fold.query]]]) for fold in old.held_out.folds]
-        data = means.renewed(data, torch.stack(stale, 1), folds)
+        data = means.renewed(data, torch.stack(stale, 1), old.averaged[~gone])
     means = means.refitted(data.take(slice(n_solved))).without_traces(data, 1)
     for j, derived in enumerate(means.derived, -len(means.derived)):
         data.x[:, j] = derived(data.x)
@@ -159,8 +164,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
         keep = ~gone[columns[machine.name].start - n : columns[machine.name].stop - n]
         if not keep.any():
             raise InputError(f"That would leave {machine.name} without a center.")
-        expansion = machine.solution.expansion.keeping(keep)
-        return replace(machine, solution=replace(machine.solution, expansion=expansion))
+        return machine.with_expansion(machine.expansion.keeping(keep))
 
     note = f"Removed {int(gone.sum()):,} of {len(gone):,} centers. The others were learned beside them."
     if model.training is None:
@@ -172,7 +176,7 @@ def _without_centers(model: Model, gone: Tensor) -> Model:
         return edited
     x = training.query.x
     before, after = (torch.stack([m(x) for m in side]) for side in (model.machines, machines))
-    return rescored(model, edited, torch.ones(len(training.data), dtype=torch.bool), after - before)
+    return _rescored(model, edited, torch.ones(len(training.data), dtype=torch.bool), after - before)
 
 
 def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
@@ -189,3 +193,121 @@ def _moved(model: Model, edited: Model, gone: Tensor) -> pd.DataFrame:
         columns["class_after"] = model.classes[direction(model, new, None)[0].numpy()]
     frame = pd.DataFrame(columns, pd.Index(model.kept.labels, tupleize_cols=False))
     return frame.sort_values("change", key=abs, ascending=False, kind="stable")
+
+
+def _shifts_of_removal(model: Model, keep: Tensor) -> Tensor:
+    """The change (machines, q, t) in held-out predictions from the removal; NaN if a fold has no rows left.
+
+    The final kernels and splits may have seen the query labels, so a fresh solve would score too well. Taking
+    the difference of two such solves cancels that bias.
+    """
+    data, shifts = model.kept.data, []
+    for fold in model.kept.held_out.folds:
+        support, x = fold.support[keep[fold.support]], data.x[fold.query]
+        shift = x.new_zeros(len(model.machines), len(x), len(model.baseline))
+        if len(support) < 2:
+            shift[:] = torch.nan
+        elif len(support) < len(fold.support):
+            after, before = data.take(support), data.take(fold.support)
+            shift = torch.stack([m.refitted(after)(x) - m.refitted(before)(x) for m in model.machines])
+        shifts.append(shift)
+    return torch.cat(shifts, 1)
+
+
+def _rescored(before: Model, edited: Model, keep: Tensor, shifts: Tensor) -> Model:
+    """The `edited` model, which has the rows that `keep` marks, with held-out predictions moved by `shifts`.
+
+    A removed query row still counts in the ledger and the conformal calibration, or dropping the largest
+    errors would look like an improvement. Only gross outliers are excluded. If the removed rows had large
+    errors, the other rows' labels selected them, so a gain on those labels is not credited either.
+    """
+    old = before.kept.held_out
+    credited = moved = _shifted(before, shifts)
+    query = before.kept.query
+    usable = moved.raw.isfinite().all(1)
+    stays, counted = usable & keep[old.rows], usable.clone()
+    if not stays.any():
+        counted = stays
+    elif not before.loss.censored:
+        was, now = (before.loss.pointwise(each.raw, query.y) for each in (old, moved))
+        counted[usable] = ~_outliers(now[usable], ~stays[usable])
+        missed = was[counted & ~stays].mean() > _CHOSEN_BY_ERROR * was[stays].mean()
+        if missed and counted.equal(usable) and now[counted].sum() < was[counted].sum():
+            credited = _shifted(before, 0 * shifts)
+    edited = replace(edited, training=replace(edited.kept, held_out=_of_kept_rows(moved, stays, keep)))
+    edited = replace(edited, ledger=_ledger(before, edited, credited, counted))
+    if before.loss.censored or not (left := counted & ~stays).any():
+        return edited
+    scores = scores_of(edited, query.take(left), moved.raw[left])
+    earlier = edited.summaries.get(REMOVED, [each[:0] for each in scores])
+    removed = tuple(torch.cat(pair) for pair in zip(earlier, scores, strict=True))
+    own, _ = edited.loss.score(moved.raw[stays], edited.baseline, query.take(stays))
+    warnings, fused = edited.warnings, edited.ledger[-1]
+    if own > fused.query + fused.query_se:
+        warnings += (
+            f"The removed rows were among the hardest to predict. The ledger's {fused.query:.2f} and the "
+            f"intervals still count them. Figures from the other held-out rows alone ({own:.2f}) are too "
+            "good.",
+        )
+    return replace(edited, summaries=edited.summaries | {REMOVED: removed}, warnings=warnings)
+
+
+def _shifted(model: Model, shifts: Tensor) -> HeldOut:
+    old, pairs = model.kept.held_out, list(zip(model.machines, shifts, strict=True))
+    members = {m.name: old.members[m.name] + shift for m, shift in pairs if m.name in old.members}
+    return HeldOut(old.folds, members, old.raw + sum(m.weight * shift for m, shift in pairs))
+
+
+def _outliers(losses: Tensor, removed: Tensor) -> Tensor:
+    """A mask of the removed rows whose losses are outliers even for a heavy-tailed error distribution.
+
+    In a Pareto tail of index a, the k largest exceed the next by a factor r with probability r^(-a k).
+    """
+    sizes, order = losses.clamp(min=0).sqrt().sort(descending=True)
+    count = int(removed[order].cumprod(0).sum())  # How many of the largest losses are all of removed rows.
+    gaps, above = sizes[:count] / sizes[1 : count + 1], torch.arange(1, count + 1)
+    apart = above[(gaps >= _GAP) & (gaps**above >= _WEIGHT_OF_GAP)]
+    return torch.zeros_like(removed).index_fill_(0, order[: max(apart.tolist(), default=0)], True)
+
+
+def _of_kept_rows(held_out: HeldOut, stays: Tensor, keep: Tensor) -> HeldOut:
+    """The predictions that `stays` selects, with positions renumbered among the rows that `keep` selects."""
+    place, marks = keep.cumsum(0) - 1, stays.split([len(fold.query) for fold in held_out.folds])
+    folds = [
+        Fold(place[fold.support[keep[fold.support]]], place[fold.query[own]])
+        for fold, own in zip(held_out.folds, marks, strict=True)
+        if own.any()
+    ]
+    members = {name: raw[stays] for name, raw in held_out.members.items()}
+    return HeldOut(tuple(folds) or (Fold(place[:0], place[:0]),), members, held_out.raw[stays])
+
+
+def _ledger(before: Model, edited: Model, moved: HeldOut, counted: Tensor) -> tuple[Entry, ...]:
+    """The ledger, each line shifted by the change in its held-out score. Zero-weight machines are dropped.
+
+    It is shifted and not recomputed, since a line may count rows that an earlier edit removed.
+    """
+    old, support = before.kept.held_out, edited.kept.solved.sample(_SUPPORT_SAMPLE)
+    inside = {m.name: m(support.x) for m in edited.machines} | {FUSED: edited.raw(support.x)}
+
+    def lines(held_out: HeldOut, rows: Tensor | slice) -> dict[str, Entry]:
+        scored = before.kept.query.take(rows)
+        baseline = edited.loss.baseline(scored if len(scored) else support)
+        scorer = Scorer(edited.loss, [baseline], [support], [scored])
+        outside = held_out.members | {FUSED: held_out.raw}
+        return {
+            name: scorer.entry(name, inside[name], outside[name][rows]) for name in inside.keys() & outside
+        }
+
+    was, now = lines(old, slice(None)), lines(moved, counted)
+    return tuple(
+        replace(
+            line,
+            support=now[name].support,
+            query=line.query - was[name].query + now[name].query,
+            query_se=now[name].query_se,
+            error=line.error - was[name].error + now[name].error,
+        )
+        for line in before.ledger
+        if (name := line.kernel) in now
+    )

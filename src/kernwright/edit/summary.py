@@ -13,7 +13,6 @@ from kernwright.fit.assembly import finished
 from kernwright.fit.trends import edges_of
 from kernwright.model import Machine, Model
 from kernwright.model.outline import Outline, schema_rows
-from kernwright.model.variants import without_variants
 from kernwright.monitor.reference import DriftReference
 from kernwright.solvers.bank import locate
 from kernwright.uncertainty.conformal import CALIBRATOR, from_held_out
@@ -24,16 +23,14 @@ _OUTLINED = 4_000
 
 def dropping_rows(model: Model) -> Model:
     """Given row-free machines, drop the training rows and all that depends on fewer than five of them."""
-    model, kept = without_variants(model), model.kept
+    model, kept = model.with_variants(()), model.kept  # Without rows it cannot tell who is familiar.
     counted, y = without_copies(kept.solved), aggregated_targets(kept.data)
 
     def anonymous(machine: Machine) -> Machine:
-        expansion, calibration = machine.solution.expansion, machine.calibration
+        expansion = machine.expansion
         if isinstance(expansion, LearnedCenters):
             expansion = replace(expansion, places=locate(expansion.kernel, expansion.centers, kept.solved))
-        solution = replace(machine.solution, expansion=expansion)
-        limited = calibration if calibration.limits is None else calibration.held_near(y)
-        return replace(machine, solution=solution, calibration=limited).without_traces(counted, COMMON)
+        return machine.with_expansion(expansion.without_traces(counted, COMMON)).held_near(y)
 
     encoder = model.encoder.without_traces(counted, COMMON)
     model = replace(model, machines=tuple(map(anonymous, model.machines)), encoder=encoder)

@@ -10,16 +10,24 @@ from scipy import sparse
 from torch import Tensor
 
 from kernwright.errors import InputError
-from kernwright.expansions.base import Votes
-from kernwright.explain.votes import add_votes, require_witnesses
-from kernwright.explain.witnesses import disagreement, witness_frame, witnesses_of
+from kernwright.expansions.base import Attribution, Votes
+from kernwright.explain.witnesses import (
+    disagreement,
+    own_columns,
+    require_witnesses,
+    witness_frame,
+    witness_rows,
+    witnesses_of,
+)
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outputs import direction, output_names
+from kernwright.runtime.cache import remembered
 from kernwright.runtime.memory import size_text
 from kernwright.uncertainty.familiarity import UNFAMILIAR, familiarity, faults
 
 _CELLS_AT_ONCE = 1 << 20
+_FITTED_UP_TO = 20_000
 _BYTES_A_TERM = 24  # A value and its column, held twice while the blocks are joined.
 
 
@@ -76,7 +84,7 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
     require_witnesses(model)
     if not len(x):
         raise InputError("There is no row to explain.")
-    outputs = [machine.solution.expansion(x) for machine in model.machines]
+    outputs = [machine.expansion(x) for machine in model.machines]
     members = [m.weight * m.calibration(own) for m, own in zip(model.machines, outputs, strict=True)]
     chosen, mix = direction(model, torch.stack(members).sum(0), target)
     lines = [_linearized(machine, own, mix) for machine, own in zip(model.machines, outputs, strict=True)]
@@ -86,8 +94,8 @@ def explain(model: Model, x: Tensor, *, top: int, target: Any, budget: int) -> E
     for rows in spans(len(x), _CELLS_AT_ONCE // len(known.labels)):
         votes = Votes.none(rows.stop - rows.start, len(known.labels))
         for k, (machine, (_, gain)) in enumerate(zip(model.machines, lines, strict=True)):
-            remainder = add_votes(votes, model, machine, x[rows], gain[rows])
-            moved = outputs[k][rows] - machine.solution.expansion.intercept
+            remainder = _add_votes(votes, model, machine, x[rows], gain[rows])
+            moved = outputs[k][rows] - machine.expansion.intercept
             base[rows] += remainder
             parts[rows, k] = (moved * gain[rows]).sum(1) - remainder
         blocks.append(sparse.csr_array(votes.terms.numpy().take(known.order.numpy(), 1)))
@@ -119,12 +127,39 @@ def _linearized(machine: Machine, outputs: Tensor, mix: Tensor) -> tuple[Tensor,
 
     A nonlinear calibration is replaced by its secant from the intercept, which scales all terms alike.
     """
-    intercept, calibrate = machine.solution.expansion.intercept[None], machine.calibration
+    intercept, calibrate = machine.expansion.intercept[None], machine.calibration
     run = outputs - intercept
     run = torch.where(run.abs() > 1e-9, run, 1e-9)
     rise = calibrate(intercept + run) - calibrate(intercept)
     chord = calibrate.slope if calibrate.straight else rise / run
     return machine.weight * (mix * calibrate(intercept)).sum(1), machine.weight * mix * chord
+
+
+def _add_votes(votes: Votes, model: Model, machine: Machine, x: Tensor, gain: Tensor) -> Tensor | float:
+    """Add the machine's attribution, with outputs weighted by `gain` (n, t). Returns the remainder, (n,)."""
+    if (attribute := _attribution(model, machine)) is None:  # Such as primal weights, or trees without rows.
+        return ((machine.expansion(x) - machine.expansion.intercept) * gain).sum(1)
+    own, columns = attribute(x, gain), own_columns(model).get(machine.name, slice(witness_rows(model)))
+    votes.terms[:, columns] += own.terms
+    votes.shares[:, columns].add_(own.shares, alpha=machine.weight)
+    votes.similarities[:, columns].add_(own.similarities, alpha=machine.weight)
+    return own.remainder
+
+
+@remembered
+def _attribution(model: Model, machine: Machine) -> Attribution | None:
+    if machine.name in own_columns(model):
+        return machine.expansion.center_attribution()
+    if model.training is None or not machine.expansion.votes_by_rows():
+        return None
+    weighted = data = model.training.solved
+    if machine.solver.links:
+        # The last IRLS step weighted rows by the loss's curvature. A large table takes it at the baseline.
+        near = len(data) <= _FITTED_UP_TO
+        raw = machine.expansion(data.x) if near else model.baseline.expand(len(data), -1)
+        weighted = model.loss.quadratic(raw, data)
+    ridge = machine.alpha / weighted.weights() + machine.solution.added_ridge  # On the Gram's diagonal.
+    return machine.expansion.row_attribution(data, ridge, linked=machine.solution.linked)
 
 
 def _require_room(first: sparse.csr_array, n: int, budget: int) -> None:

@@ -1,8 +1,10 @@
-"""Shapley values of the input columns, on the raw scale, against a reference (background) sample."""
+"""Reasons: the input columns' Shapley values against a reference sample, and the words that mattered."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,20 +13,25 @@ import torch
 from scipy.stats import rankdata
 from torch import Tensor
 
+from kernwright.data.columns.payloads import ENTRY, NOTHING, carriers, keys_of, look_up
+from kernwright.data.columns.schema import Schema
+from kernwright.data.names import listing, match_names
+from kernwright.data.parsing.words import without_word, words_in
 from kernwright.errors import InputError
-from kernwright.explain.merging import merged
-from kernwright.explain.texts import named_words, word_effects
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model
 from kernwright.model.outline import column_masks, probe, typical_rows
 from kernwright.model.outputs import direction, output_names
-from kernwright.model.variants import routes
+from kernwright.model.variants import by_kind
 from kernwright.runtime.cache import remembered
 
 _EXACT_UP_TO = 5  # Columns.
 _FEWEST_ORDERS = 16
 _SKETCHED_ON = 2_500  # Synthetic rows that the cheaper machines are fitted on.
 _CELLS_AT_ONCE = 1 << 21
+_NAMED = 3  # Words beside a reason.
+_LONGEST = 60  # Characters of a value that is shown.
+_MOST_PARTS = 400  # Of one cell. Each costs a prediction.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +78,48 @@ def reasons(model: Model, x: Tensor, *, top: int, target: Any, reference: Tensor
     rows = _representatives(model, reference) if isinstance(reference, int) else reference[:, :width]
     if not len(x) or not len(rows):
         raise InputError("There is no row to explain." if len(rows) else "reference has no rows.")
-    parts = [(at, _reasons(each, own, top, target, rows)) for each, at, own in routes(model, x)]
-    return _as_explanation(merged(parts, shared=("feature_names", "reference")))
+    values, base, chosen, words = by_kind(model, x, lambda each, own, _: _shapley(each, own, target, rows))
+    data, names = model.decode(x), list(column_masks(model))
+    leading = _leading(values, data, top)
+    if any(feature.payload for feature in model.schema.features):
+        # Beside each reason go the few strongest words whose effect has the same sign as their column's.
+        pushed = words.groupby([words.row, words.column, words.effect > 0]).word.agg(list).to_dict()
+        keys = zip(leading.row, leading.column, leading.effect > 0, strict=True)
+        leading["words"] = [pushed.get(key, [])[:_NAMED] for key in keys]
+    more = {"target": chosen, "top": leading, "reference": model.decode(rows), "words": words}
+    if find_spec("shap") is None:
+        return Reasons(values, base, data.to_numpy(), names, **more)
+    import shap
+
+    found = shap.Explanation(values, base, data.to_numpy(), feature_names=names)
+    for name, value in more.items():
+        setattr(found, name, value)
+    return found
 
 
-def _reasons(model: Model, x: Tensor, top: int, target: Any, rows: Tensor) -> Reasons:
+def reason_texts(schema: Schema, X: Any, top: pd.DataFrame) -> list[str]:
+    """A text for each line of a `Reasons.top`.
+
+    What the model does not keep, such as a category that it never saw, comes from the table. A text is
+    followed by the words that moved the prediction.
+    """
+    frame = schema.frame(X)
+    places = match_names(schema.columns, frame.names if frame.named else schema.columns)
+    free, columns = {it.name for it in schema.fitted if it.kind == "text"}, frame.columns()
+    texts = []
+    named = top.get("words", [[]] * len(top))
+    for row, column, value, words in zip(top["row"], top["column"], top["value"], named, strict=True):
+        if column in places and (column in free or pd.isna(value) is True):
+            value = columns[places[column]][row]
+        text = f"{column} = {shown}" if (shown := _shown(value)) else f"{column} is missing"
+        texts.append(f"{text} (by {listing(words)})" if words else text)
+    return texts
+
+
+def _shapley(
+    model: Model, x: Tensor, target: Any, rows: Tensor
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, pd.DataFrame]:
+    """The `values`, `base_values`, `target` and `words` of `Reasons`, against the reference `rows`."""
     width, masks = len(model.schema.features), column_masks(model)
     raw, starts = model.raw(x), probe(model, rows)
     chosen, mix = direction(model, raw, target)
@@ -88,20 +132,8 @@ def _reasons(model: Model, x: Tensor, top: int, target: Any, rows: Tensor) -> Re
         for some in spans(len(x), _CELLS_AT_ONCE // own.numel()):
             found = _along_permutations(quick, torch.where(own, x[some, None, :width], theirs))
             values[some] += (found * mix[some, None]).sum(2) @ weights[part]
-    data = model.decode(x)
-    leading, words = _leading(values.numpy(), data, top), word_effects(model, x, mix)
-    if any(feature.payload for feature in model.schema.features):
-        leading["words"] = named_words(leading, words)
-    return Reasons(
-        values.numpy(),
-        (mix @ starts.mean(0)).numpy(),
-        data.to_numpy(),
-        list(masks),
-        output_names(model)[chosen.numpy()],
-        leading,
-        model.decode(rows),
-        words,
-    )
+    base = mix @ starts.mean(0)
+    return values.numpy(), base.numpy(), output_names(model)[chosen.numpy()], _word_effects(model, x, mix)
 
 
 def _along_permutations(model: Model, x: Tensor) -> Tensor:
@@ -120,10 +152,7 @@ def _sketched(model: Model) -> tuple[Machine, ...]:
     pairs = rows[torch.randint(len(rows), (2, _SKETCHED_ON), generator=generator)]
     draws = torch.rand(_SKETCHED_ON, int(owner.max()) + 2, generator=generator)
     x = model.encoder(torch.where(draws[:, owner] < draws[:, -1:], pairs[0], pairs[1]))
-    return tuple(
-        replace(m, solution=replace(m.solution, expansion=m.solution.expansion.sketched(x)))
-        for m in model.machines
-    )
+    return tuple(machine.with_expansion(machine.expansion.sketched(x)) for machine in model.machines)
 
 
 def _design(d: int, m: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -180,12 +209,43 @@ def _leading(values: np.ndarray, data: pd.DataFrame, top: int) -> pd.DataFrame:
     )
 
 
-def _as_explanation(found: Reasons) -> Any:
-    if find_spec("shap") is None:
-        return found
-    import shap
+def _word_effects(model: Model, x: Tensor, mix: Tensor) -> pd.DataFrame:
+    """Occlusion: for each `row`, `column` and `word`, the `effect` that the prediction loses without it.
 
-    made = shap.Explanation(found.values, found.base_values, found.data, feature_names=found.feature_names)
-    for name in ("target", "top", "reference", "words"):
-        setattr(made, name, getattr(found, name))
-    return made
+    `mix` (n, t) weights the outputs to explain for each encoded row. A row's largest effects come first.
+    """
+    lines, effects = [], [np.zeros(0)]
+    for j in carriers(model.schema.features):
+        feature = model.schema.features[j]
+        for row, payload in enumerate(look_up(x[:, j].numpy())):
+            if not (parts := dict(islice(_omissions(feature.role, payload.content), _MOST_PARTS))):
+                continue
+            keys = keys_of([payload.content, *parts.values()])
+            probes = x[row].repeat(len(keys), 1)
+            probes[:, j] = torch.from_numpy(np.nan_to_num(keys, nan=NOTHING))  # Emptied, but not missing.
+            raw = (model.raw(probes) @ mix[row]).numpy()
+            lines += [(row, feature.column, word) for word in parts]
+            effects.append(raw[0] - raw[1:])
+    found = pd.DataFrame(lines, columns=["row", "column", "word"]).assign(effect=np.concatenate(effects))
+    found = found[found.effect.abs() > 1e-10 * found.effect.abs().max()]
+    return found.iloc[np.lexsort([-found.effect.abs(), found.row])].reset_index(drop=True)
+
+
+def _omissions(role: str, content: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each word of a text, or each entry of a sparse row: its name, and the content without it."""
+    if role == "words":
+        for word in dict.fromkeys(words_in(text := content.decode())):
+            yield word, without_word(text, word).strip().encode()
+    elif role == "sparse":
+        entries = np.frombuffer(content, ENTRY)
+        for at, column in enumerate(entries["column"]):
+            yield f"x{column}", np.delete(entries, at).tobytes()
+
+
+def _shown(value: Any) -> str:
+    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+        return ""
+    if isinstance(value, float | np.floating):
+        return f"{value:.10g}"
+    text = " ".join(str(value).split()).removesuffix(" 00:00:00")
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"

@@ -1,4 +1,4 @@
-"""Training rows and centers as the user knows them: by label, target and values."""
+"""The witnesses of a model's predictions, training rows and centers, by their labels, targets and values."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from kernwright.explain.importance import column_importances
-from kernwright.explain.votes import own_centers, witness_rows
+from kernwright.errors import InputError
+from kernwright.explain.effects import column_importances
 from kernwright.model import Model
 from kernwright.model.outline import column_masks, probe
 from kernwright.runtime.cache import remembered
@@ -36,29 +36,16 @@ def witnesses_of(model: Model) -> Witnesses:
     n, width, outputs = witness_rows(model), len(model.schema.features), len(model.baseline)
     parts = []
     if n:
-        kept = model.kept
-        parts.append(
-            (
-                kept.labels[:n],
-                kept.positions[:n].argsort(),
-                kept.data.x[:n, :width],
-                kept.data.y[:n, :outputs],
-            )
-        )
-    if banks := [it[:, :width] for m in model.machines if (it := own_centers(model, m)) is not None]:
-        centers = torch.cat(banks)
+        kept, data = model.kept, model.kept.solved
+        parts.append((kept.labels[:n], kept.positions[:n].argsort(), data.x[:, :width], data.y[:, :outputs]))
+    if banks := list(_own_centers(model).values()):
+        centers = torch.cat([bank[:, :width] for bank in banks])
         numbers, raw = np.arange(len(centers)), probe(model, centers)
         labels = np.array([f"center {k}" for k in numbers], dtype=object) if n else numbers
-        outcomes = (
-            model.loss.answer(raw) if model.classes is None else one_hot(raw.argmax(1), outputs).double()
-        )
-        parts.append((labels, torch.from_numpy(n + numbers), centers, outcomes))
+        outcomes = model.loss.answer(raw) if model.classes is None else one_hot(raw.argmax(1), outputs)
+        parts.append((labels, torch.from_numpy(n + numbers), centers, outcomes.double()))
     labels, order, x, outcomes = parts[0] if len(parts) == 1 else map(_joined, *parts)
     return Witnesses(labels, order, pd.Index(labels[order.numpy()], tupleize_cols=False), x, outcomes)
-
-
-def _joined(rows: Any, centers: Any) -> Any:
-    return torch.cat([rows, centers]) if isinstance(rows, Tensor) else np.r_[rows.astype(object), centers]
 
 
 def disagreement(model: Model, weight: Tensor, chosen: Tensor) -> Tensor:
@@ -118,6 +105,40 @@ def beside_values(lead: dict[str, np.ndarray], values: pd.DataFrame) -> pd.DataF
     return pd.concat([pd.DataFrame(lead), values], axis=1)
 
 
+def witness_rows(model: Model) -> int:
+    """How many of the leading training rows are witnesses."""
+    if model.training is None or not any(m.expansion.votes_by_rows() for m in model.machines):
+        return 0
+    return len(model.training.solved)
+
+
+def own_columns(model: Model) -> dict[str, slice]:
+    """By machine, where its own centers lie in the model's `Votes`: after the training rows."""
+    columns, start = {}, witness_rows(model)
+    for name, centers in _own_centers(model).items():
+        columns[name] = slice(start, start := start + len(centers))
+    return columns
+
+
+def require_witnesses(model: Model) -> None:
+    """Refuse a model with a machine that is no sum over rows or centers."""
+    for machine in model.machines:
+        if why := machine.expansion.no_witnesses:
+            raise InputError(why.format(solver=machine.solver.label, machine=machine.name))
+    if not witness_rows(model) and not own_columns(model):
+        raise InputError("This model keeps no rows or centers, so it has no witnesses. Use reasons.")
+
+
+def _joined(rows: Any, centers: Any) -> Any:
+    return torch.cat([rows, centers]) if isinstance(rows, Tensor) else np.r_[rows.astype(object), centers]
+
+
 @remembered
 def _all_decoded(model: Model) -> pd.DataFrame:
     return model.decode(witnesses_of(model).x).copy()  # Copying consolidates blocks.
+
+
+def _own_centers(model: Model) -> dict[str, Tensor]:
+    """By machine, the centers that serve as witnesses in place of the training rows, as encoded rows."""
+    found = {m.name: m.expansion.own_centers(rows_kept=model.training is not None) for m in model.machines}
+    return {name: centers for name, centers in found.items() if centers is not None}

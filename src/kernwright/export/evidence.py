@@ -18,7 +18,7 @@ from kernwright.model import Model
 from kernwright.uncertainty.conformal import calibrator_of
 from kernwright.uncertainty.familiarity import NEIGHBOURS, novelty_of, reference_size, remoteness_of
 from kernwright.uncertainty.posterior import Posterior, posterior_of
-from kernwright.uncertainty.signals import Signals, steepness
+from kernwright.uncertainty.scale import Signals, steepness
 
 _HELD = 4_096  # At least, so that a block has few rows: some kernels' diagonal takes their square.
 
@@ -61,7 +61,7 @@ def _distance_from_centers(model: Model, x: Tensor) -> Tensor:
     def distance(rows: Tensor) -> Tensor:
         left = torch.ones_like(rows[:, :1])
         for machine, kernel in model.kernels():
-            if kernel.spatial and isinstance(expansion := machine.solution.expansion, KernelExpansion):
+            if kernel.spatial and isinstance(expansion := machine.expansion, KernelExpansion):
                 z, sizes = kernel.embed(rows), kernel.diagonal(expansion.embedded)
                 alike = normalized(kernel, kernel(z, centers_of(expansion, x)), z, sizes)
                 left = left - machine.weight * alike.amax(1, keepdim=True)

@@ -27,7 +27,7 @@ from kernwright.trees.forest import Forest
 
 def output(machine: Machine, x: Tensor) -> Tensor:
     """The machine's own raw prediction, (n, t)."""
-    expansion = machine.solution.expansion
+    expansion = machine.expansion
     if isinstance(expansion, ShardedCells):
         raise InputError(
             "This model's cells are sharded on disk, and are too many for one ONNX file. "

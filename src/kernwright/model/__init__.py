@@ -1,7 +1,6 @@
 """The fitted model as plain records, and its ledger."""
 
-from kernwright.model.fitted import Model, Training
-from kernwright.model.held_out import Fold, HeldOut
-from kernwright.model.machine import Calibration, Machine
+from kernwright.losses import Calibration as Calibration  # MOVED
+from kernwright.model.fitted import Fold, HeldOut, Machine, Model, Training
 
-__all__ = ["Calibration", "Fold", "HeldOut", "Machine", "Model", "Training"]
+__all__ = ["Fold", "HeldOut", "Machine", "Model", "Training"]

@@ -1,7 +1,7 @@
-"""The fitted model as a plain record: all that predicting, explaining and saving work from."""
+"""The fitted model as plain records: all that predicting, explaining and saving work from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,20 +14,84 @@ from kernwright.data.columns.payloads import TextStore, holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.data import Data
 from kernwright.data.series.panel import Panel
+from kernwright.expansions.base import Expansion
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
-from kernwright.losses import Loss
-from kernwright.model.edges import Edges
-from kernwright.model.held_out import HeldOut
+from kernwright.losses import Calibration, Loss
+from kernwright.model.encoder import TargetEncoder
+from kernwright.model.extrapolation import Edges
 from kernwright.model.ledger import Entry
-from kernwright.model.machine import Machine
-from kernwright.model.target_encoding import TargetEncoder
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
+from kernwright.solvers.base import Solution, Solver
 
 _THREADED_FROM = 256
 _CELLS_AT_ONCE = 1 << 22
+
+
+@record("machine")
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """One kernel, solved on every row. It adds weight × calibration(expansion(x)) to the raw prediction."""
+
+    name: str
+    solver: Solver
+    alpha: float
+    solution: Solution
+    calibration: Calibration
+    weight: float
+
+    @property
+    def expansion(self) -> Expansion:
+        """The fitted function, before its calibration."""
+        return self.solution.expansion
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Its own raw prediction, (n, t), for encoded rows."""
+        return self.calibration(self.expansion(x))
+
+    def with_expansion(self, expansion: Expansion) -> "Machine":
+        """The same machine around another function."""
+        return replace(self, solution=replace(self.solution, expansion=expansion))
+
+    def held_near(self, y: Tensor) -> "Machine":
+        """With the limits of its calibration, if it has any, set by these targets."""
+        own = self.calibration
+        return self if own.limits is None else replace(self, calibration=own.held_near(y))
+
+    def refitted(self, data: Data, *, extend: bool = False) -> "Machine":
+        """Solved on other rows, with its kernel or its trees' splits as they are.
+
+        With `extend` they are its own rows followed by new ones, so its solver may keep some of its work.
+        """
+        solve = partial(self.solver.extend, known=self.expansion) if extend else self.solver.solve
+        solution = self.expansion.refitted(data, partial(solve, data=data, alpha=self.alpha))
+        return replace(self, solution=solution).held_near(data.y)
+
+
+@record("fold")
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Positions of rows."""
+
+    support: Tensor
+    query: Tensor
+
+
+@record("held_out")
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Raw predictions for the query rows, fold after fold. No row's label had a part in its own."""
+
+    folds: tuple[Fold, ...]  # Positions in the training rows.
+    members: dict[str, Tensor]  # (q, t) for each machine of the ledger
+    raw: Tensor  # (q, t) fused
+
+    @property
+    def rows(self) -> Tensor:
+        """The position of each prediction's row, (q,)."""
+        return torch.cat([fold.query for fold in self.folds])
 
 
 @record("training")
@@ -55,6 +119,12 @@ class Training:
     def query(self) -> Data:
         """The row of each held-out prediction."""
         return self.data.take(self.held_out.rows)
+
+    @property
+    def averaged(self) -> Tensor:
+        """A mask of the rows whose labels enter the target encodings: all but a single fold's query rows."""
+        known = torch.ones(len(self.data), dtype=torch.bool)
+        return known.index_fill(0, self.held_out.rows, False) if len(self.held_out.folds) == 1 else known
 
 
 @record("variant")
@@ -120,9 +190,18 @@ class Model:
         return self.training
 
     @property
+    def variants(self) -> tuple[Variant, ...]:
+        """The models for other kinds of row than its own."""
+        return self.structure.variants if self.structure else ()
+
+    def with_variants(self, variants: Iterable[Variant]) -> "Model":
+        """With these in place of its own. A model without a structure has none."""
+        return replace(self, structure=self.structure and replace(self.structure, variants=tuple(variants)))
+
+    @property
     def holds_rows(self) -> bool:
         """Whether rows of the training table can be read from it."""
-        in_machines = any(machine.solution.expansion.holds_rows() for machine in self.machines)
+        in_machines = any(machine.expansion.holds_rows() for machine in self.machines)
         return in_machines or self.training is not None or self.panel is not None
 
     @property
@@ -143,8 +222,12 @@ class Model:
 
     def kernels(self) -> list[tuple[Machine, Kernel]]:
         """Each machine that has a kernel, with it. A booster has none."""
-        found = ((machine, vars(machine.solution.expansion).get("kernel")) for machine in self.machines)
+        found = ((machine, vars(machine.expansion).get("kernel")) for machine in self.machines)
         return [(machine, kernel) for machine, kernel in found if kernel is not None]
+
+    def closeness(self, x: Tensor) -> Tensor:
+        """Each row's largest normalized kernel value, (n,), over the machines that have distances."""
+        return torch.stack([m.weight * m.expansion.closeness(x) for m in self.machines]).sum(0)
 
     def carried(self, x: Tensor) -> Tensor:
         """What trends add to the raw prediction, (n, t), past the training rows."""
@@ -167,7 +250,7 @@ class Model:
         threads = threads or torch.get_num_threads()
         most = _CELLS_AT_ONCE // (16 + out.shape[1])
         with using(resolve(device, required=False)):
-            whole = [machine for machine in self.machines if machine.solution.expansion.costly_to_call()]
+            whole = [machine for machine in self.machines if machine.expansion.costly_to_call()]
             shared = [machine for machine in self.machines if machine not in whole]
             for machines, width in ((whole, 1), (shared, threads)):
                 if machines:

@@ -1,4 +1,4 @@
-"""Typical rows to probe a model with: its training rows, or stand-ins drawn from their outline."""
+"""What a model is probed with: typical rows, or stand-ins drawn from their outline, and their distances."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
+from kernwright.kernels.base import Kernel
 from kernwright.model import Model
 from kernwright.runtime.cache import remembered
 from kernwright.runtime.records import record
@@ -71,3 +72,12 @@ def column_masks(model: Model) -> dict[str, Tensor]:
     owners = np.array([feature.column for feature in model.schema.features], dtype=object)
     masks = {name: torch.from_numpy(owners == name) for name in model.schema.columns}
     return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def spatial_kernel(model: Model) -> Kernel:
+    """The weightiest kernel that has distances, or else the plain embedding of the training rows."""
+    if spatial := [pair for pair in model.kernels() if pair[1].spatial]:
+        return max(spatial, key=lambda pair: pair[0].weight)[1]
+    plain = Kernel()
+    plain.prepare(model.kept.data)
+    return plain

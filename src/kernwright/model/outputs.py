@@ -1,15 +1,22 @@
-"""A model's outputs as users get them: numbers, decisions, and the output that is being explained."""
+"""A fitted model's targets in the user's terms: its answers and decisions, and new labelled rows."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from kernwright.data.columns.payloads import holding
 from kernwright.data.names import fold, listing
+from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import Targets
+from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.errors import InputError
 from kernwright.model import Model
+from kernwright.model.variants import row_hashes
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
 
@@ -25,13 +32,6 @@ def predictions(model: Model, raw: Tensor, exposure: Tensor | None = None) -> np
     """The answers in the shape that the targets had, each for its row's `exposure`."""
     values = model.loss.answer(raw) * (1 if exposure is None else exposure[:, None])
     return values.numpy()[:, 0] if model.flat and model.classes is None else values.numpy()
-
-
-def _meaning(label: Any) -> float | str:
-    """What the spellings of a label share: True, "Yes", "1" and 1.0 all mean 1."""
-    with suppress(ValueError):
-        return float(str(label))
-    return _TRUTHS.get(text := fold(str(label)), text)
 
 
 def position_of(label: Any, names: np.ndarray, argument: str) -> int:
@@ -97,3 +97,33 @@ def direction(model: Model, raw: Tensor, target: Any) -> tuple[Tensor, Tensor]:
         chosen = torch.full((len(raw),), at)
     mix = torch.eye(len(names), dtype=torch.float64)[chosen]
     return chosen, 2 * mix - 1 if model.classes is not None and len(names) == 2 else mix
+
+
+def read_new_rows(
+    model: Model, X: Any, targets: Targets, sample_weight: Any = None
+) -> tuple[Data, np.ndarray]:
+    """The rows that have a target and a weight, as the machines take them, and their positions in `X`."""
+    x = model.encode(X)
+    require_rows("y", targets.values, len(x))
+    weight = weights_of(sample_weight, len(x))
+    if not len(known := np.flatnonzero(targets.known & (weight > 0))):
+        raise InputError("No row has a target, so there is nothing to score or to calibrate on.")
+    rows = labelled(targets, known, weight, model.schema.exposure(X))
+    return replace(rows, x=holding(x[known], model.schema.features)), known
+
+
+def mostly_seen(model: Model, rows: Data) -> bool:
+    """Whether the rows repeat training rows far more often than those repeat each other."""
+    if model.training is None:
+        return False
+    own = len(model.schema.features)
+    hashes = (row_hashes(torch.cat([it.x[:, :own], it.y], 1)) for it in (model.training.solved, rows))
+    old, new = map(pd.Series, hashes)
+    return bool(new.isin(old).mean() > (1 + old.duplicated(keep=False).mean()) / 2)
+
+
+def _meaning(label: Any) -> float | str:
+    """What the spellings of a label share: True, "Yes", "1" and 1.0 all mean 1."""
+    with suppress(ValueError):
+        return float(str(label))
+    return _TRUTHS.get(text := fold(str(label)), text)

@@ -1,29 +1,33 @@
-"""A model's distributions and sets, calibrated on rows whose labels it had not seen."""
+"""Conformal calibration: a model's distributions and sets, from rows whose labels it had not seen."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernwright.data.columns.frames import as_pandas
+from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.linalg.tiles import spans
 from kernwright.model import Model
 from kernwright.model.variants import by_kind
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.distribution import Distribution
+from kernwright.runtime.records import record
+from kernwright.uncertainty.distribution import Bounds, Distribution, ResidualCalibrator
 from kernwright.uncertainty.posterior import JOINT_ROWS, posterior_of
-from kernwright.uncertainty.residuals import Bounds, ResidualCalibrator
-from kernwright.uncertainty.sets import SetCalibrator, supports
-from kernwright.uncertainty.signals import held_once, held_out_signals, last_time, signals_of
+from kernwright.uncertainty.scale import held_once, held_out_signals, last_time, signals_of
 
 #: The summaries that hold a calibrator which the rows cannot give, and the scores of rows that were removed.
 CALIBRATOR, REMOVED = "calibrator", "removed"
 _PARTS = 5
 _ROWS_AT_ONCE = 4_096
+_MARGIN_ROWS = 800  # A set's level is raised by its standard error, but by no more than that of so many rows.
 
 #: From a target's distribution and predictions, its rows' positions and its own, to values for those rows.
 Question = Callable[[Distribution, Tensor, Tensor, int], Tensor]
@@ -93,20 +97,19 @@ def from_held_out(model: Model, shipped: Model | None = None, shown: Data | None
         _, signals, rows = held_out_signals(model, shipped)
         end = last_time(model, training.solved if shown is None else shown)
         return ResidualCalibrator.fit(signals, rows, Bounds.fit(training.data), end, removed)
-    once = held_once(training)
-    found = SetCalibrator.fit(training.held_out.raw[once], training.data.y[training.held_out.rows[once]])
-    return found.joined(removed) if removed else found
+    once, held = held_once(training), training.held_out
+    return SetCalibrator.fit(held.raw[once], training.data.y[held.rows[once]], removed)
 
 
 def from_new_rows(model: Model, rows: Data) -> Any:
     """The calibrator that rows give which the model never saw."""
     if model.classes is not None:
         return SetCalibrator.fit(model.raw(rows.x), rows.y)
-    end = calibrator_of(model).end if is_calibrated(model) else last_time(model, rows)
-    bounds = Bounds.fit(rows)
+    end, bounds = last_time(model, rows), Bounds.fit(rows)
     if is_calibrated(model):  # A bound stands unless a new row breaks it.
-        old, (low, high) = calibrator_of(model).bounds, rows.amounts().aminmax(dim=0)
-        low, high = old.low.where(old.low <= low, bounds.low), old.high.where(old.high >= high, bounds.high)
+        end, old = calibrator_of(model).end, calibrator_of(model).bounds
+        low = old.low.where(old.low <= rows.amounts().amin(0), bounds.low)
+        high = old.high.where(old.high >= rows.amounts().amax(0), bounds.high)
         bounds = Bounds(low, high, old.whole & bounds.whole)
     return ResidualCalibrator.fit(signals_of(model, rows.x, rows.exposures(), end), rows, bounds, end)
 
@@ -145,6 +148,60 @@ def held_out_sets(model: Model, coverages: Sequence[float]) -> tuple[Tensor, Ten
     return torch.cat(positions), torch.cat(found, 1)
 
 
+@record("class_ruler")
+@dataclass(frozen=True, eq=False)
+class SetCalibrator:
+    """Conformal sets (Sadinle and others, 2019). A row scores minus its true class's log probability."""
+
+    scores: tuple[Tensor, ...]  # Sorted, for the rows of each class.
+
+    @classmethod
+    def fit(cls, raw: Tensor, y: Tensor, removed: tuple[Tensor, ...] = ()) -> "SetCalibrator":
+        """From held-out logits and one-hot classes, (q, t), and the scores of any `removed` rows."""
+        doubts = -raw.log_softmax(1)
+        scores = (torch.cat([doubts[own > 0, k], *removed[k : k + 1]]) for k, own in enumerate(y.T))
+        return cls(tuple(each.sort().values for each in scores))
+
+    def __call__(self, raw: Tensor, classes: np.ndarray, coverage: float, per_class: bool | None) -> Tensor:
+        """Which classes (n, t) to keep for new rows' logits.
+
+        The coverage holds within each class if `per_class`; if that is None, in each with enough rows.
+        """
+        thresholds = score_within(torch.cat(self.scores).sort().values, coverage).repeat(len(classes))
+        for k, (label, scores) in enumerate(zip(classes.tolist(), self.scores, strict=True)):
+            if per_class or (per_class is None and supports(len(scores), coverage)):
+                thresholds[k] = score_within(scores, coverage, f" of the class {quote(label)}")
+            elif per_class is None and len(scores):
+                thresholds[k] = thresholds[k].maximum(scores[-1])
+        return -raw.log_softmax(1) <= thresholds + 1e-9  # Rounding must not break a tie.
+
+
+def supports(count: int, coverage: float) -> bool:
+    """Whether `count` held-out rows are enough to calibrate `coverage`."""
+    return _rank(count, coverage) <= count
+
+
+def require_coverage(coverage: float) -> None:
+    """Refuse a coverage that is no probability."""
+    if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+        raise InputError(f"coverage must be a number between 0 and 1, such as 0.9, not {coverage!r}.")
+
+
+def score_within(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
+    """The score that a new row stays within with chance `coverage`."""
+    require_coverage(coverage)
+    if not supports(count := len(scores), coverage):
+        needed, most = math.ceil(coverage / (1 - coverage) - 1e-6), math.floor(1e4 * count / (count + 1))
+        lower = f"Ask for at most {most / 1e4:g}, or call" if count else "Call"
+        raise InputError(
+            f"A coverage of {coverage} needs at least {needed:,} held-out rows{whose}, but the model has "
+            f"{count:,}. {lower} recalibrate with more rows."
+        )
+    # The bare rank leaves half of all models under the level, by the luck of their held-out rows.
+    margin = math.sqrt(coverage * (1 - coverage) / max(count, _MARGIN_ROWS))
+    return scores[min(count, max(_rank(count, coverage), round((count + 1) * (coverage + margin)))) - 1]
+
+
 def _cross_fitting(rows: Data, coverage: float) -> list[tuple[Tensor, Tensor]]:
     """Each part of the rows, with the other parts or the earlier ones, if those suffice for `coverage`."""
     part = rows.parts(_PARTS)
@@ -152,3 +209,7 @@ def _cross_fitting(rows: Data, coverage: float) -> list[tuple[Tensor, Tensor]]:
     if not (pairs := [(own, rest) for own, rest in pairs if supports(int(rest.sum()), coverage)]):
         raise InputError("Too few rows were held out to check the coverage on.")
     return pairs
+
+
+def _rank(count: int, coverage: float) -> int:
+    return max(1, math.ceil((count + 1) * coverage - 1e-9))

@@ -18,9 +18,8 @@ from kernwright.kernels.encodings.dense import Indicators
 from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import spans
 from kernwright.model import Model
-from kernwright.model.neighbours import closeness
+from kernwright.model.extrapolation import TimeFeatures
 from kernwright.model.outline import schema_rows
-from kernwright.model.time_features import TimeFeatures
 from kernwright.model.variants import by_kind
 from kernwright.runtime.cache import remembered
 from kernwright.runtime.records import record
@@ -195,7 +194,7 @@ class NoveltyScore:
             values = self.time_features(x[rows, : len(model.schema.features)])
             z = self.whitener(values)
             if self.reference is None:
-                apart = (1 - closeness(model, self.time_features(x[rows]))).clamp(min=1e-6)
+                apart = (1 - model.closeness(self.time_features(x[rows]))).clamp(min=1e-6)
                 distance[rows] = (z.norm(dim=1) * apart.sqrt()).round(decimals=9)
             else:
                 distance[rows] = remoteness_of(z, nearest(z, self.reference, NEIGHBOURS)[0])

@@ -1,5 +1,4 @@
 """The model file."""
 
-from kernwright.model.file.format import read_model, write_model
-
-__all__ = ["read_model", "write_model"]
+from kernwright.model.file.format import read_model as read_model  # MOVED
+from kernwright.model.file.format import write_model as write_model  # MOVED

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,13 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.data.columns.labels import labels_from_json, labels_to_json
 from kernwright.data.columns.schema import Schema
 from kernwright.errors import InputError
+from kernwright.expansions import CellExpansion, KernelExpansion
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.model.file.checks import check_fields
 from kernwright.model.file.migrations import migrated
 from kernwright.runtime.records import RECORDS, record
 from kernwright.solvers.base import SOLVERS, Solver
+from kernwright.trees.bins import Bins
+from kernwright.trees.forest import Forest
 
 record("feature")(Feature)
 
@@ -134,6 +137,32 @@ def decode(value: Any, arrays: dict[str, np.ndarray], *, old: bool = False) -> A
             name, fields = content[0], {key: item for part in content[1:] for key, item in each(part).items()}
             return _built(tag, *migrated(tag, name, fields)) if old else _built(tag, name, fields)
     raise ValueError(f"unknown tag {tag!r}")
+
+
+def check_fields(instance: Any) -> None:
+    """Refuse a record whose fields are not of their declared types, or whose arrays would only broadcast."""
+    for field in dataclasses.fields(instance):
+        if not _is_a(getattr(instance, field.name), field.type):
+            raise ValueError(f"{type(instance).__name__}.{field.name} has the wrong type")
+    if isinstance(instance, Forest | Bins):
+        lengths = {len(values) for values in vars(instance).values() if isinstance(values, np.ndarray)}
+        if len(lengths) > 1:
+            raise ValueError("its trees differ in shape")
+    solved = isinstance(instance, KernelExpansion | CellExpansion)
+    if solved and instance.dual_coef.shape[1:] != instance.intercept.shape:
+        raise ValueError("its coefficients do not match its outputs")
+
+
+def _is_a(value: Any, declared: Any) -> bool:
+    origin, parts = get_origin(declared) or declared, get_args(declared)
+    if origin in (Union, UnionType):
+        return any(_is_a(value, part) for part in parts)
+    if origin in (tuple, list):
+        item = parts[0] if len(parts) == 1 or ... in parts else Any
+        return isinstance(value, tuple | list) and all(_is_a(each, item) for each in value)
+    if origin is Any or not isinstance(origin, type) or getattr(origin, "_is_protocol", False):
+        return True
+    return isinstance(value, int | float if origin is float else origin)
 
 
 def _built(tag: str, name: str, fields: dict[str, Any]) -> Any:

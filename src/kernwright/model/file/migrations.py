@@ -98,12 +98,6 @@ def _error_ruler(fields: Fields) -> tuple[str, Fields]:
     return "residual_calibrator", kept | {"shapes": shapes.split(1), "middles": tuple(0 * below)}
 
 
-def with_tuning(model: Model, settings: Fields) -> Model:
-    """Only the estimator's settings said what a threshold was tuned for."""
-    aim = settings.get("threshold")
-    return replace(model, tuned_for=aim) if isinstance(aim, str) else model
-
-
 def _leaf(fields: Fields) -> tuple[str, Fields]:
     if "forest_" in fields:
         fields["trees_"] = Ensemble(*map(fields.pop, ("forest_", "offset_", "spread_", "l2_", "n_rows_")))
@@ -144,23 +138,11 @@ def _polished(fields: Fields) -> tuple[str, Fields]:
     return "in_context", fields
 
 
-def _settings(fields: Fields) -> Fields:
-    return fields | {"scale": bool(fields["scale"]), "kernel": _kernel_setting(fields["kernel"])}
-
-
 def _kernel_setting(given: Any) -> Any:
     if isinstance(given, list | tuple):
         return type(given)(map(_kernel_setting, given))
     successors = {"split": "metric", "polished": "in_context"}
     return successors.get(given.lower(), given) if isinstance(given, str) else given
-
-
-def _regressor(fields: Fields) -> tuple[str, Fields]:
-    """One with `series` or `horizon` is a forecaster. The others no longer have those settings."""
-    if fields.get("series") is not None or fields.get("horizon") is not None:
-        return "forecaster", _settings(fields)
-    kept = {name: it for name, it in fields.items() if name not in ("series", "horizon")}
-    return "regressor", _settings(kept)
 
 
 def _calendar(fields: Fields) -> tuple[str, Fields]:
@@ -184,9 +166,6 @@ MIGRATIONS: dict[tuple[str, str], Callable[[Fields], tuple[str, Fields]]] = {
     ("kernel", "leaf"): _leaf,
     ("kernel", "split"): _split,
     ("kernel", "polished"): _polished,
-    ("estimator", "regressor"): _regressor,
-    ("estimator", "classifier"): lambda fields: ("classifier", _settings(fields)),
-    ("estimator", "survival"): lambda fields: ("survival", _settings(fields)),
 }
 
 
@@ -195,3 +174,13 @@ def migrated(kind: str, name: str, fields: Fields) -> tuple[str, Fields]:
     renamed = RENAMED.get(name, {}) if kind == "record" else {}
     fields = {renamed.get(key, key): value for key, value in fields.items()}
     return MIGRATIONS[kind, name](fields) if (kind, name) in MIGRATIONS else (name, fields)
+
+
+def migrated_estimator(model: Model, name: str, settings: Fields) -> tuple[Model, str, Fields]:
+    """An older file's model, and its estimator's name and settings, as they are today."""
+    settings = settings | {"scale": bool(settings["scale"]), "kernel": _kernel_setting(settings["kernel"])}
+    if isinstance(aim := settings.get("threshold"), str):  # Only the settings said what it was tuned for.
+        model = replace(model, tuned_for=aim)
+    if settings.get("series") is not None or settings.get("horizon") is not None:
+        return model, "forecaster", settings
+    return model, name, {key: it for key, it in settings.items() if key not in ("series", "horizon")}
