@@ -1,5 +1,3 @@
 """A fitted model as an ONNX graph, which runs without PyTorch or kernwright. It needs the extra `onnx`."""
 
-from kernwright.export.file import write_onnx
-
-__all__ = ["write_onnx"]
+from kernwright.export.file import write_onnx as write_onnx  # MOVED

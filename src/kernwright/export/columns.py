@@ -1,10 +1,10 @@
 """The schema in ONNX: one input for each column, and the features that they give."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from onnx import numpy_helper
+import torch
+from onnx import ValueInfoProto, helper
 from torch import Tensor
 
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn, NumberColumn, cycle
@@ -15,8 +15,8 @@ from kernwright.data.names import quote
 from kernwright.data.parsing.cells import MISSING_WORDS
 from kernwright.data.parsing.dates import to_local
 from kernwright.errors import InputError
-from kernwright.export.graph import DOUBLE, INT64, ML, STRING, Graph, Value
-from kernwright.export.tracing import traced
+from kernwright.export.graph import DOUBLE, INT64, STRING, Graph, Value
+from kernwright.export.tracing import traced, value_of
 from kernwright.model import Model
 
 _GAP = -2
@@ -32,35 +32,18 @@ _UNITS = {
 }
 
 
-@dataclass(frozen=True)
-class Input:
-    """A column as the graph takes it, (n,)."""
-
-    name: str
-    kind: int
-    meaning: str
-
-
-def inputs_of(model: Model) -> list[Input]:
+def inputs_of(model: Model) -> list[ValueInfoProto]:
     """The columns that a prediction needs, in the table's order."""
-    return [_input(column) for column in model.schema.needed]
+    inputs = []
+    for column in model.schema.needed:
+        kind = STRING if is_text(column) else DOUBLE
+        inputs.append(helper.make_tensor_value_info(column.name, kind, ["rows"], _meaning(column)))
+    return inputs
 
 
-def _input(column: Column) -> Input:
-    if not column.name:
-        raise InputError(
-            "A column has an empty name, which an ONNX input cannot have. Name it and fit again."
-        )
-    if isinstance(column, CategoryColumn):
-        if any(isinstance(label, str) for label in column.labels):
-            return Input(column.name, STRING, "a category's label; empty if missing")
-        return Input(column.name, DOUBLE, "a category's number; NaN if missing")
-    if isinstance(column, NumberColumn | DateColumn) or column.kind == "exposure":
-        return Input(column.name, DOUBLE, _UNITS.get(column.kind, "a number") + "; NaN if missing")
-    raise InputError(
-        f"The {column.kind} column {quote(column.name)} cannot be exported to ONNX. "
-        "Fit again with it in ignore, or in categorical."
-    )
+def is_text(column: Column) -> bool:
+    """Whether the graph takes the column as strings, and not as float64."""
+    return isinstance(column, CategoryColumn) and any(isinstance(label, str) for label in column.labels)
 
 
 def encode(graph: Graph, model: Model) -> Tensor:
@@ -70,42 +53,53 @@ def encode(graph: Graph, model: Model) -> Tensor:
             "A model that reads free text cannot be exported to ONNX. Fit again with it in ignore."
         )
     features = [part for column in model.schema.used for part in _features(column, Value(graph, column.name))]
-    return traced(graph.join([feature.with_axis() for feature in features]), len(features))
+    return torch.stack(features, 1)
 
 
-def _features(column: Column, cells: Value) -> list[Value]:
-    graph = cells.graph
+def _meaning(column: Column) -> str:
+    if not column.name:
+        raise InputError(
+            "A column has an empty name, which an ONNX input cannot have. Name it and fit again."
+        )
     if isinstance(column, CategoryColumn):
-        codes = _codes(column, cells)
-        known = codes > (UNSEEN if column.ordered else float(_GAP))
-        features = [graph("Where", known, codes, np.nan)]
+        return "a category's " + ("label; empty if missing" if is_text(column) else "number; NaN if missing")
+    if isinstance(column, NumberColumn | DateColumn) or column.kind == "exposure":
+        return _UNITS.get(column.kind, "a number") + "; NaN if missing"
+    raise InputError(
+        f"The {column.kind} column {quote(column.name)} cannot be exported to ONNX. "
+        "Fit again with it in ignore, or in categorical."
+    )
+
+
+def _features(column: Column, given: Value) -> list[Tensor]:
+    if isinstance(column, CategoryColumn):
+        codes = _codes(column, given)
+        features = [torch.where(codes > (UNSEEN if column.ordered else _GAP), codes, torch.nan)]
         if isinstance(column, SpelledColumn):
-            keys = graph.texts[column.name] = column.encode(np.array(column.labels, object))[1]
-            features.append(
-                graph.constant(np.r_[np.nan, NOTHING, keys]).take((codes - float(_GAP)).to(INT64), 0)
-            )
+            keys = given.graph.texts[column.name] = column.encode(np.array(column.labels, object))[1]
+            features.append(torch.from_numpy(np.r_[np.nan, NOTHING, keys])[(codes - _GAP).long()])
         return features
+    cells = traced(given)
     if isinstance(column, DateColumn):
-        flags = [(cells / _DAY).then("Floor").then("Equal", float(day)).to() for day in column.placeholders]
-        cells = graph("Where", graph("Sum", *flags) > 0.0, np.nan, cells) if flags else cells
-        local = _local(cells.filled(0.0), column.zone)
-        cycles = (graph("Where", cells.gaps(), cells, _cycle(part, local)) for part in column.cycles)
+        flags = [(cells / _DAY).floor() == day for day in column.placeholders]
+        cells = _blanked(cells, flags)
+        local = _local(cells.nan_to_num(), column.zone)
+        cycles = (torch.where(cells.isnan(), cells, _cycle(part, local)) for part in column.cycles)
         return [cells / _DAY, *cycles, *flags]
     assert isinstance(column, NumberColumn)
-    flags = [cells.then("Equal", float(code)).to() for code in column.special]
-    if not flags:
-        return [cells]
-    return [graph("Where", graph("Sum", *flags) > 0.0, np.nan, cells), *flags, cells.gaps().to()]
+    flags = [cells == code for code in column.special]
+    return [_blanked(cells, flags), *flags, cells.isnan()] if flags else [cells]
 
 
-def _codes(column: CategoryColumn, cells: Value) -> Value:
+def _blanked(cells: Tensor, flags: list[Tensor]) -> Tensor:
+    return torch.where(torch.stack(flags).sum(0) > 0, torch.nan, cells) if flags else cells
+
+
+def _codes(column: CategoryColumn, cells: Value) -> Tensor:
     """Each cell's level, UNSEEN, or _GAP."""
-    if _input(column).kind == DOUBLE:
-        keys = numpy_helper.from_array(np.array(column.labels, np.float64))
-        codes = cells.then(
-            "LabelEncoder", domain=ML, keys_tensor=keys, values_int64s=range(len(column.labels))
-        )
-        return cells.graph("Where", cells.gaps(), float(_GAP), codes.to())
+    if not is_text(column):
+        codes = cells.look_up(np.array(column.labels, np.float64), range(len(column.labels)), int(UNSEEN))
+        return torch.where(traced(cells).isnan(), _GAP, traced(codes))
     # ONNX cannot fold a string as `predict` does, so the usual other spellings are listed.
     texts = [*map(str, column.labels), *sorted(MISSING_WORDS), "NaN", "NaT"]
     cased = [
@@ -114,10 +108,10 @@ def _codes(column: CategoryColumn, cells: Value) -> Value:
     spellings = list(dict.fromkeys(form for text in cased for form in (text, f" {text}", f"{text} ")))
     index = LevelIndex(column.labels)
     found = np.nan_to_num([index.code(spelling) for spelling in spellings], nan=_GAP).astype(int).tolist()
-    return cells.then("LabelEncoder", domain=ML, keys_strings=spellings, values_int64s=found).to()
+    return traced(cells.look_up(np.array(spellings, object), found, int(UNSEEN)))
 
 
-def _local(seconds: Value, zone: str) -> Value:
+def _local(seconds: Tensor, zone: str) -> Tensor:
     """`to_local`, by the zone's changes of offset from 1900 to 2100."""
     if not zone:
         return seconds
@@ -131,20 +125,21 @@ def _local(seconds: Value, zone: str) -> Value:
     steps = np.diff(offsets(times), prepend=0.0)
     kept = np.r_[True, steps[1:] != 0]
     starts = np.r_[-np.inf, times[1:].astype(np.float64) - 1e-3][kept]
-    return seconds + ((seconds.with_axis() > starts).to() * steps[kept]).sum()
+    return seconds + (seconds[:, None] > torch.from_numpy(starts)).double() @ torch.from_numpy(steps[kept])
 
 
-def _cycle(part: str, seconds: Value) -> Value:
+def _cycle(part: str, seconds: Tensor) -> Tensor:
     """`data.columns.kinds.cycle`."""
-    days = (seconds / _DAY).then("Floor")
+    days = (seconds / _DAY).floor()
     if part == "hour":
-        return (seconds - days * _DAY) / 3600.0
+        return (seconds - days * _DAY) / 3600
     if part == "weekday":
-        return (days.to(INT64) + 3).then("Mod", 7).to()
+        return (days + 3) % 7
     if part == "day of month":
-        return seconds.graph.constant(_days_of_month()).take(days.to(INT64).then("Mod", _ERA), 0).to()
+        calendar = value_of(days).graph.constant(_days_of_month())
+        return traced(calendar.take(value_of(days).to(INT64).then("Mod", _ERA), 0).to())
     angle = days * (2 * np.pi / _YEAR)
-    return (angle if part == "year sin" else angle + np.pi / 2).then("Sin")  # Runtimes lack Cos in float64.
+    return angle.sin() if part == "year sin" else angle.cos()
 
 
 @cache

@@ -1,37 +1,36 @@
-"""The ONNX file: its inputs, its outputs and its description."""
+"""The ONNX file and its description. One that disagrees with its model is never written."""
 
 import json
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import torch
 from onnx import ValueInfoProto, helper
 from torch import Tensor
 
 from kernwright import __version__
 from kernwright.data.files import atomic_write
-from kernwright.errors import InputError
-from kernwright.export.check import require_agreement
-from kernwright.export.columns import encode, inputs_of
-from kernwright.export.evidence import familiarity, has_reference, spreads
-from kernwright.export.graph import BOOL, DOUBLE, INT64, ML, STRING, Graph, Value
-from kernwright.export.machines import output
-from kernwright.export.tracing import in_blocks, traced, value_of
-from kernwright.export.variants import by_kind
+from kernwright.errors import InputError, one_warning
+from kernwright.export.answers import answers_of
+from kernwright.export.columns import encode, inputs_of, is_text
+from kernwright.export.graph import BOOL, DOUBLE, INT64, ML, Graph
+from kernwright.export.tracing import value_of
 from kernwright.model import Model
-from kernwright.model.outputs import decided, positive_class
+from kernwright.model.outline import typical_rows
+from kernwright.model.outputs import positive_class
+from kernwright.model.variants import routed_raw
 from kernwright.runtime.memory import size_text
-from kernwright.uncertainty.conformal import is_calibrated
+from kernwright.uncertainty.conformal import ask, encoded_with_exposure
 
 _OPSETS = [helper.make_opsetid("", 20), helper.make_opsetid(ML, 4)]
 _IR_VERSION = 9
 _LARGEST = 1_900_000_000  # Protocol buffers stop at 2 GiB, and the trees need some of that.
-_HELD = 64  # Low, for blocks of many rows: cells embed their centers again for each block.
-
-Output = tuple[Value, int, list[int]]  # With its type, and its shape after the rows.
+_CHECKED_ROWS = 64
+_TOLERANCE = {"raw": 1e-5, "upper": 1e-3}  # Of their spread. A posterior variance is a small difference.
 
 
 @torch.no_grad()
@@ -42,8 +41,8 @@ def write_onnx(
     inputs = inputs_of(model)
     names = {each.name for each in inputs}
     graph = Graph(_free("_", names, as_prefix=True))
-    answers = _answers(model, encode(graph, model), coverage, rate)
-    outputs = [_output(_free(name, names), *found) for name, found in answers.items()]
+    answers = answers_of(model, encode(graph, model), coverage, rate)
+    outputs = [_output(model, _free(name, names), found) for name, found in answers.items()]
     if graph.size > _LARGEST:
         raise InputError(
             f"This model takes {size_text(graph.size)}, but an ONNX file holds 2 GB. Compress it first."
@@ -53,12 +52,9 @@ def write_onnx(
             "This model holds its training rows, and its ONNX file would give them away. Compress it first "
             "(compress, or export --compress), or pass rows=True (--rows) to export it with them."
         )
-    described = [
-        helper.make_tensor_value_info(each.name, each.kind, ["rows"], each.meaning) for each in inputs
-    ]
     nodes = [*(node for node, _ in graph.ahead.values()), *graph.nodes]
     proto = helper.make_model(
-        helper.make_graph(nodes, "kernwright", described, outputs, list(graph.constants.values())),
+        helper.make_graph(nodes, "kernwright", inputs, outputs, list(graph.constants.values())),
         opset_imports=_OPSETS,
         ir_version=_IR_VERSION,
         producer_name="kernwright",
@@ -74,7 +70,7 @@ def write_onnx(
     helper.set_model_props(proto, {name: json.dumps(value) for name, value in facts.items()})
     content = proto.SerializeToString()
     with atomic_write(path, private=model.holds_rows) as temporary:
-        require_agreement(content, model, inputs, list(answers), coverage)
+        _require_agreement(content, model, list(answers), coverage)
         temporary.write_bytes(content)
     return Path(path)
 
@@ -86,54 +82,16 @@ def _free(name: str, taken: set[str], *, as_prefix: bool = False) -> str:
     return name
 
 
-def _output(name: str, value: Value, kind: int, shape: list[int]) -> ValueInfoProto:
+def _output(model: Model, name: str, values: Tensor) -> ValueInfoProto:
+    """Give out float64 or booleans as they are, and the positions of classes as their labels."""
+    value, kind = value_of(values), DOUBLE
+    if values.dtype == torch.bool:
+        value, kind = value.to(BOOL), BOOL
+    elif values.dtype == torch.int64:
+        value = value.graph.constant(labels := _labels(model)).take(value.to(INT64), 0)
+        kind = helper.np_dtype_to_tensor_dtype(labels.dtype)
     value.graph.nodes.append(helper.make_node("Identity", [value.name], [name]))
-    return helper.make_tensor_value_info(name, kind, ["rows", *shape])
-
-
-def _answers(model: Model, x: Tensor, coverage: float | None, rate: float | None) -> dict[str, Output]:
-    """Every output. Those for which the model lacks the calibration are left out."""
-    graph, targets, name = value_of(x).graph, len(model.baseline), model.schema.exposure_column
-    exposure = traced(Value(graph, name))[:, None] if name else x.new_ones(len(x), 1)
-    ranged = coverage is not None and model.classes is None and is_calibrated(model)
-    doubted = rate is not None and has_reference(model)
-    width = targets * (4 if ranged else 1) + doubted
-
-    def side_by_side(each: Model, rows: Tensor) -> Tensor:
-        """The raw prediction, any spreads and any familiarity, of features that end with the exposure."""
-        own = each.encoder(rows[:, :-1])
-        members = [output(machine, own) for machine in each.machines]
-        raw = each.carried(own) + sum(m.weight * it for m, it in zip(each.machines, members, strict=True))
-        ends = [spreads(each, own, rows[:, -1:], raw, members, coverage or 0)] if ranged else []
-        return torch.cat([raw, *ends, *([familiarity(each, rows[:, :-1])] if doubted else [])], 1)
-
-    def answer(each: Model, rows: Tensor) -> Tensor:
-        return in_blocks(rows, partial(side_by_side, each), held=_HELD, width=width)
-
-    found = by_kind(model, torch.cat([x, exposure], 1), answer)
-    raw, *spread = found.split(targets, 1)
-    answers = _predictions(model, raw, exposure) | {"raw": (value_of(raw), DOUBLE, [targets])}
-    for name, values in zip(("lower", "upper", "std") if ranged else (), spread, strict=False):
-        answers[name] = _numbers(model, values)
-    if doubted:
-        answers["abstain"] = value_of(found[:, -1] <= float(rate or 0)).to(BOOL), BOOL, []
-    return answers
-
-
-def _numbers(model: Model, values: Tensor) -> Output:
-    shown = values[:, 0] if model.flat or model.loss.censored else values
-    return value_of(shown), DOUBLE, list(shown.shape[1:])
-
-
-def _predictions(model: Model, raw: Tensor, exposure: Tensor) -> dict[str, Output]:
-    """What `predict` and `predict_proba` give."""
-    answer = model.loss.answer(raw)
-    if model.classes is None:
-        return {"prediction": _numbers(model, answer * exposure)}
-    labels, chosen = _labels(model), value_of(decided(model, raw)).to(INT64)
-    kind = STRING if labels.dtype == object else helper.np_dtype_to_tensor_dtype(labels.dtype)
-    prediction = chosen.graph.constant(labels).take(chosen, 0)
-    return {"prediction": (prediction, kind, []), "probabilities": (value_of(answer), DOUBLE, [len(labels)])}
+    return helper.make_tensor_value_info(name, kind, ["rows", *values.shape[1:]])
 
 
 def _labels(model: Model) -> np.ndarray:
@@ -141,3 +99,46 @@ def _labels(model: Model) -> np.ndarray:
     assert model.classes is not None
     kind = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}.get(model.classes.dtype.kind)
     return model.classes.astype(kind) if kind else np.array(list(map(str, model.classes)), dtype=object)
+
+
+def _require_agreement(content: bytes, model: Model, outputs: list[str], coverage: float | None) -> None:
+    """Run the graph beside the model on typical rows: its raw predictions, and any intervals' upper ends."""
+    table = model.schema.decode(typical_rows(model)[:_CHECKED_ROWS].numpy())
+    if exposure := model.schema.exposure_column:
+        table[exposure] = 1.0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    cells = {it.name: _cells(table[it.name], is_text(it)) for it in model.schema.needed}
+    found = dict(zip(outputs, session.run(None, cells), strict=True))
+    unused = {name: np.nan for name in model.schema.columns if name not in table}
+    with one_warning(silent=True):  # These rows are our own.
+        x, ones = encoded_with_exposure(model, table.assign(**unused)[list(model.schema.columns)])
+    expected = {"raw": routed_raw(model, x)}
+    if "upper" in found:
+        expected["upper"] = ask(model, x, ones, lambda it, *_: it.interval(coverage or 0)[:, 1])
+    for name, each in expected.items():
+        values = each.numpy()
+        miss = np.abs(found[name].reshape(values.shape) - values)
+        if not (miss <= _TOLERANCE[name] * values.std(0) + 1e-9 * np.abs(values).max(0) + 1e-12).all():
+            raise InputError(
+                f"This model cannot be exported to ONNX: under onnxruntime {onnxruntime.__version__} its "
+                f"output {name!r} would be off by up to {miss.max():.2g}. Nothing was written."
+            )
+
+
+def _cells(column: pd.Series, as_text: bool) -> np.ndarray:
+    """A decoded column in the form that the input describes."""
+    if as_text:
+        return np.array(["" if pd.isna(cell) else str(cell) for cell in column], dtype=object)
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(np.float64)
+    return np.array([_number(cell) for cell in column])
+
+
+def _number(cell: Any) -> float:
+    if hasattr(cell, "hour") and not pd.isna(cell):
+        return (3600 * cell.hour + 60 * cell.minute + cell.second) / 3600
+    return np.nan if pd.isna(cell) else float(cell)

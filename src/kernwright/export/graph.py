@@ -1,7 +1,7 @@
-"""Writing an ONNX graph with arithmetic: `(x - mean) / spread` adds two nodes and two constants."""
+"""An ONNX graph, written node by node. Arithmetic is written in PyTorch instead: see `tracing.py`."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -15,10 +15,6 @@ BOOL = TensorProto.BOOL
 ML = "ai.onnx.ml"
 
 
-def _operator(op: str, *, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    return lambda self, other: self.graph(op, *((other, self) if reflected else (self, other)))
-
-
 @dataclass(frozen=True, eq=False)
 class Value:
     """A tensor in a graph. A Python float beside it is a float64, and an int an int64."""
@@ -26,13 +22,6 @@ class Value:
     graph: "Graph"
     name: str
     fixed: bool = False  # Whether it follows from constants alone.
-
-    __array_ufunc__ = None  # NumPy would otherwise take this for one element.
-    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    __truediv__, __matmul__ = _operator("Div"), _operator("MatMul")
-    __gt__ = _operator("Greater")
 
     def then(self, op: str, *inputs: Any, **attributes: Any) -> "Value":
         """Apply an operator whose first input is this."""
@@ -45,21 +34,13 @@ class Value:
     def to(self, kind: int = DOUBLE) -> "Value":
         return self.then("Cast", to=kind)
 
-    def sum(self, axis: int = 1, *, keep: bool = False) -> "Value":
-        return self.then("ReduceSum", [axis], keepdims=int(keep))
-
     def with_axis(self, axis: int = 1) -> "Value":
         return self.then("Unsqueeze", [axis])
 
-    def gaps(self) -> "Value":
-        return self.then("IsNaN")
-
-    def filled(self, other: Any) -> "Value":
-        """With `other` in place of NaN."""
-        return self.graph("Where", self.gaps(), other, self)
-
-    def at_least(self, low: Any) -> "Value":
-        return self.then("Max", low)
+    def look_up(self, keys: np.ndarray, codes: Iterable[int], default: int) -> "Value":
+        """The code of each entry that is among the `keys`, and `default` for any other, as float64."""
+        table = {"keys_tensor": numpy_helper.from_array(keys), "values_int64s": list(codes)}
+        return self.then("LabelEncoder", domain=ML, default_int64=default, **table).to()
 
     def rows(self) -> "Value":
         """The length of the first axis, (1,)."""

@@ -1,8 +1,10 @@
 """Machines in ONNX. They are traced, except for what computes outside PyTorch: trees, words and cells."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,12 +19,13 @@ from kernwright.export import words
 from kernwright.export.graph import INT64, Value
 from kernwright.export.tracing import in_blocks, stored, traced, value_of
 from kernwright.export.trees import leaves
-from kernwright.kernels import Columns, Kernel, Leaf, Sum, Words
+from kernwright.kernels import Kernel, Leaf, Sum, Words
 from kernwright.kernels.base import within
-from kernwright.kernels.combined.base import Composite
 from kernwright.kernels.gram import Gram, LinearGram
 from kernwright.model import Machine
 from kernwright.trees.forest import Forest
+
+K = TypeVar("K", bound=Kernel)
 
 
 def output(machine: Machine, x: Tensor) -> Tensor:
@@ -55,43 +58,30 @@ def _require_built_in(kernel: Kernel) -> None:
         )
 
 
-def embed(kernel: Kernel, x: Tensor) -> Tensor:
-    """`Kernel.embed`."""
-    if isinstance(kernel, Leaf):
-        return leaves(kernel.compared_, x)
-    if isinstance(kernel, Composite):
-        own = x[:, kernel.features_] if isinstance(kernel, Columns) else x
-        return torch.cat([embed(part, own) for part in kernel.parts()], 1)
-    return kernel.embed(x)
-
-
-def block(kernel: Kernel, a: Tensor, b: Tensor) -> Tensor:
-    """`Kernel.forward`."""
-    if isinstance(kernel, Leaf):
-        return (a[:, None] == b).double().mean(2)
-    if isinstance(kernel, Words):
-        return traced(words.block(kernel, value_of(a), value_of(b)), len(b))
-    if isinstance(kernel, Composite):
-        return kernel.combine(list(map(block, kernel.parts(), kernel.split(a), kernel.split(b))))
-    return kernel(a, b)
-
-
-def diagonal(kernel: Kernel, z: Tensor) -> Tensor:
-    """`Kernel.diagonal`."""
-    return block(kernel, z, z).diagonal() if kernel.tags.reads else kernel.diagonal(z)
+def traceable(kernel: K) -> K:
+    """A copy for traced rows, in which the methods that compute outside PyTorch are replaced."""
+    twin = copy.deepcopy(kernel)
+    for part in within(twin):
+        if isinstance(part, Leaf):
+            vars(part)["embed"] = partial(leaves, part.compared_)
+            vars(part)["forward"] = lambda a, b: (a[:, None] == b).double().mean(2)
+        elif isinstance(part, Words):
+            vars(part)["_split"] = partial(words.split, part)
+    return twin
 
 
 def held_by(kernel: Kernel, centers: Tensor) -> int:
     """About how many values a block against the traced, embedded `centers` holds for each row."""
     if isinstance(kernel, Words):
-        return max(len(centers), words.entries(kernel, value_of(centers).graph))
+        entries = [vectors.nnz for _, vectors in words.vocabularies(kernel, value_of(centers).graph)]
+        return max([len(centers), *entries])
     return len(centers) * (centers.shape[1] if kernel.tags.grows_trees else 4)
 
 
 def centers_of(expansion: KernelExpansion, x: Tensor) -> Tensor:
     """The embedded centers. Rows are stored as they are, which is far smaller, and embedded on loading."""
     centers = stored(value_of(x).graph, expansion.centers)
-    return centers if expansion.free else embed(expansion.kernel, centers)
+    return centers if expansion.free else traceable(expansion.kernel).embed(centers)
 
 
 def _centers(expansion: KernelExpansion, x: Tensor) -> Tensor:
@@ -106,21 +96,21 @@ def _centers(expansion: KernelExpansion, x: Tensor) -> Tensor:
         table = torch.from_numpy(values).unflatten(0, (-1, kernel.max_leaves))
         return _over_trees(kernel.compared_, table, x, lambda found: found.sum(1), coef.shape[1])
     if isinstance(kernel, Words) and not kernel.products_:
-        return _terms(kernel, kernel.slopes(expansion.embedded, coef), x)
+        return _terms(TermExpansion(expansion.intercept, kernel, kernel.slopes(expansion.embedded, coef)), x)
     if isinstance(gram := Gram.of(kernel, expansion.embedded), LinearGram):
-        return gram.times(coef)(embed(kernel, x))
-    centers = centers_of(expansion, x)
+        return gram.times(coef)(kernel.embed(x))
+    kernel, centers = traceable(kernel), centers_of(expansion, x)
 
     def summed(rows: Tensor) -> Tensor:
         if kernel.tags.grows_trees or kernel.tags.reads:
-            return block(kernel, embed(kernel, rows), centers) @ coef
-        return Gram.of(kernel, centers).times(stored(value_of(x).graph, coef))(embed(kernel, rows))
+            return kernel(kernel.embed(rows), centers) @ coef
+        return Gram.of(kernel, centers).times(stored(value_of(x).graph, coef))(kernel.embed(rows))
 
     return in_blocks(x, summed, held=held_by(kernel, centers), width=coef.shape[1])
 
 
-def _terms(kernel: Kernel, slopes: tuple[Tensor, ...], x: Tensor) -> Tensor:
-    return traced(words.weighed(kernel, slopes, value_of(x)), slopes[-1].shape[1])
+def _terms(expansion: TermExpansion, x: Tensor) -> Tensor:
+    return replace(expansion, kernel=traceable(expansion.kernel))._sum(x)
 
 
 def _boosted(expansion: TreeExpansion, x: Tensor) -> Tensor:
@@ -144,19 +134,19 @@ def _over_trees(
 def _cells(expansion: CellExpansion, x: Tensor) -> Tensor:
     """Each cell in use adds its share to the rows that are routed to it."""
     graph, kernel, width = value_of(x).graph, expansion.kernel, len(expansion.intercept)
-    z = embed(kernel, x)
+    z = kernel.embed(x)
     cells, shares = map(value_of, route(kernel, expansion.centroids, x))
     used, bounds = cells.then("Unique"), graph.constant(expansion.bounds.long())
 
     def visit(turn: Value, total: Value) -> Value:
         cell = used.take(turn.with_axis(0), 0)
         pairs = cells.then("Equal", cell).then("NonZero").then("Transpose")  # (visits, 2): row, then rank.
-        run = bounds.take(cell.to(INT64), 0), bounds.take(cell.to(INT64) + 1, 0), [0]
+        run = bounds.take(cell.to(INT64), 0), bounds.take(cell.to(INT64).then("Add", 1), 0), [0]
         members = graph.constant(expansion.centers).take(graph("Slice", expansion.members.long(), *run), 0)
         visitors = traced(value_of(z).take(pairs.take(0), 0), z.shape[1])
-        values = value_of(block(kernel, visitors, embed(kernel, traced(members, x.shape[1]))))
-        terms = values @ graph("Slice", expansion.dual_coef.double(), *run)
-        terms = terms * shares.then("GatherND", pairs).with_axis()
+        values = value_of(kernel(visitors, kernel.embed(traced(members, x.shape[1]))))
+        terms = values.then("MatMul", graph("Slice", expansion.dual_coef.double(), *run))
+        terms = terms.then("Mul", shares.then("GatherND", pairs).with_axis())
         return total.then("ScatterND", pairs.take([0]), terms, reduction="add")
 
     return traced(graph.loop(used.rows(), value_of(x.new_zeros(len(x), width)), visit), width)
@@ -166,7 +156,7 @@ def _cells(expansion: CellExpansion, x: Tensor) -> Tensor:
 _SUMS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     KernelExpansion: _centers,
     LearnedCenters: _centers,
-    TermExpansion: lambda expansion, x: _terms(expansion.kernel, expansion.slopes, x),
+    TermExpansion: _terms,
     TreeExpansion: _boosted,
     CellExpansion: _cells,
     LastSeason: LastSeason._sum,

@@ -5,7 +5,7 @@ number of rows is open. Each PyTorch operation on it runs on those zeros, which 
 adds its nodes to the graph. So code that runs on a GPU without reading any value can be traced, if `_RULES`
 has its operations. In the graph every such value is float64, with 0 and 1 for false and true.
 
-Writing in place to a part of a tensor does not reach the whole. `check.py` refuses a graph that this spoils.
+Writing in place to a part of a tensor does not reach the whole. `file.py` refuses a graph that this spoils.
 """
 
 import math
@@ -73,11 +73,11 @@ def in_blocks(x: Tensor, function: Callable[[Tensor], Tensor], *, held: int, wid
     graph, size = value_of(x).graph, max(32, _VALUES_AT_ONCE // max(1, held))
 
     def step(turn: Value, done: Value) -> Value:
-        start = (turn * size).with_axis(0)
-        rows = value_of(x).then("Slice", start, start + size, [0])
+        start = turn.then("Mul", [size])
+        rows = value_of(x).then("Slice", start, start.then("Add", size), [0])
         return graph.join([done, value_of(function(traced(rows, x.shape[1])))], 0)
 
-    turns = (value_of(x).rows() + (size - 1)) / size
+    turns = value_of(x).rows().then("Add", size - 1).then("Div", size)
     return traced(graph.loop(turns, graph.constant(np.zeros((0, width))), step), width)
 
 
@@ -117,7 +117,7 @@ def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Value:
 
 
 def _nan_to_num(x: Traced, nan: float = 0.0, posinf: float = _LARGEST, neginf: float = -_LARGEST) -> Value:
-    found = x.value.filled(float(nan))
+    found = _node("Where", x.value.then("IsNaN"), nan, x)
     for infinity, instead in ((math.inf, posinf), (-math.inf, neginf)):
         found = _node("Where", x.value.then("Equal", infinity), instead, found)
     return found
@@ -133,9 +133,11 @@ def _cat(parts: Sequence[Tensor], dim: int = 0) -> Value:
     return _node("Concat", *([part for part in parts if part.shape[dim]] or parts), axis=dim)
 
 
-def _new(number: float, like: Traced, *shape: int) -> Value:
+def _new(number: float, like: Traced, *shape: Any) -> Value:
     """Filled with `number`. Asked for `len(like)` rows, it has as many as `like` has when the graph runs."""
     graph = like.value.graph
+    if shape == ((),):
+        return graph.constant(number)
     rows = like.value.rows() if shape[0] == len(like) else graph.constant([shape[0]])
     return graph("Expand", number, graph.join([rows, *(graph.constant([it]) for it in shape[1:])], 0))
 
@@ -159,7 +161,8 @@ def _getitem(x: Any, key: Any) -> Value:
         flat = keys[0]
         for size, each in zip(x.shape[1:], keys[1:], strict=False):
             flat = flat * size + each
-        return flat.value.graph("Gather", _value(x.flatten(0, len(keys) - 1)), flat.value.to(INT64))
+        table = x if len(keys) == 1 else x.flatten(0, len(keys) - 1)
+        return flat.value.graph("Gather", _value(table), flat.value.to(INT64))
     value, axis, sizes = x.value, 0, iter(x.shape)
     for each in keys:
         value = value.with_axis(axis) if each is None else _select(value, axis, next(sizes), each)
@@ -238,7 +241,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "rdiv": lambda a, b: _node("Div", b, a),
     "addcmul": lambda x, a, b: x + a * b,
     "addmm": lambda x, a, b, alpha=1: x + a @ _scaled(b, alpha),
-    "remainder": lambda a, b: a - (a / b).floor() * b,
+    **dict.fromkeys(("mod", "remainder"), lambda a, b: a - (a / b).floor() * b),
     "lerp": lambda a, b, share: a + (b - a) * share,
     "square": lambda x: x * x,
     "exp2": lambda x: (x * math.log(2)).exp(),
@@ -247,7 +250,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "log1p": lambda x: (x + 1).log(),
     "cos": lambda x: (x + math.pi / 2).sin(),
     "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
-    "round": lambda x, decimals=0: _node("Round", x * 10.0**decimals) / 10.0**decimals,
+    "round": lambda x, decimals=0: _node("Div", _node("Round", x * 10.0**decimals), 10.0**decimals),
+    "cumsum": lambda x, dim: x.value.then("CumSum", dim),
     "softmax": lambda x, dim: _node("Softmax", x, axis=dim),
     "norm": lambda x, dim, keepdim=False, **_: _norm(x, dim, keepdim),
     "linalg_vector_norm": _norm,
@@ -271,7 +275,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "cat": _cat,
     "stack": lambda parts, dim=0: _node("Concat", *(it.value.with_axis(dim) for it in parts), axis=dim),
     "flatten": lambda x, start: x.value.then("Reshape", [0] * start + [-1]),
-    "diagonal": lambda x: (x.value * x.value.then("EyeLike")).sum(),
+    "diagonal": lambda x: _node("Mul", x, x.value.then("EyeLike")).then("ReduceSum", [1], keepdims=0),
     "getitem": _getitem,
     "setitem": _set_columns,
     "index_copy": lambda x, dim, index, columns: _set_columns(x, (slice(None), index), columns),

@@ -29,7 +29,8 @@ def leaves(forest: Forest, x: Tensor) -> Tensor:
     # A split on a set of levels is no threshold, so each distinct set gets a 0/1 column of its own.
     if (sets := (left[:, 1:MISSING_BIN] > left[:, : MISSING_BIN - 1]).any(1)).any():
         distinct, which = np.unique(np.column_stack([feature[sets], left[sets]]), axis=0, return_inverse=True)
-        slots = bins.take(distinct[:, 0].astype(np.int64)) + np.arange(len(distinct)) * left.shape[1]
+        starts = np.arange(len(distinct)) * left.shape[1]
+        slots = bins.take(distinct[:, 0].astype(np.int64)).then("Add", starts)
         columns.append(graph.constant((distinct[:, 1:] == 0).ravel()).take(slots, 0).to(FLOAT))
         feature[sets], threshold[sets] = len(forest.bins.edges) + which.ravel(), 0.5
     attributes = _ensemble(forest, trees, nodes, feature, threshold, gap_left)
