@@ -11,7 +11,6 @@ from kernwright.errors import InputError
 from kernwright.explain.witnesses import beside_values
 from kernwright.model import Model
 from kernwright.model.outputs import output_names
-from kernwright.model.variants import for_familiar_rows
 from kernwright.runtime.cache import remembered
 
 _PARTS = 5
@@ -21,7 +20,8 @@ def suspects(model: Model, top: int | None) -> pd.DataFrame:
     """The `top` training rows by held-out loss, with their targets, what was expected, and their values."""
     if model.training is None:
         raise InputError("This model keeps no training rows, so it has no labels to suspect.")
-    model = for_familiar_rows(model)  # A label is judged by its own entity's and period's other rows too.
+    # The variant for familiar rows judges a label by its own entity's and period's other rows too.
+    model = next((variant.model for variant in model.variants if variant.kind == 0), model)
     data, raw = model.kept.data, _held_out(model)
     surprise = model.loss.pointwise(raw, data.y) * data.exposures()[:, 0]
     rows = surprise.argsort(descending=True, stable=True)[:top]

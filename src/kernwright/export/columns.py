@@ -79,7 +79,7 @@ def _features(column: Column, given: Value) -> list[Tensor]:
             keys = given.graph.texts[column.name] = column.encode(np.array(column.labels, object))[1]
             features.append(torch.from_numpy(np.r_[np.nan, NOTHING, keys])[(codes - _GAP).long()])
         return features
-    cells = traced(given)
+    cells: Tensor = traced(given)
     if isinstance(column, DateColumn):
         flags = [(cells / _DAY).floor() == day for day in column.placeholders]
         cells = _blanked(cells, flags)

@@ -17,7 +17,7 @@ ML = "ai.onnx.ml"
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor in a graph. A Python float beside it is a float64, and an int an int64."""
+    """A tensor in a graph. As a node's other input, a Python float is a float64 and an int an int64."""
 
     graph: "Graph"
     name: str

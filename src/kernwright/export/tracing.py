@@ -270,6 +270,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     # Shapes and positions.
     "new_zeros": partial(_new, 0.0),
     "new_ones": partial(_new, 1.0),
+    "new_tensor": lambda x, values: x.value.graph.constant(np.asarray(values, np.float64)),
     "zeros_like": lambda x: x.value.graph("Expand", 0.0, x.value.then("Shape")),
     "ones_like": lambda x: x.value.graph("Expand", 1.0, x.value.then("Shape")),
     "cat": _cat,

@@ -67,7 +67,8 @@ def merged(parts: list[tuple[Tensor, Any]]) -> Any:
         case tuple():
             return tuple(merged([(rows, it[k]) for rows, it in parts]) for k in range(len(first)))
         case _ if is_dataclass(first):
-            return type(first)(*merged([(rows, tuple(vars(it).values())) for rows, it in parts]))
+            fields = merged([(rows, tuple(vars(it).values())) for rows, it in parts])
+            return type(answers[0])(*fields)
     return first
 
 
@@ -99,11 +100,6 @@ def row_hashes(keys: Tensor) -> np.ndarray:
     return pd.util.hash_array(cells.ravel()).reshape(cells.shape) @ (
         pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1)
     )
-
-
-def for_familiar_rows(model: Model) -> Model:
-    """The variant that answers for rows like the training rows themselves, or else the model."""
-    return next((variant.model for variant in model.variants if variant.kind == 0), model)
 
 
 def kind_name(model: Model, x: Tensor) -> str:
