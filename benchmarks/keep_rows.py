@@ -11,7 +11,7 @@ import numpy as np
 import protocol
 from safetensors.numpy import load_file
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 
 
 def rows_found(model: Any, table: protocol.Split, path: Path) -> int:

@@ -19,6 +19,7 @@ import numpy as np
 import protocol
 import psutil
 import torch
+from kernwright.solvers.descent import Objective
 from matplotlib.figure import Figure
 from peers import apart
 from published_b import as_data, rmse, standardized
@@ -32,7 +33,7 @@ from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures
 from kernwright.solvers.base import Shape
-from kernwright.solvers.descent import Descent, Objective
+from kernwright.solvers.centers import Descent
 
 once = partial(protocol.once, "solvers")
 ALPHA = 0.1

@@ -15,7 +15,7 @@ from kernwright.kernels.in_context.gradients import LOWEST_RIDGE, factor, logits
 from kernwright.kernels.in_context.network import Effort, Network
 from kernwright.kernels.in_context.state import Answer
 from kernwright.kernels.in_context.support import Support, ramps_for
-from kernwright.model.target_encoding import with_target_encoding
+from kernwright.model.encoder import with_target_encoding
 from kernwright.runtime.device import HOST, sent
 
 CLASSES = 0.8  # Their share of the episodes for the other losses.

@@ -19,7 +19,7 @@ _HOMES = {
     "audit": "selection.audit",
     "compare": "selection.compare",
     "load": "estimators",
-    "playground": "report.playground",
+    "playground": "report.study",
     "read_table": "data.files",
 }
 

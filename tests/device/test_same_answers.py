@@ -12,7 +12,7 @@ from sklearn.base import clone
 import kernwright as kw
 from kernwright.kernels import ARD, RBF, Bank, Columns, Kernel, Leaf, Linear, Matern, Metric, Mixture, Yat
 from kernwright.kernels.base import KERNELS, Tags
-from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.composite import Composite
 from kernwright.kernels.descent import Schedule
 from kernwright.runtime import device
 from kernwright.solvers import Cells, Centers, ConjugateGradient, Newton, Nystrom, RandomFeatures

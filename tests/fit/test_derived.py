@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import kernwright as kw
-from kernwright.data.rows.outcomes import read_targets
+from kernwright.data.rows.targets import read_targets
 from kernwright.fit.derive import choose_derived
 from kernwright.fit.settings import Settings
-from kernwright.model.derived import CENTRE, CROSS, Derived
+from kernwright.model.encoder import CENTRE, CROSS, Derived
 
 FOLD = [(np.arange(100, 500), np.arange(100))]
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.model_selection import KFold, PredefinedSplit, RepeatedKFold, TimeSeriesSplit
 
 import kernwright as kw
-from kernwright.data.rows.copies import copies_in
+from kernwright.data.rows.leakage import copies_in
 from kernwright.kernels import RBF
 
 pytestmark = pytest.mark.filterwarnings("error::kernwright.KernwrightWarning")

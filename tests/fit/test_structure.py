@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
-from kernwright.data.rows.outcomes import read_targets
+from kernwright.data.rows.targets import read_targets
 from kernwright.fit.settings import Settings
 from kernwright.fit.structure.cases import find_structure
 

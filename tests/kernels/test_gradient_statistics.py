@@ -7,7 +7,7 @@ import torch
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
-from kernwright.kernels.encodings.ramps import Ramps
+from kernwright.kernels.encoding import Ramps
 from kernwright.kernels.in_context import gradients
 from kernwright.kernels.in_context.state import State
 from kernwright.kernels.in_context.support import Support

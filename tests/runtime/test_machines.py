@@ -17,7 +17,7 @@ from kernwright.cli import main
 from kernwright.data.files import atomic_write
 from kernwright.runtime import memory
 from kernwright.trees import client
-from kernwright.trees.bins import Bins
+from kernwright.trees.forest import Bins
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs signals.")
 NO_LIBOMP = "raise OSError('dlopen(lib_lightgbm.dylib, 0x0006): Library not loaded: @rpath/libomp.dylib')"

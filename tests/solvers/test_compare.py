@@ -7,8 +7,8 @@ from sklearn.kernel_ridge import KernelRidge
 
 import kernwright as kw
 from kernwright.cli import main
-from kernwright.data.rows.outcomes import read_targets
 from kernwright.data.rows.table import read_rows
+from kernwright.data.rows.targets import read_targets
 from kernwright.fit.folds import make_folds
 from kernwright.kernels import RBF, Leaf
 from kernwright.solvers import Centers, Nystrom

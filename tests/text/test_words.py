@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
-from kernwright.data.parsing.words import without_word, words_in
+from kernwright.data.columns.texts import without_word, words_in
 
 
 def test_the_default_reads_free_text(reviews, one_fold):

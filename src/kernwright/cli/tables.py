@@ -11,13 +11,14 @@ import pandas as pd
 import kernwright as kw
 from kernwright.cli.options import Roles, split_commas
 from kernwright.cli.terminal import working
-from kernwright.data.columns.frames import as_text, column_values
+from kernwright.data.columns.frames import column_values
 from kernwright.data.columns.levels import match_labels, tidy_labels
 from kernwright.data.columns.schema import Schema
 from kernwright.data.files.layout import Page
 from kernwright.data.files.reading import type_page, type_page_like
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.names import find_column, listing, match_names, quote
+from kernwright.data.parsing.cells import as_text
 from kernwright.data.parsing.forms import Style, parse_booleans
 from kernwright.data.rows.targets import infer_task
 from kernwright.data.series.history import time_pattern

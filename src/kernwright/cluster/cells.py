@@ -23,7 +23,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.solvers.base import Solution
 from kernwright.solvers.cells import CANDIDATES, Cells, cell_solution, joined, remoteness_of, solve_cells
-from kernwright.solvers.factor import Exact
+from kernwright.solvers.cholesky import Exact
 from kernwright.solvers.kmeans import kmeans, nearest
 
 log = logging.getLogger("kernwright")

@@ -16,8 +16,8 @@ from kernwright.data.columns.schema import Schema
 from kernwright.expansions.shards import Routed, Shard, ShardedCells, Visits
 from kernwright.losses import Calibration
 from kernwright.model import Model
+from kernwright.model.encoder import TargetEncoder
 from kernwright.model.outputs import answer_columns
-from kernwright.model.target_encoding import TargetEncoder
 from kernwright.model.variants import routed_raw
 
 

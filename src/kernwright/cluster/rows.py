@@ -12,11 +12,11 @@ from kernwright.cluster.tasks import Ref, gather, scatter, submit
 from kernwright.data.columns.schema import Schema
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets, read_targets
 from kernwright.data.rows.table import labelled, weights_of
+from kernwright.data.rows.targets import Targets, read_targets
 from kernwright.errors import InputError
 from kernwright.fit.assembly import provenance_of
-from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
+from kernwright.model.encoder import TargetEncoder, with_target_encoding
 
 _FEWEST_ROWS = 2_000  # With fewer, a fit on one machine cross-validates on every row.
 _QUERY_ROWS = 20_000

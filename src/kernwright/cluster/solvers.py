@@ -18,9 +18,8 @@ from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.solvers import Cells, Centers, Nystrom
 from kernwright.solvers.base import PrefixSolver, Solution, Solver
-from kernwright.solvers.centers import EarlyStopping
-from kernwright.solvers.descent import Descent, Network
-from kernwright.solvers.streaming import Readout, readout, ridge_sums
+from kernwright.solvers.centers import Descent, EarlyStopping, Network
+from kernwright.solvers.primal import Readout, readout, ridge_sums
 
 log = logging.getLogger("kernwright")
 

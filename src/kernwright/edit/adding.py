@@ -12,7 +12,7 @@ from torch import Tensor
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets
+from kernwright.data.rows.targets import Targets
 from kernwright.data.series.panel import Panel
 from kernwright.errors import InputError, one_warning
 from kernwright.fit.assembly import provenance_of

@@ -15,7 +15,7 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.anonymity import without_copies, without_rare_levels
 from kernwright.data.rows.data import Data
 from kernwright.edit.summary import dropping_rows
@@ -42,8 +42,8 @@ from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Centers, Solution, auto
 from kernwright.solvers.base import Shape
 from kernwright.solvers.centers import refit_intercept
-from kernwright.solvers.descent import starting_centers
 from kernwright.solvers.distillation import MOST_ROWS, distil, distilling_bytes
+from kernwright.solvers.kmeans import starting_centers
 
 log = logging.getLogger("kernwright")
 

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import torch
 
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.columns.payloads import withheld
-from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.anonymity import aggregated_targets, microaggregated, without_copies
 from kernwright.data.rows.data import Data
 from kernwright.expansions import LearnedCenters
+from kernwright.expansions.centers import locate
 from kernwright.fit.assembly import finished
 from kernwright.fit.trends import edges_of
 from kernwright.model import Machine, Model
 from kernwright.model.outline import Outline, schema_rows
 from kernwright.monitor.reference import DriftReference
-from kernwright.solvers.bank import locate
 from kernwright.uncertainty.conformal import CALIBRATOR, from_held_out
 from kernwright.uncertainty.familiarity import NoveltyScore
 

@@ -8,7 +8,7 @@ from kernwright.estimators.classifier import KernelClassifier
 from kernwright.estimators.forecaster import KernelForecaster
 from kernwright.estimators.regressor import KernelRegressor
 from kernwright.estimators.survival import KernelSurvival
-from kernwright.model.file import read_model
+from kernwright.model.file.format import read_model
 
 __all__ = ["KernelClassifier", "KernelForecaster", "KernelRegressor", "KernelSurvival", "load"]
 

@@ -17,17 +17,17 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from kernwright.data.columns.frames import as_pandas
-from kernwright.data.rows.outcomes import Targets, read_targets
+from kernwright.data.rows.targets import Targets, read_targets
 from kernwright.edit import adding
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators import plots
-from kernwright.evaluation import headline
+from kernwright.evaluation.measures import expected_error, held_out_scores
 from kernwright.explain import effects, reasons
-from kernwright.explain.importance import column_importances
-from kernwright.explain.texts import reason_texts
+from kernwright.explain.effects import column_importances
+from kernwright.explain.reasons import reason_texts
 from kernwright.fit.settings import FitOptions, Settings
 from kernwright.model import Model, ledger
-from kernwright.model.file import write_model
+from kernwright.model.file.format import write_model
 from kernwright.model.outputs import predictions
 from kernwright.model.variants import full_ledger, kinds_sentence
 from kernwright.monitor.drift import Drift, drift
@@ -137,7 +137,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         return predictions(self._model, raw, query.exposure), query.amounts().numpy()
 
     def _held_out_scores(self) -> dict[str, Any] | None:
-        return headline.held_out_scores(self._model)
+        return held_out_scores(self._model)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, eval_set: Any = None
@@ -170,7 +170,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
 
     def expected_error(self) -> str:
         """The error to expect, from the query rows, in plain words. With `time`, the naive's follows."""
-        return headline.expected_error(self._model)
+        return expected_error(self._model)
 
     def reasons(self, X: Any, top: int = 4, *, target: Any = None, reference: Any = 16) -> Any:
         """Each column's Shapley value in each row's raw prediction, and in `.top` the `top` largest.
@@ -271,7 +271,7 @@ class KernelEstimator(FitOptions, BaseEstimator):
         """What scikit-learn's `_repr_html_` calls. Until it is fitted, an estimator shows its settings."""
         if not hasattr(self, "model_"):
             return estimator_html_repr(self)
-        from kernwright.report.verdict import notebook_view
+        from kernwright.report.summary import notebook_view
 
         sentence = self.expected_error() if self._model.panel else ""
         return notebook_view(self._model, type(self).__name__, sentence)

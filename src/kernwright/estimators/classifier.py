@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import class_codes, target_frame
 from kernwright.data.rows.table import require_rows, weights_of
+from kernwright.data.rows.targets import class_codes, target_frame
 from kernwright.errors import InputError
 from kernwright.estimators.tabular import CalibratedEstimator
 from kernwright.evaluation import decisions

@@ -13,8 +13,8 @@ from torch import Tensor
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import require_rows
+from kernwright.data.rows.targets import Targets
 from kernwright.data.series.panel import Prepared
 from kernwright.edit import adding
 from kernwright.errors import InputError, one_warning, warn
@@ -27,7 +27,7 @@ from kernwright.forecast.evidence import explain_forecasts, forecast_drift
 from kernwright.forecast.fitting import fit_forecasts
 from kernwright.forecast.prediction import backtest, forecasts, intervals, panel_of, verdict
 from kernwright.model import Model
-from kernwright.model.new_rows import read_new_rows
+from kernwright.model.outputs import read_new_rows
 from kernwright.monitor.drift import Drift
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count

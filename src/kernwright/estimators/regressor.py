@@ -20,7 +20,7 @@ from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
 from kernwright.suggest.experiments import Goal, first_runs, next_runs
 from kernwright.uncertainty import conformal
-from kernwright.uncertainty.sets import require_coverage
+from kernwright.uncertainty.conformal import require_coverage
 
 
 class NumberEstimator(RegressorMixin, LossOptions, ObservedEstimator):

@@ -16,8 +16,8 @@ from torch import Tensor
 from kernwright.cluster.session import require_ray
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets, target_frame
 from kernwright.data.rows.table import require_rows
+from kernwright.data.rows.targets import Targets, target_frame
 from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, one_warning, warn
@@ -26,19 +26,17 @@ from kernwright.estimators.base import SEEN, KernelEstimator, count_of, require_
 from kernwright.evaluation import comparison
 from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
 from kernwright.explain import explanation, suspects
-from kernwright.explain.merging import merged
 from kernwright.explain.witnesses import arranged
 from kernwright.fit.assembly import finished, fit_model
 from kernwright.fit.search import TimeLimit
 from kernwright.fit.settings import Settings
 from kernwright.model import Model
-from kernwright.model.new_rows import mostly_seen, read_new_rows
-from kernwright.model.outputs import output_names
-from kernwright.model.variants import each_variant, routed_raw, routes
+from kernwright.model.outputs import mostly_seen, output_names, read_new_rows
+from kernwright.model.variants import each_variant, merged, routed_raw, routes
 from kernwright.runtime import memory
 from kernwright.runtime.threads import thread_count
 from kernwright.uncertainty import conformal
-from kernwright.uncertainty.sets import require_coverage
+from kernwright.uncertainty.conformal import require_coverage
 
 _FEWEST_ROWS = 20  # Of one kind, to replace that kind's calibration.
 # Beside the model and not in it, so that no saved file names the rows that were removed.
@@ -219,7 +217,7 @@ class TabularEstimator(KernelEstimator):
         require_rate(rate or 0)
         if absent := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
             raise InputError(f"Exporting needs the extra [onnx]. Run: pip install {' '.join(absent)}")
-        from kernwright.export import write_onnx
+        from kernwright.export.file import write_onnx
 
         return self._run(lambda: write_onnx(model, path, rows=bool(rows), coverage=coverage, rate=rate))
 

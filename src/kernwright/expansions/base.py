@@ -12,9 +12,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, device_for, within
 from kernwright.kernels.text.joined import Joined
-from kernwright.kernels.text.readers import Reader
-from kernwright.kernels.text.vectors import SparseReader
-from kernwright.kernels.text.words import Vocabulary
+from kernwright.kernels.text.readers import Reader, SparseReader, Vocabulary
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import HOST, sent
 from kernwright.runtime.records import record

@@ -15,7 +15,7 @@ from kernwright.data.rows.data import ADDED_ROLES, Data
 from kernwright.expansions import smoother
 from kernwright.expansions.base import Attribution, Expansion, KernelBased, Votes
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.encodings.dense import Dense
+from kernwright.kernels.encoding import Dense
 from kernwright.kernels.gram import Gram, normalized
 from kernwright.linalg.tiles import TILE, spans
 from kernwright.runtime.adam import Adam

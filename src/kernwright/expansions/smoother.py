@@ -13,8 +13,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions.base import Votes
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.factor import Factor
-from kernwright.kernels.gram import Gram, LinearGram, normalized
+from kernwright.kernels.gram import Factor, Gram, LinearGram, normalized
 from kernwright.runtime.threads import run_tasks
 
 EXACT_UP_TO = 5_000  # Rows. With more, solving against the full Cholesky factor is too slow for a prediction.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import KernelBased, common_terms
-from kernwright.kernels.radial.waves import Waves
+from kernwright.kernels.radial.base import Waves
 from kernwright.kernels.text.joined import Joined
 from kernwright.runtime.records import record
 

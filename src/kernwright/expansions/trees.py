@@ -9,7 +9,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Attribution, Expansion, Solution, Votes

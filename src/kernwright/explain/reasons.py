@@ -15,8 +15,8 @@ from torch import Tensor
 
 from kernwright.data.columns.payloads import ENTRY, NOTHING, carriers, keys_of, look_up
 from kernwright.data.columns.schema import Schema
+from kernwright.data.columns.texts import without_word, words_in
 from kernwright.data.names import listing, match_names
-from kernwright.data.parsing.words import without_word, words_in
 from kernwright.errors import InputError
 from kernwright.linalg.tiles import spans
 from kernwright.model import Machine, Model

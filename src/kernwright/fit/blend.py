@@ -14,10 +14,10 @@ from kernwright.fit.plan import Plan
 from kernwright.fit.stacking import scorer_for, stack
 from kernwright.fit.text_score import with_text_score
 from kernwright.fit.trials import FoldRows, Trial, run_trials
-from kernwright.losses import Loss, loss_for
-from kernwright.model import Calibration, Fold, HeldOut, Machine
+from kernwright.losses import Calibration, Loss, loss_for
+from kernwright.model import Fold, HeldOut, Machine
+from kernwright.model.encoder import TargetEncoder
 from kernwright.model.ledger import FUSED, UNCONSTRAINED, Entry
-from kernwright.model.target_encoding import TargetEncoder
 from kernwright.runtime.progress import expect
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers.auto import EXACT_UP_TO

@@ -16,13 +16,13 @@ from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.encodings.dense import MAX_LEVELS
+from kernwright.kernels.encoding import MAX_LEVELS
 from kernwright.kernels.in_context.gradients import factor, neighbourhoods
 from kernwright.kernels.in_context.kernel import InContext
 from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.linalg.tiles import spans
 from kernwright.losses.choice import loss_for
-from kernwright.model.derived import ARITHMETIC, CENTRE, CROSS, Derived, slots
+from kernwright.model.encoder import ARITHMETIC, CENTRE, CROSS, Derived, slots
 from kernwright.runtime.threads import run_tasks
 
 _BLOCK, _BLOCKS = 320, 8  # Each row is predicted from the others in a block of its neighbours.

@@ -13,8 +13,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from kernwright.data.rows.copies import copies_in
 from kernwright.data.rows.data import Data
+from kernwright.data.rows.leakage import copies_in
 from kernwright.data.rows.table import TrainingTable
 from kernwright.errors import InputError
 from kernwright.fit import tuning

@@ -9,11 +9,11 @@ from kernwright.fit import mixing
 from kernwright.fit.members import KernelMember, Member
 from kernwright.fit.risk import Problem, default_alphas, in_sample_leak
 from kernwright.kernels.base import Kernel
-from kernwright.kernels.combined.arithmetic import Sum
+from kernwright.kernels.composite import Sum
 from kernwright.kernels.labels import built_on
 from kernwright.model.ledger import FUSED
 from kernwright.solvers import auto
-from kernwright.solvers.row_free import restatable
+from kernwright.solvers.distillation import restatable
 
 _WEIGHING_ROWS = 1_200  # Behind the choice of weights, whose cost grows with their cube.
 _JUDGING_ROWS = 2_000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.anonymity import microaggregated
 from kernwright.data.rows.data import Data
 from kernwright.expansions.base import Solution
@@ -20,11 +20,11 @@ from kernwright.solvers.auto import EXACT_UP_TO, suits
 from kernwright.solvers.base import Solver
 from kernwright.solvers.boosting import Boosting, boosted
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
+from kernwright.solvers.distillation import restated
 from kernwright.solvers.naive import Naive
 from kernwright.solvers.newton import Newton
 from kernwright.solvers.nystrom import Nystrom, enough_landmarks
 from kernwright.solvers.primal import Primal
-from kernwright.solvers.row_free import restated
 from kernwright.trees.booster import Booster, Ensemble
 
 _LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)

@@ -13,11 +13,11 @@ from kernwright.fit.kernel_fusion import fused_kernels
 from kernwright.fit.members import BoosterMember, KernelMember, Member
 from kernwright.fit.settings import Settings, ridge_of
 from kernwright.kernels import Kernel
-from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import KERNELS
 from kernwright.kernels.leaf import Leaf
+from kernwright.kernels.linear import Additive
 from kernwright.kernels.radial.metric import Metric
-from kernwright.kernels.text.vectors import Vectors
+from kernwright.kernels.text.joined import Vectors
 from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.model.ledger import NAIVE
@@ -26,9 +26,9 @@ from kernwright.solvers.base import SOLVERS, Shape
 from kernwright.solvers.boosting import Boosting
 from kernwright.solvers.cells import Cells
 from kernwright.solvers.cholesky import Cholesky
+from kernwright.solvers.distillation import restatable, restating_bytes
 from kernwright.solvers.naive import Naive, time_axis
 from kernwright.solvers.primal import Primal
-from kernwright.solvers.row_free import restatable, restating_bytes
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from kernwright.fit.members import BoosterMember
 from kernwright.kernels import Additive, InContext, Kernel, Metric, Smooth, Spectral, Vectors, Words
 from kernwright.kernels.spectral.periodogram import find_periods
 from kernwright.losses.choice import loss_for
-from kernwright.model.held_out import Fold
+from kernwright.model.fitted import Fold
 from kernwright.solvers.auto import EXACT_UP_TO
 from kernwright.trees.booster import Booster
 

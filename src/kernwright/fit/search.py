@@ -23,7 +23,7 @@ from kernwright.fit.plan import Plan
 from kernwright.fit.trials import FoldRows, run_trials
 from kernwright.kernels.radial.metric import Metric
 from kernwright.losses.choice import loss_for
-from kernwright.model.held_out import Fold
+from kernwright.model.fitted import Fold
 from kernwright.model.ledger import Entry
 from kernwright.runtime.threads import run_until
 from kernwright.solvers.auto import EXACT_UP_TO

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import TableOptions, TrainingTable, read_rows
+from kernwright.data.rows.targets import Targets
 from kernwright.errors import InputError
 from kernwright.fit.threshold import check_decision
 from kernwright.losses import loss_for

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.data import Data
 from kernwright.expansions.centers import KernelExpansion
 from kernwright.expansions.terms import TermExpansion
@@ -16,8 +16,7 @@ from kernwright.kernels import Words
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.labels import narrowed
 from kernwright.losses.choice import loss_for
-from kernwright.model.derived import TextScore, appended
-from kernwright.model.target_encoding import cross_fitting_parts
+from kernwright.model.encoder import TextScore, appended, cross_fitting_parts
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 
 _MOST_OUTPUTS = 8

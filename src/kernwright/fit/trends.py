@@ -9,9 +9,8 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.model import Model
-from kernwright.model.edges import Edges
+from kernwright.model.extrapolation import Edges, TimeFeatures
 from kernwright.model.outline import probe, schema_rows
-from kernwright.model.time_features import TimeFeatures
 
 RANGE_PARTS = 5  # Of a range. The last is the edge that a trend must predict.
 _STEPS = torch.tensor([-2 / RANGE_PARTS, -1 / RANGE_PARTS, 0, 1], dtype=torch.float64)  # Past an edge.

@@ -13,8 +13,7 @@ from kernwright.fit.members import Member
 from kernwright.kernels import Data
 from kernwright.losses import Calibration
 from kernwright.model import Fold
-from kernwright.model.derived import Derived, with_derived
-from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
+from kernwright.model.encoder import Derived, TargetEncoder, with_derived, with_target_encoding
 from kernwright.runtime.progress import advance, expect
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Solution

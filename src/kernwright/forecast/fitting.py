@@ -14,8 +14,8 @@ from kernwright.data.columns.options import select, select_one
 from kernwright.data.columns.schema import Schema
 from kernwright.data.parsing.cells import Style
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import TrainingTable
+from kernwright.data.rows.targets import Targets
 from kernwright.data.series.calendar import season_in, seasons_of
 from kernwright.data.series.features import MEDIAN_COLUMN, NAIVE_COLUMN, ForecastIndex
 from kernwright.data.series.history import History, coded_dates, time_pattern

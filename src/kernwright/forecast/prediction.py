@@ -10,7 +10,7 @@ from kernwright.data.series.panel import Examples, Panel, Prepared
 from kernwright.model import Model
 from kernwright.model.ledger import against_naive, size_of
 from kernwright.runtime.cache import remembered
-from kernwright.uncertainty.sets import require_coverage, score_within, supports
+from kernwright.uncertainty.conformal import require_coverage, score_within, supports
 
 _POWERS = (0.03, -0.3), (0.5, 0.3)  # Lower and upper bounds. An interval always widens with the steps ahead.
 _PRIOR_ROWS = 30.0

@@ -1,6 +1,5 @@
 """The fitted model as plain records, and its ledger."""
 
-from kernwright.losses import Calibration as Calibration  # MOVED
 from kernwright.model.fitted import Fold, HeldOut, Machine, Model, Training
 
 __all__ = ["Fold", "HeldOut", "Machine", "Model", "Training"]

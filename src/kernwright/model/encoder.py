@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.data import ADDED_ROLES, Data
 from kernwright.expansions.terms import TermExpansion
 from kernwright.runtime.records import record

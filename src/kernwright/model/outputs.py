@@ -12,8 +12,8 @@ from torch import Tensor
 from kernwright.data.columns.payloads import holding
 from kernwright.data.names import fold, listing
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import Targets
 from kernwright.data.rows.table import labelled, require_rows, weights_of
+from kernwright.data.rows.targets import Targets
 from kernwright.errors import InputError
 from kernwright.model import Model
 from kernwright.model.variants import row_hashes

@@ -11,14 +11,14 @@ from sklearn.utils import murmurhash3_32
 from torch import Tensor
 
 from kernwright.data.columns.payloads import ENTRY, NUMBER, joined, look_up
-from kernwright.data.parsing.words import words_in
+from kernwright.data.columns.texts import words_in
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.explain.importance import column_importances
+from kernwright.explain.effects import column_importances
 from kernwright.kernels.gram import normalized
 from kernwright.model import Model
+from kernwright.model.extrapolation import TimeFeatures
 from kernwright.model.outline import Outline, column_masks, probe, schema_rows
-from kernwright.model.time_features import TimeFeatures
 from kernwright.model.variants import routed_raw
 from kernwright.runtime.cache import remembered
 from kernwright.runtime.records import record

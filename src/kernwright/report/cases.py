@@ -15,11 +15,11 @@ from torch import Tensor
 
 from kernwright.errors import InputError
 from kernwright.explain.explanation import explain
-from kernwright.explain.votes import own_columns, require_witnesses, witness_rows
+from kernwright.explain.witnesses import own_columns, require_witnesses, witness_rows
 from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import spans
 from kernwright.model import HeldOut, Model, Training
-from kernwright.model.neighbours import spatial_kernel
+from kernwright.model.outline import spatial_kernel
 from kernwright.report.behaviour import Coverage
 from kernwright.report.formats import LONGEST_CLASS, cell, cells, number, percent
 from kernwright.report.outcomes import Outcomes

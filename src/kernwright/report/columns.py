@@ -5,12 +5,10 @@ import pandas as pd
 import torch
 
 from kernwright.expansions import LearnedCenters
-from kernwright.explain.effects import effect
-from kernwright.explain.importance import column_importances
-from kernwright.explain.votes import own_columns
-from kernwright.explain.witnesses import witnesses_of
+from kernwright.explain.effects import column_importances, effect
+from kernwright.explain.witnesses import own_columns, witnesses_of
 from kernwright.model import Model
-from kernwright.model.machine import Machine
+from kernwright.model.fitted import Machine
 from kernwright.model.outline import probe, typical_rows
 from kernwright.model.outputs import output_names, positive_class
 from kernwright.report.formats import cells, class_names, evenly, number

@@ -11,9 +11,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from kernwright.data.series.calendar import stamps_of
 from kernwright.errors import one_warning
-from kernwright.explain.importance import column_importances
-from kernwright.forecast.backtest import backtest, forecasts, panel_of, verdict
-from kernwright.forecast.intervals import intervals
+from kernwright.explain.effects import column_importances
+from kernwright.forecast.prediction import backtest, forecasts, intervals, panel_of, verdict
 from kernwright.model import Model
 from kernwright.report.charts import BLUE, GREY, INK, chart, in_percent
 from kernwright.report.formats import cells, evenly

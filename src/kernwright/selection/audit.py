@@ -81,7 +81,7 @@ class Audit:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the audit as one offline HTML page."""
-        from kernwright.report.audit import write_audit
+        from kernwright.report.study import write_audit
 
         write_audit(self.to_dict(), path)
 

@@ -11,7 +11,7 @@ from kernwright.errors import InputError, KernwrightWarning
 from kernwright.fit.risk import Problem
 from kernwright.kernels import Bank, Data, Kernel, Leaf, Spectral, Yat
 from kernwright.kernels.base import within
-from kernwright.kernels.combined.base import Composite
+from kernwright.kernels.composite import Composite
 from kernwright.kernels.labels import built_on
 from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.losses import SquaredError

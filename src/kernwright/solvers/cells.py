@@ -15,8 +15,7 @@ from kernwright.expansions import CellExpansion, Expansion
 from kernwright.expansions.cells import route
 from kernwright.expansions.shards import grouped
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.factor import Factor
-from kernwright.kernels.gram import Gram
+from kernwright.kernels.gram import Factor, Gram
 from kernwright.linalg.tiles import TILE
 from kernwright.runtime.device import HOST, fetched, sent, tile
 from kernwright.runtime.parameters import require_count, require_positive

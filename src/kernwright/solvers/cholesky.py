@@ -10,8 +10,7 @@ from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion, KernelExpansion
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.factor import Factor, gram_panels, times
-from kernwright.kernels.gram import Gram
+from kernwright.kernels.gram import Factor, Gram, gram_panels, times
 from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.runtime.parameters import require_positive
 from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, Solution, relative_residual

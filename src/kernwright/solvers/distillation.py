@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError

@@ -6,7 +6,7 @@ It is written in PyTorch, since scikit-learn's brings a second OpenMP runtime, w
 import torch
 from torch import Tensor
 
-from kernwright.data.parsing.words import COMMON
+from kernwright.data.columns.levels import COMMON
 from kernwright.linalg.neighbours import squared_distances
 from kernwright.linalg.tiles import TILE, shared_out, spans
 from kernwright.runtime.device import tile

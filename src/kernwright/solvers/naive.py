@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.data.series.calendar import Calendar
-from kernwright.data.series.seasons import season_in, seasons_of
+from kernwright.data.series.calendar import Calendar, season_in, seasons_of
 from kernwright.errors import InputError
 from kernwright.expansions.naive import ForecastColumn, LastSeason, Slots
 from kernwright.kernels.base import Kernel

@@ -12,9 +12,9 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import FeatureExpansion, KernelExpansion
-from kernwright.kernels.additive.kernel import Additive
 from kernwright.kernels.base import Kernel, device_for
-from kernwright.kernels.radial.waves import draw_waves, has_waves
+from kernwright.kernels.linear import Additive
+from kernwright.kernels.radial.base import draw_waves, has_waves
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.parameters import require_count

@@ -14,7 +14,7 @@ from kernwright.data.columns.payloads import carriers
 from kernwright.data.rows.anonymity import microaggregated, without_copies
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.encodings.dense import Indicators
+from kernwright.kernels.encoding import Indicators
 from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import spans
 from kernwright.model import Model

@@ -13,8 +13,6 @@ from scipy import sparse
 from kernwright.data.limits import check_width
 from kernwright.data.names import quote
 from kernwright.data.parsing.cells import Style, Values
-from kernwright.data.parsing.cells import as_text as as_text  # MOVED
-from kernwright.data.parsing.forms import read_values as read_values  # MOVED
 from kernwright.errors import InputError
 
 # What `read_table` notes in a frame's `attrs`, as JSON, since pandas deep-copies them for every column taken.

@@ -13,7 +13,7 @@ from kernwright.fit import tuning
 from kernwright.fit.folds import find_copies
 from kernwright.fit.structure import entities, evidence, times
 from kernwright.fit.structure.entities import Entities
-from kernwright.model.held_out import Fold
+from kernwright.model.fitted import Fold
 from kernwright.model.variants import LATER, NEW
 
 _FEWEST_ROWS = 30

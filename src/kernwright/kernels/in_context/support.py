@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.kernels.encodings.ramps import Ramps
+from kernwright.kernels.encoding import Ramps
 from kernwright.kernels.in_context.form import totals
 
 BASIS_FACTS, COLUMN_FACTS, TASK_FACTS = 7, 10, 12

@@ -12,9 +12,9 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.columns.levels import COMMON
 from kernwright.data.columns.payloads import NOTHING, Payload, look_up
 from kernwright.data.names import listing
-from kernwright.data.parsing.words import COMMON
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel, Tags, zeros
 from kernwright.kernels.descent import Schedule

@@ -21,7 +21,7 @@ from kernwright.data.columns.payloads import (
     sparse_contents,
     sparse_rows,
 )
-from kernwright.data.parsing.words import words_in
+from kernwright.data.columns.texts import words_in
 from kernwright.runtime.records import record
 
 Matrix = Any  # A NumPy array or a sparse one.

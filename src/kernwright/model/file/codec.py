@@ -19,8 +19,7 @@ from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.model.file.migrations import migrated
 from kernwright.runtime.records import RECORDS, record
 from kernwright.solvers.base import SOLVERS, Solver
-from kernwright.trees.bins import Bins
-from kernwright.trees.forest import Forest
+from kernwright.trees.forest import Bins, Forest
 
 record("feature")(Feature)
 

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.explain.effects import column_importances as column_importances

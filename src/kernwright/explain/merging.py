@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.model.variants import merged as merged

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.explain.reasons import reason_texts as reason_texts

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.forecast.prediction import intervals as intervals

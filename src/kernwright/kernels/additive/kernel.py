@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.kernels.linear import Additive as Additive

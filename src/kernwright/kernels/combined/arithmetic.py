@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.kernels.composite import Sum as Sum

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.kernels.encoding import Ramps as Ramps

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.kernels.text.readers import Vocabulary as Vocabulary

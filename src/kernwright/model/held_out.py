@@ -1,3 +1,0 @@
-# MOVED
-from kernwright.model.fitted import Fold as Fold
-from kernwright.model.fitted import HeldOut as HeldOut

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.model.fitted import Machine as Machine

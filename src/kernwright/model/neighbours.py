@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.model.outline import spatial_kernel as spatial_kernel

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.model.extrapolation import TimeFeatures as TimeFeatures

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.report.study import write_audit as write_audit

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.report.study import playground as playground

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.report.summary import notebook_view as notebook_view

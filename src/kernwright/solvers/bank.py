@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.expansions.centers import locate as locate

@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.solvers.cholesky import Exact as Exact

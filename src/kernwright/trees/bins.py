@@ -1,2 +1,0 @@
-# MOVED
-from kernwright.trees.forest import Bins as Bins
