@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ import numpy as np
 import protocol
 import psutil
 import torch
-from kernwright.solvers.descent import Objective
 from matplotlib.figure import Figure
 from peers import apart
 from published_b import as_data, rmse, standardized
@@ -28,12 +28,10 @@ from threadpoolctl import threadpool_limits
 
 import kernwright as kw
 from kernwright.kernels import RBF, Data, Laplace, Yat
-from kernwright.losses import SquaredError
-from kernwright.runtime.adam import Adam
 from kernwright.runtime.threads import run_tasks
 from kernwright.solvers import Cells, Centers, Cholesky, ConjugateGradient, Nystrom, RandomFeatures
 from kernwright.solvers.base import Shape
-from kernwright.solvers.centers import Descent
+from kernwright.solvers.centers import Descent, Network
 
 once = partial(protocol.once, "solvers")
 ALPHA = 0.1
@@ -94,12 +92,10 @@ def step() -> dict[str, float]:
     data: Data = as_data(rng.normal(size=(8192, 54)), rng.normal(size=8192))
     kernel = Yat(eps=1.0, bias=1.0)
     kernel.prepare(data)
-    objective = Objective(SquaredError(data.spread()), data.y, data.weights(), data.mean())
-    descent = Descent(kernel, data, objective, n_centers=1024, batch_size=512)
-    state, rows = descent.start.copy(), torch.arange(512)
-    own = Adam(state.moving())
+    start, rows = Network.start(kernel, data, 1024), torch.arange(512)
+    ours = Descent(start, data, 512).steps(start, rows, repeat(1e-4))
     x, y = data.x.float(), data.y.float()
-    w, a = (part.detach().clone().requires_grad_() for part in (state.centers, state.coef))
+    w, a = (part.detach().clone().requires_grad_() for part in (start.centers, start.coef))
     adam = torch.optim.Adam([w, a], 1e-4)
 
     def plain(distances: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> None:
@@ -110,7 +106,7 @@ def step() -> dict[str, float]:
         adam.step()
 
     steps = {
-        "ours": partial(descent.step, state, own, rows, 1e-4),
+        "ours": partial(next, ours),
         "autograd_by_product": partial(
             plain, lambda x, xw: (x.square().sum(1, keepdim=True) + w.square().sum(1) - 2 * xw).clamp(min=0)
         ),
@@ -120,9 +116,9 @@ def step() -> dict[str, float]:
     for _ in range(5):
         for name, work in steps.items():
             for _ in range(3 if "broadcast" in name else 40):
-                start = time.perf_counter()
+                began = time.perf_counter()
                 work()
-                times[name].append(1e3 * (time.perf_counter() - start))
+                times[name].append(1e3 * (time.perf_counter() - began))
     return {name: statistics.median(each) for name, each in times.items()}
 
 

@@ -13,8 +13,7 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.kernels.in_context.gradients import LOWEST_RIDGE, factor, logits
 from kernwright.kernels.in_context.network import Effort, Network
-from kernwright.kernels.in_context.state import Answer
-from kernwright.kernels.in_context.support import Support, ramps_for
+from kernwright.kernels.in_context.support import Answer, Support, ramps_for
 from kernwright.model.encoder import with_target_encoding
 from kernwright.runtime.device import HOST, sent
 

@@ -7,7 +7,7 @@ import pytest
 import kernwright as kw
 from kernwright.data.rows.targets import read_targets
 from kernwright.fit.settings import Settings
-from kernwright.fit.structure.cases import find_structure
+from kernwright.fit.structure import find_structure
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column 'patient_id' has a category")
 

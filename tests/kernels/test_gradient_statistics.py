@@ -9,8 +9,7 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.kernels.encoding import Ramps
 from kernwright.kernels.in_context import gradients
-from kernwright.kernels.in_context.state import State
-from kernwright.kernels.in_context.support import Support
+from kernwright.kernels.in_context.support import State, Support
 
 N = 24
 LOGS = (

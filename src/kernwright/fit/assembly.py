@@ -14,12 +14,12 @@ from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import TrainingTable
 from kernwright.fit import advice, folds
 from kernwright.fit.blend import Fit
+from kernwright.fit.candidates import Entities
 from kernwright.fit.members import BoosterMember, KernelMember
 from kernwright.fit.plan import Plan, make_plan
 from kernwright.fit.search import TimeLimit, search
 from kernwright.fit.settings import Settings
-from kernwright.fit.structure.cases import familiar_folds, find_structure
-from kernwright.fit.structure.entities import Entities
+from kernwright.fit.structure import familiar_folds, find_structure
 from kernwright.fit.threshold import with_decision
 from kernwright.fit.trends import with_trends
 from kernwright.losses import loss_for

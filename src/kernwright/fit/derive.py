@@ -55,9 +55,8 @@ def choose_derived(support: Data) -> tuple[Derived, ...]:
     def absorb(code: Tensor) -> None:
         """Take a James-Stein step of one constant for each bin, so that nothing else is credited with it."""
         sums, mass, spread = (_by_bin(code[None], it)[0] for it in (gradient, curvature, gradient.square()))
-        shrinking = (
-            (1 - (spread > 0).sum() / (sums.square() / (spread + 1e-9)).sum()).nan_to_num().clamp(min=0)
-        )
+        statistic = (sums.square() / (spread + 1e-9)).sum()
+        shrinking = (1 - (spread > 0).sum() / statistic).nan_to_num().clamp(min=0)
         gradient.sub_(shrinking * (sums / (mass + 5 * curvature.mean(0)))[code.long()] * curvature)
 
     # What one column explains alone is no pair's doing.
@@ -95,9 +94,8 @@ def _left_out(kernel: Kernel, ridge: float, support: Data) -> tuple[Data, Tensor
         gradient = gradient.clamp(*gradient.quantile(gradient.new_tensor([0.005, 0.995]), 0))
         return rows, gradient / (gradient.std() + 1e-300), torch.ones_like(gradient)
     raw = loss.calibrate(guess, False, rows, loss.baseline(rows))(guess)
-    hardest = (
-        loss.curvature(raw, rows.y).sum(0).argsort(descending=True)[: min(_MOST_OUTPUTS, raw.shape[1] - 1)]
-    )
+    hardest = loss.curvature(raw, rows.y).sum(0).argsort(descending=True)
+    hardest = hardest[: min(_MOST_OUTPUTS, raw.shape[1] - 1)]
     return rows, -loss.gradient(raw, rows.y)[:, hardest], loss.curvature(raw, rows.y)[:, hardest]
 
 
@@ -134,10 +132,8 @@ def _candidates(rows: Data, parents: list[int]) -> list[Derived]:
 def _binned(rows: Data, candidates: list[Derived], bins: int) -> Tensor:
     x = rows.x.T.contiguous().T  # Each column is then one run.
     values = torch.stack([each(x) for each in candidates])
-    codes, crossed = (
-        _quantile_bins(values, bins),
-        torch.tensor([each.operation == CROSS for each in candidates]),
-    )
+    codes = _quantile_bins(values, bins)
+    crossed = torch.tensor([each.operation == CROSS for each in candidates])
     codes[crossed] = (values[crossed] + 1).to(codes.dtype)
     return codes
 
@@ -150,9 +146,8 @@ def _quantile_bins(values: Tensor, bins: int) -> Tensor:
     codes = torch.zeros(values.shape, dtype=torch.uint8)
     for edge in some.gather(1, places).T:
         codes += values > edge[:, None]
-    commonest = (
-        torch.where(some < torch.inf, some, -torch.arange(1.0, 1 + some.shape[1]) * 1e30).mode().values
-    )
+    distinct_gaps = -torch.arange(1.0, 1 + some.shape[1]) * 1e30
+    commonest = torch.where(some < torch.inf, some, distinct_gaps).mode().values
     return codes.masked_fill_(values == commonest[:, None], bins).masked_fill_(values.isnan(), bins + 1)
 
 

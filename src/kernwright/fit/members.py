@@ -125,14 +125,8 @@ class KernelMember(Member):
                 ridge = _ridge_for_loss(kernel, support.sample(_RIDGE_ROWS), ridge)
         ridge = ridge if self.alpha is None else self.alpha
         solver = self.solver if self.exact is None else _low_rank(kernel, support, ridge) or self.exact
-        return replace(
-            self,
-            solver=solver,
-            kernel=kernel,
-            unlearned=given,
-            ridge=ridge,
-            note=self.note or kernel.remark(),
-        )
+        note = self.note or kernel.remark()
+        return replace(self, solver=solver, kernel=kernel, unlearned=given, ridge=ridge, note=note)
 
     def _schedule(self, rows: Data) -> Schedule:
         return replace(schedule_for(len(rows)), ridge=self.alpha, linked=self.linked)

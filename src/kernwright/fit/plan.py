@@ -94,11 +94,8 @@ class _Planner:
         return [*map(self._with_low_rank, kernels), *trees]
 
     def _with_low_rank(self, member: Member) -> Member:
-        plain = (
-            self.asked is None
-            and isinstance(member.solver, Cholesky | Cells)
-            and self.settings.fusion == "machines"
-        )
+        free = self.asked is None and self.settings.fusion == "machines"
+        plain = free and isinstance(member.solver, Cholesky | Cells)
         return replace(member, exact=member.solver) if plain and isinstance(member, KernelMember) else member
 
     def monotone_portfolio(self) -> list[Member]:

@@ -72,11 +72,8 @@ def search(data: Data, plan: Plan, folds: list[Fold], limit: TimeLimit) -> Fit:
             f"Allow more, such as {4 * max(limit.seconds, monotonic() - limit.started):.2g} s."
         )
     if limit.seconds < math.inf:
-        allowed = (
-            "the usual fit"
-            if timings[-1][0] == whole
-            else f"one fold, on {len(best.data):,} of the {len(data):,} rows"
-        )
+        sample = f"one fold, on {len(best.data):,} of the {len(data):,} rows"
+        allowed = "the usual fit" if timings[-1][0] == whole else sample
         notes.append(f"The time limit of {limit.seconds:g} s allowed {allowed}.")
     return replace(best, notes=(*notes, *best.notes))
 

@@ -15,6 +15,8 @@ from kernwright.losses.base import LossOptions
 from kernwright.losses.choice import with_loss
 from kernwright.losses.cox import Cox
 
+_FUSIONS = [("machines", "query"), ("kernels", "query"), ("kernels", "sure")]  # Each with a criterion.
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FitOptions(TableOptions):
@@ -58,11 +60,7 @@ class Settings(FitOptions, LossOptions):
             raise InputError(f"time_limit must be a number of seconds above 0, or None, not {limit!r}.")
         if gap and self.time is None:
             raise InputError("gap is a stretch of time, so it needs a time column. Name one with time=.")
-        if (self.fusion, self.criterion) not in [
-            ("machines", "query"),
-            ("kernels", "query"),
-            ("kernels", "sure"),
-        ]:
+        if (self.fusion, self.criterion) not in _FUSIONS:
             raise InputError(
                 "fusion must be 'machines', with criterion='query', or 'kernels', with 'query' or 'sure'; "
                 f"not {self.fusion!r} with {self.criterion!r}."
@@ -83,10 +81,8 @@ class Settings(FitOptions, LossOptions):
             data = data.with_task(loss=with_loss(early, self).task.loss)
         if self.task == "survival":
             data = data.with_task(loss=Cox.create(data, self))
-        if (
-            targets.classes is not None
-            and check_decision(self.threshold, self.pos_label, targets.classes) == 0
-        ):
+        classes = targets.classes
+        if classes is not None and check_decision(self.threshold, self.pos_label, classes) == 0:
             # The machines hold the second class monotone, and the user has named the first.
             data = data.with_task(monotone=tuple(-sign for sign in data.task.monotone))
         (loss := loss_for(data)).check(data.y, table.positions)

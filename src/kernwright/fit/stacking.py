@@ -100,10 +100,8 @@ def cross_fit(
         own, others = part == k, query.apart_from(part == k)
         known, judge, baseline = query.take(others), loss, baselines[own].mean(0)
         if query.times is not None:  # Neither the loss's scale nor a later fold's baseline may look ahead.
-            judge, baseline = (
-                loss_for(known) if len(known) else loss,
-                baselines[own][query.times[own].argmin()],
-            )
+            judge = loss_for(known) if len(known) else loss
+            baseline = baselines[own][query.times[own].argmin()]
         fusion = fit_fusion(outputs[:, others], linked, prior, known, judge, baseline)
         if not others.any():
             fusion = replace(fusion, weights=torch.eye(len(prior), dtype=prior.dtype)[prior.argmax()])

@@ -36,9 +36,8 @@ def with_text_score(rows: FoldRows) -> FoldRows:
     if not carriers or rows.n_support < tuning.DERIVED_FROM:
         return rows
     texts = loss_for(rows.data).working(narrowed(rows.data, carriers))
-    outputs = torch.arange(texts.y.shape[1])[texts.labels is not None and texts.y.shape[1] == 2 :][
-        :_MOST_OUTPUTS
-    ]
+    binary = texts.labels is not None and texts.y.shape[1] == 2  # The second class then tells of both.
+    outputs = torch.arange(int(binary), min(texts.y.shape[1], _MOST_OUTPUTS))
     support, kernel = texts.take(slice(rows.n_support)), Words(min_rows=COMMON, products=False).double()
     kernel.prepare(support)
     ridge = kernel.fit(support, Schedule())

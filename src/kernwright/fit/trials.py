@@ -38,11 +38,8 @@ class FoldRows:
 
     def with_derived(self, derived: tuple[Derived, ...]) -> "FoldRows":
         """The same rows, with these columns too."""
-        return replace(
-            self,
-            data=with_derived(self.data, derived),
-            encoder=replace(self.encoder, derived=derived),
-        )
+        encoder = replace(self.encoder, derived=derived)
+        return replace(self, data=with_derived(self.data, derived), encoder=encoder)
 
     @property
     def support(self) -> Data:

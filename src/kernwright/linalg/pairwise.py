@@ -35,7 +35,7 @@ def pairwise(
 ) -> Tensor:
     """`formula(*products, *numbers)`, (n, m), with a product of `a` and `b` over each span of `widths`.
 
-    The formula may use only what tensors and `lanes.Lanes` both offer. PyTorch computes it where
+    The formula may use only what tensors and `compiled.Lanes` both offer. PyTorch computes it where
     gradients are wanted, and on a GPU. The compiled loop gives the same values, to rounding.
     """
     learning = torch.is_grad_enabled() and any(each.requires_grad for each in (a, b, *numbers))

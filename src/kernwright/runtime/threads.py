@@ -19,9 +19,7 @@ from kernwright.runtime.memory import naming_exhaustion
 T = TypeVar("T")
 
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
-_idle: ContextVar[Callable[[], int]] = ContextVar(
-    "idle", default=int
-)  # Threads that sibling tasks have left.
+_idle: ContextVar[Callable[[], int]] = ContextVar("idle", default=int)  # Threads left by sibling tasks.
 _setting = threading.Lock()
 
 
@@ -105,10 +103,8 @@ def side_by_side(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
 def run_until(deadline: float, task: Callable[[], T]) -> T | None:
     """What `task` returns, or None if it had to be stopped at the `deadline`, a time of `time.monotonic`."""
     late = threading.Event()
-    timer, token = (
-        threading.Timer(min(deadline - monotonic(), threading.TIMEOUT_MAX), late.set),
-        _stops.set((*_stops.get(), late)),
-    )
+    timer = threading.Timer(min(deadline - monotonic(), threading.TIMEOUT_MAX), late.set)
+    token = _stops.set((*_stops.get(), late))
     timer.start()
     try:
         return task()

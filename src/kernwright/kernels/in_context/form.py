@@ -118,10 +118,8 @@ class Form:
         The first three are scaled by their parts' gains, so that distance says how alike two rows are.
         """
         for_product, for_radial, for_lines = self.shares()
-        splits, lines = (
-            rows.basis * (self.split_precision * for_product).sqrt(),
-            rows.warped * (self.line * for_lines).sqrt(),
-        )
+        splits = rows.basis * (self.split_precision * for_product).sqrt()
+        lines = rows.warped * (self.line * for_lines).sqrt()
         return torch.cat([splits, rows.mixed * for_radial.sqrt(), lines, rows.amplitude.log()], -1)
 
     def shares(self) -> tuple[Tensor, Tensor, Tensor]:

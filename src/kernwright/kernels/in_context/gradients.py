@@ -162,19 +162,12 @@ def _terms(
     by_radial, by_power, by_mixed = _through_distances(matrices.mul_(parts.radial), parts, mixed, form)
     by_mixed.add_(along_mixed, alpha=2 * float(form.plane))
     by_within = form.directions.T @ by_mixed
-    by_warped = (by_mixed + (form.directions @ form.mix - form.directions) @ by_within) * form.relevance[
-        :, None
-    ]
+    by_scaled = by_mixed + (form.directions @ form.mix - form.directions) @ by_within
+    by_warped = by_scaled * form.relevance[:, None]
     by_warp = (by_warped + 2 * line * along_warped).index_select(1, form.slot).mul_(basis)
 
-    by_gain = (
-        by_radial
-        + by_product
-        + form.additive_variance @ by_additive_variance
-        + by_line.sum(1)
-        + by_plane
-        + by_level
-    )
+    by_flat = form.additive_variance @ by_additive_variance + by_line.sum(1) + by_plane + by_level
+    by_gain = by_radial + by_product + by_flat
     by_log_amplitude = 2 * by_gain * (1 - (amplitude.log() / MOST_LOG_AMPLITUDE).square())
     by_link = by_ridge.new_zeros(3, *by_ridge.shape)
     by_link[:, 1] = link

@@ -20,8 +20,17 @@ from kernwright.kernels.in_context.gradients import (
     gradient_statistics,
     neighbourhoods,
 )
-from kernwright.kernels.in_context.state import PER_BASIS, PER_COLUMN, PER_TABLE, Answer, State
-from kernwright.kernels.in_context.support import BASIS_FACTS, COLUMN_FACTS, TASK_FACTS, Support
+from kernwright.kernels.in_context.support import (
+    BASIS_FACTS,
+    COLUMN_FACTS,
+    PER_BASIS,
+    PER_COLUMN,
+    PER_TABLE,
+    TASK_FACTS,
+    Answer,
+    State,
+    Support,
+)
 
 _BASIS, _COLUMN, _TABLE, _PAIR = 24, 48, 64, 12  # The widths of the hidden layers.
 _SIGNALS, _MOVES = 7, 4  # The numbers made of a statistic, and how many of them a step may follow.
@@ -159,9 +168,8 @@ class Network(nn.Module):
         moves, facts = _pair_signals(statistics)
         gates = self.pair_out(silu(self.pair_in(facts) + advice))
         along_directions, along_axes = (gates * moves).sum(-1) + 0.06 * moves[..., 0]
-        step = (along_directions + statistics.axes @ along_axes @ statistics.axes.T) / len(
-            statistics.axes
-        ) ** 0.5
+        axes = statistics.axes
+        step = (along_directions + axes @ along_axes @ axes.T) / len(axes) ** 0.5
         return step / (1 + step.square().sum() / 3).sqrt()
 
 

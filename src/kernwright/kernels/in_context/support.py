@@ -1,20 +1,24 @@
-"""A support set as the network takes it: basis functions, standardized targets, and fixed statistics."""
+"""What the network reads of a support set, and the numbers that it moves to make a kernel."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.kernels.encoding import Ramps
-from kernwright.kernels.in_context.form import totals
+from kernwright.kernels.in_context.form import Form, totals
 
 BASIS_FACTS, COLUMN_FACTS, TASK_FACTS = 7, 10, 12
 
 _PERIODS = 24  # Rows with times are left out a period at a time.
 _FACT_ROWS = 1_024
 _MOST_MIXED = 64
+
+PER_BASIS, PER_COLUMN, PER_TABLE = 4, 5, 15
 
 
 def ramp_count(rows: int, features: int) -> int:
@@ -109,18 +113,8 @@ class Support:
         ]
         facts = (torch.stack(basis_facts, 1), torch.stack(column_facts, 1), torch.tensor(task_facts))
         layout = (basis, centre, height, slot, column, slot_column)
-        return cls(
-            *layout,
-            y,
-            unit.float(),
-            rates,
-            weight,
-            groups,
-            _directions(warped),
-            straight,
-            skew_direction,
-            *facts,
-        )
+        targets = (y, unit.float(), rates, weight, groups)
+        return cls(*layout, *targets, _directions(warped), straight, skew_direction, *facts)
 
 
 def _straightening(ramps: Ramps, sway: Tensor) -> Tensor:
@@ -153,3 +147,66 @@ def _directions(warped: Tensor) -> Tensor:
         return torch.eye(warped.shape[1])
     _, sizes, directions = torch.linalg.svd(warped[:384], full_matrices=False)
     return directions[: min(_MOST_MIXED, max(1, int((sizes > 1e-3 * sizes[0]).sum())))].T.contiguous()
+
+
+class Answer(NamedTuple):
+    """A kernel, with the ridge and the classes' link that suit it."""
+
+    form: Form
+    ridge: Tensor
+    link: Tensor  # (3,) see `gradients.logits`
+
+
+class State(NamedTuple):
+    """Logarithms of factors on a plain starting kernel, but for log_amplitude, straightness and the mix."""
+
+    basis: Tensor  # (a, PER_BASIS) warp, additive_variance, split_precision, log_amplitude
+    columns: Tensor  # (d, PER_COLUMN) relevance, line, additive_variance, split_precision, straightness
+    table: Tensor  # (PER_TABLE,) those five for all columns, then the scalars of `gradient_statistics`
+    mix: Tensor  # (k, k)
+
+    @classmethod
+    def start(cls, support: Support) -> "State":
+        zeros, mix = support.y.new_zeros, support.y.new_ones(support.directions.shape[1]).diag()
+        columns = zeros(len(support.column_facts), PER_COLUMN)
+        return cls(zeros(len(support.slot), PER_BASIS), columns, zeros(PER_TABLE), mix)
+
+    @classmethod
+    def mean(cls, states: Sequence["State"]) -> "State":
+        return cls(*(torch.stack(own).mean(0) for own in zip(*states, strict=True)))
+
+    def moved(self, basis: Tensor, columns: Tensor, table: Tensor, turn: Tensor) -> "State":
+        """After these steps. The mix's step multiplies it, so a faint direction can grow round by round."""
+        return State(
+            (self.basis + basis).clamp(-5, 5),
+            (self.columns + columns).clamp(-8, 7),
+            (self.table + table).clamp(-12, 6),
+            self.mix + self.mix @ turn,
+        )
+
+    def answer(self, support: Support) -> Answer:
+        d, height = len(self.columns), support.height
+        warp, additive_variance, split_precision, log_amplitude = self.basis.T
+        columns = (self.columns + self.table[:PER_COLUMN]).T
+        relevance, line = columns[:2, support.slot_column].exp()
+        additive_variance_gain, split_precision_gain, straightness = columns[2:, support.column]
+        scalars = self.table[PER_COLUMN:]
+        radial, product, power, plane, level, ridge, slope, bend, softness, skew_direction = scalars
+        form = Form(
+            support.slot,
+            warp=(warp + 1.5 * (straightness / 1.5).tanh() * support.straight).exp() * height,
+            additive_variance=(additive_variance + additive_variance_gain).exp() * height * (0.06 / d),
+            split_precision=(split_precision + split_precision_gain).exp() * height * (0.5 / d),
+            log_amplitude=log_amplitude * height / d**0.5 + skew_direction * support.skew_direction,
+            relevance=relevance * (0.3 / d**0.5),
+            line=line * (0.2 / d),
+            directions=support.directions,
+            mix=self.mix,
+            radial_gain=1.5 * radial.exp(),
+            product_gain=0.25 * product.exp(),
+            half_power=0.3 + 0.7 * (power + 0.5).sigmoid(),
+            plane=0.1 * plane.exp(),
+            level=0.3 * level.exp(),
+        )
+        link = torch.stack([0.6 * slope.exp(), 0.8 * bend.exp(), 0.06 * softness.exp()])
+        return Answer(form, 0.25 * ridge.exp(), link)

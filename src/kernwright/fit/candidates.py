@@ -1,4 +1,7 @@
-"""Columns that may name a repeating entity, such as a patient. No label is looked at."""
+"""Columns that may name a repeating entity, such as a patient, or order the rows in time.
+
+No label is looked at here. `structure.py` tests whether a candidate matters.
+"""
 
 import math
 import re
@@ -15,7 +18,7 @@ _ID = re.compile(
     r"\b(id|uuid|no|nr|num|number|subject|subj|patient|person|participant|respondent|individual|customer|client|"
     r"user|account|household|student|employee|firm|animal|machine|device|batch|specimen)$|^id\b"
 )
-# Columns whose values are kinds of row, or times. New rows will repeat them, or else `times.py` finds them.
+# Columns whose values are kinds of row, or times. New rows will repeat them, so they are no entity.
 _KIND = re.compile(
     r"\b(type|kind|class|category|region|zone|area|grade|level|colou?r|zip|zipcode|postcode|"
     r"date|year|month|week|day|hour)\b"
@@ -26,6 +29,16 @@ _REPEATED = 0.4  # The least share of the rows whose entity has another row.
 _CONSTANT = 0.95  # The share of an entity's pairs of rows that agree in one of its attributes.
 _MOST_TRIED = 60  # Columns.
 _COMPARED_ROWS = 20_000
+
+_CALENDAR = re.compile(r"\b(year|yr|date|day|week|month|quarter|period|time|timestamp|season|wave|t)\b")
+# A date that describes a row's subject, and not when the row was recorded.
+_DESCRIBES = re.compile(
+    r"birth|\b(dob|born|built|blt|remod\w*|renovated|founded|hired?|expir\w*|age|model)\b"
+)
+_ALWAYS = ("year", "yr", "date", "timestamp")  # Times, whatever their numbers.
+_FEWEST_TIMES = 4
+# Whole numbers as people write dates: a year, a year and a month, a whole date, and Unix seconds.
+_SPELLINGS = ((1800, 2100), (180001, 210012), (18000101, 21001231), (3e8, 4e9))
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ def codes_of(*columns: np.ndarray) -> np.ndarray:
     return codes
 
 
-def candidates(data: Data, ignored: dict[str, np.ndarray]) -> Iterator[Entities]:
+def entity_candidates(data: Data, ignored: dict[str, np.ndarray]) -> Iterator[Entities]:
     """The likeliest first: ids, other columns that are laid out like one, and then constant attributes."""
     x, features = data.x.numpy(), data.features
     own = [j for j, it in enumerate(features) if it.role == "value" or it.unit == "days"]
@@ -158,3 +171,35 @@ def _is_regular(codes: np.ndarray) -> bool:
     return (
         len(sizes) >= max(_FEWEST, len(codes) ** 0.5) and even and sizes[sizes > 1].sum() >= 0.7 * len(codes)
     )
+
+
+def time_candidates(data: Data) -> list[int]:
+    """The features that could be the time of a row. One by which the table is sorted comes first."""
+    found = []
+    for j, feature in enumerate(data.features):
+        words = words_of_name(feature.column)
+        if feature.levels or feature.role not in ("value", "trend") or _DESCRIBES.search(words):
+            continue
+        values, named = data.x[:, j].numpy(), bool(_CALENDAR.search(words))
+        if not (named or feature.unit or values[0] >= _SPELLINGS[0][0]) or np.isnan(values).any():
+            continue
+        steps, distinct = np.diff(values), pd.unique(values)
+        ordered = bool((steps >= 0).all() or (steps <= 0).all())
+        spelled = any(low <= values.min() and values.max() <= high for low, high in _SPELLINGS)
+        counts = (
+            len(distinct) > len(values) / 2 and np.ptp(values) < 3 * len(distinct) and not (values % 1).any()
+        )
+        dated = (
+            feature.unit
+            or (named and (spelled or ordered or counts or words in _ALWAYS))
+            or (spelled and (ordered or _are_days(distinct)))
+        )
+        if dated and len(distinct) >= _FEWEST_TIMES:
+            found.append((not ordered, -len(distinct), j))
+    return [j for *_, j in sorted(found)]
+
+
+def _are_days(values: np.ndarray) -> bool:
+    """Whether they are dates written as 20240131."""
+    whole = values.min() > 1e7 and not (values % 1).any()
+    return whole and not pd.to_datetime(values.astype(np.int64), format="%Y%m%d", errors="coerce").hasnans
