@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.losses.calibration import Calibration
+from kernwright.losses.calibration import Calibration, fit_calibration
 from kernwright.runtime.records import record
 
 #: Each loss, by the names that `loss=` takes for it.
@@ -56,6 +56,7 @@ class Loss:
     #: Multiples of the least-squares ridge to choose among, if that ridge does not suit the loss.
     ridge_factors: ClassVar[tuple[float, ...]] = ()
     #: Whether the likelihood has an unknown dispersion parameter, as squared error has its noise variance.
+    #: Without one, as for classes and survival, the machines' outputs are calibrated by that likelihood.
     dispersed: ClassVar[bool] = True
     #: Whether raw predictions are logarithms: of odds, of a rate or of a hazard.
     logarithmic: ClassVar[bool] = False
@@ -137,8 +138,8 @@ class Loss:
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         """The task's own metrics for `evaluate`, in the targets' units."""
-        exposure = torch.ones(len(rows), dtype=torch.float64) if rows.exposure is None else rows.exposure
-        weight, residual = rows.weights() / exposure, (self.link(raw) - rows.y) * exposure[:, None]
+        weight = rows.weights() / rows.exposures()[:, 0]
+        residual = (self.link(raw) - rows.y) * rows.exposures()
         return {
             "rmse": float((weight @ residual.square().mean(1) / weight.sum()).sqrt()),
             "mae": float(weight @ residual.abs().mean(1) / weight.sum()),
@@ -170,7 +171,7 @@ class Loss:
 
     def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
         """Calibrate a machine's `scores` on the `query` rows. `linked` scores are on the raw scale."""
-        return Calibration()
+        return Calibration() if self.dispersed else fit_calibration(self, scores, linked, query, baseline)
 
     def uneventful(self, data: Data) -> Tensor:
         """A mask (n,) of the rows in the majority class, or with no event."""

@@ -8,8 +8,6 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.losses.base import Loss, LossOptions, standard_error
-from kernwright.losses.calibration import Calibration
-from kernwright.losses.stretching import fit_calibration
 from kernwright.losses.tweedie import Tweedie
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import checkpoint
@@ -105,26 +103,17 @@ class Cox(Loss):
 
     def error(self, raw: Tensor, y: Tensor, weight: Tensor) -> float:
         """One minus Harrell's concordance index."""
-        concordant, pairs = concordant_pairs(raw, y)
-        return float(1 - concordant.sum() / pairs.sum()) if pairs.any() else 0.5
+        return 1 - _concordance(raw, y)[0]
 
     def influence(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        concordant, pairs = concordant_pairs(raw, y)
-        return 2 * (concordant.sum() / pairs.sum() * pairs - concordant) / pairs.sum()
+        return -_concordance(raw, y)[1]
 
     def score(self, raw: Tensor, baseline: Tensor, rows: Data) -> tuple[float, float]:
-        """Harrell's concordance, and its jackknife standard error."""
-        concordant, pairs = concordant_pairs(raw, rows.y)
-        if not pairs.any():
-            return 0.5, torch.nan
-        share = concordant.sum() / pairs.sum()
-        return float(share), standard_error(2 * (concordant - share * pairs) / pairs.sum(), rows)
+        index, influence = _concordance(raw, rows.y)
+        return index, standard_error(influence, rows)
 
     def measures(self, raw: Tensor, rows: Data) -> dict[str, float]:
         return {"concordance": self.score(raw, raw, rows)[0], "events": int(rows.y[:, 1].sum())}
-
-    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        return fit_calibration(self, scores, linked, query, baseline)
 
     def uneventful(self, data: Data) -> Tensor:
         return data.y[:, 1] == 0
@@ -141,6 +130,13 @@ class Cox(Loss):
         exposure = counts.weights()[:, None]
         y = (data.y[:, 1:] - exposure) / (exposure + data.y[:, 1:] / 2)
         return replace(data, y=y, weight=(exposure + data.y[:, 1:] / 2)[:, 0] / 2).with_task(loss=None)
+
+
+def _concordance(raw: Tensor, y: Tensor) -> tuple[float, Tensor]:
+    """Harrell's concordance index, and each row's jackknife influence on it. Without pairs, 0.5 and NaN."""
+    concordant, pairs = concordant_pairs(raw, y)
+    index = float(concordant.sum() / pairs.sum()) if pairs.any() else 0.5
+    return index, 2 * (concordant - index * pairs) / pairs.sum()
 
 
 def concordant_pairs(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

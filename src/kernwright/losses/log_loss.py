@@ -9,8 +9,6 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.losses.base import Loss, TreeTargets
-from kernwright.losses.calibration import Calibration
-from kernwright.losses.stretching import fit_calibration
 from kernwright.runtime.records import record
 
 
@@ -65,9 +63,6 @@ class LogLoss(Loss):
     def uneventful(self, data: Data) -> Tensor:
         assert data.labels is not None
         return data.labels == data.labels.bincount().argmax()
-
-    def calibrate(self, scores: Tensor, linked: bool, query: Data, baseline: Tensor) -> Calibration:
-        return fit_calibration(self, scores, linked, query, baseline)
 
     def tree_targets(self, data: Data) -> TreeTargets:
         return TreeTargets(data.y, torch.zeros_like(data.y[0]), torch.ones_like(data.y[0]))
