@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from kernwright.fit import mixing
+from kernwright.fit import kernel_fusion
 from kernwright.fit.risk import Problem, default_alphas
 
 ALPHAS = default_alphas(1.0, 16, 1)
@@ -27,13 +27,13 @@ def query_error(problems, choice):
 
 def test_the_grid_takes_its_best_point(problems):
     sixths = [torch.tensor([a, b, 6 - a - b]) / 6 for a in range(7) for b in range(7 - a)]
-    errors = [query_error(problems[:3], mixing.Choice(w, alpha)) for w in sixths for alpha in ALPHAS]
-    chosen = mixing.choose(problems[:3], ALPHAS, "query")
+    errors = [query_error(problems[:3], kernel_fusion.Choice(w, alpha)) for w in sixths for alpha in ALPHAS]
+    chosen = kernel_fusion.choose(problems[:3], ALPHAS, "query")
     assert query_error(problems[:3], chosen) == pytest.approx(min(errors), rel=1e-5)
 
 
 def test_descent_does_as_well_as_the_grid(problems):
-    searches = (mixing.on_grid, mixing.by_descent)
+    searches = (kernel_fusion.on_grid, kernel_fusion.by_descent)
     grid, descent = (search(problems[:3], ALPHAS, "query", None) for search in searches)
     assert query_error(problems[:3], descent) < 1.001 * query_error(problems[:3], grid)
     grid, descent = (search(problems[:3], ALPHAS, "sure", None) for search in searches)
@@ -42,14 +42,14 @@ def test_descent_does_as_well_as_the_grid(problems):
 
 @pytest.mark.parametrize("criterion", ["query", "sure"])
 def test_many_kernels_lose_the_useless_ones(problems, criterion):
-    weights = mixing.choose(problems, ALPHAS, criterion).weights.tolist()
+    weights = kernel_fusion.choose(problems, ALPHAS, criterion).weights.tolist()
     assert sum(weights) == pytest.approx(1)
     assert sum(weights[2:]) < 0.05
 
 
 def test_the_hand_derived_gradients_match_autograd(problems):
     def ours(v):
-        return torch.stack([mixing._query_error(problems, v), *mixing._in_sample(problems, v)])
+        return torch.stack([kernel_fusion._query_error(problems, v), *kernel_fusion._in_sample(problems, v)])
 
     def obvious(v):
         gram, cross = (

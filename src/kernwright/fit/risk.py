@@ -67,10 +67,10 @@ class Problem:
             )
         return factor
 
-    def query_errors(self, spectrum: Spectrum, alphas: Tensor) -> Tensor:
-        """Each query row's squared error at each ridge, (q, a), given the support rows' `spectrum`."""
+    def query_error(self, spectrum: Spectrum, alphas: Tensor) -> Tensor:
+        """The query rows' mean squared error at each ridge, (a,), given the support rows' `spectrum`."""
         guesses = torch.tensordot(self.cross, spectrum.coefficients(alphas), 1)
-        return (guesses - self.y_query[:, None]).square().mean(2)
+        return (guesses - self.y_query[:, None]).square().mean((0, 2))
 
     def errors(self, alpha: float) -> tuple[Tensor, Tensor]:
         """The squared error of each support row, (n,), and of each query row, (q,)."""
@@ -135,7 +135,7 @@ def alpha_path(problem: Problem, alphas: Tensor | None, noise: float | None) -> 
         "sure": sure(residual, slack, noise),
         "gcv": gcv(residual, slack),
         "left_out": spectrum.left_out(alphas),
-        "query": problem.query_errors(spectrum, alphas).mean(0),
+        "query": problem.query_error(spectrum, alphas),
     }
     index = pd.Index(alphas.numpy(), name="alpha")
     return AlphaPath(pd.DataFrame({name: values.numpy() for name, values in columns.items()}, index), noise)

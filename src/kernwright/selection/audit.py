@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from kernwright.data.rows.data import Data
+from kernwright.data.rows.outcomes import target_frame
 from kernwright.fit.portfolio import seasonal_kernel
 from kernwright.kernels import RBF
 from kernwright.model.ledger import size_of
@@ -123,8 +123,9 @@ def audit(
         *_on_selection(fusions, data["test"]),
         *(_on_capacity(axis, table) for axis, table in maps.items()),
     ]
-    notes = _notes(rows, study.task, np.ndim(y) > 1 and np.shape(y)[1] > 1, options)
-    return Audit(_name(y), study.task, rows, sentences, notes, ledger, paths, fusions, maps)
+    names = [str(name) for name in target_frame(y)[0].columns]
+    notes = _notes(rows, study.task, len(names) > 1, options)
+    return Audit(", ".join(names), study.task, rows, sentences, notes, ledger, paths, fusions, maps)
 
 
 def _label_free(support: Data) -> RBF:
@@ -132,11 +133,6 @@ def _label_free(support: Data) -> RBF:
     start = RBF()
     start.prepare(support)
     return RBF(float(start.log_length_scale_.detach().exp()))
-
-
-def _name(y: Any) -> str:
-    names = y.columns if hasattr(y, "columns") else [getattr(y, "name", None) or "target"]
-    return ", ".join(map(str, names))
 
 
 def _notes(rows: dict[str, int], task: str, several: bool, options: dict[str, Any]) -> list[str]:

@@ -1,14 +1,18 @@
-"""One kernel's errors on support and query rows: its line of the ledger, and its point on a capacity map."""
+"""What a study measures: a kernel's line of the ledger, its hat matrix, and its point on a capacity map."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from kernwright.errors import InputError, KernwrightWarning
 from kernwright.fit.risk import Problem
+from kernwright.fit.trials import FoldRows
 from kernwright.kernels import Bank, Data, Kernel, Leaf, Spectral, Yat
 from kernwright.kernels.base import within
 from kernwright.kernels.combined.base import Composite
@@ -16,7 +20,6 @@ from kernwright.kernels.labels import built_on
 from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.losses import SquaredError
 from kernwright.losses.base import standard_error
-from kernwright.model.ledger import Scorer
 from kernwright.solvers import Solver
 
 _STANDARD_ERRORS = 2
@@ -37,29 +40,53 @@ class LeakWarning(KernwrightWarning):
     """A kernel is being scored on labels that it was learned from, so the score is optimistic."""
 
 
-def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str, Any]:
+@dataclass(frozen=True)
+class KernelFusion:
+    """The mixture K = Σ w K that a criterion chose. Each kernel is first scaled to a mean diagonal of 1.
+
+    Attributes
+    ----------
+    weights : Series
+    alpha : float
+    noise : float or None
+        The variance that SURE used.
+    support_error, query_error, test_error : float
+        Root mean squared errors. Only the test rows had no part in either criterion; without any, NaN.
+    test_losses : ndarray
+        Each test row's squared error, for comparing two fusions row by row.
+    """
+
+    weights: pd.Series
+    alpha: float
+    noise: float | None
+    support_error: float
+    query_error: float
+    test_error: float
+    test_losses: np.ndarray = field(repr=False)
+
+
+def credit(kernel: Kernel, alpha: float, rows: FoldRows) -> dict[str, Any]:
     """A line of a study's ledger. O(n³) in the support rows."""
+    support, query = rows.support, rows.query
     problem = Problem.of(kernel, support, query)
     inverse = torch.cholesky_inverse(problem.factor(alpha))
     coef = inverse @ problem.y
-    residuals = (alpha * coef, problem.y_query - problem.cross @ coef)  # Each is scaled by its row's weight.
-    fitted, predicted = (
-        rows.y - residual * (rows.weights().mean() / rows.weights()).sqrt()[:, None]
-        for rows, residual in zip((support, query), residuals, strict=True)
-    )
-    scorer = Scorer(SquaredError(torch.ones_like(support.mean())), [support.mean()], [support], [query])
-    line = scorer.entry(kernel.name, fitted, predicted)
-    outside = residuals[1].square().mean(1)
+    predicted = problem.cross @ coef
+    # The problem's targets are centred and carry their weights, so its R² is unweighted and against 0.
+    loss, zero = SquaredError(torch.ones(1)), torch.zeros(1)
+    inside, _ = loss.score(problem.y - alpha * coef, zero, replace(support, y=problem.y, weight=None))
+    outside, outside_se = loss.score(predicted, zero, replace(query, y=problem.y_query, weight=None))
+    errors = loss.pointwise(predicted, problem.y_query)
     left_out = LeaveOut(inverse, coef, support.groups).residuals.square().mean(1)
-    excess = float(outside.mean() - left_out.mean())
-    se = math.hypot(mean_error(outside, query), mean_error(left_out, support))
+    excess = float(errors.mean() - left_out.mean())
+    se = math.hypot(mean_error(errors, query), mean_error(left_out, support))
     from_labels = built_on(kernel) is not None
     return {
-        "support": line.support,
-        "query": line.query,
-        "query_se": line.query_se,
-        "gap": line.support - line.query,
-        "error": line.error,
+        "support": inside,
+        "query": outside,
+        "query_se": outside_se,
+        "gap": inside - outside,
+        "error": float(errors.mean().sqrt()),
         "left_out": float(left_out.mean().sqrt()),
         "alpha": alpha,
         "df": len(support) - alpha * float(inverse.trace()),
@@ -71,6 +98,13 @@ def credit(kernel: Kernel, alpha: float, support: Data, query: Data) -> dict[str
     }
 
 
+def hat_matrix(kernel: Kernel, alpha: float, rows: FoldRows) -> Tensor:
+    """S = I - alpha (K W + alpha I)⁻¹ for the support rows and their weights W, (n, n)."""
+    inverse = torch.cholesky_inverse(Problem.of(kernel, rows.support, rows.query).factor(alpha))
+    root = rows.support.weights().sqrt()
+    return torch.eye(len(root), dtype=root.dtype) - alpha * inverse * root / root[:, None]
+
+
 def require_axis(name: Any) -> Axis:
     """The capacity map's axis of this name."""
     if not isinstance(name, str) or name not in _AXES:
@@ -78,20 +112,18 @@ def require_axis(name: Any) -> Axis:
     return _AXES[name]
 
 
-def capacity_point(
-    kernel: Kernel, solver: Solver, alpha: float, support: Data, query: Data
-) -> dict[str, float]:
+def capacity_point(kernel: Kernel, solver: Solver, alpha: float, rows: FoldRows) -> dict[str, float]:
     """A line of the capacity map. Centers count as parameters only when they are learned."""
     solver.check(kernel)
-    solution = solver.solve(kernel, support, alpha)
-    count = count_parameters(kernel, support) + solution.expansion.count_free()
+    solution = solver.solve(kernel, rows.support, alpha)
+    count = count_parameters(kernel, rows.support) + solution.expansion.count_free()
 
-    def error(rows: Data) -> float:
-        guess = solution.expansion(rows.x)
-        guess = guess.softmax(1) if solution.linked and rows.labels is not None else guess
-        return SquaredError(rows.spread()).error(guess, rows.y, rows.weights())
+    def error(side: Data) -> float:
+        guess = solution.expansion(side.x)
+        guess = guess.softmax(1) if solution.linked and side.labels is not None else guess
+        return SquaredError(side.spread()).error(guess, side.y, side.weights())
 
-    inside, outside = error(support), error(query)
+    inside, outside = error(rows.support), error(rows.query)
     return {"parameters": count, "support_error": inside, "query_error": outside, "gap": outside - inside}
 
 

@@ -1,13 +1,15 @@
 """Plots of a study's results, in the manner of scikit-learn's displays."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kernwright.fit.risk import AlphaPath
-from kernwright.selection.study import KernelFusion, Study
+from kernwright.selection.credit import KernelFusion
+from kernwright.selection.study import Study
 
 _IN_SAMPLE, _HELD_OUT, _OTHER = "#d55e00", "#0072b2", "#777777"
 
@@ -36,17 +38,11 @@ def _name_ticks(ax: Any, names: Any) -> np.ndarray:
     return places
 
 
+@dataclass(eq=False, repr=False)
 class LedgerDisplay(_Display):
-    """Each kernel's score on the support rows and on the query rows, with two standard errors.
+    """Each kernel's score on the support rows and on the query rows, with two standard errors."""
 
-    Parameters
-    ----------
-    ledger : DataFrame
-        From `Study.ledger`, or an estimator's `ledger_`.
-    """
-
-    def __init__(self, ledger: pd.DataFrame) -> None:
-        self.ledger = ledger
+    ledger: pd.DataFrame  #: From `Study.ledger`, or an estimator's `ledger_`.
 
     @classmethod
     def from_study(cls, study: Study, kernels: Any, *, ax: Any = None, **options: Any) -> Self:
@@ -69,16 +65,11 @@ class LedgerDisplay(_Display):
         ax.margins(y=0.25)
 
 
+@dataclass(eq=False, repr=False)
 class AlphaPathDisplay(_Display):
-    """The estimates of error along the ridge, each marked at its lowest. SURE is drawn with σ² added.
+    """The estimates of error along the ridge, each marked at its lowest. SURE is drawn with σ² added."""
 
-    Parameters
-    ----------
-    path : AlphaPath
-    """
-
-    def __init__(self, path: AlphaPath) -> None:
-        self.path = path
+    path: AlphaPath  #: From `Study.alpha_path`.
 
     @classmethod
     def from_study(cls, study: Study, kernel: Any, *, ax: Any = None, **options: Any) -> Self:
@@ -101,17 +92,11 @@ class AlphaPathDisplay(_Display):
         ax.set(xscale="log", xlabel="alpha", ylabel="mean squared error")
 
 
+@dataclass(eq=False, repr=False)
 class FusionDisplay(_Display):
-    """The weights that each criterion gave the kernels, and the error that followed.
+    """The weights that each criterion gave the kernels, and the error that followed."""
 
-    Parameters
-    ----------
-    fusions : dict
-        A `KernelFusion` for each criterion's name.
-    """
-
-    def __init__(self, fusions: Mapping[str, KernelFusion]) -> None:
-        self.fusions = fusions
+    fusions: Mapping[str, KernelFusion]  #: From `Study.fuse`, under the name of each criterion.
 
     @classmethod
     def from_study(cls, study: Study, kernels: Any, *, ax: Any = None, **options: Any) -> Self:
@@ -130,17 +115,11 @@ class FusionDisplay(_Display):
         ax.set(xlabel="kernel", ylabel="weight", ylim=(0, 1.25))
 
 
+@dataclass(eq=False, repr=False)
 class CapacityDisplay(_Display):
-    """The error on the support rows and on the query rows along one axis, with the gap shaded.
+    """The error on the support rows and on the query rows along one axis, with the gap shaded."""
 
-    Parameters
-    ----------
-    capacity : DataFrame
-        From `Study.capacity_map`.
-    """
-
-    def __init__(self, capacity: pd.DataFrame) -> None:
-        self.capacity = capacity
+    capacity: pd.DataFrame  #: From `Study.capacity_map`.
 
     @classmethod
     def from_study(

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -14,11 +14,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.columns.schema import Schema
-from kernwright.data.rows.table import read_any_task
+from kernwright.data.rows.table import TrainingTable, read_any_task
 from kernwright.errors import InputError, warn
-from kernwright.fit import mixing
-from kernwright.fit.folds import find_copies, grouping
+from kernwright.fit.folds import find_copies, grouping, in_new_groups
+from kernwright.fit.kernel_fusion import choose
 from kernwright.fit.members import KernelMember
 from kernwright.fit.plan import make_plan, numbered, resolve
 from kernwright.fit.risk import AlphaPath, Problem, alpha_path, default_alphas, in_sample_leak
@@ -30,8 +29,14 @@ from kernwright.kernels.labels import record_labels, saw_labels
 from kernwright.model import Fold
 from kernwright.runtime import memory
 from kernwright.runtime.threads import run_tasks
-from kernwright.selection.credit import LeakWarning, capacity_point, credit, require_axis
-from kernwright.selection.study_rows import divide
+from kernwright.selection.credit import (
+    KernelFusion,
+    LeakWarning,
+    capacity_point,
+    credit,
+    hat_matrix,
+    require_axis,
+)
 from kernwright.solvers import Centers, Cholesky
 
 log = logging.getLogger("kernwright")
@@ -39,32 +44,9 @@ log = logging.getLogger("kernwright")
 T = TypeVar("T")
 
 _SIDES = ("support", "query", "test")
+_FEWEST_ROWS = 3
+_MOST_SCORED_ROWS = 4_000
 _SQUARE_MATRICES = 6  # Held at once by an eigendecomposition and its workspace.
-
-
-@dataclass(frozen=True)
-class KernelFusion:
-    """The mixture K = Σ w K that a criterion chose. Each kernel is first scaled to a mean diagonal of 1.
-
-    Attributes
-    ----------
-    weights : Series
-    alpha : float
-    noise : float or None
-        The variance that SURE used.
-    support_error, query_error, test_error : float
-        Root mean squared errors. Only the test rows had no part in either criterion; without any, NaN.
-    test_losses : ndarray
-        Each test row's squared error, for comparing two fusions row by row.
-    """
-
-    weights: pd.Series
-    alpha: float
-    noise: float | None
-    support_error: float
-    query_error: float
-    test_error: float
-    test_losses: np.ndarray = field(repr=False)
 
 
 class Study:
@@ -121,35 +103,35 @@ class Study:
             scale=scale, categorical=categorical, ignore=ignore, time=time, random_state=random_state
         )
         table = read_any_task(X, y, task, sample_weight, groups, settings)
+        data = table.data
         if support is None and query is None:
-            table = replace(table, data=grouping(table.data, find_copies(table.data)))
-        self._X: Any = X
-        self._schema: Schema = table.schema
-        self._positions: np.ndarray = table.positions
-        self._data: Data = table.data
+            data = grouping(data, find_copies(data))
         if len(table.targets.names) > 1:  # Else the target with the largest units would decide everything.
-            self._data = replace(table.data, y=table.data.y / replace(table.data, weight=None).spread())
+            data = replace(data, y=data.y / replace(data, weight=None).spread())
+        self._X: Any = X
+        self._table: TrainingTable = replace(table, data=data)
         given = {"support": support, "query": query, "test": test}
-        self._sides: dict[str, Tensor] = divide(table, given, int(max_support))
+        self._sides: dict[str, Tensor] = _divide(self._table, given, int(max_support))
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
         """The positions in the table of the "support", "query" and "test" rows."""
-        return {side: self._positions[self._sides[side].numpy()] for side in _SIDES}
+        return {side: self._table.positions[self._sides[side].numpy()] for side in _SIDES}
 
     @property
     def task(self) -> str:
         """Either "regression" or "classification"."""
-        return "regression" if self._data.labels is None else "classification"
+        return "regression" if self._table.data.labels is None else "classification"
 
     @property
     def data(self) -> dict[str, Data]:
         """The same rows, encoded as kernels receive them."""
-        return dict(zip(_SIDES, (*self._rows(), self._rows(scored="test")[1]), strict=True))
+        rows = self._rows()
+        return {"support": rows.support, "query": rows.query, "test": self._rows(scored="test").query}
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(rows):,} {side}" for side, rows in self.rows.items())
-        return f"<Study of {len(self._data):,} rows: {counts}>"
+        return f"<Study of {len(self._table.data):,} rows: {counts}>"
 
     def build(self, kernel: Any, *, alpha: float | str = "auto") -> Kernel:
         """A copy of `kernel`, prepared and learned on the support rows, with its ridge as `alpha_`.
@@ -161,17 +143,19 @@ class Study:
 
     def build_all(self, kernels: Any, *, alpha: float | str = "auto") -> dict[Any, Kernel]:
         """`build` for several kernels, side by side, as a dict by name. One that came built is left so."""
-        named, ridge = _named(kernels), _ridge(alpha)
+        named = _named(kernels)
+        if not (isinstance(alpha, Real) and 0 < float(alpha) < math.inf) and str(alpha) != "auto":
+            raise InputError(f"alpha must be 'auto' or a finite number above 0, not {alpha!r}.")
         fresh = {name: kernel for name, kernel in named.items() if not hasattr(kernel, "schema_")}
         for name, kernel in named.items():
-            if name not in fresh and saw_labels(kernel, self._rows(kernel)[1]):
+            if name not in fresh and saw_labels(kernel, self._rows(kernel).query):
                 warn(
                     f"The {name} kernel was built from labels of this study's query rows, so even its query "
                     "error is too low. Pass it unbuilt, or choose query rows that it never saw.",
                     LeakWarning,
                 )
         if fresh:
-            named |= zip(fresh, self._build(list(fresh.values()), ridge), strict=True)
+            named |= zip(fresh, self._build(list(fresh.values()), alpha), strict=True)
         return named
 
     def ledger(self, kernels: Any, *, alpha: float | str = "auto") -> pd.DataFrame:
@@ -181,17 +165,14 @@ class Study:
         the support rows' leave-one-out RMSE with the kernel held fixed. A kernel built `from_labels` is
         `memorizing` if the first, squared, exceeds the second by two standard errors.
         """
-        built, ridge = self.build_all(kernels, alpha=alpha), _ridge(alpha)
-        lines = _run(lambda: [credit(k, ridge or _own_ridge(k), *self._rows(k)) for k in built.values()])
+        built = self.build_all(kernels, alpha=alpha)
+        lines = [_run(credit, kernel, _ridge(kernel, alpha), self._rows(kernel)) for kernel in built.values()]
         return pd.DataFrame(lines, pd.Index(list(built), name="kernel", tupleize_cols=False))
 
     def smoother(self, kernel: Any, *, alpha: float | str = "auto") -> np.ndarray:
         """The hat matrix S = K (K + alpha I)⁻¹ of the support rows: fitted values are mean + S (y - mean)."""
         built = self.build(kernel, alpha=alpha)
-        (support, query), ridge = self._rows(built), _ridge(alpha) or _own_ridge(built)
-        inverse = _run(lambda: torch.cholesky_inverse(Problem.of(built, support, query).factor(ridge)))
-        root = support.weights().sqrt()
-        return (torch.eye(len(root), dtype=root.dtype) - ridge * inverse * root / root[:, None]).numpy()
+        return _run(hat_matrix, built, _ridge(built, alpha), self._rows(built)).numpy()
 
     def degrees_of_freedom(self, kernel: Any, *, alpha: float | str = "auto") -> float:
         """The trace of the hat matrix. It does not count the parameters that the kernel learned."""
@@ -214,16 +195,17 @@ class Study:
         """
         if on not in ("support", "query"):
             raise InputError(f"on must be 'support' or 'query', not {on!r}.")
-        ridges, noise = None if alphas is None else _ridges(alphas), _noise(noise)
+        ridges = None if alphas is None else _ridges(alphas)
+        noise = _noise(noise)
         built = self.build(kernel)
-        support, query = self._rows(built)
+        rows = self._rows(built)
         if on == "query":
-            _require_room(len(query), 0, 1)
-            path = _run(lambda: alpha_path(Problem.of(built, query, query.take(slice(1))), ridges, noise))
-            return replace(path, table=path.table.drop(columns="query"))
-        if saw_labels(built, support):
+            _require_room(len(rows.query), 0, 1)
+        elif saw_labels(built, rows.support):
             warn(f"{in_sample_leak(built.name)} Trust the query error, or pass on='query'.", LeakWarning)
-        return _run(lambda: alpha_path(Problem.of(built, support, query), ridges, noise))
+        sides = (rows.support, rows.query) if on == "support" else (rows.query, rows.query.take(slice(1)))
+        path = _run(lambda: alpha_path(Problem.of(built, *sides), ridges, noise))
+        return path if on == "support" else replace(path, table=path.table.drop(columns="query"))
 
     def noise_variance(self, kernel: Any, *, on: str = "support") -> float:
         """σ², as |y - S y|² / (n - tr S) at the ridge with the lowest GCV."""
@@ -243,10 +225,10 @@ class Study:
         noise = _noise(noise)
         built = self.build_all(kernels)
         _require_room(len(self._sides["support"]), len(self._sides["query"]), len(built) + 1)
-        leaks = [name for name, kernel in built.items() if saw_labels(kernel, self._rows(kernel)[0])]
+        leaks = [name for name, kernel in built.items() if saw_labels(kernel, self._rows(kernel).support)]
         if criterion == "sure" and leaks:
             warn(f"{in_sample_leak(*leaks)} Use criterion='query'.", LeakWarning)
-        return _run(partial(self._fuse, built, criterion, ridges, noise))
+        return _run(self._fuse, built, criterion, ridges, noise)
 
     def capacity_map(self, axis: Any, values: Any = None, *, alpha: float | str = "auto") -> pd.DataFrame:
         """Along an axis: the kernel's `parameters`, the RMSE on the support and query rows, and their `gap`.
@@ -270,31 +252,26 @@ class Study:
         lines = []
         for value, kernel in built.items():
             solver = Centers(value) if name == "centers" else Cholesky()
-            ridge = _ridge(alpha) or _own_ridge(kernel)
-            lines.append(_run(partial(capacity_point, kernel, solver, ridge, *self._rows(kernel))))
+            lines.append(_run(capacity_point, kernel, solver, _ridge(kernel, alpha), self._rows(kernel)))
         return pd.DataFrame(lines, pd.Index(list(built), name=name))
 
-    def _fold(self, schema: Schema, scored: str = "query") -> FoldRows:
-        data = self._data
-        if schema != self._schema:
-            x = torch.from_numpy(schema.encode(self._X)[self._positions])
+    def _rows(self, kernel: Kernel | None = None, scored: str = "query") -> FoldRows:
+        """The support rows and the `scored` rows, encoded as the table that built `kernel` was."""
+        table, data = self._table, self._table.data
+        if (schema := getattr(kernel, "schema_", table.schema)) != table.schema:
+            x = torch.from_numpy(schema.encode(self._X)[table.positions])
             data = replace(data, x=x, features=schema.features)
         return FoldRows.of(data, Fold(self._sides["support"], self._sides[scored]))
 
-    def _rows(self, kernel: Kernel | None = None, scored: str = "query") -> tuple[Data, Data]:
-        """The support rows and the `scored` rows, encoded as the table that built `kernel` was."""
-        rows = self._fold(getattr(kernel, "schema_", self._schema), scored)
-        return rows.support, rows.query
-
-    def _build(self, kernels: list[Kernel], alpha: float | None) -> list[Kernel]:
-        rows = self._fold(self._schema)
+    def _build(self, kernels: list[Kernel], alpha: float | str) -> list[Kernel]:
+        rows = self._rows()
         _require_room(rows.n_support, len(rows.query), 1)
         everything = Fold(torch.arange(rows.n_support), torch.arange(0))
-        settings = Settings(kernel=kernels, solver=Cholesky(), alpha=alpha or "auto")
+        settings = Settings(kernel=kernels, solver=Cholesky(), alpha=alpha)
         plan = make_plan(rows.support, everything, settings, memory.budget("auto"))
         learned = [each for each in learn_all(plan.members, [rows]) if isinstance(each, KernelMember)]
         for member in learned:
-            vars(member.kernel).update(schema_=self._schema, alpha_=member.ridge)
+            vars(member.kernel).update(schema_=self._table.schema, alpha_=member.ridge)
             if rows.encoder.features:  # Target encodings leak labels into any kernel.
                 record_labels(member.kernel, rows.support)
         return [member.kernel for member in learned]
@@ -302,17 +279,64 @@ class Study:
     def _fuse(
         self, built: dict[Any, Kernel], criterion: str, alphas: Tensor, noise: float | None
     ) -> KernelFusion:
+        def scored_on(side: str) -> list[Problem]:
+            folds = ((kernel, self._rows(kernel, side)) for kernel in built.values())
+            return [Problem.of(kernel, rows.support, rows.query) for kernel, rows in folds]
+
         log.info("Weighing the kernels by %s", criterion)
-        problems = [Problem.of(kernel, *self._rows(kernel)) for kernel in built.values()]
-        choice = mixing.choose(problems, alphas, criterion, noise)
+        problems = scored_on("query")
+        choice = choose(problems, alphas, criterion, noise)
         inside, outside = Problem.mixed(problems, choice.weights).errors(choice.alpha)
         on_test = torch.zeros(0)
         if len(self._sides["test"]):
-            problems = [Problem.of(kernel, *self._rows(kernel, "test")) for kernel in built.values()]
-            _, on_test = Problem.mixed(problems, choice.weights).errors(choice.alpha)
+            _, on_test = Problem.mixed(scored_on("test"), choice.weights).errors(choice.alpha)
         shares = pd.Series(choice.weights.numpy(), pd.Index(list(built), name="kernel"), name="weight")
         support, query, test = (float(losses.mean().sqrt()) for losses in (inside, outside, on_test))
         return KernelFusion(shares, choice.alpha, choice.noise, support, query, test, on_test.numpy())
+
+
+def _divide(table: TrainingTable, given: dict[str, Any], max_support: int) -> dict[str, Tensor]:
+    """Where the "support", "query" and "test" rows are in the table's data: as `given`, or as we choose."""
+    data, n = table.data, len(table.targets.values)
+    named = {side: _positions(rows, side, n) for side, rows in given.items() if rows is not None}
+    taken = torch.cat([torch.zeros(0, dtype=torch.int64), *named.values()])
+    if len(taken.unique()) < len(taken):
+        raise InputError("A row may be listed only once: on two sides, its label would build what it scores.")
+    sides = {side: table.places(rows) for side, rows in named.items()}
+    rest = table.places(torch.ones(n, dtype=torch.bool).index_fill(0, taken, False).nonzero()[:, 0])
+    if "support" in sides or "query" in sides:
+        left = {"support": rest, "query": rest, "test": rest[:0]}
+    else:
+        part = data.take(rest).parts(4) if len(rest) else rest
+        # `parts` assigns groups largest first from the last part down, and periods in time order.
+        side = torch.tensor([0, 0, 0, 1] if "test" in sides else [0, 0, 1, 2])[part]
+        left = {name: rest[side == k] for k, name in enumerate(_SIDES)}
+        # A split by time drops the rows that would put a group both in the support rows and after them.
+        fold = in_new_groups(data, Fold(left["support"], torch.cat([left["query"], left["test"]])))[0]
+        kept = torch.cat([fold.support, fold.query])
+        left = {name: rows[torch.isin(rows, kept)] for name, rows in left.items()}
+    for name, rows in left.items():
+        most = max_support if name == "support" else _MOST_SCORED_ROWS
+        generator = data.with_task(seed=data.task.seed + 1).generator()
+        drawn = torch.randperm(len(rows), generator=generator)[:most]
+        sides.setdefault(name, rows[drawn.sort().values])
+    if min(len(sides["support"]), len(sides["query"])) < _FEWEST_ROWS:
+        raise InputError(
+            f"A study needs at least {_FEWEST_ROWS} support and {_FEWEST_ROWS} query rows with a target, "
+            f"but has {len(sides['support'])} and {len(sides['query'])}. Give it more rows, groups or times."
+        )
+    return sides
+
+
+def _positions(rows: Any, side: str, n: int) -> Tensor:
+    listed = np.arange(n)[rows] if isinstance(rows, slice) else np.asarray(rows)
+    try:
+        positions = np.arange(n)[listed] if np.size(listed) else np.arange(0)
+    except (IndexError, TypeError) as fault:
+        raise InputError(f"{side} must be positions, a slice or a mask of the {n:,} rows: {fault}.") from None
+    if np.ndim(positions) != 1:
+        raise InputError(f"{side} must be a list of positions, a slice or a mask, not {rows!r}.")
+    return torch.tensor(positions)
 
 
 def _named(kernels: Any) -> dict[Any, Kernel]:
@@ -329,16 +353,9 @@ def _named(kernels: Any) -> dict[Any, Kernel]:
     return named
 
 
-def _ridge(alpha: Any) -> float | None:
-    if isinstance(alpha, str) and alpha == "auto":
-        return None
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < math.inf:
-        raise InputError(f"alpha must be 'auto' or a finite number above 0, not {alpha!r}.")
-    return float(alpha)
-
-
-def _own_ridge(built: Kernel) -> float:
-    return float(vars(built)["alpha_"])
+def _ridge(built: Kernel, alpha: float | str) -> float:
+    """The ridge that was asked for, or else the one that the kernel learned."""
+    return float(vars(built)["alpha_"] if alpha == "auto" else alpha)
 
 
 def _ridges(alphas: Any) -> Tensor:
@@ -364,5 +381,5 @@ def _require_room(n: int, n_scored: int, kernels: int) -> None:
         )
 
 
-def _run(work: Callable[[], T]) -> T:
-    return run_tasks([work])[0]
+def _run(work: Callable[..., T], *arguments: Any) -> T:
+    return run_tasks([partial(work, *arguments)])[0]
