@@ -59,7 +59,7 @@ def cluster():
         patch.setattr("kernwright.cluster.table._FEWEST_ROWS", 1_400)
         patch.setattr("kernwright.cluster.cells._REGION_CELLS", 7)
         patch.setattr("kernwright.cluster.rows._SAMPLE_ROWS", 1_500)
-        patch.setattr("kernwright.cluster.files._READ_BYTES", (40_000, 40_000))
+        patch.setattr("kernwright.cluster.table._READ_BYTES", (40_000, 40_000))
         options = stack.enter_context(loopback())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
         patch.setenv("RAY_TMPDIR", folder)
@@ -104,7 +104,7 @@ def fitted(read):
 @pytest.fixture(scope="module")
 def sharded(read):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernwright.cluster.collect._HELD_BYTES", 0)
+        patch.setattr("kernwright.cluster.datasets._HELD_BYTES", 0)
         return regressor(**CELLS).fit_dataset(read, "y")
 
 

@@ -1,11 +1,11 @@
-"""The cells solver on a cluster: rows are shuffled to regions of cells, and each region is a task.
+"""Cells on a cluster: rows are shuffled to regions of cells, and each region is solved by a task as a shard.
 
 On one machine every row is compared with every centroid. Here a row is compared only with those of its
-nearest regions, as in an inverted-file index, which keeps the cost linear. `Cells.admit` then fills the
-cells.
+nearest regions, as in an inverted-file index, which keeps the cost linear. `Cells.admit` fills the cells.
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ import ray
 import torch
 from torch import Tensor
 
-from kernwright.cluster.prediction import RemoteCells
 from kernwright.cluster.rows import Part, Rows, stream
-from kernwright.cluster.tasks import fetch, gather, scatter, submit
+from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
 from kernwright.data.rows.data import Data
-from kernwright.expansions.shards import Shard, grouped
+from kernwright.expansions import CellExpansion
+from kernwright.expansions.shards import Folder, Routed, Shard, ShardedCells, Visits, grouped
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.solvers.base import Solution
@@ -32,6 +32,92 @@ _REGION_CELLS = 64
 _MOST_REGIONS = 512  # The shuffle has a piece for each pair of a part and a region.
 _PROBES = 8  # Regions in which a row looks for its nearest centroids.
 _ROWS_EACH = 64  # Sampled rows per centroid, for k-means.
+
+
+def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
+    """A solution for each run of the `rows` (see `Rows`), left on the cluster."""
+    layout = _place_centroids(solver, kernel, sample, rows)
+    shared, count = ray.put(layout), len(layout.regions)
+    log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(layout.starts()[-1]):,}")
+    offers = [scatter(count, _candidate_rows, part, shared, k) for k, part in enumerate(rows.parts)]
+    solved = [
+        scatter(3, _solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
+        for region, pieces in enumerate(zip(*offers, strict=True))
+    ]
+    filled = [(shard, positions, account) for shard, positions, account in solved if fetch(account)]
+    shards, positions, accounts = zip(*filled, strict=True)
+    centroids, found = zip(*gather(list(accounts)), strict=True)
+    starts = torch.tensor([0, *map(len, centroids)]).cumsum(0)
+    placed = (torch.cat(centroids) + layout.origin).double()
+    used = torch.zeros(rows.table_rows, dtype=torch.bool)
+    for ref in positions:
+        used[fetch(ref)] = True
+    left_out = rows.count - int(used.count_nonzero())
+    solutions = []
+    for run, intercept in enumerate(rows.intercepts):
+        columns = slice(run * len(intercept), (run + 1) * len(intercept))
+        cells = RemoteCells(intercept.clone(), kernel, placed, starts, shards, columns, positions)
+        solutions.append(cell_solution(cells, joined(list(found)), len(placed), left_out))
+    return solutions
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteCells(Routed):
+    """Cells whose shards are in Ray's object store."""
+
+    shards: Sequence[Ref]
+    columns: slice  # Of the shards' coefficients.
+    positions: Sequence[Ref] = ()  # During a fit: for each shard, its centers' positions in the table.
+
+    @classmethod
+    def of(cls, cells: ShardedCells) -> "RemoteCells":
+        """Upload the shards, since the workers need not see the model's folder."""
+        shards = [ray.put(cells.read(k)) for k in range(len(cells.digests))]
+        return cls(cells.intercept, cells.kernel, cells.centroids, cells.starts, shards, slice(None))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return fetch(self.outputs([ray.put(x.clone())])[0]) if len(x) else self.intercept.repeat(0, 1)
+
+    def outputs(self, parts: list[Ref]) -> list[Ref]:
+        """The function's values on each part's encoded rows. Every shard is visited once for them all."""
+        router = ray.put(Routed(self.intercept, self.kernel, self.centroids, self.starts))
+        routed = [scatter(len(self.shards), Routed.visits, router, x) for x in parts]
+        terms = [
+            scatter(len(parts), _visit, router, shard, self.columns, *visits)
+            for shard, *visits in zip(self.shards, *routed, strict=True)
+        ]
+        return [submit(_blend, self.intercept, x, *own) for x, *own in zip(parts, *terms, strict=True)]
+
+    def in_memory(self, x: Tensor, place: Tensor) -> CellExpansion:
+        """The cells on the rows `x`, given the `place` among them of each position in the table."""
+        members, sizes, coef = [], [], []
+        for ref, positions in zip(self.shards, self.positions, strict=True):
+            shard = fetch(ref).for_outputs(self.columns)
+            members.append(place[fetch(positions)][shard.members])
+            sizes.append(shard.bounds.diff())
+            coef.append(shard.dual_coef)
+        bounds = torch.cat([torch.tensor([0]), *sizes]).cumsum(0)
+        parts = (self.centroids, torch.cat(members), bounds, torch.cat(coef))
+        return CellExpansion(self.intercept, self.kernel, x, *parts)
+
+    def on_disk(self) -> ShardedCells:
+        """The cells in a temporary folder. Only one shard at a time passes through memory."""
+        folder = Folder()
+        digests = tuple(folder.write(fetch(ref).for_outputs(self.columns)) for ref in self.shards)
+        return ShardedCells(self.intercept, self.kernel, self.centroids, self.starts, digests, folder)
+
+
+def _visit(router: Routed, shard: Shard, columns: slice, *parts: Visits) -> list[tuple[Tensor, Tensor]]:
+    """For each part, the rows that visit this shard, and its terms in their predictions."""
+    joined = Visits(*map(torch.cat, zip(*parts, strict=True)))
+    terms = shard.for_outputs(columns)(router.kernel, joined).split([len(part.rows) for part in parts])
+    # A view would be pickled with all of its storage.
+    return [(part.rows, own.clone()) for part, own in zip(parts, terms, strict=True)]
+
+
+def _blend(intercept: Tensor, x: Tensor, *visited: tuple[Tensor, Tensor]) -> Tensor:
+    rows, terms = map(torch.cat, zip(*visited, strict=True))
+    return intercept.repeat(len(x), 1).index_add_(0, rows, terms)
 
 
 @dataclass(frozen=True)
@@ -76,33 +162,6 @@ class _Candidates(NamedTuple):
     cells: np.ndarray  # (o,)
     remoteness: np.ndarray  # (o,)
     own: np.ndarray  # (o,) whether the cell is the row's nearest
-
-
-def solve(solver: Cells, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
-    """A solution for each run of the `rows` (see `Rows`), left on the cluster."""
-    layout = _place_centroids(solver, kernel, sample, rows)
-    shared, count = ray.put(layout), len(layout.regions)
-    log.info("Shuffling %s rows to %s cells", f"{rows.count:,}", f"{int(layout.starts()[-1]):,}")
-    offers = [scatter(count, _candidate_rows, part, shared, k) for k, part in enumerate(rows.parts)]
-    solved = [
-        scatter(3, _solve_region, solver, shared, region, alpha, rows.intercepts, *pieces)
-        for region, pieces in enumerate(zip(*offers, strict=True))
-    ]
-    filled = [(shard, positions, account) for shard, positions, account in solved if fetch(account)]
-    shards, positions, accounts = zip(*filled, strict=True)
-    centroids, found = zip(*gather(list(accounts)), strict=True)
-    starts = torch.tensor([0, *map(len, centroids)]).cumsum(0)
-    placed = (torch.cat(centroids) + layout.origin).double()
-    used = torch.zeros(rows.table_rows, dtype=torch.bool)
-    for ref in positions:
-        used[fetch(ref)] = True
-    left_out = rows.count - int(used.count_nonzero())
-    solutions = []
-    for run, intercept in enumerate(rows.intercepts):
-        columns = slice(run * len(intercept), (run + 1) * len(intercept))
-        cells = RemoteCells(intercept.clone(), kernel, placed, starts, shards, columns, positions)
-        solutions.append(cell_solution(cells, joined(list(found)), len(placed), left_out))
-    return solutions
 
 
 def _place_centroids(solver: Cells, kernel: Kernel, sample: Data, rows: Rows) -> _Layout:
@@ -166,7 +225,8 @@ def _solve_region(
     kept = kept[query[kept].int().argsort(stable=True)]  # A nested solve needs the support rows first.
     place = torch.empty(len(x), dtype=torch.int64).index_copy_(0, kept, torch.arange(len(kept)))
     cells = [place[row_of[taken[k]]].sort().values for k in used]
-    x, y, runs = x[kept], y[kept], torch.arange(len(intercepts)).repeat_interleave(y.shape[1])
+    x, y = x[kept], y[kept]
+    runs = torch.arange(len(intercepts)).repeat_interleave(y.shape[1])
     within = ~query[kept, None] | (runs > 0)
     rhs = (y.repeat(1, len(intercepts)) - intercepts.ravel()) * within
     members, bounds, found = solve_cells(layout.kernel, x, alpha / weight[kept], rhs, within, cells)

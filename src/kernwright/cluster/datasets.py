@@ -2,23 +2,32 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import ray
+import ray.data
 import torch
+from torch import Tensor
 
-from kernwright.cluster.collect import collected
-from kernwright.cluster.prediction import predict
-from kernwright.cluster.rows import Roles, Sample, draw, spread
+from kernwright.cluster.cells import RemoteCells
+from kernwright.cluster.rows import Roles, Rows, Sample, distribute, draw_sample, gather_rows
 from kernwright.cluster.solvers import SOLVES, OnCluster
 from kernwright.cluster.table import Table
+from kernwright.cluster.tasks import plain_errors, scatter, submit
+from kernwright.data.columns.schema import Schema
 from kernwright.data.names import find_column, match_names, quote
 from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import seed_of
+from kernwright.edit.summary import summarized
 from kernwright.errors import InputError
+from kernwright.expansions import Expansion
+from kernwright.expansions.shards import ShardedCells
 from kernwright.fit import advice
 from kernwright.fit.assembly import assemble, finished
 from kernwright.fit.blend import blend
@@ -26,12 +35,14 @@ from kernwright.fit.folds import dates_of, find_copies
 from kernwright.fit.plan import is_auto, make_plan, resolve
 from kernwright.fit.settings import Settings
 from kernwright.kernels.base import KERNELS, Kernel
-from kernwright.model import Fold, Model
+from kernwright.model import Calibration, Fold, Model
 from kernwright.model.outputs import answer_columns
+from kernwright.model.target_encoding import TargetEncoder
+from kernwright.model.variants import routed_raw
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress
 from kernwright.runtime.threads import run_tasks, thread_count
-from kernwright.solvers import Primal, auto
+from kernwright.solvers import Cells, Primal, auto
 from kernwright.solvers.base import SOLVERS, Solver
 
 log = logging.getLogger("kernwright")
@@ -41,6 +52,7 @@ SETTINGS = frozenset(
     {"kernel", "solver", "alpha", "scale", "categorical", "ignore", "special_values", "refit", "threshold"}
     | {"pos_label", "max_memory", "n_jobs", "random_state", "verbose"}
 )
+_HELD_BYTES = 400_000_000  # A model of cells is sharded from this size.
 
 
 def fit_dataset(dataset: Any, target: Any, weight: str | None, settings: Settings) -> Model:
@@ -53,7 +65,10 @@ def fit_dataset(dataset: Any, target: Any, weight: str | None, settings: Setting
 
 
 def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) -> Any:
-    """A Ray Dataset of the columns in `keep`, and the model's answers."""
+    """A Ray Dataset of the columns in `keep`, and the model's answers, in the table's order.
+
+    The model travels to the rows, but rows travel to the shards of a large one.
+    """
     if model.schema.exposure_column is not None:
         raise InputError("A cluster cannot predict with an exposure. Use predict, on one machine.")
     if any(kernel.tags.reads for _, kernel in model.kernels()):
@@ -62,7 +77,27 @@ def predict_dataset(model: Model, dataset: Any, keep: str | list[str] | None) ->
     kept = _find(table.names, [] if keep is None else keep, "keep")
     if clash := [name for name in kept if name in answer_columns(model, model.baseline[None])]:
         raise InputError(f"Cannot keep the column {clash[0]!r}: the output has one of that name. Rename it.")
-    return predict(model, table, kept)
+    columns = list(dict.fromkeys([*model.schema.needed_in(table.names), *kept]))
+    encoding = ray.put(model.schema), ray.put(model.encoder)
+    encoded = [scatter(2, *part.task(_encode, columns), *encoding, kept) for part in table.parts]
+    whole, scales, outputs = [], [], []
+    for machine in model.machines:
+        if isinstance(cells := machine.solution.expansion, ShardedCells):
+            scales.append((machine.weight, machine.calibration))
+            outputs.append(RemoteCells.of(cells).outputs([x for x, _ in encoded]))
+        else:
+            whole.append(machine)
+    if not (model.structure and model.structure.variants):  # Only variants need the training rows.
+        model = replace(model, training=None, structure=None)
+    shared = ray.put(replace(model, machines=tuple(whole), summaries={}))
+    answers = [
+        submit(_answer, shared, x, frame, scales, *own)
+        for (x, frame), *own in zip(encoded, *outputs, strict=True)
+    ]
+    with plain_errors():
+        answered = ray.data.from_arrow_refs(answers)
+    answered.context.execution_options.preserve_order = True
+    return answered
 
 
 def check_for_cluster(settings: Settings) -> None:
@@ -124,7 +159,7 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
         np.size(codes[it]) for it in match_names([*map(str, codes)], roles.targets)
     ):
         raise InputError("A cluster cannot skip a target's special values. Make those cells missing first.")
-    sample = draw(table, roles, seed)
+    sample = draw_sample(table, roles, seed)
     frame = sample.frame
     if settings.task == "classification":
         # The classes are the whole table's, since a rare one may miss the sample.
@@ -139,7 +174,7 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
     data, every = read.data, torch.arange(len(frame))
     fold = Fold(every[: sample.n_support], every[sample.n_support :])
     plan = make_plan(data, fold, settings, budget)
-    rows = spread(table, roles, sample, data, read.schema, refit=settings.refit)
+    rows = distribute(table, roles, sample, data, read.schema, refit=settings.refit)
     members = [replace(each, solver=OnCluster(solver, rows)) for each in plan.members]
     fit = blend(data, replace(plan, members=members, width=1), [fold])
     machines = tuple(replace(machine, solver=solver) for machine in fit.machines)
@@ -154,7 +189,32 @@ def _fit(settings: Settings, table: Table, roles: Roles) -> Model:
         training=replace(model.kept, table_rows=len(table)),
         provenance=model.provenance | {"rows": sample.n_usable, "data_sha256": digest},
     )
-    return collected(finished(model, settings.threshold, settings.pos_label), rows, budget)
+    return _collected(finished(model, settings.threshold, settings.pos_label), rows, budget)
+
+
+def _collected(model: Model, rows: Rows, budget: int) -> Model:
+    """A model that needs no cluster, from one whose training rows are the sample.
+
+    Cells store their rows anyway, so a small model of cells keeps the whole table, as a local fit would. Any
+    other keeps summaries of the sample instead, and its cells in files.
+    """
+    sample = model.kept.data
+    overlap = sum(machine.solver.overlap for machine in model.machines if isinstance(machine.solver, Cells))
+    per_row = sample.x.shape[1] + 4 + (1 + sample.y.shape[1]) * (1 + overlap)
+    log.info("Collecting the model")
+    bring: Callable[[RemoteCells], Expansion]
+    if overlap and 8 * rows.count * per_row <= min(_HELD_BYTES, budget // 4):
+        training, place = gather_rows(model.kept, rows)
+        model = replace(model, training=training)
+        bring = partial(RemoteCells.in_memory, x=training.solved.x, place=place)
+    else:
+        model = summarized(model, model.kept.solved)
+        bring = RemoteCells.on_disk
+    machines = list(model.machines)
+    for k, machine in enumerate(machines):
+        if isinstance(cells := machine.solution.expansion, RemoteCells):
+            machines[k] = replace(machine, solution=replace(machine.solution, expansion=bring(cells)))
+    return replace(model, machines=tuple(machines))
 
 
 def _doubts(data: Data) -> list[str]:
@@ -177,3 +237,20 @@ def _notes(table_rows: int, sample: Sample) -> tuple[str, ...]:
         f"Query scores come from {n_query:,} of the {n:,} rows, held out in one fold.",
         f"Fitted on a cluster. Kernels learned on {sample.n_support:,} of {n - n_query:,} support rows.",
     )
+
+
+def _encode(
+    frame: pd.DataFrame, schema: Schema, encoder: TargetEncoder, keep: list[str]
+) -> tuple[Tensor, pd.DataFrame]:
+    return encoder(torch.from_numpy(schema.encode(frame))), frame[keep]
+
+
+def _answer(
+    model: Model, x: Tensor, kept: pd.DataFrame, scales: list[tuple[float, Calibration]], *outputs: Tensor
+) -> pa.Table:
+    """A part's answers. `model` lacks its sharded machines, whose `outputs` were computed elsewhere."""
+    raw = routed_raw(model, x)
+    for (weight, calibration), output in zip(scales, outputs, strict=True):
+        raw += weight * calibration(output)
+    answers = kept.assign(**answer_columns(model, raw))
+    return pa.Table.from_pandas(answers, preserve_index=False).replace_schema_metadata()

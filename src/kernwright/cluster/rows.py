@@ -16,6 +16,7 @@ from kernwright.data.rows.outcomes import Targets, read_targets
 from kernwright.data.rows.table import labelled, weights_of
 from kernwright.errors import InputError
 from kernwright.fit.assembly import provenance_of
+from kernwright.model import Fold, Training
 from kernwright.model.target_encoding import TargetEncoder, with_target_encoding
 
 _FEWEST_ROWS = 2_000  # With fewer, a fit on one machine cross-validates on every row.
@@ -93,7 +94,7 @@ class Rows:
     digests: list[str]  # Of the parts.
 
 
-def draw(table: Table, roles: Roles, seed: int) -> Sample:
+def draw_sample(table: Table, roles: Roles, seed: int) -> Sample:
     """Choose the query rows, and the support rows that kernels learn on, uniformly from the usable ones."""
     surveys = table.map(_survey, roles.answers, roles)
     edges = np.cumsum([0, *(count for count, _ in surveys)])
@@ -122,12 +123,15 @@ def _pick(frame: pd.DataFrame, roles: Roles, ranks: np.ndarray) -> pd.DataFrame:
     return frame.iloc[np.flatnonzero(roles.usable(frame))[ranks]]
 
 
-def spread(table: Table, roles: Roles, sample: Sample, data: Data, schema: Schema, *, refit: bool) -> Rows:
+def distribute(
+    table: Table, roles: Roles, sample: Sample, data: Data, schema: Schema, *, refit: bool
+) -> Rows:
     """Encode every part. `data` is the sample, encoded. Without `refit`, the query rows are left out."""
     extended, means = with_target_encoding(data, sample.n_support)
     means = means.refitted(extended.take(slice(sample.n_support)))
     positions = torch.tensor(sample.frame.index.to_numpy())
-    query, added = torch.arange(len(data)) >= sample.n_support, extended.x[:, len(data.features) :]
+    query = torch.arange(len(data)) >= sample.n_support
+    added = extended.x[:, len(data.features) :]
     like = replace(extended.take(torch.arange(0)), weight=None)
     refs = []
     for part in table.parts:
@@ -161,6 +165,26 @@ def _encode(
     if not refit:
         data, positions, query = data.take(~query), positions[~query], query[~query]
     return (Part(data, positions, query), (len(data), sums, digest)) if len(data) else (None, None)
+
+
+def gather_rows(sample: Training, rows: Rows) -> tuple[Training, Tensor]:
+    """Every training row, support rows first, and the place among them of each position in the table."""
+    [fold] = sample.held_out.folds
+    parts: list[Part] = gather(rows.parts)
+    positions = torch.cat([*(part.positions[~part.query] for part in parts), sample.positions[fold.query]])
+    query = sample.data.take(fold.query)
+    # Parts are let go one by one, so that the rows are held twice at most.
+    supports = []
+    while parts:
+        part = parts.pop(0)
+        supports.append(part.data.take(~part.query))
+    data = Data.join([*supports, replace(query, weight=query.weights())])
+    data = replace(data, weight=None) if (data.weights() == 1).all() else data
+    n_support, every = len(data) - len(query), torch.arange(len(data))
+    place: Tensor = torch.empty(sample.table_rows, dtype=torch.int64).index_copy_(0, positions, every)
+    held_out = replace(sample.held_out, folds=(Fold(every[:n_support].clone(), every[n_support:].clone()),))
+    n_solved = n_support if sample.n_solved else 0
+    return Training(data, positions, positions.numpy(), held_out, sample.table_rows, n_solved), place
 
 
 def stream(seed: int, *path: int) -> torch.Generator:

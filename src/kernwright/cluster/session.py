@@ -50,7 +50,10 @@ def connect(address: str = "local", *, n_jobs: int | None = None) -> Iterator[No
         if address == "local":
             options |= stack.enter_context(loopback())
             options["num_cpus"] = thread_count(-1 if n_jobs is None else n_jobs)
-        stack.enter_context(_quiet_datasets())
+        stack.enter_context(patch.object(ray.data.DataContext.get_current(), "enable_progress_bars", False))
+        log = logging.getLogger("ray.data")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)  # Its errors are raised as well.
         stack.callback(ray.shutdown)
         ray.init(address, **options)
         yield
@@ -73,17 +76,3 @@ def loopback() -> Iterator[dict[str, Any]]:
     ):
         # Finding a TPU would also make Ray ask a metadata service.
         yield {"include_dashboard": False, "num_gpus": 0, "resources": {"TPU": 0}}
-
-
-@contextmanager
-def _quiet_datasets() -> Iterator[None]:
-    from ray.data import DataContext
-
-    log = logging.getLogger("ray.data")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # Its errors are raised as well.
-    try:
-        with patch.object(DataContext.get_current(), "enable_progress_bars", False):
-            yield
-    finally:
-        log.setLevel(level)

@@ -15,7 +15,6 @@ from kernwright.cluster.rows import Part, Rows, stream
 from kernwright.cluster.tasks import fetch, gather, submit
 from kernwright.data.rows.data import Data
 from kernwright.kernels.base import Kernel
-from kernwright.linalg.tiles import spans
 from kernwright.solvers import Cells, Centers, Nystrom
 from kernwright.solvers.base import PrefixSolver, Solution, Solver
 from kernwright.solvers.centers import EarlyStopping
@@ -24,7 +23,6 @@ from kernwright.solvers.streaming import Readout, readout, ridge_sums
 
 log = logging.getLogger("kernwright")
 
-_FAN_IN = 8
 _ROUNDS = 8  # The learning rate decays over these. One more, at the last rate, adds the query rows.
 _FEWEST_STEPS = 40  # Per part and round. A large part takes enough for two epochs in all.
 
@@ -50,9 +48,11 @@ def _solve_nystrom(solver: Nystrom, kernel: Kernel, sample: Data, alpha: float, 
     def ridge(features: Callable[[Tensor], Tensor], count: int, *_: object) -> Iterator[Readout]:
         shared, origin = ray.put(features), rows.intercepts[0]
         sums = [submit(_part_sums, part, shared, count, origin) for part in rows.parts]
-        while len(sums) > 1:  # In a fixed order, so that rounding does not depend on the cluster.
-            sums = [submit(_add_sums, *sums[some]) for some in spans(len(sums), _FAN_IN)]
-        grams, moments = fetch(sums[0])
+        grams, moments = map(torch.clone, fetch(sums.pop(0)))
+        while sums:  # In a fixed order, so that rounding does not depend on the cluster.
+            more_grams, more_moments = fetch(sums.pop(0))
+            grams += more_grams
+            moments += more_moments
         for run, intercept in enumerate(rows.intercepts):
             yield readout(grams[run], moments[run], origin, intercept.clone(), alpha)
 
@@ -65,10 +65,6 @@ def _part_sums(part: Part, features: Callable[[Tensor], Tensor], count: int, ori
     """The sums over the support rows, and over all the rows."""
     sums = (ridge_sums(features, count, part.data.take(rows), origin) for rows in (~part.query, part.query))
     return [torch.stack(side).cumsum(0) for side in zip(*sums, strict=True)]
-
-
-def _add_sums(*sums: list[Tensor]) -> list[Tensor]:
-    return [torch.stack(side).sum(0) for side in zip(*sums, strict=True)]
 
 
 def _solve_centers(solver: Centers, kernel: Kernel, sample: Data, alpha: float, rows: Rows) -> list[Solution]:
