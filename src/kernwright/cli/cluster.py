@@ -10,8 +10,7 @@ from kernwright.cli.options import Lines, Roles
 from kernwright.cli.tables import ESTIMATORS, find_columns
 from kernwright.cli.terminal import working
 from kernwright.cluster.datasets import check_for_cluster
-from kernwright.cluster.files import files_of
-from kernwright.cluster.table import Table
+from kernwright.cluster.table import Table, files_of
 from kernwright.data.rows.targets import infer_task
 from kernwright.errors import InputError
 from kernwright.fit.settings import Settings as FitSettings

@@ -21,7 +21,7 @@ from kernwright.kernels.in_context.gradients import factor, neighbourhoods
 from kernwright.kernels.in_context.kernel import InContext
 from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.linalg.tiles import spans
-from kernwright.losses.choice import loss_for
+from kernwright.losses import loss_for
 from kernwright.model.encoder import ARITHMETIC, CENTRE, CROSS, Derived, slots
 from kernwright.runtime.threads import run_tasks
 

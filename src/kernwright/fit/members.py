@@ -13,8 +13,8 @@ from kernwright.fit import tuning
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.descent import Schedule, descend
 from kernwright.kernels.labels import prepare_and_record, record_labels
+from kernwright.losses import loss_for
 from kernwright.losses.calibration import Calibration
-from kernwright.losses.choice import loss_for
 from kernwright.runtime.device import HOST
 from kernwright.solvers.auto import EXACT_UP_TO, suits
 from kernwright.solvers.base import Solver

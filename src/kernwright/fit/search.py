@@ -22,7 +22,7 @@ from kernwright.fit.members import BoosterMember, KernelMember, Member
 from kernwright.fit.plan import Plan
 from kernwright.fit.trials import FoldRows, run_trials
 from kernwright.kernels.radial.metric import Metric
-from kernwright.losses.choice import loss_for
+from kernwright.losses import loss_for
 from kernwright.model.fitted import Fold
 from kernwright.model.ledger import Entry
 from kernwright.runtime.threads import run_until

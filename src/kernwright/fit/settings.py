@@ -10,9 +10,8 @@ from kernwright.data.rows.table import TableOptions, TrainingTable, read_rows
 from kernwright.data.rows.targets import Targets
 from kernwright.errors import InputError
 from kernwright.fit.threshold import check_decision
-from kernwright.losses import loss_for
+from kernwright.losses import loss_for, with_loss
 from kernwright.losses.base import LossOptions
-from kernwright.losses.choice import with_loss
 from kernwright.losses.cox import Cox
 
 _FUSIONS = [("machines", "query"), ("kernels", "query"), ("kernels", "sure")]  # Each with a criterion.

@@ -11,8 +11,8 @@ from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.trials import FoldRows, Trial
 from kernwright.losses import Calibration, Loss, loss_for
+from kernwright.losses.calibration import least, total_loss
 from kernwright.losses.quantile import Quantile
-from kernwright.losses.stretching import least, total_loss
 from kernwright.model.ledger import Scorer
 
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.

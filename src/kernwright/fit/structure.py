@@ -20,7 +20,7 @@ from kernwright.fit.candidates import Entities, codes_of, entity_candidates, tim
 from kernwright.fit.folds import find_copies
 from kernwright.kernels.in_context.kernel import InContext
 from kernwright.linalg.leave_one_out import LeaveOut
-from kernwright.losses.choice import loss_for
+from kernwright.losses import loss_for
 from kernwright.model.fitted import Fold
 from kernwright.model.variants import LATER, NEW
 

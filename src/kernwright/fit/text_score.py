@@ -15,7 +15,7 @@ from kernwright.fit.trials import FoldRows
 from kernwright.kernels import Words
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.labels import narrowed
-from kernwright.losses.choice import loss_for
+from kernwright.losses import loss_for
 from kernwright.model.encoder import TextScore, appended, cross_fitting_parts
 from kernwright.solvers.conjugate_gradient import ConjugateGradient
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
-from kernwright.losses.choice import loss_for
+from kernwright.losses import loss_for
 from kernwright.runtime.records import record
 from kernwright.trees import client
 from kernwright.trees.forest import Bins, Forest, parse

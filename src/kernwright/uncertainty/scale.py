@@ -15,7 +15,7 @@ from kernwright.data.rows.anonymity import aggregated
 from kernwright.data.rows.data import Data
 from kernwright.fit.trends import RANGE_PARTS, along
 from kernwright.losses import loss_for
-from kernwright.losses.stretching import least
+from kernwright.losses.calibration import least
 from kernwright.model import Model, Training
 from kernwright.model.outline import typical_rows
 from kernwright.runtime.cache import remembered
