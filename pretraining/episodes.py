@@ -47,7 +47,7 @@ def _size(rng: np.random.Generator) -> tuple[int, Effort]:
     band = rng.choice(4, p=[0.17, 0.3, 0.3, 0.23])
     n = int(log_uniform(rng, *[(7, 60), (60, 320), (320, 1_100), (1_100, 4_000)][band]))
     usual = Effort.usual(n)
-    rounds = max(3, round(usual.rounds * rng.uniform(0.45, 0.95)))
+    rounds = max(3, round(usual.rounds * rng.uniform(0.7, 1.1)))
     return n, replace(usual, rounds=rounds, blocks=int(rng.integers(4, 9)))
 
 

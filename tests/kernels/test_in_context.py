@@ -19,6 +19,7 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, InContext
 from kernwright.kernels.in_context import form as formula
 from kernwright.kernels.in_context import kernel as module
+from kernwright.kernels.in_context import network
 from kernwright.kernels.in_context.gradients import neighbourhoods
 from kernwright.kernels.in_context.network import Effort, Network
 
@@ -146,8 +147,20 @@ def test_a_short_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("rows", "blocks"), [(2_048, [2, 2, 2, 4, 4, 4, 8, 8, 8]), (6_000, [5] * 7 + [8] * 4), (50_000, [8] * 12)]
+    ("rows", "blocks"),
+    [(1_200, [2] * 3 + [4] * 2 + [8] * 3), (6_000, [5] * 11 + [8] * 5), (50_000, [8] * 16)],
 )
 def test_later_rounds_and_larger_tables_read_more_blocks(rows, blocks):
     effort = Effort.usual(rows)
     assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == blocks
+
+
+@pytest.mark.parametrize(("noise", "rounds"), [(0.1, 7), (5.0, 4)])
+def test_a_noisy_table_skips_every_other_round(noise, rounds, monkeypatch):
+    rng, read = np.random.default_rng(0), []
+    x = rng.normal(size=(900, 3))
+    y = np.sin(x[:, :1]) + noise * rng.normal(size=(900, 1))
+    statistics = network.gradient_statistics
+    monkeypatch.setattr(network, "gradient_statistics", lambda *given: read.append(1) or statistics(*given))
+    prepared(Data(torch.from_numpy(x), torch.from_numpy(y), tuple(Feature(name, name) for name in "abc")))
+    assert len(read) == rounds

@@ -37,8 +37,8 @@ from kernwright.fit.settings import Settings
 from kernwright.kernels.base import KERNELS, Kernel
 from kernwright.losses import Calibration
 from kernwright.model import Fold, Model
+from kernwright.model.encoder import TargetEncoder
 from kernwright.model.outputs import answer_columns
-from kernwright.model.target_encoding import TargetEncoder
 from kernwright.model.variants import routed_raw
 from kernwright.runtime import memory
 from kernwright.runtime.progress import showing_progress

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from numbers import Real
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -34,6 +34,7 @@ from kernwright.monitor.drift import Drift, drift
 from kernwright.report.privacy import without_cells
 from kernwright.runtime import memory
 from kernwright.runtime.device import resolve
+from kernwright.runtime.parameters import count_of
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.uncertainty import familiarity
 
@@ -378,13 +379,6 @@ class KernelEstimator(FitOptions, BaseEstimator):
         if not self._model.inputs.named:
             raise AttributeError("The model was fitted on an array, so its columns have no names.")
         return np.array(self._model.inputs.columns, dtype=object)
-
-
-def count_of(name: str, value: Any, least: int = 1) -> int:
-    """A whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
-    return int(value)
 
 
 def require_rate(rate: Any) -> None:

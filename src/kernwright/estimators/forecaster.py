@@ -18,7 +18,6 @@ from kernwright.data.rows.targets import Targets
 from kernwright.data.series.panel import Prepared
 from kernwright.edit import adding
 from kernwright.errors import InputError, one_warning, warn
-from kernwright.estimators.base import count_of
 from kernwright.estimators.regressor import NumberEstimator
 from kernwright.evaluation.measures import by_segment, number_measures, segments_of
 from kernwright.explain.explanation import Explanation
@@ -30,6 +29,7 @@ from kernwright.model import Model
 from kernwright.model.outputs import read_new_rows
 from kernwright.monitor.drift import Drift
 from kernwright.runtime import memory
+from kernwright.runtime.parameters import count_of
 from kernwright.runtime.threads import thread_count
 
 _SEEN = (

@@ -14,10 +14,10 @@ from torch import Tensor
 from kernwright.data.columns.frames import as_pandas
 from kernwright.data.rows.table import require_rows, seed_of, weights_of
 from kernwright.errors import InputError, one_warning
-from kernwright.estimators.base import count_of
 from kernwright.estimators.tabular import CalibratedEstimator, ObservedEstimator
 from kernwright.losses.base import LossOptions
 from kernwright.model.outputs import per_output, predictions
+from kernwright.runtime.parameters import count_of
 from kernwright.suggest.experiments import Goal, first_runs, next_runs
 from kernwright.uncertainty import conformal
 from kernwright.uncertainty.conformal import require_coverage

@@ -22,7 +22,7 @@ from kernwright.edit import adding, removing
 from kernwright.edit.compression import centers_of, compressed, dropping_rows
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators import plots
-from kernwright.estimators.base import SEEN, KernelEstimator, count_of, require_rate
+from kernwright.estimators.base import SEEN, KernelEstimator, require_rate
 from kernwright.evaluation import comparison
 from kernwright.evaluation.measures import by_segment, distribution_measures, measures, segments_of
 from kernwright.explain import explanation, suspects
@@ -34,6 +34,7 @@ from kernwright.model import Model
 from kernwright.model.outputs import mostly_seen, output_names, read_new_rows
 from kernwright.model.variants import each_variant, merged, routed_raw, routes
 from kernwright.runtime import memory
+from kernwright.runtime.parameters import count_of
 from kernwright.runtime.threads import thread_count
 from kernwright.uncertainty import conformal
 from kernwright.uncertainty.conformal import require_coverage

@@ -1,13 +1,14 @@
 """A sum of Yat kernels with learned centers, as a PyTorch layer."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
 
 from kernwright.errors import InputError
 from kernwright.kernels.yat import yat_sum
+from kernwright.runtime.parameters import count_of
 
 
 class YatLayer(nn.Module):
@@ -46,8 +47,7 @@ class YatLayer(nn.Module):
         super().__init__()
         sizes = {"in_features": in_features, "n_centers": n_centers, "out_features": out_features}
         for name, size in sizes.items():
-            if not isinstance(size, Integral) or size < 1:
-                raise InputError(f"YatLayer's {name} must be a whole number of at least 1, not {size!r}.")
+            count_of(f"YatLayer's {name}", size)
         if not isinstance(eps, float | Real) or not 0 < eps < math.inf:
             raise InputError(f"YatLayer's eps must be a number above 0, not {eps!r}.")
         self.in_features, self.n_centers, self.out_features = in_features, n_centers, out_features

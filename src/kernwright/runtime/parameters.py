@@ -27,12 +27,17 @@ class Parameters:
         return f"{type(self).__name__}({', '.join(given)})"
 
 
+def count_of(name: str, value: Any, low: int = 1, high: float = float("inf")) -> int:
+    """The argument `name`, which must be a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"from {low}" if high == float("inf") else f"from {low} to {high}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
 def require_count(owner: Parameters, name: str, low: int = 1, high: float = float("inf")) -> None:
     """Refuse the parameter `name` unless it is a whole number from `low` to `high`."""
-    value = getattr(owner, name)
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
-        raise InputError(f"{type(owner).__name__}'s {name} must be a whole number {span}, not {value!r}.")
+    count_of(f"{type(owner).__name__}'s {name}", getattr(owner, name), low, high)
 
 
 def require_positive(owner: Parameters, name: str, high: float = float("inf")) -> None:

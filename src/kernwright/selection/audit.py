@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from kernwright.data.rows.data import Data
-from kernwright.data.rows.outcomes import target_frame
+from kernwright.data.rows.targets import target_frame
 from kernwright.fit.portfolio import seasonal_kernel
 from kernwright.kernels import RBF
 from kernwright.model.ledger import size_of

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from numbers import Integral
 from time import perf_counter
 from typing import Any
 
@@ -25,6 +24,7 @@ from kernwright.kernels.base import KERNELS
 from kernwright.losses import loss_for
 from kernwright.model import Fold
 from kernwright.runtime import memory
+from kernwright.runtime.parameters import count_of
 from kernwright.runtime.threads import run_tasks, thread_count
 from kernwright.solvers import Cholesky, Solver
 from kernwright.solvers.base import SOLVERS, Shape
@@ -74,8 +74,8 @@ def compare(
         `correlation` and `rms_difference` compare its predictions, or probabilities, with the exact solve's.
         Then come its `residual`, `iterations` and `status`. `attrs["notes"]` says which rows were used.
     """
-    if max_support is not None and not (isinstance(max_support, Integral) and max_support >= 2):
-        raise InputError(f"max_support must be None or a whole number from 2, not {max_support!r}.")
+    if max_support is not None:
+        count_of("max_support", max_support, 2)
     kernel = resolve("metric" if is_auto(kernel) else kernel, KERNELS, Kernel, "kernel")
     named, budget = _named(solvers), memory.budget(max_memory)
     ridge_of(alpha)

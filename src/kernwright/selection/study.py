@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ from kernwright.kernels.base import KERNELS
 from kernwright.kernels.labels import record_labels, saw_labels
 from kernwright.model import Fold
 from kernwright.runtime import memory
+from kernwright.runtime.parameters import count_of
 from kernwright.runtime.threads import run_tasks
 from kernwright.selection.credit import (
     KernelFusion,
@@ -97,8 +98,7 @@ class Study:
         time: str | int | None = None,
         random_state: int = 0,
     ) -> None:
-        if not isinstance(max_support, Integral) or max_support < 3:
-            raise InputError(f"max_support must be a whole number from 3, not {max_support!r}.")
+        count_of("max_support", max_support, 3)
         settings = Settings(
             scale=scale, categorical=categorical, ignore=ignore, time=time, random_state=random_state
         )

@@ -219,7 +219,7 @@ class Checkpoint:
 
 
 class EarlyStopping:
-    """Tries each learning rate briefly, and trains on with the best until its validation loss stops falling.
+    """Tries each learning rate briefly, then trains with the best until the validation loss stops falling.
 
     The result is the checkpoint `best`.
     """
@@ -228,22 +228,22 @@ class EarlyStopping:
         part = data.parts(max(5 if len(data) < 2000 else 10, len(data) // _MOST_VALIDATION_ROWS))
         held = (part == part.max()) & (part != part.min())
         kept = (~held).nonzero()[:, 0]
-        start = Network.start(kernel, data, solver.n_centers)
+        start = Network.start(kernel, data.take(kept), solver.n_centers)
         self.descent = descent = Descent(start, data, solver.batch_for(len(data)))
         self.kept, self.held = sent((kept, held.nonzero()[:, 0] if held.any() else kept), descent.device)
         self.first_loss = descent.loss(descent.start, self.held)
         self.epoch = descent.steps_per_epoch(self.kept)
         self.epochs = solver.max_epochs or min(max(_FEWEST_EPOCHS, _STEPS // self.epoch), _MOST_EPOCHS)
         limit = self.epochs * self.epoch
-        rates = [solver.learning_rate] if solver.learning_rate else _RATES
-        runs = [Checkpoint(descent.start, self.first_loss, rate, 0) for rate in rates]
-        if len(runs) > 1:
-            runs = [self._train(run, max(1, round(_TRIAL * limit))) for run in runs]
-        self.best = self._train(min(runs, key=lambda run: run.loss), limit)
+        rate = solver.learning_rate
+        if rate is None:
+            trials = [self._train(each, max(1, round(_TRIAL * limit))) for each in _RATES]
+            rate = min(trials, key=lambda trial: trial.loss).rate
+        self.best = self._train(rate, limit)
 
-    def _train(self, best: Checkpoint, limit: int) -> Checkpoint:
-        """Go on from `best`, up to step `limit`. If the loss diverges, restart at a third of the rate."""
-        rate, steps = best.rate, best.steps
+    def _train(self, rate: float, limit: int) -> Checkpoint:
+        """The best of up to `limit` steps. If the loss diverges, it goes back at a third of the rate."""
+        best, steps = Checkpoint(self.descent.start, self.first_loss, rate, 0), 0
         period = min(max(10, self.epoch), 250)  # Steps between validations.
         averages = self._averages(best.network, rate)
         while steps < min(limit, best.steps + max(_PATIENCE * period, best.steps // 2)):

@@ -41,6 +41,11 @@ class GradientStatistics:
     agreement: Tensor  # (a,) how far all blocks ask for a term in each basis function; about 1 by chance
     facts: Tensor  # (SOLVE_FACTS,)
 
+    @property
+    def unexplained(self) -> float:
+        """The leave-one-out squared error, as a share of the targets' variance."""
+        return float(self.facts[1])
+
 
 class BlockSolves(NamedTuple):
     """The outcome of solving b blocks of m rows."""

@@ -73,7 +73,8 @@ class InContext(Kernel, name="in_context"):
     Parameters
     ----------
     rounds : int, optional
-        How often the network reads the rows and moves the kernel. Left out, 4 to 12, by the table's size.
+        How often the network reads the rows and moves the kernel. Left out, 4 to 16, by the table's size.
+        A noisy table of over 320 rows skips every other round.
     """
 
     tags = Tags(overshoots=True)

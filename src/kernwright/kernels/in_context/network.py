@@ -36,6 +36,7 @@ _BASIS, _COLUMN, _TABLE, _PAIR = 24, 48, 64, 12  # The widths of the hidden laye
 _SIGNALS, _MOVES = 7, 4  # The numbers made of a statistic, and how many of them a step may follow.
 _ROUND_FACTS, _PAIR_FACTS = 5, 10
 _ROWS_FOR_A_BLOCK = 1_200
+_NOISY = 0.6  # The share of the variance left unexplained, from which every other round is skipped.
 
 # For each number of a `State`: how far an untrained network follows its first signal, and the step's unit.
 _BASIS_STEPS = ((0.05, 0.1, 0.1, 0.0), (0.4, 0.7, 0.7, 0.15))
@@ -60,7 +61,7 @@ class Effort:
     @classmethod
     def usual(cls, rows: int) -> "Effort":
         """More rows can determine more parameters, which takes more rounds and more blocks."""
-        rounds = min(12, max(4, round(6 + math.log2(rows / 256))))
+        rounds = min(16, round(4.25 + rows / 320))
         return cls(rounds, fewest=max(2, rows // _ROWS_FOR_A_BLOCK), averaged=2 if rows > cls.size else 1)
 
     def blocks_for(self, left: int) -> int:
@@ -110,7 +111,8 @@ class Network(nn.Module):
             zeros(len(state.basis), _BASIS), zeros(len(state.columns), _COLUMN), zeros(_TABLE), zeros(_COLUMN)
         )
         blocks, states = torch.arange(n)[None], list[State]()
-        for done, left in enumerate(range(effort.rounds, 0, -1)):
+        left = effort.rounds
+        while left:
             with torch.no_grad():  # The statistics are observations: no gradient passes through them.
                 form, ridge, link = state.answer(support)
                 if n > effort.size:
@@ -123,10 +125,12 @@ class Network(nn.Module):
                         raise
                     break  # Copies can drive the lengths below what float32 resolves. float64 solves it.
             unread = min(16, n / blocks.numel())
-            progress = [1 / (1 + done), 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
+            age = 1 + len(states)
+            progress = [1 / age, 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
             context = torch.cat([support.task_facts, statistics.facts, support.y.new_tensor(progress)])
             state, memory = self._round(support, state, memory, statistics, context)
             states.append(state)
+            left -= 2 if left > 2 and n > effort.size and statistics.unexplained > _NOISY else 1
         return State.mean(states[-effort.averaged :]).answer(support)
 
     def _round(
