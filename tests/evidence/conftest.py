@@ -53,7 +53,7 @@ KINDS = {
     "cg": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver="cg", cv=2)),
     "cells": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver=Cells(64), cv=2)),
     "nystrom": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver=Nystrom(40), cv=2)),
-    "centers": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver=Centers(12, max_epochs=200), cv=2)),
+    "centers": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver=Centers(12, max_epochs=60), cv=2)),
     "features": ("number", lambda: kw.KernelRegressor(kernel="rbf", solver=RandomFeatures(64), cv=2)),
     "no refit": ("number", lambda: kw.KernelRegressor(kernel="rbf", refit=False)),
     "counts": ("count", lambda: kw.KernelRegressor(kernel="rbf", loss="poisson", exposure="years", cv=2)),

@@ -251,7 +251,8 @@ class EarlyStopping:
             *_, average = islice(averages, count)
             steps += count
             loss = self.descent.loss(average, self.held)
-            if loss < best.loss:
+            # The first steps overshoot, and a lucky point on that swing would pass for the best.
+            if loss < best.loss and steps >= min(limit, 2 * _WARM_UP):
                 best = Checkpoint(deepcopy(average), loss, rate, steps)
             elif loss > self.first_loss + abs(self.first_loss):
                 rate /= 3
