@@ -6,6 +6,7 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kernwright as kw
@@ -137,6 +138,20 @@ def test_query_labels_have_no_say_in_who_is_stopped(halving):
     X, y = table(600)
     y[:100] = 9 * np.sin(2 * X[:100, 1])  # On the query rows, the other kernel would win.
     assert halving.fit(X, y).ledger_.index.tolist() == ["columns", "fused"]
+
+
+@pytest.mark.parametrize(
+    ("leader", "kept"), [("kernel", {"metric"}), ("noise", {"booster"}), ("vectors", set())]
+)
+def test_on_a_large_table_the_metric_kernel_goes_on_only_where_kernels_lead(leader, kept, monkeypatch):
+    monkeypatch.setattr(search, "EXACT_UP_TO", 1_000)
+    monkeypatch.setattr(tuning, "RUNG_ROWS", (100, 400, 400))
+    rng = np.random.default_rng(0)
+    x, vectors, noise = rng.normal(size=(1600, 3)), rng.normal(size=(1600, 40)), rng.normal(size=1600)
+    X = pd.DataFrame(x).assign(v=list(vectors)) if leader == "vectors" else x
+    signal = {"kernel": 10 * np.sin(x.sum(1)), "noise": 0.3 * (x[:, 0] > 0), "vectors": vectors.sum(1)}
+    model = kw.KernelRegressor().fit(X, signal[leader] + noise)
+    assert {"metric", "booster"} & set(model.ledger_.index) == kept
 
 
 def test_the_default_fits_a_table_past_the_exact_solve():

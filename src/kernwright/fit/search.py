@@ -142,8 +142,9 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     trials = run_trials(members, rows, plan.width)
     *lines, fused = credit_of(trials, rows, loss_for(data)).ledger
     idle = [it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused)]
-    trees_compete = any(isinstance(it, BoosterMember) and it.name not in idle for it in members)
-    if trees_compete if decisive else fused.query + fused.query_se < tuning.CLEAR_SCORE:
+    close = [it for it, line in zip(members, lines, strict=True) if _within_reach(line, fused)]
+    kernel_leads = members[0] in close and not any(isinstance(it, BoosterMember) for it in close)
+    if not (kernel_leads if decisive else fused.query + fused.query_se >= tuning.CLEAR_SCORE):
         idle += [each.name for each in untried]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
     survivors = [each for each in plan.members if each.name not in idle]
@@ -153,6 +154,10 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
 def _survives(member: Member, line: Entry, fused: Entry) -> bool:
     """The main kernel always goes on. Trees go on if they come close, and other kernels if they earn it."""
     if isinstance(member, BoosterMember):
-        return line.error <= tuning.WITHIN_REACH * fused.error
+        return _within_reach(line, fused)
     least = tuning.SECOND_KERNEL_WEIGHT if member.prior == tuning.KERNEL_PRIOR else tuning.SURVIVING_WEIGHT
     return member.prior == tuning.MAIN_PRIOR or line.weight >= least
+
+
+def _within_reach(line: Entry, fused: Entry) -> bool:
+    return line.error <= tuning.WITHIN_REACH * fused.error
