@@ -155,7 +155,7 @@ def test_later_rounds_and_larger_tables_read_more_blocks(rows, blocks):
     assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == blocks
 
 
-@pytest.mark.parametrize(("noise", "rounds"), [(0.1, 7), (5.0, 4)])
+@pytest.mark.parametrize(("noise", "rounds"), [(0.1, 8), (5.0, 5)])
 def test_a_noisy_table_skips_every_other_round(noise, rounds, monkeypatch):
     rng, read = np.random.default_rng(0), []
     x = rng.normal(size=(900, 3))

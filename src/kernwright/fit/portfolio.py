@@ -24,7 +24,7 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, float]]:
     wide, huge = len(data.features) > len(support) / 2, len(data) > tuning.HUGE
     plain = data.labels is None and loss.least_squares and data.times is None and data.groups is None
     others = [
-        Metric() if len(data) >= tuning.MIDDLING and not (wide or huge) else None,
+        Metric() if len(data) >= tuning.SEARCHED_FROM and not (wide or huge) else None,
         Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None,
         Additive() if loss.censored and Additive().width(data.features) <= tuning.WIDEST_ADDITIVE else None,
         seasonal_kernel(support),

@@ -16,7 +16,7 @@ COMMON_COPIES = 0.15  # Of the rows. With fewer, a second model for copies gains
 
 # The portfolio
 HUGE = 100_000  # Rows. Past this, the metric kernel does as well as the in-context one, at less cost.
-MIDDLING = 1_500  # Rows. On fewer, the metric kernel and a second booster add under 0.3%, at twice the time.
+MIDDLING = 1_500  # Rows. On fewer, a second booster adds under 0.3%.
 WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
 LONG_EXACT_UP_TO = 6_000  # Rows. Comparing two long texts costs a hundred times what two numbers do.
 
@@ -49,7 +49,7 @@ TIMED_PRIOR = 0.02  # Of the query rows. Rows of one period err together, and th
 NEGLIGIBLE_WEIGHT = 0.05  # A member with less is not worth its time at prediction.
 
 # Successive halving
-SEARCHED_FROM = 400  # Rows. On fewer, a rung would cost what it saves.
+SEARCHED_FROM = 400  # Rows. On fewer, a rung would cost what it saves, and the metric kernel adds little.
 RUNG_SHARE = 1 / 12  # Of the whole fit's cost. A dearer rung would save little.
 RUNG_ROWS = (256, 3_000, 12_000)  # The rows that show a clear signal; the fewest and most to rank members.
 SURVIVING_WEIGHT = 0.15  # The weight in a rung from which a member counts as earning its place,

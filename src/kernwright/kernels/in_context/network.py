@@ -61,7 +61,7 @@ class Effort:
     @classmethod
     def usual(cls, rows: int) -> "Effort":
         """More rows can determine more parameters, which takes more rounds and more blocks."""
-        rounds = min(16, round(4.25 + rows / 320))
+        rounds = min(16, round(max(4, 6 + math.log2(rows / 256), 4 + rows / 320)))
         return cls(rounds, fewest=max(2, rows // _ROWS_FOR_A_BLOCK), averaged=2 if rows > cls.size else 1)
 
     def blocks_for(self, left: int) -> int:
