@@ -38,8 +38,8 @@ def episode(seed: int, index: int, squared_error: bool) -> Episode:
     classes = not squared_error and rng.random() < CLASSES
     while True:
         task = _task(rng, n, 192 + n // 3, classes)
-        if (made := _attempt(rng, task, n)) is not None:
-            return Episode(made[0], effort, *made[1:], squared_error)
+        if (made := _attempt(rng, task, n, effort, squared_error)) is not None:
+            return made
 
 
 def _size(rng: np.random.Generator) -> tuple[int, Effort]:
@@ -62,8 +62,10 @@ def _task(rng: np.random.Generator, n: int, query: int, classes: bool) -> Task:
     return (experiment if designed else observed_table)(rng, n, query)
 
 
-def _attempt(rng: np.random.Generator, task: Task, n: int) -> tuple[Support, Tensor, Tensor, Tensor] | None:
-    """The support set, and the query rows' basis, draws and weights. None if the target hardly varies."""
+def _attempt(
+    rng: np.random.Generator, task: Task, n: int, effort: Effort, squared_error: bool
+) -> Episode | None:
+    """The episode whose support rows are the task's first `n`. None if their target hardly varies."""
     y = torch.from_numpy(task.y)
     if task.classes:
         y = y[..., y[0, :n].sum(0) > 0]  # As in a real fit, a class that the support rows lack is not asked.
@@ -81,7 +83,7 @@ def _attempt(rng: np.random.Generator, task: Task, n: int) -> tuple[Support, Ten
     draws = (y[:, n:] if task.classes else (y[:, n:] - rows.mean()) / support.unit).float()
     share = (query.weights() / query.weights().sum()).float()
     basis = ramps(query.x).float() - support.centre
-    return support, basis, draws, share
+    return Episode(support, effort, basis, draws, share, squared_error)
 
 
 def posterior(answer: Answer, support: Support, basis: Tensor) -> tuple[Tensor, Tensor]:

@@ -43,6 +43,7 @@ def test_descent_does_as_well_as_the_grid(problems):
 @pytest.mark.parametrize("criterion", ["query", "sure"])
 def test_many_kernels_lose_the_useless_ones(problems, criterion):
     weights = kernel_fusion.choose(problems, ALPHAS, criterion).weights.tolist()
+    assert weights == kernel_fusion.by_descent(problems, ALPHAS, criterion, None).weights.tolist()
     assert sum(weights) == pytest.approx(1)
     assert sum(weights[2:]) < 0.05
 

@@ -106,12 +106,11 @@ def _blend_of_size(data: Data, plan: Plan, folds: list[Fold], size: float, whole
 
 def _rung_size(data: Data, plan: Plan, whole: float) -> int:
     """The support rows of the rung that stops members, or 0 if there is to be none."""
-    if not plan.searched or len(_contenders(plan, decisive=len(data) > EXACT_UP_TO)) < 2:
-        return 0
-    if len(data) < tuning.SEARCHED_FROM:
+    decisive = len(data) > EXACT_UP_TO
+    if not plan.searched or len(data) < tuning.SEARCHED_FROM or len(_contenders(plan, decisive=decisive)) < 2:
         return 0
     coarse, fewest, most = tuning.RUNG_ROWS
-    return min(max(fewest, round(tuning.RUNG_SHARE * whole)), most) if len(data) > EXACT_UP_TO else coarse
+    return min(max(fewest, round(tuning.RUNG_SHARE * whole)), most) if decisive else coarse
 
 
 def _contenders(plan: Plan, *, decisive: bool) -> list[Member]:

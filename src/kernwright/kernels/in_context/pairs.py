@@ -87,7 +87,8 @@ class SparsePairs(Pairs):
 
     def __init__(self, form: Form, origin: Tensor, centre: Tensor, *, whole: bool) -> None:
         super().__init__(form, origin, whole=whole)
-        self.widths[2:3] = [len(centre) + 1] * whole
+        if whole:
+            self.widths[2] = len(centre) + 1  # The flat part reads the knots alone.
         for_product, for_radial, for_lines = form.shares()
         self.centre = centre
         self.unit = (form.split_precision * for_product).sqrt()  # Of a packed basis function.
