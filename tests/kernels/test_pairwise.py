@@ -89,13 +89,13 @@ def test_a_large_block_is_its_rows_taken_one_by_one(kernel, mixed_rows):
     odd = torch.tensor([[1e9, -1e9, torch.nan], [torch.nan, torch.nan, 0]], dtype=torch.float64)
     x = torch.cat([mixed_rows.x, mixed_rows.x * torch.tensor([2, 0.9, 1]), odd])
     z, coef = kernel.embed_all(x), drawn(len(x), 2)
-    free = z + 0.01 * drawn(*z.shape)  # Centers that have moved. They always come second.
+    free = z + 0.01 * drawn(*z.shape)  # Centers that have moved.
     close = {"rtol": 1e-9, "atol": 1e-9}
-    for centers in (free, z):
+    for rows, centers in ((free, z), (torch.cat([z[1:], free[:1]]), free), (z, free), (z, z)):
         with torch.no_grad():
-            expected = torch.cat([kernel(row[None], centers) for row in z])
-        torch.testing.assert_close(kernel.block(z, centers), expected, **close)
-        torch.testing.assert_close(Gram.of(kernel, centers).times(coef)(z), expected @ coef, **close)
+            expected = torch.cat([kernel(row[None], centers) for row in rows])
+        torch.testing.assert_close(kernel.block(rows, centers), expected, **close)
+        torch.testing.assert_close(Gram.of(kernel, centers).times(coef)(rows), expected @ coef, **close)
     torch.testing.assert_close(Gram.of(kernel, z).product()(coef), expected @ coef, **close)
     for columns, panel in gram_panels(kernel, z, torch.float32):
         torch.testing.assert_close(panel, expected[columns.start :, columns].float())

@@ -151,7 +151,7 @@ class Kernel(Parameters, nn.Module):
         return z
 
     def block(self, a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
-        """`forward` for any number of embedded rows, in tiles, as `dtype`. Only `b` may be free centers."""
+        """`forward` for any number of embedded rows, in tiles, as `dtype`."""
         out = torch.empty(len(a), len(b), dtype=dtype, device=a.device)
         height, width = tile_shape(a, b)
 

@@ -27,15 +27,18 @@ _POOL_CELLS = 6_000_000  # Basis functions' values kept for finding blocks of ne
 class _InContextGram(Gram):
     """Only the curved part is computed pair by pair. The flat part is an inner product, summed ahead."""
 
-    def _pairs(self, *, whole: bool) -> Pairs:
+    def _pairs(self, a: Tensor, *, whole: bool) -> Pairs:
+        """The quickest form that is exact for the left rows `a`."""
         form, origin = self.kernel.form_, self.z.mean(0)
         if self.z.is_cpu and (1 + whole) * self.z.shape[1] <= WIDEST:
-            return SparsePairs(form, origin, self.kernel.centre_, whole=whole)
+            sparse = SparsePairs(form, origin, self.kernel.centre_, whole=whole)
+            if sparse.suits(a):
+                return sparse
         return Pairs(form, origin, whole=whole)
 
     @torch.no_grad()
     def blocks(self, a: Tensor, dtype: torch.dtype) -> Callable[[slice, slice], Tensor]:
-        pairs = self._pairs(whole=True)
+        pairs = self._pairs(a, whole=True)
         left, right = pairs.left(a), pairs.right(self.z)
         if not isinstance(pairs, SparsePairs):  # PyTorch computes float32 at twice the speed.
             left, right = left.to(dtype), right.to(dtype)
@@ -43,15 +46,21 @@ class _InContextGram(Gram):
 
     @torch.no_grad()
     def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        pairs, weighed = self._pairs(whole=False), coef * self.z[:, -1:].exp()
+        pairs, weighed = self._pairs(self.z[:0], whole=False), coef * self.z[:, -1:].exp()
         form, curved = pairs.form, Gram(pairs, pairs.right(self.z)).times(weighed)
         slopes = form.flat_weights()[:, None] * (self.z.T @ weighed)
         level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
-        return lambda a: (curved(pairs.left(a)) + a @ slopes + level) * a[:, -1:].exp() + constant
+
+        def apply(a: Tensor) -> Tensor:
+            if not pairs.suits(a):
+                return Gram(self.kernel, self.z).times(coef)(a)
+            return (curved(pairs.left(a)) + a @ slopes + level) * a[:, -1:].exp() + constant
+
+        return apply
 
     @torch.no_grad()
     def product(self) -> Callable[[Tensor], Tensor]:
-        z, pairs = self.z, self._pairs(whole=False)
+        z, pairs = self.z, self._pairs(self.z, whole=False)
         form, left, right, amplitude = pairs.form, pairs.left(z), pairs.right(z), z[:, -1:].exp()
         curved = symmetric_product(lambda rows, columns: pairs(left[rows], right[columns]), z)
 

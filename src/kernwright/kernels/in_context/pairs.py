@@ -36,6 +36,10 @@ class Pairs(Kernel):
         a, s = len(form.split_precision), len(form.line)
         self.widths = [a + 2, s + 2, a + 2 * s + 1, 1] if whole else [a + 2, s + 2]
 
+    def suits(self, z: Tensor) -> bool:
+        """Whether these packed rows may be left rows."""
+        return True
+
     def left(self, z: Tensor) -> Tensor:
         """Packed rows as the first argument of `forward`."""
         shifted, ones = z - self.origin, torch.ones_like(z[:, :1])
@@ -82,7 +86,7 @@ class SparsePairs(Pairs):
     """The same values from left rows that are mostly zeros, which the compiled loop skips.
 
     A left row holds its weights on the ramps' knots, two for a number and one for a category, and its slots
-    before they are mixed. So it must be a real row, whose other coordinates follow from its basis functions.
+    before they are mixed. So it must be a real row, and no free center: see `suits`.
     """
 
     def __init__(self, form: Form, origin: Tensor, centre: Tensor, *, whole: bool) -> None:
@@ -98,6 +102,11 @@ class SparsePairs(Pairs):
         centred = form.warped(centre)
         self.at_zero = -torch.cat([self.unit * centre, centred @ self.to_mixed, centred * self.to_lines])
         self.at_zero -= origin[:-1]  # The shifted row whose basis functions are all 0.
+
+    def suits(self, z: Tensor) -> bool:
+        """Whether the packed rows' other coordinates follow from their basis functions, by a checksum."""
+        implied = self.form.warped(z[:, self.basis] / self.unit) @ (self.to_mixed.sum(1) + self.to_lines)
+        return torch.allclose(z[:, self.basis.stop : -1].sum(1), implied, rtol=1e-9, atol=1e-9)
 
     def _coordinates(self, z: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         basis = hardshrink(z[:, self.basis] / self.unit + self.centre, _ROUNDING)
