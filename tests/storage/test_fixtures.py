@@ -48,6 +48,10 @@ def calibrates_anew(model):
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_tiny_old_model_says_what_it_did_and_can_be_saved_again(name, tmp_path):
+    if name.endswith("embedding"):  # A fit downloads the encoder. Opening a model never does.
+        adverts = SECOND["table"](80, 0)
+        kernel = kw.kernels.Embedding(SECOND["SENTENCES"])
+        kw.KernelRegressor(kernel=kernel).fit(adverts[["advert"]], adverts["size"])
     kw.load(FIXTURES / f"{name}.kw").save(tmp_path / "again.kw")
     model = kw.load(tmp_path / "again.kw")
     if name.startswith("v1"):
