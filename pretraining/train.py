@@ -23,7 +23,6 @@ from kernwright.errors import InputError
 from kernwright.kernels.in_context.network import Network
 
 BATCH = 16
-RATE = 1.5e-3
 WARM_UP = 800  # Episodes
 COOLING = 0.6  # The share of the time, at the end, over which the rate falls to 0.
 SAVE_EVERY = 2_000
@@ -40,6 +39,7 @@ class Run:
     workers: int = 1
     device: str = "cpu"
     start: Path | None = None
+    rate: float = 1.5e-3
 
 
 def gradient(run: Run, index: int, weights: np.ndarray) -> tuple[float, np.ndarray] | None:
@@ -93,7 +93,7 @@ def train(run: Run, pool: Executor) -> None:
         batch, finished = finished[:BATCH], finished[BATCH:]
         done, spent = done + BATCH, time.monotonic() - began
         cooled = max(0, 1 - spent / run.seconds) / COOLING + 0.01
-        step(network, optimizer, [slope for _, slope in batch], RATE * min(1, done / WARM_UP, cooled))
+        step(network, optimizer, [slope for _, slope in batch], run.rate * min(1, done / WARM_UP, cooled))
         losses += [loss for loss, _ in batch]
         if done % SAVE_EVERY == 0 or spent >= run.seconds:
             saved = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
@@ -118,6 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=1, help="processes, of one core each")
     parser.add_argument("--device", default="cpu", help="of each episode's exact solve: cpu, or cuda")
     parser.add_argument("--start", type=Path, help="weights to go on from, in place of random ones")
+    parser.add_argument("--rate", type=float, default=Run.rate, help="the highest learning rate")
     given = Run(**vars(parser.parse_args()))
     use_one_core()
     given.folder.mkdir(parents=True, exist_ok=True)
