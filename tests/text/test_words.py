@@ -1,5 +1,6 @@
 """Texts, read by their words."""
 
+import gc
 import subprocess
 import sys
 import warnings
@@ -9,7 +10,9 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
+from kernwright.data.columns.payloads import look_up
 from kernwright.data.columns.texts import without_word, words_in
+from kernwright.selection import Study
 
 
 def test_the_default_reads_free_text(reviews, one_fold):
@@ -34,6 +37,19 @@ def test_reasons_name_the_words_and_witnesses_show_the_text(worded, reviews):
     np.testing.assert_allclose(why.words.effect[0], (worded.predict(new) - without)[0])
     seen = worded.explain(new, top=3).witnesses
     assert seen.review.tolist() == reviews[0].review[seen.witness].tolist()
+
+
+def test_texts_live_as_long_as_the_rows_that_name_them(reviews):
+    X, y = reviews
+    X = X.assign(review=X.review + " ephemeral")
+    rows = Study(X, y).data["support"].take(slice(3))
+    gc.collect()
+    keys = rows.x[:, [feature.payload for feature in rows.features].index(True)].numpy().copy()
+    assert {each.content.decode() for each in look_up(keys)} <= set(X.review)
+    del rows
+    gc.collect()
+    with pytest.raises(LookupError, match="nothing holds"):
+        look_up(keys)
 
 
 def test_a_saved_model_reads_in_another_process(worded, reviews, tmp_path):

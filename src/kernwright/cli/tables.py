@@ -18,8 +18,8 @@ from kernwright.data.files.layout import Page
 from kernwright.data.files.reading import type_page, type_page_like
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.names import find_column, listing, match_names, quote
-from kernwright.data.parsing.cells import as_text
-from kernwright.data.parsing.forms import Style, parse_booleans
+from kernwright.data.parsing.cells import Style, as_text
+from kernwright.data.parsing.forms import parse_booleans
 from kernwright.data.rows.targets import infer_task
 from kernwright.data.series.history import time_pattern
 from kernwright.errors import InputError, warn

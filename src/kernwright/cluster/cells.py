@@ -18,13 +18,14 @@ from kernwright.cluster.rows import Part, Rows, stream
 from kernwright.cluster.tasks import Ref, fetch, gather, scatter, submit
 from kernwright.data.rows.data import Data
 from kernwright.expansions import CellExpansion
+from kernwright.expansions.base import Solution
 from kernwright.expansions.shards import Folder, Routed, Shard, ShardedCells, Visits, grouped
 from kernwright.kernels.base import Kernel
+from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import spans
-from kernwright.solvers.base import Solution
 from kernwright.solvers.cells import CANDIDATES, Cells, cell_solution, joined, remoteness_of, solve_cells
 from kernwright.solvers.cholesky import Exact
-from kernwright.solvers.kmeans import kmeans, nearest
+from kernwright.solvers.kmeans import kmeans
 
 log = logging.getLogger("kernwright")
 

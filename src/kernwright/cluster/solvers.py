@@ -14,9 +14,10 @@ from kernwright.cluster import cells
 from kernwright.cluster.rows import Part, Rows, stream
 from kernwright.cluster.tasks import fetch, gather, submit
 from kernwright.data.rows.data import Data
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel
 from kernwright.solvers import Cells, Centers, Nystrom
-from kernwright.solvers.base import PrefixSolver, Solution, Solver
+from kernwright.solvers.base import PrefixSolver, Solver
 from kernwright.solvers.centers import Descent, EarlyStopping, Network
 from kernwright.solvers.primal import Readout, readout, ridge_sums
 

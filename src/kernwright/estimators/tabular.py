@@ -19,7 +19,8 @@ from kernwright.data.rows.data import Data
 from kernwright.data.rows.table import require_rows
 from kernwright.data.rows.targets import Targets, target_frame
 from kernwright.edit import adding, removing
-from kernwright.edit.compression import centers_of, compressed, dropping_rows
+from kernwright.edit.compression import centers_of, compressed
+from kernwright.edit.summary import dropping_rows
 from kernwright.errors import InputError, one_warning, warn
 from kernwright.estimators import plots
 from kernwright.estimators.base import SEEN, KernelEstimator, require_rate

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-import pandas as pd
 import torch
 from torch import Tensor
 
 from kernwright.data.rows.anonymity import microaggregated
-from kernwright.data.rows.data import ADDED_ROLES, Data
+from kernwright.data.rows.data import Data, row_hashes
 from kernwright.expansions import smoother
 from kernwright.expansions.base import Attribution, Expansion, KernelBased, Votes
 from kernwright.kernels.base import Kernel
@@ -85,8 +84,7 @@ class KernelExpansion(KernelBased):
         return KernelExpansion(self.intercept, self.kernel, self.centers[chosen], coef, free=self.free)
 
     def _block(self, z: Tensor) -> Tensor:
-        # The leaf kernel is far faster with the few rows second. Free centers must come second, since they
-        # can hold more than an embedded row does.
+        # The leaf kernel is far faster with the few rows second. Free centers may hold more than a row does.
         return self.kernel.block(z, self.embedded) if self.free else self.kernel.block(self.embedded, z).T
 
     def center_attribution(self) -> Attribution:
@@ -131,9 +129,10 @@ class LearnedCenters(KernelExpansion):
 
     def without_traces(self, rows: Data, fewest: int) -> Self:
         """Also blank any of `places` that equals a rare training row, as can happen with only categories."""
-        own = [j for j, feature in enumerate(rows.features) if feature.role not in ADDED_ROLES]
-        copies = Counter(_hashes(rows.x[:, own]))
-        rare = torch.tensor([0 < copies[key] < fewest for key in _hashes(self.places[:, own])])
+        # Single precision keeps rounding from telling equal rows apart.
+        known, own = (row_hashes(it.own_x().float().double()) for it in (rows, replace(rows, x=self.places)))
+        copies = Counter(known)
+        rare = torch.tensor([0 < copies[key] < fewest for key in own])
         places = self.places.masked_fill(rare[:, None], torch.nan)
         return replace(super().without_traces(rows, fewest), places=places)
 
@@ -191,8 +190,3 @@ def _refine(
         optimizer.step(0.3 * 0.92**step)
         numbers.data.clamp_(low, high)
     return moved.detach()
-
-
-def _hashes(x: Tensor) -> list[int]:
-    """Each row's hash, in single precision so that rounding does not tell equal rows apart."""
-    return pd.util.hash_pandas_object(pd.DataFrame(x.float().numpy() + 0.0), index=False).tolist()

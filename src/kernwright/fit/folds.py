@@ -114,9 +114,8 @@ def _automatic(data: Data, enough: int) -> list[Fold]:
 
 
 def _in_turn(data: Data, count: int) -> list[Fold]:
-    part = data.parts(count)
-    sides = ((data.apart_from(part == k), part == k) for k in range(count))
-    return [Fold(s.nonzero()[:, 0], q.nonzero()[:, 0]) for s, q in sides if s.any() and q.any()]
+    sides = data.cross_fitting(count)
+    return [Fold(rest.nonzero()[:, 0], own.nonzero()[:, 0]) for own, rest in sides if rest.any()]
 
 
 def in_new_groups(data: Data, fold: Fold) -> list[Fold]:

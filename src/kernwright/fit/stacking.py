@@ -94,10 +94,8 @@ def cross_fit(
     Each part of the query rows gets the fusion chosen on the other parts. With times, that is the rows
     over a gap earlier alone. The first period has none, and gets the member that the prior favours.
     """
-    part = query.parts(_PARTS if query.times is None else _PERIODS)
     members, fused = torch.empty_like(outputs), torch.empty_like(outputs[0])
-    for k in part.unique():
-        own, others = part == k, query.apart_from(part == k)
+    for own, others in query.cross_fitting(_PARTS if query.times is None else _PERIODS):
         known, judge, baseline = query.take(others), loss, baselines[own].mean(0)
         if query.times is not None:  # Neither the loss's scale nor a later fold's baseline may look ahead.
             judge = loss_for(known) if len(known) else loss

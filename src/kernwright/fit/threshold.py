@@ -68,10 +68,10 @@ def held_out_thresholds(model: Model) -> Tensor | None:
         return None
     distinct, place = model.kept.held_out.rows.unique(return_inverse=True)
     rows, record = model.kept.data.take(distinct), held_out_chances(model)
-    part, cuts = rows.parts(_PARTS), torch.empty(len(rows), dtype=torch.float64)
-    for k in part.unique():
-        others = rows.apart_from(part == k)[place].numpy()
-        cuts[part == k] = _best_cut(model, model.tuned_for, *(values[others] for values in record))
+    cuts = torch.empty(len(rows), dtype=torch.float64)
+    for own, others in rows.cross_fitting(_PARTS):
+        known = others[place].numpy()
+        cuts[own] = _best_cut(model, model.tuned_for, *(values[known] for values in record))
     return cuts[place]
 
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.rows.data import ADDED_ROLES, Data
+from kernwright.data.rows.data import Data, row_hashes
 from kernwright.kernels.base import Kernel
 
 _REMEMBERED_ROWS = 4096
@@ -55,10 +54,7 @@ def narrowed(data: Data, chosen: list[int], monotone: tuple[int, ...] = ()) -> D
 def fingerprints(data: Data) -> Tensor:
     """A hash of each row together with its label, sorted, (n,). It does not depend on the rows' order."""
     # Added features differ from fold to fold, so they would hide that two rows are the same.
-    own = [j for j, feature in enumerate(data.features) if feature.role not in ADDED_ROLES]
-    cells = torch.cat([data.x[:, own], data.y], 1).nan_to_num(nan=1e308).numpy() + 0.0  # -0 becomes 0.
-    mixed = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
-    hashes = mixed @ (pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1))
+    hashes = row_hashes(torch.cat([data.own_x(), data.y], 1))
     return torch.from_numpy(np.sort((hashes >> np.uint64(32)).astype(np.int32)))
 
 

@@ -14,7 +14,7 @@ from kernwright.data.columns.payloads import TextStore, holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.rows.data import Data
 from kernwright.data.series.panel import Panel
-from kernwright.expansions.base import Expansion
+from kernwright.expansions.base import Expansion, Solution
 from kernwright.kernels.base import Kernel
 from kernwright.linalg.tiles import spans
 from kernwright.losses import Calibration, Loss
@@ -24,7 +24,7 @@ from kernwright.model.ledger import Entry
 from kernwright.runtime.device import resolve, using
 from kernwright.runtime.records import record
 from kernwright.runtime.threads import run_tasks
-from kernwright.solvers.base import Solution, Solver
+from kernwright.solvers.base import Solver
 
 _THREADED_FROM = 256
 _CELLS_AT_ONCE = 1 << 22
@@ -105,10 +105,11 @@ class Training:
     held_out: HeldOut
     table_rows: int = 0  # Of that table, with the rows that were skipped; 0 if unknown.
     n_solved: int = 0  # The leading rows that the machines were solved on; 0 for all of them.
-    text_store: TextStore | None = None  # The rows' texts and vectors, and no others.
+    text_store: TextStore | None = None  # The rows' texts and vectors, as a file holds them.
 
     def __post_init__(self) -> None:
-        vars(self)["text_store"] = TextStore.of(self.data.x, self.data.features)
+        data = self.data.holding_texts()
+        vars(self).update(data=data, text_store=TextStore.of(data.texts))
 
     @cached_property
     def solved(self) -> Data:

@@ -9,14 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kernwright.data.columns.payloads import holding
 from kernwright.data.names import fold, listing
-from kernwright.data.rows.data import Data
+from kernwright.data.rows.data import Data, row_hashes
 from kernwright.data.rows.table import labelled, require_rows, weights_of
 from kernwright.data.rows.targets import Targets
 from kernwright.errors import InputError
 from kernwright.model import Model
-from kernwright.model.variants import row_hashes
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
 
@@ -109,7 +107,7 @@ def read_new_rows(
     if not len(known := np.flatnonzero(targets.known & (weight > 0))):
         raise InputError("No row has a target, so there is nothing to score or to calibrate on.")
     rows = labelled(targets, known, weight, model.schema.exposure(X))
-    return replace(rows, x=holding(x[known], model.schema.features)), known
+    return replace(rows, x=x[known], features=model.schema.features).holding_texts(), known
 
 
 def mostly_seen(model: Model, rows: Data) -> bool:

@@ -15,6 +15,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from kernwright.data.rows.data import row_hashes
 from kernwright.model.fitted import Model
 from kernwright.model.ledger import Entry, size_of
 from kernwright.runtime.cache import remembered
@@ -92,14 +93,6 @@ def _kinds_of(model: Model, x: Tensor) -> Tensor:
 def _known(model: Model) -> pd.Index:
     assert model.structure is not None
     return pd.Index(row_hashes(model.kept.data.x[:, model.structure.keys])).unique()
-
-
-def row_hashes(keys: Tensor) -> np.ndarray:
-    """A hash of each row's values, (n,)."""
-    cells = keys.nan_to_num(nan=torch.inf).numpy() + 0.0  # One kind of gap, and no -0.
-    return pd.util.hash_array(cells.ravel()).reshape(cells.shape) @ (
-        pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1)
-    )
 
 
 def kind_name(model: Model, x: Tensor) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from kernwright.data.series.calendar import stamps_of
+from kernwright.data.parsing.dates import stamps_of
 from kernwright.errors import one_warning
 from kernwright.explain.effects import column_importances
 from kernwright.forecast.prediction import backtest, forecasts, intervals, panel_of, verdict

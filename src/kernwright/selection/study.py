@@ -259,8 +259,9 @@ class Study:
         """The support rows and the `scored` rows, encoded as the table that built `kernel` was."""
         table, data = self._table, self._table.data
         if (schema := getattr(kernel, "schema_", table.schema)) != table.schema:
-            x = torch.from_numpy(schema.encode(self._X)[table.positions])
-            data = replace(data, x=x, features=schema.features)
+            x = schema.encode(self._X)
+            data = replace(data, x=torch.from_numpy(x[table.positions]), features=schema.features)
+            data = data.holding_texts()
         return FoldRows.of(data, Fold(self._sides["support"], self._sides[scored]))
 
     def _build(self, kernels: list[Kernel], alpha: float | str) -> list[Kernel]:

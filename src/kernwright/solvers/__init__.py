@@ -1,6 +1,7 @@
 """Solvers: how a kernel is fitted. Each returns an expansion, with its status, residual and iterations."""
 
-from kernwright.solvers.base import Solution, Solver
+from kernwright.expansions.base import Solution
+from kernwright.solvers.base import Solver
 from kernwright.solvers.boosting import Boosting
 from kernwright.solvers.cells import Cells
 from kernwright.solvers.centers import Centers

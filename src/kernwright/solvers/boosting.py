@@ -6,9 +6,10 @@ from typing import cast
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import TreeExpansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel
 from kernwright.kernels.leaf import Leaf
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import Shape, Solver
 from kernwright.trees.booster import Ensemble
 
 

@@ -12,17 +12,19 @@ from torch.nn.utils.rnn import pad_sequence
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import CellExpansion, Expansion
+from kernwright.expansions.base import Solution
 from kernwright.expansions.cells import route
 from kernwright.expansions.shards import grouped
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.gram import Factor, Gram
+from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import TILE
 from kernwright.runtime.device import HOST, fetched, sent, tile
 from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import checkpoint, run_tasks
-from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, Solution, relative_residual
+from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, relative_residual
 from kernwright.solvers.cholesky import Exact, HeldGram, nested_targets, solve_exactly
-from kernwright.solvers.kmeans import kmeans, nearest
+from kernwright.solvers.kmeans import kmeans
 
 CANDIDATES = 8  # A row can join the cells of this many nearest centroids.
 _MOST_GROWTH = 3  # A cell may grow to this multiple of `size` to hold the rows nearest to its centroid.
@@ -115,7 +117,7 @@ class Cells(PrefixSolver, name="cells"):
         """The centroids, and each cell's rows in ascending order, so that its support rows come first."""
         origin = z.mean(0)
         centroids = kmeans(z.sub_(origin), self.count(len(z)), generator)
-        distances, near = fetched(nearest(z, centroids, min(CANDIDATES, len(centroids))), z.device)
+        distances, near = fetched(nearest(z, centroids, CANDIDATES), z.device)
         centroids, origin = centroids.cpu(), origin.cpu()
         own = near[:, 0].bincount(minlength=len(centroids))
         taken = self.admit(near.ravel(), remoteness_of(distances, generator).ravel(), own)

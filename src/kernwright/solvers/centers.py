@@ -12,6 +12,7 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import LearnedCenters
+from kernwright.expansions.base import Solution
 from kernwright.expansions.centers import locate
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.linalg.tiles import spans
@@ -20,7 +21,7 @@ from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.base import PrefixSolver, Shape, Solution
+from kernwright.solvers.base import PrefixSolver, Shape
 from kernwright.solvers.kmeans import spread_of, starting_centers
 
 _RATES = (0.01, 0.03, 0.1)

@@ -9,11 +9,12 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion, KernelExpansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.gram import Factor, Gram, gram_panels, times
 from kernwright.runtime.device import HOST, fetched, sent
 from kernwright.runtime.parameters import require_positive
-from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, Solution, relative_residual
+from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, relative_residual
 from kernwright.solvers.conjugate_gradient import conjugate_gradients
 
 _DOUBLE_UP_TO = 1000  # Below this many rows, refining costs more than float32 saves.

@@ -10,6 +10,7 @@ from torch.linalg import cholesky_ex, solve_triangular
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.gram import Gram
 from kernwright.linalg.neighbours import squared_distances
@@ -17,7 +18,7 @@ from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import sent, sent_together
 from kernwright.runtime.parameters import require_count, require_positive
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.base import Shape, Solution, Solver, relative_residual
+from kernwright.solvers.base import Shape, Solver, relative_residual
 from kernwright.solvers.nystrom import whitener
 
 Operator = Callable[[Tensor], Tensor]

@@ -19,6 +19,7 @@ from kernwright.data.rows.anonymity import without_copies
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion, LearnedCenters, TermExpansion, TreeExpansion
+from kernwright.expansions.base import Solution
 from kernwright.expansions.trees import as_trees, without_small_leaves
 from kernwright.kernels import Additive, InContext, Leaf
 from kernwright.kernels.base import Kernel, device_for
@@ -28,7 +29,7 @@ from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import sent
 from kernwright.runtime.memory import size_text
 from kernwright.runtime.threads import checkpoint
-from kernwright.solvers.base import Shape, Solution
+from kernwright.solvers.base import Shape
 from kernwright.solvers.kmeans import away_from_rows, group_means, neighbours, spread_of
 from kernwright.solvers.primal import ridge_sums
 

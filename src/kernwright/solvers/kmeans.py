@@ -7,27 +7,11 @@ import torch
 from torch import Tensor
 
 from kernwright.data.columns.levels import COMMON
-from kernwright.linalg.neighbours import squared_distances
-from kernwright.linalg.tiles import TILE, shared_out, spans
-from kernwright.runtime.device import tile
+from kernwright.linalg.neighbours import nearest
 
 _SEARCHED_WIDTH = 64
 # A center discloses its nearest row if that lies within this fraction of its distance to the fifth nearest.
 _SINGLING = 0.5
-
-
-def nearest(z: Tensor, centroids: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The squared distances to each row's `count` nearest centroids, and their indices: (n, count) each."""
-    distances, indices = z.new_empty(len(z), count), z.new_empty(len(z), count, dtype=torch.int64)
-
-    def fill(rows: slice) -> None:
-        block = squared_distances(z[rows], centroids)
-        distances[rows], indices[rows] = (
-            block.min(1, keepdim=True) if count == 1 else block.topk(count, largest=False)
-        )
-
-    shared_out(fill, spans(len(z), max(128, tile(z, 4 * TILE) // len(centroids))), z, centroids)
-    return distances.clamp_(min=0), indices
 
 
 def kmeans(z: Tensor, k: int, generator: torch.Generator, *, rounds: int = 5, rows_each: int = 64) -> Tensor:
@@ -63,7 +47,7 @@ def neighbours(z: Tensor, count: int) -> Tensor:
     points = (z - z.mean(0)).float()
     if _SEARCHED_WIDTH < z.shape[1] <= len(z):  # Search in the leading principal components.
         points = points @ torch.linalg.eigh(points.T @ points)[1][:, -_SEARCHED_WIDTH:]
-    return nearest(points, points, min(count, len(z)))[1]
+    return nearest(points, points, count)[1]
 
 
 def group_means(z: Tensor, generator: torch.Generator) -> Tensor:
@@ -86,7 +70,7 @@ def group_means(z: Tensor, generator: torch.Generator) -> Tensor:
 
 def away_from_rows(centers: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
     """The centers, with each that is close enough to disclose a row moved to the mean of its nearest five."""
-    squared, near = nearest(centers - z.mean(0), z - z.mean(0), min(COMMON, len(z)))
+    squared, near = nearest(centers - z.mean(0), z - z.mean(0), COMMON)
     singling = squared[:, :1] < _SINGLING**2 * squared[:, -1:]
     return torch.where(singling, _uneven_means(z[near], generator), centers)
 

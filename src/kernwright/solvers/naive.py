@@ -8,10 +8,11 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.data.series.calendar import Calendar, season_in, seasons_of
 from kernwright.errors import InputError
+from kernwright.expansions.base import Solution
 from kernwright.expansions.naive import ForecastColumn, LastSeason, Slots
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
-from kernwright.solvers.base import Shape, Solution, Solver
+from kernwright.solvers.base import Shape, Solver
 
 _LATEST_ROWS = 50_000  # Enough to see which columns tell the series apart.
 _MOST_KEYS, _MOST_CANDIDATES = 4, 40

@@ -8,10 +8,11 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import Expansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel
 from kernwright.losses import loss_for
 from kernwright.runtime.parameters import require_count, require_positive
-from kernwright.solvers.base import IRLS, Shape, Solution, Solver
+from kernwright.solvers.base import IRLS, Shape, Solver
 from kernwright.solvers.cholesky import Cholesky
 
 

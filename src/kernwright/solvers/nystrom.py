@@ -9,10 +9,11 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import KernelExpansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.runtime.device import sent
 from kernwright.runtime.parameters import require_count
-from kernwright.solvers.base import PrefixSolver, Shape, Solution
+from kernwright.solvers.base import PrefixSolver, Shape
 from kernwright.solvers.primal import NEGLIGIBLE, Readout, stream_ridge, streaming_bytes
 
 _BLOCK = 64  # Landmarks that pivoted Cholesky draws at once.

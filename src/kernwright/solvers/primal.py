@@ -12,13 +12,14 @@ from torch import Tensor
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
 from kernwright.expansions import FeatureExpansion, KernelExpansion
+from kernwright.expansions.base import Solution
 from kernwright.kernels.base import Kernel, device_for
 from kernwright.kernels.linear import Additive
 from kernwright.kernels.radial.base import draw_waves, has_waves
 from kernwright.linalg.tiles import spans
 from kernwright.runtime.device import fetched, sent
 from kernwright.runtime.parameters import require_count
-from kernwright.solvers.base import PrefixSolver, Shape, Solution, Solver, relative_residual
+from kernwright.solvers.base import PrefixSolver, Shape, Solver, relative_residual
 
 _ROWS_AT_ONCE = 1024
 _PANEL = 256

@@ -15,9 +15,9 @@ from torch import Tensor
 from kernwright.data.columns.kinds import CategoryColumn, Column, NumberColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import match_names, quote
+from kernwright.data.rows.data import row_hashes
 from kernwright.errors import InputError
 from kernwright.model import Model
-from kernwright.model.variants import row_hashes
 
 _NEAR = 0.1  # Of a range. Added to each distance, since two runs may have to share a value.
 _SHARPNESS = 8  # The higher, the more the nearest run alone counts.

@@ -204,9 +204,8 @@ def score_within(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
 
 def _cross_fitting(rows: Data, coverage: float) -> list[tuple[Tensor, Tensor]]:
     """Each part of the rows, with the other parts or the earlier ones, if those suffice for `coverage`."""
-    part = rows.parts(_PARTS)
-    pairs = [(part == k, rows.apart_from(part == k)) for k in part.unique()]
-    if not (pairs := [(own, rest) for own, rest in pairs if supports(int(rest.sum()), coverage)]):
+    pairs = [(own, rest) for own, rest in rows.cross_fitting(_PARTS) if supports(int(rest.sum()), coverage)]
+    if not pairs:
         raise InputError("Too few rows were held out to check the coverage on.")
     return pairs
 

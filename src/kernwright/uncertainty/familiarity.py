@@ -197,7 +197,7 @@ class NoveltyScore:
                 apart = (1 - model.closeness(self.time_features(x[rows]))).clamp(min=1e-6)
                 distance[rows] = (z.norm(dim=1) * apart.sqrt()).round(decimals=9)
             else:
-                distance[rows] = remoteness_of(z, nearest(z, self.reference, NEIGHBOURS)[0])
+                distance[rows] = remoteness_of(z, nearest(z, self.reference, NEIGHBOURS)[0].sqrt())
             worst[rows] = self.limits.surprise(values).amax(1)
         return distance, worst
 

@@ -196,10 +196,9 @@ class Scale:
         columns = _telling_columns(signals.x, target, count)[: _MOST_COLUMNS * curved]
         inputs = _inputs(signals, k, columns)
         basis = _basis(inputs, knots := torch.stack([_knots(values) for values in inputs.T]))
-        part = rows.parts(_PARTS if rows.times is None else _PERIODS)
         guesses = target.mean().repeat(len(_RIDGES), len(target))
-        for own in (part == each for each in part.unique() if curved):
-            if (others := rows.apart_from(own)).any():
+        for own, others in rows.cross_fitting(_PARTS if rows.times is None else _PERIODS):
+            if curved and others.any():
                 guesses[:, own] = _ridges(basis[others], target[others]) @ basis[own].T
         best = int((guesses - target).square().sum(1).argmin())
         fitted = cls(law, columns, knots, _ridges(basis, target)[best], unit, float(actual.std(correction=0)))

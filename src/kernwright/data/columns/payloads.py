@@ -4,7 +4,8 @@ Each is a *payload*: some bytes, which one feature of the encoded row names by a
 hash of the bytes, so equal payloads have equal keys in any process, and code that does not read payloads sees
 a category's unseen level. Rows can then be sliced, mixed and compared as plain numbers.
 
-A key can be looked up for as long as something holds its payload: an encoded table, or a model's `TextStore`.
+Payloads belong to the `Data`, or the encoded table, that names them, and are freed with it. The index from
+keys to payloads owns none.
 """
 
 import hashlib
@@ -123,10 +124,9 @@ class TextStore:
         return TextStore, (self.content, self.bounds)
 
     @classmethod
-    def of(cls, x: Any, features: Sequence[Feature]) -> "TextStore | None":
-        """The payloads that encoded rows name, if there are any."""
-        contents = [payload.content for payload in named_in(x, features)]
-        return cls(*joined(contents, np.dtype(np.uint8))) if contents else None
+    def of(cls, payloads: Sequence[Payload]) -> "TextStore | None":
+        """The store of these payloads, if there are any."""
+        return cls(*joined([each.content for each in payloads], np.dtype(np.uint8))) if payloads else None
 
 
 def cut(content: bytes, bounds: np.ndarray) -> list[bytes]:

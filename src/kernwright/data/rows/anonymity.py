@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from kernwright.data.columns.levels import COMMON
-from kernwright.data.columns.payloads import holding
 from kernwright.data.columns.schema import Schema
-from kernwright.data.rows.data import ADDED_ROLES, Data
+from kernwright.data.rows.data import Data, row_hashes
 from kernwright.data.rows.leakage import copies_in
 from kernwright.errors import InputError
 
@@ -20,12 +18,9 @@ def originals(data: Data) -> Tensor:
 
     In a coarse table most rows repeat by chance. Those are different people, and each is its own original.
     """
-    own = [j for j, feature in enumerate(data.features) if feature.role not in ADDED_ROLES]
-    x, y = data.x[:, own].numpy(), data.y.numpy()
-    cells = np.nan_to_num(np.hstack([x, y]), nan=np.inf) + 0.0  # Canonicalize NaN and -0.
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)
+    hashes = row_hashes(torch.cat([data.own_x(), data.y], 1))
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    coarse = len(firsts) < len(data) / 2 and copies_in(x, y) is None
+    coarse = len(firsts) < len(data) / 2 and copies_in(data.own_x().numpy(), data.y.numpy()) is None
     return torch.arange(len(data)) if coarse else torch.from_numpy(firsts[codes])
 
 
@@ -43,7 +38,7 @@ def without_rare_levels(schema: Schema, data: Data) -> tuple[Schema, Data]:
         )
     schema = schema.withholding(schema.counts(counted.x.numpy()) < COMMON, x.numpy(), trim=True)
     features = schema.features + data.features[len(schema.features) :]
-    return schema, replace(data, x=holding(x, features), features=features)
+    return schema, replace(data, x=x, features=features)
 
 
 def microaggregated(data: Data) -> Data:

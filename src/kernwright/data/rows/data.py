@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from kernwright.data.columns.kinds import Feature
+from kernwright.data.columns.payloads import Payload, named_in
 from kernwright.runtime.records import record
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Data:
     times: Tensor | None = None  # (n,) when set, held-out rows are the latest
     exposure: Tensor | None = None  # (n,) when set, `y` is per unit of it, and `weight` includes it
     task: Task = field(default_factory=Task)
+    # What the keys in `x` name. Every subset carries them along. A model saves them once, as a `TextStore`.
+    texts: tuple[Payload, ...] = field(default=(), repr=False, metadata={"saved": False})
 
     def with_task(self, **changes: Any) -> "Data":
         """The same rows, with some fields of their task changed."""
@@ -68,10 +72,20 @@ class Data:
         joined: dict[str, Any] = {
             name: torch.cat([getattr(p, name) for p in parts]) for name in parts[0]._per_row()
         }
-        return replace(parts[0], **joined)
+        shared = all(part.texts is parts[0].texts for part in parts)
+        texts = parts[0].texts if shared else tuple(text for part in parts for text in part.texts)
+        return replace(parts[0], **joined, texts=texts)
 
     def _per_row(self) -> dict[str, Any]:
         return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
+
+    def own_x(self) -> Tensor:
+        """The table's own features, without those that a fit adds."""
+        return self.x[:, [j for j, feature in enumerate(self.features) if feature.role not in ADDED_ROLES]]
+
+    def holding_texts(self) -> "Data":
+        """The same rows, as the owners of the texts and vectors that they name, and of no others."""
+        return replace(self, texts=tuple(named_in(self.x, self.features)))
 
     def generator(self) -> torch.Generator:
         """A fresh random stream, which leaves the global one alone."""
@@ -147,6 +161,11 @@ class Data:
             kept, held = torch.ones_like(held), torch.zeros_like(held)
         return kept.nonzero()[:, 0], held.nonzero()[:, 0]
 
+    def cross_fitting(self, count: int) -> list[tuple[Tensor, Tensor]]:
+        """For each of the `parts`, a mask of its rows, and one of the rows that may train for them."""
+        part = self.parts(count)
+        return [(part == k, self.apart_from(part == k)) for k in part.unique()]
+
     def apart_from(self, held: Tensor) -> Tensor:
         """A mask of the rows that may train for the `held` ones: the rest, or those over `gap` earlier."""
         if self.times is None or not held.any():
@@ -156,3 +175,10 @@ class Data:
     def outputs(self) -> int:
         """The number of raw predictions for a row."""
         return 1 if self.task.loss else self.y.shape[1]
+
+
+def row_hashes(x: Tensor) -> np.ndarray:
+    """A hash of each row's values, (n,). Saved kernels hold these, so the formula must stay as it is."""
+    cells = x.nan_to_num(nan=1e308).numpy() + 0.0  # One kind of gap, and no -0.
+    mixed = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
+    return mixed @ (pd.util.hash_array(np.arange(cells.shape[1])) | np.uint64(1))

@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 
 from kernwright.data.columns.frames import as_pandas
-from kernwright.data.columns.payloads import holding
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import match_names
 from kernwright.data.rows.anonymity import without_rare_levels
@@ -157,7 +156,7 @@ def read_rows(
         raise InputError("monotone needs one direction to mean something: one target, or two classes.")
     data = replace(
         answers,
-        x=holding(torch.from_numpy(x if len(rows) == n else x[rows]), schema.features),
+        x=torch.from_numpy(x if len(rows) == n else x[rows]),
         features=schema.features,
         groups=None if groups is None else torch.from_numpy(_group_codes(groups, n)[rows]),
         times=None if times is None else torch.from_numpy(times[rows]),
@@ -167,7 +166,7 @@ def read_rows(
             monotone=monotone if any(monotone) else (),
             gap=float(options.gap),
         ),
-    )
+    ).holding_texts()
     skipped = {"no target": (~targets.known).sum(), "zero weight": (targets.known & (weight == 0)).sum()}
     notes = [
         f"Skipped {count:,} of the {n:,} rows for having {why}." for why, count in skipped.items() if count

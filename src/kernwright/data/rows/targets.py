@@ -16,7 +16,8 @@ from kernwright.data.columns.inference import check_mixed_units
 from kernwright.data.columns.options import special_codes
 from kernwright.data.limits import MAX_CLASSES
 from kernwright.data.names import match_names, quote
-from kernwright.data.parsing.forms import Context, Style, read_values
+from kernwright.data.parsing.cells import Style
+from kernwright.data.parsing.forms import Context, read_values
 from kernwright.data.parsing.numbers import FEW_VALUES
 from kernwright.errors import InputError, warn
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernwright.data.columns.frames import Values
 from kernwright.data.columns.kinds import CategoryColumn, Column, DateColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing, quote
-from kernwright.data.parsing.cells import as_text
+from kernwright.data.parsing.cells import Style, Values, as_text
 from kernwright.data.parsing.dates import stamps_of
-from kernwright.data.parsing.forms import Context, Style, read_values
+from kernwright.data.parsing.forms import Context, read_values
 from kernwright.data.parsing.periods import pattern_of, write_periods
 from kernwright.data.series.calendar import Calendar
 from kernwright.data.series.features import ForecastIndex

@@ -10,7 +10,7 @@ import pandas as pd
 from kernwright.data.columns.kinds import Column, NumberColumn
 from kernwright.data.columns.schema import Schema
 from kernwright.data.names import listing
-from kernwright.data.parsing.forms import Style
+from kernwright.data.parsing.cells import Style
 from kernwright.data.series.features import Baselines, ForecastIndex, PerRow, lag_features, mean
 from kernwright.data.series.history import History
 from kernwright.errors import warn

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
@@ -16,6 +15,7 @@ from kernwright.kernels.radial.base import FAR, ZERO, Radial
 from kernwright.linalg.leave_one_out import Spectrum
 from kernwright.linalg.neighbours import squared_distances
 from kernwright.losses import loss_for
+from kernwright.losses.calibration import least
 from kernwright.runtime.device import number
 from kernwright.runtime.parameters import require_count
 
@@ -225,8 +225,8 @@ def _likeliest_lengths(z: Tensor, y: Tensor) -> Tensor:
     """What to divide each column by: type II maximum a posteriori, with the amplitude profiled out."""
     (n, d), targets = z.shape, y.shape[1]
 
-    def objective(values: object) -> tuple[float, object]:
-        logs, log_ridge = torch.as_tensor(values).split([d, 1])
+    def objective(values: Tensor) -> tuple[float, Tensor]:
+        logs, log_ridge = values.split([d, 1])
         gram = _gram(scaled := z / logs.exp())
         lower = torch.linalg.cholesky(gram + log_ridge.exp() * torch.eye(n))
         coef = (inverse := torch.cholesky_inverse(lower)) @ y
@@ -235,12 +235,10 @@ def _likeliest_lengths(z: Tensor, y: Tensor) -> Tensor:
         by_gram = torch.addmm(inverse, coef / sizes, coef.T, beta=targets, alpha=-n)
         by_ridge, weighed = by_gram.trace() * log_ridge.exp() / 2, by_gram * gram
         by_length = 2 * (weighed.sum(1) @ scaled.square() - (weighed @ scaled * scaled).sum(0)) + shrunk
-        return float(value), torch.cat([by_length, by_ridge]).numpy()
+        return float(value), torch.cat([by_length, by_ridge])
 
     start, bounds = [0.0] * d + [math.log(0.03)], [(-3, 8)] * d + [(math.log(1e-9), 2)]
-    options = {"maxfun": _STEPS, "ftol": 2e-5}
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return torch.from_numpy(found.x[:d]).exp()
+    return least(objective, z.new_tensor(start), bounds, maxfun=_STEPS, ftol=2e-5, gtol=1e-5)[:d].exp()
 
 
 def _require_smoothness(kind: str, nu: object) -> None:

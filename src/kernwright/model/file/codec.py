@@ -65,7 +65,8 @@ class Encoder:
             case Solver():
                 return {"solver": self._named(value, SOLVERS)}
             case _ if type(value) in self._names:
-                fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+                saved = (field for field in dataclasses.fields(value) if field.metadata.get("saved", True))
+                fields = {field.name: getattr(value, field.name) for field in saved}
                 return {"record": [self._names[type(value)], self._each(fields)]}
         raise InputError(
             f"A model file cannot hold a {type(value).__name__}: only numbers, text, tensors and kernels."
