@@ -99,7 +99,8 @@ def quick(kind=kw.KernelRegressor, **options):
 
 @pytest.fixture(scope="module")
 def default():
-    return quick(kernel="auto", alpha="auto").fit(X, 1e5 * Y)
+    step = 3 * (X["size"] > 0.3)  # So that trees earn a weight too.
+    return quick(kernel="auto", alpha="auto").fit(X, 1e5 * (Y + step))
 
 
 def test_the_default_model(default, tmp_path):

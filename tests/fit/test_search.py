@@ -10,11 +10,15 @@ import pandas as pd
 import pytest
 
 import kernwright as kw
+from kernwright.data.rows.table import read_any_task
 from kernwright.fit import portfolio, search, tuning
+from kernwright.fit.folds import make_folds
+from kernwright.fit.members import Role
+from kernwright.fit.settings import Settings
 from kernwright.kernels import RBF, Columns
 from kernwright.runtime.threads import checkpoint, run_tasks, run_until
 
-PRIORS = (tuning.MAIN_PRIOR, tuning.KERNEL_PRIOR)
+ROLES = (Role.MAIN, Role.RIVAL)
 
 
 def table(n, seed=0):
@@ -27,7 +31,7 @@ def table(n, seed=0):
 def rivals(monkeypatch):
     """The default members: a kernel that sees the signal, and one that does not."""
     monkeypatch.setattr(
-        portfolio, "kernels", lambda *_: [(Columns(RBF(0.7), [k]), prior) for k, prior in enumerate(PRIORS)]
+        portfolio, "kernels", lambda *_: [(Columns(RBF(0.7), [k]), role) for k, role in enumerate(ROLES)]
     )
     monkeypatch.setattr(portfolio, "boosters", lambda _: [])
 
@@ -127,6 +131,7 @@ def test_an_idle_member_is_stopped_and_named_in_the_notes(halving):
     ledger = halving.fit(*table(600)).ledger_
     assert ledger.weight.to_dict() == {"columns": 1, "fused": 1} and ledger["query"]["fused"] > 0.7
     assert any(note.startswith("Stopped") and note.endswith("columns_2.") for note in halving.notes_)
+    assert [note.split(":")[0] for note in halving.notes_ if "Solver for" in note] == ["Solver for columns"]
 
 
 def test_named_kernels_are_never_stopped(halving):
@@ -145,13 +150,26 @@ def test_query_labels_have_no_say_in_who_is_stopped(halving):
 )
 def test_on_a_large_table_the_metric_kernel_goes_on_only_where_kernels_lead(leader, kept, monkeypatch):
     monkeypatch.setattr(search, "EXACT_UP_TO", 1_000)
-    monkeypatch.setattr(tuning, "RUNG_ROWS", (100, 400, 400))
+    monkeypatch.setattr(tuning, "RUNG_ROWS", (100, 400))
     rng = np.random.default_rng(0)
     x, vectors, noise = rng.normal(size=(1600, 3)), rng.normal(size=(1600, 40)), rng.normal(size=1600)
     X = pd.DataFrame(x).assign(v=list(vectors)) if leader == "vectors" else x
     signal = {"kernel": 10 * np.sin(x.sum(1)), "noise": 0.3 * (x[:, 0] > 0), "vectors": vectors.sum(1)}
     model = kw.KernelRegressor().fit(X, signal[leader] + noise)
     assert {"metric", "booster"} & set(model.ledger_.index) == kept
+
+
+@pytest.mark.parametrize(
+    ("rows", "column", "tried"), [(600, "dose", False), (600, "patient", True), (1600, "dose", True)]
+)
+def test_a_small_table_gets_the_metric_kernel_only_to_tell_ids_apart(rows, column, tried):
+    X, y = table(rows)
+    values = np.arange(rows) // 10 if column == "patient" else X[:, 1]
+    data = read_any_task(
+        pd.DataFrame({"x": X[:, 0], column: values}), y, "regression", None, None, Settings()
+    ).data
+    names = [kernel.name for kernel, _ in portfolio.kernels(data, make_folds(data, "auto")[0])]
+    assert names[0] == "in_context" and ("metric" in names) == tried
 
 
 def test_the_default_fits_a_table_past_the_exact_solve():

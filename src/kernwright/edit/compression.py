@@ -134,7 +134,7 @@ class Student:
             if member.name not in learned:
                 return member
             solver, (kernel, ridge) = solvers[member.name], learned[member.name]
-            return _Learned(name=member.name, solver=solver, prior=member.prior, kernel=kernel, ridge=ridge)
+            return _Learned(name=member.name, solver=solver, role=member.role, kernel=kernel, ridge=ridge)
 
         inner = Fold(*support.holdout(tuning.MOST_QUERY_ROWS))
         if not len(inner.query):

@@ -41,8 +41,7 @@ def fit_rows(
 
     def run(plan: Plan) -> Fit:
         task = partial(search, data, plan, splits, limit or TimeLimit())
-        fit = run_tasks([task], threads=thread_count(settings.n_jobs))[0]
-        return replace(fit, notes=(*fit.notes, *plan.notes))
+        return run_tasks([task], threads=thread_count(settings.n_jobs))[0]
 
     with using(device := resolve(settings.device)), showing_progress(settings.verbose):
         if device != HOST and settings.max_memory == "auto":

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Self
 
 from kernwright.data.columns.levels import COMMON
@@ -31,13 +32,30 @@ _LEAF_RIDGES = (16.0, 4.0, 1.0, 0.25)
 _RIDGE_ROWS = 1_500  # On which a loss that needs its own ridge chooses it.
 
 
+class Role(Enum):
+    """Why a member is in the blend. It sets the member's prior count, and how the search judges it."""
+
+    MAIN = auto()  # The portfolio's first kernel, which is never stopped.
+    RIVAL = auto()  # A kernel that shows its worth on a few rows.
+    LEARNER = auto()  # A kernel that shows it only on all the rows, so a sample cannot try it.
+    TREES = auto()
+    OTHER = auto()  # A kernel that reads texts or that the user named, or a forecast that the rows bring.
+    BASELINE = auto()  # A naive forecast, which must earn all its weight.
+
+    @property
+    def prior(self) -> float:
+        """The rows of evidence that its weight starts with."""
+        counts = {Role.MAIN: tuning.MAIN_PRIOR, Role.OTHER: tuning.OTHER_PRIOR, Role.BASELINE: 0.0}
+        return counts.get(self, tuning.RIVAL_PRIOR)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Member:
     """One machine of the blend. By itself, it is one that needs no learning, such as a naive forecast."""
 
     name: str
     solver: Solver
-    prior: float = tuning.NAMED_PRIOR  # The rows of evidence that its weight starts with.
+    role: Role = Role.OTHER
     shipped: bool = True  # False for one that is scored only for comparison.
     keep_rows: bool = True  # False learns and answers in a form that holds no row, and is scored in it.
     note: str = ""  # For its line of the ledger.

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from kernwright.data.names import quote
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.fit import portfolio, tuning
+from kernwright.fit import portfolio
 from kernwright.fit.kernel_fusion import fused_kernels
-from kernwright.fit.members import BoosterMember, KernelMember, Member
+from kernwright.fit.members import BoosterMember, KernelMember, Member, Role
 from kernwright.fit.settings import Settings, ridge_of
 from kernwright.kernels import Kernel
 from kernwright.kernels.base import KERNELS
@@ -41,17 +41,22 @@ class Plan:
     """What to fit."""
 
     members: list[Member]
-    notes: list[str]  # Why these solvers.
+    notes: dict[str, str]  # Why a member, by name, got its solver.
     width: int  # How many members the memory lets run side by side.
     searched: bool  # Whether the members are the portfolio's, and so may be stopped.
     refit: bool = True  # False ships the machines that were scored.
 
     def main_only(self) -> "Plan":
-        """Without the portfolio's second kernels and trees, and so with nothing to search."""
-        if not self.searched or self.members[0].prior != tuning.MAIN_PRIOR:
+        """If there is a main kernel: without its rivals and the trees, and with no search for columns."""
+        if self.members[0].role is not Role.MAIN:
             return self
-        kept = [each for each in self.members if each.prior not in (tuning.KERNEL_PRIOR, tuning.TREE_PRIOR)]
-        return replace(self, members=kept, searched=False)
+        others = [each.name for each in self.members if each.role in (Role.RIVAL, Role.LEARNER, Role.TREES)]
+        return replace(self.without(others), searched=False)
+
+    def without(self, names: list[str]) -> "Plan":
+        """Without the members of these names."""
+        notes = {name: note for name, note in self.notes.items() if name not in names}
+        return replace(self, members=[each for each in self.members if each.name not in names], notes=notes)
 
 
 def make_plan(data: Data, fold: Fold, settings: Settings, budget: int) -> Plan:
@@ -80,17 +85,15 @@ class _Planner:
     def __init__(self, data: Data, settings: Settings, budget: int) -> None:
         self.data, self.settings, self.budget = data, settings, budget
         self.asked = None if is_auto(settings.solver) else resolve(settings.solver, SOLVERS, Solver, "solver")
-        self.names, self.notes, self.most_memory = Counter[str](), list[str](), 1
+        self.names, self.notes, self.most_memory = Counter[str](), dict[str, str](), 1
 
     def portfolio(self, fold: Fold) -> list[Member]:
         """The default members, less the kernels that the asked solver cannot solve."""
         found, trees = portfolio.kernels(self.data, fold), self._boosters()
         suited = [pair for pair in found if self.asked is None or auto.suits(self.asked, pair[0])]
         if trees and self.settings.fusion == "kernels":  # A sum of kernels takes the trees' leaves.
-            suited, trees = [*suited, (Leaf(**vars(trees[0].booster(self.data))), tuning.TREE_PRIOR)], []
-        kernels = [
-            replace(self.member(kernel), prior=prior) for kernel, prior in suited or found * (not trees)
-        ]
+            suited, trees = [*suited, (Leaf(**vars(trees[0].booster(self.data))), Role.TREES)], []
+        kernels = [replace(self.member(kernel), role=role) for kernel, role in suited or found * (not trees)]
         return [*map(self._with_low_rank, kernels), *trees]
 
     def _with_low_rank(self, member: Member) -> Member:
@@ -138,7 +141,7 @@ class _Planner:
         if monotone and auto.suits(Boosting(), kernel):
             return Boosting()
         solver, why = auto.choose(kernel, shape, self.budget, cells=not loss_for(self.data).censored)
-        self.notes.append(f"Solver for {name}: {solver!r}, because {why}.")
+        self.notes[name] = f"Solver for {name}: {solver!r}, because {why}."
         return solver
 
 
@@ -148,8 +151,8 @@ def _naive_members(data: Data, *, may_ship: bool) -> list[Member]:
     if not solvers and data.labels is None and not loss_for(data).censored and time_axis(data) is not None:
         solvers = {NAIVE: Naive()}
     shipped = may_ship or bool(data.task.guesses)
-    return [  # The naive forecast must earn all its weight.
-        Member(name=name, solver=solver, shipped=shipped, prior=tuning.NAMED_PRIOR * (name != NAIVE))
+    return [
+        Member(name=name, solver=solver, shipped=shipped, role=Role.BASELINE if name == NAIVE else Role.OTHER)
         for name, solver in solvers.items()
     ]
 

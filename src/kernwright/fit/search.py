@@ -18,10 +18,9 @@ from kernwright.errors import InputError
 from kernwright.fit import tuning
 from kernwright.fit.blend import Fit, blend, credit_of
 from kernwright.fit.folds import query_limit, subsample
-from kernwright.fit.members import BoosterMember, KernelMember, Member
+from kernwright.fit.members import KernelMember, Member, Role
 from kernwright.fit.plan import Plan
 from kernwright.fit.trials import FoldRows, run_trials
-from kernwright.kernels.radial.metric import Metric
 from kernwright.losses import loss_for
 from kernwright.model.fitted import Fold
 from kernwright.model.ledger import Entry
@@ -75,7 +74,7 @@ def search(data: Data, plan: Plan, folds: list[Fold], limit: TimeLimit) -> Fit:
         sample = f"one fold, on {len(best.data):,} of the {len(data):,} rows"
         allowed = "the usual fit" if timings[-1][0] == whole else sample
         notes.append(f"The time limit of {limit.seconds:g} s allowed {allowed}.")
-    return replace(best, notes=(*notes, *best.notes))
+    return replace(best, notes=(*notes, *best.notes, *plan.notes.values()))
 
 
 def _next_size(timings: list[tuple[float, float]], left: float, whole: float) -> float:
@@ -109,8 +108,8 @@ def _rung_size(data: Data, plan: Plan, whole: float) -> int:
     decisive = len(data) > EXACT_UP_TO
     if not plan.searched or len(data) < tuning.SEARCHED_FROM or len(_contenders(plan, decisive=decisive)) < 2:
         return 0
-    coarse, fewest, most = tuning.RUNG_ROWS
-    return min(max(fewest, round(tuning.RUNG_SHARE * whole)), most) if decisive else coarse
+    coarse, fewest = tuning.RUNG_ROWS
+    return min(max(fewest, round(tuning.RUNG_SHARE * whole)), EXACT_UP_TO) if decisive else coarse
 
 
 def _contenders(plan: Plan, *, decisive: bool) -> list[Member]:
@@ -119,8 +118,8 @@ def _contenders(plan: Plan, *, decisive: bool) -> list[Member]:
     A few rows rank only the main kernel and its rivals. Trees and words gain too much from more.
     """
     trending = [it for it in plan.members if isinstance(it, KernelMember) and it.kernel.tags.extrapolates]
-    costly = [it for it in plan.members if isinstance(it, KernelMember | BoosterMember)]
-    ranked = [it for it in costly if decisive or it.prior >= tuning.KERNEL_PRIOR]
+    costly = [it for it in plan.members if it.role is Role.TREES or isinstance(it, KernelMember)]
+    ranked = [it for it in costly if decisive or it.role not in (Role.TREES, Role.OTHER)]
     return [it for it in ranked if it.shipped and it not in trending]
 
 
@@ -128,8 +127,7 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     """The plan without the members that a rung of `size` support rows finds idle, and a note of them."""
     support, decisive = folds[0].support, size >= tuning.RUNG_ROWS[1]
     contenders = _contenders(plan, decisive=decisive)
-    # A sample shows little of what gradient steps would do on every row. It shows whether kernels suit them.
-    untried = [it for it in contenders if it.name == Metric.name and it.prior == tuning.KERNEL_PRIOR]
+    untried = [each for each in contenders if each.role is Role.LEARNER]
     members = [each for each in contenders if each not in untried]
     judges = min(query_limit(data) // 2, 3 * size)
     kept, held = replace(data, x=data.x[:, :0]).take(support).holdout(judges)
@@ -140,22 +138,21 @@ def _halve(data: Data, plan: Plan, folds: list[Fold], size: int) -> tuple[Plan, 
     rows = [FoldRows.of(sample, fold)]
     trials = run_trials(members, rows, plan.width)
     *lines, fused = credit_of(trials, rows, loss_for(data)).ledger
-    idle = [it.name for it, line in zip(members, lines, strict=True) if not _survives(it, line, fused)]
-    close = [it for it, line in zip(members, lines, strict=True) if _within_reach(line, fused)]
-    kernel_leads = members[0] in close and not any(isinstance(it, BoosterMember) for it in close)
+    close = {it.role for it, line in zip(members, lines, strict=True) if _within_reach(line, fused)}
+    idle = [it.name for it, line in zip(members, lines, strict=True) if not _survives(it.role, line, fused)]
+    # What gradient steps would do on every row cannot be tried here, so they go on where kernels do well.
+    kernel_leads = Role.MAIN in close and Role.TREES not in close
     if not (kernel_leads if decisive else fused.query + fused.query_se >= tuning.CLEAR_SCORE):
         idle += [each.name for each in untried]
     note = f"Stopped for adding too little on {len(fold.support):,} support rows: {', '.join(idle)}."
-    survivors = [each for each in plan.members if each.name not in idle]
-    return replace(plan, members=survivors), [note] if idle else []
+    return plan.without(idle), [note] if idle else []
 
 
-def _survives(member: Member, line: Entry, fused: Entry) -> bool:
+def _survives(role: Role, line: Entry, fused: Entry) -> bool:
     """The main kernel always goes on. Trees go on if they come close, and other kernels if they earn it."""
-    if isinstance(member, BoosterMember):
+    if role is Role.TREES:
         return _within_reach(line, fused)
-    least = tuning.SECOND_KERNEL_WEIGHT if member.prior == tuning.KERNEL_PRIOR else tuning.SURVIVING_WEIGHT
-    return member.prior == tuning.MAIN_PRIOR or line.weight >= least
+    return role is Role.MAIN or line.weight >= tuning.SURVIVING_WEIGHT * (2 if role is Role.RIVAL else 1)
 
 
 def _within_reach(line: Entry, fused: Entry) -> bool:

@@ -59,7 +59,7 @@ def stack(trials: Sequence[Sequence[Trial]], scorer: Scorer, baseline: Tensor) -
     """Stack members, given each one's trials fold by fold. What ships will start from `baseline`."""
     on_query = torch.stack([torch.cat([trial.on_query for trial in own]) for own in trials])
     on_sample = torch.stack([torch.cat([trial.on_sample for trial in own]) for own in trials])
-    prior = torch.tensor([own[0].member.prior for own in trials], dtype=torch.float64)
+    prior = torch.tensor([own[0].member.role.prior for own in trials], dtype=torch.float64)
     if ready := scorer.query.task.guesses:  # A forecaster's first baseline is the one to beat.
         prior[[own[0].member.name == ready[0][0] for own in trials]] = prior.max() + 1
     given = on_query, [own[0].linked for own in trials], prior, scorer.query, scorer.loss
@@ -141,7 +141,7 @@ def _weigh(members: Tensor, query: Data, loss: Loss, prior: Tensor) -> Tensor:
     if len(members) > 1 and len(query):
         logits = least(objective, logits, [(-20, 20)] * len(members))
     weights = logits.softmax(0)
-    negligible = weights < min(tuning.NEGLIGIBLE_WEIGHT, float(weights.max()) / 10)
+    negligible = weights < tuning.NEGLIGIBLE_WEIGHT * weights.max()
     negligible[0] &= not query.task.guesses  # Baselines have no witnesses, so a forecaster keeps its kernel.
     weights[negligible] = 0
     return weights / weights.sum()

@@ -114,5 +114,5 @@ def run_trials(
         for member, rows in zip(learned, (rows for rows in folds for _ in range(count)), strict=True)
     ]
     # A large solve can use every thread, and memory is better spent on one at a time.
-    trials = run_tasks(solves, width=width if len(folds[0].data) < tuning.MIDDLING else 1)
+    trials = run_tasks(solves, width=width if folds[0].n_support < tuning.SMALL else 1)
     return [trials[k::count] for k in range(count)]

@@ -121,7 +121,7 @@ class Joined(Kernel):
 
     def fit(self, data: Data, schedule: Schedule) -> float:
         """Maximize the marginal likelihood, whose optimum carries over from a batch to the whole table."""
-        schedule = replace(_SCHEDULE, ridge=schedule.ridge)
+        schedule = replace(_SCHEDULE, ridge=schedule.ridge, warm_up=max(_SCHEDULE.warm_up, schedule.warm_up))
         if len(data) <= _TABULATED_UP_TO:
             columns = self._split(self.embed_all(data.x))[0]
             self._tabulated = [it._replace(table=it.products(it)) for it in columns]
