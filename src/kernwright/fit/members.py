@@ -189,11 +189,10 @@ class KernelMember(Member):
 
 def schedule_for(rows: int) -> Schedule:
     """How a kernel takes its gradient steps on so many support rows."""
+    usual = Schedule(warm_up=0.75, prior=tuning.WEAK_PRIOR)
     if rows < tuning.SMALL:
-        return Schedule(steps=min(50, 20 + rows // 2), batch=448, warm_up=0.8)
-    if rows <= EXACT_UP_TO:
-        return Schedule(warm_up=0.45, prior=tuning.WEAK_PRIOR)
-    return Schedule(steps=160, batch=1024, warm_up=0.75, prior=tuning.WEAK_PRIOR)  # As large as a cell.
+        return replace(usual, steps=min(50, 20 + rows // 2), batch=448, prior=1.0)
+    return usual if rows <= EXACT_UP_TO else replace(usual, steps=160, batch=1024)  # As large as a cell.
 
 
 def _low_rank(kernel: Kernel, support: Data, ridge: float) -> Solver | None:
