@@ -44,6 +44,12 @@ def test_trees_that_may_lead_take_more_and_shorter_steps():
     assert quick.max_rounds * quick.learning_rate == pytest.approx(slow.max_rounds * slow.learning_rate)
 
 
+def test_two_classes_share_one_tree_and_so_get_as_many_rounds_as_a_number():
+    number, labels = rows(X[:200], SIGNAL[:200]), torch.arange(200) % 2
+    classes = replace(number, y=torch.eye(2, dtype=torch.float64)[labels], labels=labels)
+    assert planned(classes)["booster"].booster(classes) == planned(number)["booster"].booster(number)
+
+
 def test_the_trees_have_one_budget_over_all_targets():
     for count in (1, 2, 5, 25, 50):
         data = rows(X, np.random.default_rng(1).normal(size=(400, count)))

@@ -65,9 +65,10 @@ def _trees_may_lead(data: Data) -> bool:
 
 
 def _rounds(data: Data) -> int:
-    """A round grows a tree for each output, so past three outputs there are fewer rounds."""
+    """A round grows a tree for each output, or one for two classes. With many, there are fewer rounds."""
+    trees_a_round = 1 if data.labels is not None and data.outputs() == 2 else data.outputs()
     (fewest, most), usual = tuning.ROUNDS, len(data) // tuning.ROWS_PER_ROUND
-    return min(max(fewest, usual), most, (fewest + 3 * usual) // max(1, data.outputs()))
+    return min(max(fewest, usual), most, (fewest + 3 * usual) // trees_a_round)
 
 
 def _booster(data: Data) -> Booster:
