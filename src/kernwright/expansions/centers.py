@@ -129,10 +129,8 @@ class LearnedCenters(KernelExpansion):
 
     def without_traces(self, rows: Data, fewest: int) -> Self:
         """Also blank any of `places` that equals a rare training row, as can happen with only categories."""
-        # Single precision keeps rounding from telling equal rows apart.
-        known, own = (row_hashes(it.own_x().float().double()) for it in (rows, replace(rows, x=self.places)))
-        copies = Counter(known)
-        rare = torch.tensor([0 < copies[key] < fewest for key in own])
+        copies = Counter(_hashes(rows))
+        rare = torch.tensor([0 < copies[key] < fewest for key in _hashes(replace(rows, x=self.places))])
         places = self.places.masked_fill(rare[:, None], torch.nan)
         return replace(super().without_traces(rows, fewest), places=places)
 
@@ -190,3 +188,8 @@ def _refine(
         optimizer.step(0.3 * 0.92**step)
         numbers.data.clamp_(low, high)
     return moved.detach()
+
+
+def _hashes(rows: Data) -> list[int]:
+    """Each row's hash, in single precision so that rounding does not tell equal rows apart."""
+    return row_hashes(rows.own_x().float().double()).tolist()

@@ -20,19 +20,20 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, Role]]:
     # Comparing two long texts costs a hundred times what two numbers do.
     exact = len(data) <= (EXACT_UP_TO // 2 if roles & {"text", "sparse"} else EXACT_UP_TO)
     readers = [kind(products=exact) for kind in (Words, Vectors) if roles.intersection(kind.tags.reads)]
-    found: list[tuple[Kernel | None, Role]] = [(kernel, Role.OTHER) for kernel in readers]
-    if not all(feature.payload for feature in data.features):
-        wide, huge = len(data.features) > len(support) / 2, len(data) > tuning.HUGE
-        plain = data.labels is None and loss.least_squares and data.times is None and data.groups is None
-        narrow = Additive().width(data.features) <= tuning.WIDEST_ADDITIVE
-        found[:0] = [
-            (Metric() if huge else InContext(), Role.MAIN),
-            (Metric() if not (wide or huge) and _repays_descent(data, support) else None, Role.LEARNER),
-            (Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None, Role.RIVAL),
-            (Additive() if loss.censored and narrow else None, Role.RIVAL),
-            (seasonal_kernel(support), Role.RIVAL),
-        ]
-    return [(kernel, role) for kernel, role in found if kernel]
+    found: list[tuple[Kernel, Role]] = [(kernel, Role.OTHER) for kernel in readers]
+    if all(feature.payload for feature in data.features):
+        return found
+    wide, huge = len(data.features) > len(support) / 2, len(data) > tuning.HUGE
+    plain = data.labels is None and loss.least_squares and data.times is None and data.groups is None
+    additive = loss.censored and Additive().width(data.features) <= tuning.WIDEST_ADDITIVE
+    offered = [
+        (Metric() if huge else InContext(), Role.MAIN),
+        (Metric() if not (wide or huge) and _repays_descent(data, support) else None, Role.LEARNER),
+        (Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None, Role.RIVAL),
+        (Additive() if additive else None, Role.RIVAL),
+        (seasonal_kernel(support), Role.RIVAL),
+    ]
+    return [*((kernel, role) for kernel, role in offered if kernel), *found]
 
 
 def _repays_descent(data: Data, support: Data) -> bool:

@@ -18,9 +18,10 @@ def originals(data: Data) -> Tensor:
 
     In a coarse table most rows repeat by chance. Those are different people, and each is its own original.
     """
-    hashes = row_hashes(torch.cat([data.own_x(), data.y], 1))
+    x = data.own_x()
+    hashes = row_hashes(torch.cat([x, data.y], 1))
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    coarse = len(firsts) < len(data) / 2 and copies_in(data.own_x().numpy(), data.y.numpy()) is None
+    coarse = len(firsts) < len(data) / 2 and copies_in(x.numpy(), data.y.numpy()) is None
     return torch.arange(len(data)) if coarse else torch.from_numpy(firsts[codes])
 
 

@@ -27,12 +27,12 @@ _POOL_CELLS = 6_000_000  # Basis functions' values kept for finding blocks of ne
 class _InContextGram(Gram):
     """Only the curved part is computed pair by pair. The flat part is an inner product, summed ahead."""
 
-    def _pairs(self, a: Tensor, *, whole: bool) -> Pairs:
-        """The quickest form that is exact for the left rows `a`."""
+    def _pairs(self, a: Tensor | None = None, *, whole: bool) -> Pairs:
+        """The quickest form that is exact for the left rows `a`. Without them, the caller asks `suits`."""
         form, origin = self.kernel.form_, self.z.mean(0)
         if self.z.is_cpu and (1 + whole) * self.z.shape[1] <= WIDEST:
             sparse = SparsePairs(form, origin, self.kernel.centre_, whole=whole)
-            if sparse.suits(a):
+            if a is None or sparse.suits(a):
                 return sparse
         return Pairs(form, origin, whole=whole)
 
@@ -46,7 +46,7 @@ class _InContextGram(Gram):
 
     @torch.no_grad()
     def times(self, coef: Tensor) -> Callable[[Tensor], Tensor]:
-        pairs, weighed = self._pairs(self.z[:0], whole=False), coef * self.z[:, -1:].exp()
+        pairs, weighed = self._pairs(whole=False), coef * self.z[:, -1:].exp()
         form, curved = pairs.form, Gram(pairs, pairs.right(self.z)).times(weighed)
         slopes = form.flat_weights()[:, None] * (self.z.T @ weighed)
         level, constant = form.level * weighed.sum(0), CONSTANT * coef.sum(0)
