@@ -12,7 +12,8 @@ from torch import Tensor
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.kernels.in_context.gradients import LOWEST_RIDGE, factor, logits
-from kernwright.kernels.in_context.network import Effort, Network
+from kernwright.kernels.in_context.network import Network
+from kernwright.kernels.in_context.rounds import Effort, learn_in_rounds
 from kernwright.kernels.in_context.support import Answer, Support, ramps_for
 from kernwright.model.encoder import with_target_encoding
 from kernwright.runtime.device import HOST, sent
@@ -28,7 +29,7 @@ class Episode:
     basis: Tensor  # (q, a) of the query rows
     draws: Tensor  # (REDRAWS, q, t) their targets: standardized values, or one-hot classes
     weight: Tensor  # (q,)
-    squared_error: bool  # Whether it trains that set of weights, whose whole distribution is scored.
+    squared_error: bool  # Whether it is a regression whose whole distribution is scored.
 
 
 def episode(seed: int, index: int, squared_error: bool) -> Episode:
@@ -124,7 +125,8 @@ def query_loss(network: Network, task: Episode, device: torch.device = HOST) -> 
     Logarithms, since tables are compared by ratios. Floors keep easy tasks from ruling. The network's rounds
     are many small steps, which stay on the CPU. The exact solve is a few large ones, which run on `device`.
     """
-    form, ridge, link = network(task.support, task.effort, torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    form, ridge, link = learn_in_rounds([network], task.support, task.effort, generator)
     form = replace(form, **{name: numbers.to(device) for name, numbers in vars(form).items()})
     answer, task = Answer(form, ridge.to(device), link.to(device)), sent(task, device)
     support = task.support

@@ -19,9 +19,11 @@ from kernwright.data.columns.kinds import Feature
 from kernwright.kernels import Data, InContext
 from kernwright.kernels.in_context import form as formula
 from kernwright.kernels.in_context import kernel as module
-from kernwright.kernels.in_context import network
+from kernwright.kernels.in_context import rounds
 from kernwright.kernels.in_context.gradients import neighbourhoods
-from kernwright.kernels.in_context.network import Effort, Network
+from kernwright.kernels.in_context.network import Network
+from kernwright.kernels.in_context.rounds import Effort
+from kernwright.kernels.in_context.support import Support, ramps_for
 
 
 def prepared(data, **settings):
@@ -104,7 +106,7 @@ def test_a_saved_model_needs_no_weights_and_loading_leaves_the_random_stream_alo
     model.save(tmp_path / "m.kw")
     monkeypatch.setattr(module, "trained", None)
     np.testing.assert_array_equal(kw.load(tmp_path / "m.kw").predict(X), model.predict(X))
-    assert len((files("kernwright.kernels.in_context") / "other_losses.safetensors").read_bytes()) < 5e6
+    assert len((files("kernwright.kernels.in_context") / "point.safetensors").read_bytes()) < 5e6
 
 
 @pytest.mark.parametrize("rows", [1, 2, 30])
@@ -155,12 +157,23 @@ def test_later_rounds_and_larger_tables_read_more_blocks(rows, blocks):
     assert [effort.blocks_for(left) for left in range(effort.rounds, 0, -1)] == blocks
 
 
-@pytest.mark.parametrize(("noise", "rounds"), [(0.1, 8), (5.0, 5)])
-def test_a_noisy_table_skips_every_other_round(noise, rounds, monkeypatch):
+@pytest.mark.parametrize(("noise", "outputs", "taken"), [(0.1, 1, 8), (5.0, 1, 5), (5.0, 3, 8)])
+def test_a_noisy_table_of_few_outputs_skips_every_other_round(noise, outputs, taken, monkeypatch):
     rng, read = np.random.default_rng(0), []
     x = rng.normal(size=(900, 3))
-    y = np.sin(x[:, :1]) + noise * rng.normal(size=(900, 1))
-    statistics = network.gradient_statistics
-    monkeypatch.setattr(network, "gradient_statistics", lambda *given: read.append(1) or statistics(*given))
+    y = np.sin(x[:, :1]) + noise * rng.normal(size=(900, outputs))
+    statistics = rounds.gradient_statistics
+    monkeypatch.setattr(rounds, "gradient_statistics", lambda *given: read.append(1) or statistics(*given))
     prepared(Data(torch.from_numpy(x), torch.from_numpy(y), tuple(Feature(name, name) for name in "abc")))
-    assert len(read) == rounds
+    assert len(read) == taken
+
+
+def test_the_networks_take_the_mean_of_their_steps(mixed_rows):
+    support, (first, second) = Support.of(mixed_rows, ramps_for(mixed_rows)), module.trained()
+
+    def log_ridge(networks):
+        return float(rounds.learn_in_rounds(networks, support, Effort(1), torch.Generator()).ridge.log())
+
+    one, other = log_ridge([first]), log_ridge([second])
+    assert abs(one - other) > 1e-3
+    assert log_ridge([first, second]) == pytest.approx((one + other) / 2, abs=1e-5)

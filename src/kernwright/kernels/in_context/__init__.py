@@ -1,4 +1,4 @@
-"""The in-context kernel: a network, trained once on made-up tasks, reads rows and answers with a kernel."""
+"""The in-context kernel: networks, trained once on made-up tasks, read rows and answer with a kernel."""
 
 from kernwright.kernels.in_context.kernel import InContext
 

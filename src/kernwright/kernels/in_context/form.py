@@ -85,8 +85,7 @@ class Form:
     def mixed(self, warped: Tensor) -> Tensor:
         """z, from u."""
         scaled = warped * self.relevance
-        within = scaled @ self.directions
-        return scaled + (within @ self.mix - within) @ self.directions.T
+        return scaled + scaled @ self.directions @ (self.mix @ self.directions.T - self.directions.T)
 
     def flat(self, rows: Points) -> Tensor:
         """The features whose inner product is the flat part."""

@@ -1,4 +1,4 @@
-"""The kernel that the network answers with, as an ordinary kernel."""
+"""The kernel that the networks answer with, as an ordinary kernel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,8 +13,9 @@ from kernwright.kernels.descent import Schedule
 from kernwright.kernels.gram import Gram
 from kernwright.kernels.in_context.form import CONSTANT, Form
 from kernwright.kernels.in_context.gradients import LOWEST_RIDGE
-from kernwright.kernels.in_context.network import Effort, trained
+from kernwright.kernels.in_context.network import trained
 from kernwright.kernels.in_context.pairs import Pairs, SparsePairs
+from kernwright.kernels.in_context.rounds import Effort, learn_in_rounds
 from kernwright.kernels.in_context.support import Support, ramp_count, ramps_for
 from kernwright.linalg.pairwise import WIDEST
 from kernwright.linalg.tiles import symmetric_product
@@ -73,7 +74,7 @@ class _InContextGram(Gram):
 
 
 class InContext(Kernel, name="in_context"):
-    """A kernel that a small network, trained once on made-up tasks, chooses for the support rows.
+    """A kernel that two small networks, trained once on made-up tasks, choose for the support rows.
 
     It is the sum of a radial part on warped and mixed columns, a product over soft splits, and a curve and a
     line for each column, all under an amplitude that may vary from place to place. No gradient step is
@@ -82,8 +83,8 @@ class InContext(Kernel, name="in_context"):
     Parameters
     ----------
     rounds : int, optional
-        How often the network reads the rows and moves the kernel. Left out, 4 to 16, by the table's size.
-        A noisy table of over 320 rows skips every other round.
+        How often the networks read the rows and move the kernel. Left out, 4 to 16, by the table's size.
+        A noisy table of over 320 rows, with one or two outputs, skips every other round.
     """
 
     tags = Tags(overshoots=True)
@@ -101,10 +102,9 @@ class InContext(Kernel, name="in_context"):
             effort = replace(effort, rounds=self.rounds)
         self.ramps_ = ramps_for(data)
         rows = loss_for(data).working(data.sample(max(4_000, _POOL_CELLS // len(self.ramps_.feature))))
-        support = Support.of(rows, self.ramps_)
-        network = trained(squared_error=data.labels is None and loss_for(data).least_squares)
+        support, networks = Support.of(rows, self.ramps_), trained()
         with torch.inference_mode():
-            form, ridge, _ = network(support, effort, data.generator())
+            form, ridge, _ = learn_in_rounds(networks, support, effort, data.generator())
         self.form_: Form = form.to(torch.float64)
         self.centre_ = support.centre.double()
         self.n_learned_ = 4 * len(form.warp) + 2 * len(form.line) + form.mix.numel() + 5

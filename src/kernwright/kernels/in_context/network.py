@@ -1,8 +1,6 @@
 """The network that turns gradient statistics into the next kernel: a learned optimizer."""
 
-import math
 import threading
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -12,13 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from kernwright.errors import InputError
 from kernwright.kernels.in_context.form import totals
 from kernwright.kernels.in_context.gradients import (
     SOLVE_FACTS,
     GradientStatistics,
-    gradient_statistics,
-    neighbourhoods,
 )
 from kernwright.kernels.in_context.support import (
     BASIS_FACTS,
@@ -27,7 +22,6 @@ from kernwright.kernels.in_context.support import (
     PER_COLUMN,
     PER_TABLE,
     TASK_FACTS,
-    Answer,
     State,
     Support,
 )
@@ -35,8 +29,6 @@ from kernwright.kernels.in_context.support import (
 _BASIS, _COLUMN, _TABLE, _PAIR = 24, 48, 64, 12  # The widths of the hidden layers.
 _SIGNALS, _MOVES = 7, 4  # The numbers made of a statistic, and how many of them a step may follow.
 _ROUND_FACTS, _PAIR_FACTS = 5, 10
-_ROWS_FOR_A_BLOCK = 1_200
-_NOISY = 0.6  # The share of the variance left unexplained, from which every other round is skipped.
 
 # For each number of a `State`: how far an untrained network follows its first signal, and the step's unit.
 _BASIS_STEPS = ((0.05, 0.1, 0.1, 0.0), (0.4, 0.7, 0.7, 0.15))
@@ -48,35 +40,48 @@ _TABLE_STEPS = (
 _LOADING = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Effort:
-    """How much of the support set the network looks at."""
-
-    rounds: int
-    size: int = 320  # The most rows in a block.
-    blocks: int = 8  # The most blocks in a round, so that the cost does not grow with the table.
-    fewest: int = 8  # The blocks in the first rounds, whose steps are coarse.
-    averaged: int = 1  # The last rounds, whose kernels are averaged. It evens out the luck of the blocks.
-
-    @classmethod
-    def usual(cls, rows: int) -> "Effort":
-        """More rows can determine more parameters, which takes more rounds and more blocks."""
-        rounds = min(16, round(max(4, 6 + math.log2(rows / 256), 4 + rows / 320)))
-        return cls(rounds, fewest=max(2, rows // _ROWS_FOR_A_BLOCK), averaged=2 if rows > cls.size else 1)
-
-    def blocks_for(self, left: int) -> int:
-        """With so many rounds `left`: a quarter of the blocks, then half, and all for the last third."""
-        halvings = min(2, 3 * (left - 1) // max(1, self.rounds - 1))
-        return min(self.blocks, max(self.fewest, self.blocks >> halvings))
-
-
-class _Memory(NamedTuple):
+class Memory(NamedTuple):
     """What one round leaves for the next."""
 
     basis: Tensor  # (a, _BASIS)
     columns: Tensor  # (d, _COLUMN)
     table: Tensor  # (_TABLE,)
     advice: Tensor  # (_COLUMN,) from the table to every column
+
+    @classmethod
+    def blank(cls, state: State) -> "Memory":
+        """Before the first round."""
+        shapes = (len(state.basis), _BASIS), (len(state.columns), _COLUMN), (_TABLE,), (_COLUMN,)
+        return cls(*map(state.table.new_zeros, shapes))
+
+
+class Signals(NamedTuple):
+    """A round's gradient statistics, as the bounded inputs of any network."""
+
+    basis: Tensor  # (a, PER_BASIS, _SIGNALS)
+    columns: Tensor  # (d, PER_COLUMN, _SIGNALS)
+    table: Tensor  # (PER_TABLE, _SIGNALS)
+    share: Tensor  # (d, PER_COLUMN) each column's part in the degrees of freedom used
+    extras: Tensor  # (a, 2)
+    context: Tensor  # Facts of the task, of the solve and of the round.
+    pair_moves: Tensor  # (2, k, k, _MOVES + 1)
+    pair_facts: Tensor  # (2, k, k, _PAIR_FACTS)
+    axes: Tensor  # (k, k)
+
+    @classmethod
+    def of(cls, support: Support, statistics: GradientStatistics, progress: list[float]) -> "Signals":
+        by_column = _by_column(support, statistics)
+        cost = by_column[0, 2].abs()
+        return cls(
+            _signals(statistics.basis.mT),
+            _signals(by_column.mT),
+            _signals(torch.cat([by_column.sum(3), statistics.scalars], 2)),
+            (cost / (cost.sum(1, keepdim=True) + 1e-6)).T,
+            torch.stack([statistics.agreement.log1p() - 0.7, support.skew_direction.asinh()], 1),
+            torch.cat([support.task_facts, statistics.facts, support.y.new_tensor(progress)]),
+            *_pair_signals(statistics),
+            statistics.axes,
+        )
 
 
 class Network(nn.Module):
@@ -104,45 +109,11 @@ class Network(nn.Module):
         self.pair_in = nn.Linear(_PAIR_FACTS, _PAIR)
         self.pair_out = _perceptron(_PAIR, _PAIR, moves)
 
-    def forward(self, support: Support, effort: Effort, generator: torch.Generator) -> Answer:
-        """Read the support rows under the kernel so far, and move it, round after round."""
-        n, state, zeros = len(support.y), State.start(support), support.y.new_zeros
-        memory = _Memory(
-            zeros(len(state.basis), _BASIS), zeros(len(state.columns), _COLUMN), zeros(_TABLE), zeros(_COLUMN)
-        )
-        blocks, states = torch.arange(n)[None], list[State]()
-        left = effort.rounds
-        while left:
-            with torch.no_grad():  # The statistics are observations: no gradient passes through them.
-                form, ridge, link = state.answer(support)
-                if n > effort.size:
-                    places = form.points(support.basis).mixed
-                    blocks = neighbourhoods(places, effort.size, effort.blocks_for(left), generator)
-                try:
-                    statistics = gradient_statistics(support, form, ridge, link, blocks)
-                except InputError:
-                    if not states:
-                        raise
-                    break  # Copies can drive the lengths below what float32 resolves. float64 solves it.
-            unread = min(16, n / blocks.numel())
-            age = 1 + len(states)
-            progress = [1 / age, 1 / left, math.log(left) - 1, math.log(len(blocks)), math.log(unread)]
-            context = torch.cat([support.task_facts, statistics.facts, support.y.new_tensor(progress)])
-            state, memory = self._round(support, state, memory, statistics, context)
-            states.append(state)
-            left -= 2 if left > 2 and n > effort.size and statistics.unexplained > _NOISY else 1
-        return State.mean(states[-effort.averaged :]).answer(support)
-
-    def _round(
-        self, support: Support, state: State, memory: _Memory, statistics: GradientStatistics, context: Tensor
-    ) -> tuple[State, _Memory]:
-        by_column = _by_column(support, statistics)
-        on_basis, on_columns = _signals(statistics.basis.mT), _signals(by_column.mT)
-        on_table = _signals(torch.cat([by_column.sum(3), statistics.scalars], 2))
-        cost = by_column[0, 2].abs()
-        share = (cost / (cost.sum(1, keepdim=True) + 1e-6)).T  # Each column's part in the freedom used.
-
-        extras = torch.stack([statistics.agreement.log1p() - 0.7, support.skew_direction.asinh()], 1)
+    def forward(
+        self, support: Support, state: State, memory: Memory, signals: Signals
+    ) -> tuple[State, Memory]:
+        """One round: the state after this network's step, and what it remembers."""
+        on_basis, on_columns, on_table, share, extras, context, *_ = signals
         inputs = [on_basis.flatten(1), state.basis, support.basis_facts, extras, memory.basis]
         basis = silu(self.basis_in(torch.cat(inputs, 1)))
         inputs = [on_columns.flatten(1), state.columns / 2, share.sqrt(), support.column_facts]
@@ -163,31 +134,33 @@ class Network(nn.Module):
             _step(self.basis_out(torch.cat(inputs, 1)), on_basis, _BASIS_STEPS),
             _step(self.column_out(told), on_columns, _COLUMN_STEPS),
             _step(self.table_out(overall), on_table, _TABLE_STEPS),
-            self._turn(statistics, to_pairs),
+            self._turn(signals, to_pairs),
         )
-        return state, _Memory(basis, columns, table, advice)
+        return state, Memory(basis, columns, table, advice)
 
-    def _turn(self, statistics: GradientStatistics, advice: Tensor) -> Tensor:
+    def _turn(self, signals: Signals, advice: Tensor) -> Tensor:
         """The mix's next step, (k, k): one along the directions, and one along the rows' principal axes."""
-        moves, facts = _pair_signals(statistics)
+        moves, facts, axes = signals.pair_moves, signals.pair_facts, signals.axes
         gates = self.pair_out(silu(self.pair_in(facts) + advice))
         along_directions, along_axes = (gates * moves).sum(-1) + 0.06 * moves[..., 0]
-        axes = statistics.axes
         step = (along_directions + axes @ along_axes @ axes.T) / len(axes) ** 0.5
         return step / (1 + step.square().sum() / 3).sqrt()
 
 
 @cache
-def trained(*, squared_error: bool) -> Network:
-    """The network with one of the two sets of weights that ship in the package.
+def trained() -> tuple[Network, ...]:
+    """The two networks that ship in the package.
 
-    The set for squared error was trained on to score the whole distribution. It models uneven noise by a
-    rough kernel and a small ridge, which overfits under a link or a calibration of classes.
+    One was trained for point predictions, and one further for the whole distribution. They overfit in
+    different ways, so the mean of their steps does better than either.
     """
+    return tuple(map(_loaded, ("point", "distribution")))
+
+
+def _loaded(name: str) -> Network:
     with _LOADING, torch.random.fork_rng(devices=[]):  # Building layers draws from the user's random stream.
         network = Network().float()
-    weights = files(__package__) / f"{'squared_error' if squared_error else 'other_losses'}.safetensors"
-    network.load_state_dict(safetensors.torch.load(weights.read_bytes()))
+    network.load_state_dict(safetensors.torch.load((files(__package__) / f"{name}.safetensors").read_bytes()))
     return network.requires_grad_(False)
 
 
