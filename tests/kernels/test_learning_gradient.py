@@ -5,11 +5,17 @@ import torch
 
 from kernwright.kernels import Data
 from kernwright.kernels.descent import _Objective
+from kernwright.linalg.leave_one_out import LeaveOut
 
 N, RIDGE = 12, 0.3
+GROUPS = {
+    "none": None,
+    "fours": torch.arange(N) // 4,
+    "a few": torch.tensor([0, 0, 2, 3, 4, 5, 3, 7, 8, 3, 1, 9]),
+}
 
 
-@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("grouped", GROUPS)
 @pytest.mark.parametrize("task", ["one target", "two targets", "classes"])
 def test_the_slope_is_that_of_refitting_without_each_row(task, grouped):
     generator = torch.Generator().manual_seed(0)
@@ -18,7 +24,7 @@ def test_the_slope_is_that_of_refitting_without_each_row(task, grouped):
     labels = torch.arange(N) % 3 if task == "classes" else None
     y = {"one target": y[:, :1], "two targets": y}.get(task, torch.eye(3).double()[torch.arange(N) % 3])
     weight = 0.5 + torch.rand(N, generator=generator, dtype=torch.float64)
-    groups = torch.arange(N) // 4 if grouped else None
+    groups = GROUPS[grouped]
     objective = _Objective(Data(x, y, (), labels, weight, groups), torch.ones(N), 0.0)
     gram = (-torch.cdist(x, x)).exp().requires_grad_()
 
@@ -38,3 +44,15 @@ def test_the_slope_is_that_of_refitting_without_each_row(task, grouped):
     torch.testing.assert_close(
         found + found.T, expected + expected.T, rtol=1e-6, atol=1e-9
     )  # K is symmetric.
+
+
+def test_each_system_of_a_batch_leaves_out_its_own_groups():
+    generator = torch.Generator().manual_seed(0)
+    x, y = torch.randn(2, 3, N, 2, generator=generator, dtype=torch.float64)
+    systems = (-torch.cdist(x, x)).exp() + RIDGE * torch.eye(N)
+    groups, inverse = torch.stack([torch.arange(N), GROUPS["fours"], GROUPS["a few"]]), systems.inverse()
+    found = LeaveOut(inverse, inverse @ y, groups).residuals
+    for system, own, targets, residuals in zip(systems, groups, y, found, strict=True):
+        for i, rest in enumerate(own[:, None] != own):
+            guess = system[i, rest] @ torch.linalg.solve(system[rest][:, rest], targets[rest])
+            torch.testing.assert_close(residuals[i], targets[i] - guess)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky, times_crossed
+from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky
 from kernwright.losses import loss_for
 from kernwright.runtime.adam import Adam
 from kernwright.runtime.device import HOST, number, sent, sent_together
@@ -154,8 +154,7 @@ class _Objective:
             return inverse.addmm_(coef, coef.T, beta=half, alpha=-half / amplitude / y.shape[1])
         left_out = LeaveOut(inverse, coef, None if self.blocks is None else self.blocks[rows])
         u = left_out.divide(self._loss_gradient(y, left_out.residuals, weight / weight.sum(), rows))
-        inner = times_crossed(inverse, left_out.crossed(u))
-        return (inverse @ u @ coef.T).addmm_(inner, inverse, alpha=-1)
+        return (inverse @ u @ coef.T).addmm_(inverse, left_out.crossed(u).times(inverse), alpha=-1)
 
     def _loss_gradient(self, y: Tensor, residual: Tensor, share: Tensor, rows: Tensor) -> Tensor:
         """The gradient of the task's own loss in the leave-one-out predictions."""

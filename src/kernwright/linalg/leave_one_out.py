@@ -4,6 +4,8 @@ With P = (K + ridge)⁻¹, row i's leave-one-out residual is (P y)_i / P_ii. The
 are r = B⁻¹ P y, where B is the block diagonal of P over the groups.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -24,40 +26,59 @@ def jittered_cholesky(gram: Tensor, ridge: Tensor) -> Tensor | None:
     return None
 
 
+class Crossed(NamedTuple):
+    """C, the symmetric part of u rᵀ within groups, for one system or a batch.
+
+    For u = B⁻¹ ∂loss/∂ŷ, the gradient of a leave-out loss with respect to K is P u (P y)ᵀ - P C P.
+    """
+
+    diagonal: Tensor  # (..., n)
+    rows: Tensor  # (..., k)
+    between: Tensor  # (..., k, k) the rest of C, which lies among those rows
+
+    def times(self, inverse: Tensor) -> Tensor:
+        """C P, for one system."""
+        return (self.diagonal[:, None] * inverse).index_add_(0, self.rows, self.between @ inverse[self.rows])
+
+
 class LeaveOut:
     """The left-out residuals of one system or of a batch, from P (..., n, n) and P y (..., n, t).
 
-    Rows that share one of the `groups` (..., n) are left out together.
+    Rows that share one of the `groups` (..., n) are left out together. Only those rows need a second
+    factorization, so a few copies cost little.
     """
 
     def __init__(self, inverse: Tensor, coef: Tensor, groups: Tensor | None = None) -> None:
         self.diagonal = inverse.diagonal(dim1=-2, dim2=-1)[..., None]
-        self.together = None if groups is None else groups[..., None] == groups[..., None, :]
-        if self.together is not None:
-            floor = 100 * torch.finfo(inverse.dtype).eps * self.diagonal[..., 0]
-            self.within = jittered_cholesky(inverse * self.together, floor)
+        self.rows = own = torch.zeros_like(coef[..., :0, 0], dtype=torch.int64)
+        if groups is not None:  # In a batch, lone rows fill up the systems that have fewer grouped ones.
+            mates = (groups[..., None] == groups[..., None, :]).sum(-1)
+            self.rows = mates.topk(int((mates > 1).sum(-1).max())).indices
+            own = groups.gather(-1, self.rows)
+        self.together = own[..., None] == own[..., None, :]
+        among = self._chosen(self._chosen(inverse).mT) * self.together
+        floor = 100 * torch.finfo(inverse.dtype).eps * among.diagonal(dim1=-2, dim2=-1)
+        self.within = jittered_cholesky(among, floor) if self.rows.numel() else None
         self.residuals = self.divide(coef)
+
+    def _chosen(self, v: Tensor) -> Tensor:
+        return v.gather(-2, self._places(v))
+
+    def _places(self, v: Tensor) -> Tensor:
+        return self.rows[..., None].expand(*self.rows.shape, v.shape[-1])
 
     def divide(self, v: Tensor) -> Tensor:
         """B⁻¹ v."""
-        if self.together is None or self.within is None:
-            return v / self.diagonal
-        return torch.cholesky_solve(v, self.within)
+        alone = v / self.diagonal
+        if self.within is None:
+            return alone
+        return alone.scatter(-2, self._places(v), torch.cholesky_solve(self._chosen(v), self.within))
 
-    def crossed(self, u: Tensor) -> Tensor:
-        """C, the symmetric part of u rᵀ within groups: (..., n, n), or without groups its diagonal (..., n).
-
-        For u = B⁻¹ ∂loss/∂ŷ, the gradient of a leave-out loss with respect to K is P u (P y)ᵀ - P C P.
-        """
-        if self.together is None:
-            return (u * self.residuals).sum(-1)
-        products = (u @ self.residuals.mT).mul_(self.together)
-        return (products + products.mT) / 2
-
-
-def times_crossed(inverse: Tensor, crossed: Tensor) -> Tensor:
-    """P C, for one system."""
-    return inverse * crossed if crossed.ndim == 1 else inverse @ crossed
+    def crossed(self, u: Tensor) -> Crossed:
+        """C for this u."""
+        products = (self._chosen(u) @ self._chosen(self.residuals).mT).mul_(self.together)
+        products.diagonal(dim1=-2, dim2=-1).zero_()
+        return Crossed((u * self.residuals).sum(-1), self.rows, (products + products.mT) / 2)
 
 
 class Spectrum:
