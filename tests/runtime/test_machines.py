@@ -3,8 +3,11 @@
 import errno
 import io
 import os
+import platform
 import signal
 import sys
+import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,7 @@ import torch
 import kernwright as kw
 from kernwright.cli import main
 from kernwright.data.files import atomic_write
-from kernwright.runtime import memory
+from kernwright.runtime import memory, threads
 from kernwright.trees import client
 from kernwright.trees.forest import Bins
 
@@ -156,3 +159,28 @@ def test_a_hangup_during_a_save_leaves_one_whole_file(tmp_path, ignored, kept):
     finally:
         assert signal.signal(signal.SIGHUP, previous) is before
     assert [each.read_text() for each in tmp_path.iterdir()] == [kept]
+
+
+def test_small_jobs_take_over_the_thread_that_a_sibling_leaves():
+    begun, pair = threading.Event(), threading.Barrier(2)
+
+    def job(k):
+        if k == 0:
+            begun.set()
+            while not threads._idle.get()():
+                time.sleep(0.001)
+        else:
+            pair.wait(timeout=30)  # Only two jobs that run at once get past it.
+        return k
+
+    tasks = [lambda: threads.side_by_side(job, range(3)), lambda: begun.wait(30)]
+    assert threads.run_tasks(tasks, threads=2) == [[0, 1, 2], True]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc needs it.")
+def test_freed_memory_goes_back_to_the_system():
+    blocks = [bytearray(b"x") * 50_000 for _ in range(2_000)]
+    del blocks[:-1]  # The last keeps the heap from shrinking by itself.
+    held = psutil.Process().memory_info().rss
+    memory.release_freed()
+    assert psutil.Process().memory_info().rss < held - 50e6

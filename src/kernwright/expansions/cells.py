@@ -16,7 +16,7 @@ from kernwright.linalg.neighbours import squared_distances
 from kernwright.linalg.tiles import TILE, spans
 from kernwright.runtime.device import tile
 from kernwright.runtime.records import record
-from kernwright.runtime.threads import run_tasks
+from kernwright.runtime.threads import side_by_side
 
 BLENDED = 3  # Cells that share a row's prediction.
 SHARPNESS = 4
@@ -34,13 +34,14 @@ class CellExpansion(KernelBased):
     dual_coef: Tensor  # (s, t)
 
     def _evaluate(self, x: Tensor) -> Tensor:
-        def visit(run: slice, rows: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        def visit(cell: tuple[slice, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            run, rows, share = cell
             values = evaluate_cell(self.kernel, self.centers[self.members[run]], self.dual_coef[run], x, rows)
             return rows, share[:, None] * values
 
-        out, tasks = self.intercept.repeat(len(x), 1), [partial(visit, *each) for each in self.visits(x)]
-        threaded = x.is_cpu and len(tasks) > 2 * BLENDED
-        for rows, values in run_tasks(tasks) if threaded else (task() for task in tasks):
+        out, cells = self.intercept.repeat(len(x), 1), list(self.visits(x))
+        threaded = x.is_cpu and len(cells) > 2 * BLENDED
+        for rows, values in side_by_side(visit, cells) if threaded else map(visit, cells):
             out.index_add_(0, rows, values)
         return out
 

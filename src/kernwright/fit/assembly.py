@@ -41,7 +41,9 @@ def fit_rows(
 
     def run(plan: Plan) -> Fit:
         task = partial(search, data, plan, splits, limit or TimeLimit())
-        return run_tasks([task], threads=thread_count(settings.n_jobs))[0]
+        [fit] = run_tasks([task], threads=thread_count(settings.n_jobs))
+        memory.release_freed()
+        return fit
 
     with using(device := resolve(settings.device)), showing_progress(settings.verbose):
         if device != HOST and settings.max_memory == "auto":

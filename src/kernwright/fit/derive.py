@@ -23,7 +23,7 @@ from kernwright.linalg.leave_one_out import LeaveOut
 from kernwright.linalg.tiles import spans
 from kernwright.losses import loss_for
 from kernwright.model.encoder import ARITHMETIC, CENTRE, CROSS, Derived, slots
-from kernwright.runtime.threads import run_tasks
+from kernwright.runtime.threads import run_tasks, side_by_side
 
 _BLOCK, _BLOCKS = 320, 8  # Each row is predicted from the others in a block of its neighbours.
 _MOST_VALUES = 5_000_000  # Candidates times rows.
@@ -50,7 +50,9 @@ def choose_derived(support: Data) -> tuple[Derived, ...]:
     parents = _parents(rows, bins)
     if not (candidates := _candidates(rows, parents)):
         return ()
-    codes = torch.cat([_binned(rows, candidates[part], bins) for part in spans(len(candidates), 256)])
+    codes = torch.cat(
+        side_by_side(lambda part: _binned(rows, candidates[part], bins), spans(len(candidates), 128))
+    )
 
     def absorb(code: Tensor) -> None:
         """Take a James-Stein step of one constant for each bin, so that nothing else is credited with it."""
@@ -81,13 +83,15 @@ def _left_out(kernel: Kernel, ridge: float, support: Data) -> tuple[Data, Tensor
     """Some rows, with the loss's negative gradient and curvature (n, t) at their left-out predictions."""
     pool = loss_for(support).working(support.sample(4 * _BLOCK * _BLOCKS))
     z, groups = kernel.embed_all(pool.x), pool.groups if pool.times is None else pool.parts(24)
-    blocks, residuals = neighbourhoods(z.float(), _BLOCK, _BLOCKS, pool.generator()), []
-    for block in blocks:
+    blocks = neighbourhoods(z.float(), _BLOCK, _BLOCKS, pool.generator())
+
+    def residuals(block: Tensor) -> Tensor:
         gram, ridges = kernel.block(z[block], z[block]), ridge / pool.weights()[block]
         inverse = torch.cholesky_inverse(factor(gram, ridges))
         coef = inverse @ (pool.y[block] - pool.mean())
-        residuals.append(LeaveOut(inverse, coef, None if groups is None else groups[block]).residuals)
-    rows, gradient = pool.take(blocks.ravel()), torch.cat(residuals)
+        return LeaveOut(inverse, coef, None if groups is None else groups[block]).residuals
+
+    rows, gradient = pool.take(blocks.ravel()), torch.cat(side_by_side(residuals, blocks))
     guess, loss = rows.y - gradient, loss_for(rows)
     if rows.labels is None:
         gradient = (gradient * rows.weights()[:, None].sqrt() / rows.spread())[:, :_MOST_OUTPUTS]

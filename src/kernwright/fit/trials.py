@@ -1,7 +1,7 @@
 """Each member learns on a fold's support rows, and predicts its query rows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -85,17 +85,17 @@ class Trial:
         return cls(member, query, sample, scored.linked)
 
 
-def learn_all(members: Sequence[Member], folds: Sequence[FoldRows], width: int | None = None) -> list[Member]:
-    """Each member as it learns on each fold in turn. Threads help little, so they learn side by side."""
+def _learned(member: Member, rows: FoldRows) -> Member:
+    log.info("Learning %s on %s support rows", member.name, f"{rows.n_support:,}")
+    learned = member.learn(rows.support)
+    advance()
+    return learned
 
-    def learn(member: Member, rows: FoldRows) -> Member:
-        log.info("Learning %s on %s support rows", member.name, f"{rows.n_support:,}")
-        learned = member.learn(rows.support)
-        advance()
-        return learned
 
-    expect(len(members) * len(folds))
-    return run_tasks([partial(learn, member, rows) for rows in folds for member in members], width=width)
+def learn_all(members: Sequence[Member], rows: FoldRows) -> list[Member]:
+    """Each member as it learns on a fold. Threads help little, so they learn side by side."""
+    expect(len(members))
+    return run_tasks([partial(_learned, member, rows) for member in members])
 
 
 def run_trials(
@@ -106,13 +106,18 @@ def run_trials(
     nest: bool = False,
     keep: bool = False,
 ) -> list[list[Trial]]:
-    """For each member, its trial on each fold. At most `width` run at a time."""
-    expect(len(members) * len(folds))
-    learned, count = learn_all(members, folds, width), len(members)
-    solves = [
-        partial(Trial.of, member, rows, nest=nest, keep=keep)
-        for member, rows in zip(learned, (rows for rows in folds for _ in range(count)), strict=True)
-    ]
-    # A large solve can use every thread, and memory is better spent on one at a time.
-    trials = run_tasks(solves, width=width if folds[0].n_support < tuning.SMALL else 1)
-    return [trials[k::count] for k in range(count)]
+    """For each member, its trial on each fold. At most `width` run at a time.
+
+    A small solve, or one of many small parts, follows its learning at once, so that no thread waits for a
+    slower member. A large solve needs every thread and much memory, so those come last, one at a time.
+    """
+
+    def begin(member: Member, rows: FoldRows) -> Trial | Callable[[], Trial]:
+        member = _learned(member, rows)
+        solve = partial(Trial.of, member, rows, nest=nest, keep=keep)
+        return solve() if rows.n_support < tuning.SMALL or member.solver.core().local else solve
+
+    expect(2 * len(members) * len(folds))
+    begun = run_tasks([partial(begin, member, rows) for rows in folds for member in members], width=width)
+    trials = [each if isinstance(each, Trial) else each() for each in begun]
+    return [trials[k :: len(members)] for k in range(len(members))]

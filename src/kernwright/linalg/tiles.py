@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernwright.runtime.device import tile
-from kernwright.runtime.threads import checkpoint, run_tasks
+from kernwright.runtime.threads import checkpoint, side_by_side
 
 T = TypeVar("T")
 
@@ -30,9 +30,9 @@ def shared_out(work: Callable[[slice], T], parts: Iterable[slice], a: Tensor, b:
 
     A large block's parts go to a thread each, since one tile is too small to keep several busy.
     """
-    tasks = [partial(torch.no_grad()(work), part) for part in parts]
-    threaded = a.is_cpu and len(a) * len(b) >= _SHARED_FROM and min(len(tasks), torch.get_num_threads()) > 1
-    return run_tasks(tasks) if threaded else [task() for task in tasks]
+    work = torch.no_grad()(work)
+    threaded = a.is_cpu and len(a) * len(b) >= _SHARED_FROM
+    return side_by_side(work, parts) if threaded else [work(part) for part in parts]
 
 
 def symmetric_product(block: Callable[[slice, slice], Tensor], z: Tensor) -> Callable[[Tensor], Tensor]:

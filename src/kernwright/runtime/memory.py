@@ -1,6 +1,8 @@
-"""The memory budget of a fit."""
+"""The memory of a fit: its budget, running out, and giving it back."""
 
+import ctypes
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +41,12 @@ def _free() -> int:
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 left.append(limit - used)
     return max(0, min(left))
+
+
+def release_freed() -> None:
+    """Return freed memory to the system. glibc keeps it for each thread, and many fits would pile it up."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def ran_out(message: str) -> bool:

@@ -95,9 +95,13 @@ def side_by_side(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
 
     So the results do not depend on how many threads are free.
     """
-    tasks = [partial(work, *each) for each in zip(*arguments, strict=True)]
-    threads = min(len(tasks), torch.get_num_threads() + _idle.get()())
-    return run_tasks(tasks, threads=threads) if threads > 1 else [task() for task in tasks]
+    tasks, done = [partial(work, *each) for each in zip(*arguments, strict=True)], list[T]()
+    for task in tasks:
+        if (threads := min(len(tasks) - len(done), torch.get_num_threads() + _idle.get()())) > 1:
+            return done + run_tasks(tasks[len(done) :], threads=threads)
+        checkpoint()
+        done.append(task())
+    return done
 
 
 def run_until(deadline: float, task: Callable[[], T]) -> T | None:

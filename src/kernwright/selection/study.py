@@ -270,7 +270,7 @@ class Study:
         everything = Fold(torch.arange(rows.n_support), torch.arange(0))
         settings = Settings(kernel=kernels, solver=Cholesky(), alpha=alpha)
         plan = make_plan(rows.support, everything, settings, memory.budget("auto"))
-        learned = [each for each in learn_all(plan.members, [rows]) if isinstance(each, KernelMember)]
+        learned = [each for each in learn_all(plan.members, rows) if isinstance(each, KernelMember)]
         for member in learned:
             vars(member.kernel).update(schema_=self._table.schema, alpha_=member.ridge)
             if rows.encoder.features:  # Target encodings leak labels into any kernel.

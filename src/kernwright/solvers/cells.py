@@ -21,7 +21,7 @@ from kernwright.linalg.neighbours import nearest
 from kernwright.linalg.tiles import TILE
 from kernwright.runtime.device import HOST, fetched, sent, tile
 from kernwright.runtime.parameters import require_count, require_positive
-from kernwright.runtime.threads import checkpoint, run_tasks
+from kernwright.runtime.threads import checkpoint, side_by_side
 from kernwright.solvers.base import IRLS, Fitted, PrefixSolver, Shape, relative_residual
 from kernwright.solvers.cholesky import Exact, HeldGram, nested_targets, solve_exactly
 from kernwright.solvers.kmeans import kmeans
@@ -89,7 +89,7 @@ class Cells(PrefixSolver, name="cells"):
             last, fitted = steps.on(rows).run(lambda problem: gram.solve(problem, alpha, intercept))
             return replace(gram.found, residual=last.residual, refinements=last.iterations), fitted
 
-        answers, fitted = zip(*run_tasks([partial(irls_in_cell, rows) for rows in cells]), strict=True)
+        answers, fitted = zip(*side_by_side(irls_in_cell, cells), strict=True)
         change = sum(cell.residual**2 / len(cells) for cell in answers) ** 0.5
         found = replace(joined(list(answers)), residual=change)
         expansion = CellExpansion(intercept, kernel, data.x, centroids, *_packed(cells), found.coef)
@@ -125,8 +125,8 @@ class Cells(PrefixSolver, name="cells"):
         return (centroids + origin)[used].double(), [(taken[k] // near.shape[1]).sort().values for k in used]
 
     def count(self, n: int) -> int:
-        """How many cells `n` rows make."""
-        return 1 if n <= self.size else min(n, max(1, round(n * self.overlap / self.size)))
+        """How many cells `n` rows make. One exact solve is quicker than a few that overlap."""
+        return 1 if n <= 1.5 * self.size else min(n, max(1, round(n * self.overlap / self.size)))
 
     def admit(self, cells: Tensor, remoteness: Tensor, own: Tensor) -> list[Tensor]:
         """Fill each cell with its least remote candidates, and return their positions in `cells`.
@@ -153,7 +153,7 @@ def solve_cells(
 ) -> tuple[Tensor, Tensor, Exact]:
     """Solve on each cell's rows: the members and bounds of a `CellExpansion`, and the joined answers."""
     if x.is_cpu:
-        found = run_tasks([partial(_solve_one, kernel, x, ridge, rhs, within, rows) for rows in cells])
+        found = side_by_side(partial(_solve_one, kernel, x, ridge, rhs, within), cells)
     else:
         found = solve_stacked(kernel, x, *sent((ridge, rhs, within), x.device), cells, _TOL)
     return *_packed(cells), joined(found)
