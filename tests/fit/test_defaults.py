@@ -74,6 +74,16 @@ def test_the_prior_decides_between_equals_and_yields_to_evidence():
     assert weights == [pytest.approx([0.75, 0.25], abs=1e-3), [0, 1]]
 
 
+def test_one_wild_row_does_not_choose_the_weights():
+    query, prior = rows(X, SIGNAL), torch.tensor([2.4, 0.6]).double()
+    noise = torch.from_numpy(np.random.default_rng(1).normal(size=(2, 400, 1)))
+    good, poor = query.y + 0.1 * noise[0], query.y + 0.15 * noise[1]
+    good[0] += 4
+    poor[0] += 2.5  # This alone gives it the lower squared error.
+    fusion = fit_fusion(torch.stack([good, poor]), [False] * 2, prior, query, loss_for(query), query.mean())
+    assert (poor - query.y).norm() < (good - query.y).norm() and fusion.weights[0] > 0.5
+
+
 def test_a_mistyped_row_cannot_carry_the_in_context_kernel_far_past_the_targets(tmp_path):
     """The target is the small difference of two near twins, so their lines are steep."""
     rng = np.random.default_rng(0)

@@ -16,6 +16,7 @@ from kernwright.losses.quantile import Quantile
 from kernwright.model.ledger import Scorer
 
 _OUTRUN = 4.0  # Times the best machine's loss: twice its RMSE.
+_WILD = 4.0  # Times the mean squared error.
 _PARTS, _PERIODS = 5, 12
 _FORECAST_PRIOR = 0.0025  # Of the query rows: each member's least count, the seasonal naive's included.
 
@@ -81,6 +82,8 @@ def fit_fusion(
         for scores, is_linked in zip(outputs, linked, strict=True)
     )
     members = Fusion(calibrations, torch.empty(0)).members(outputs)
+    if loss.dispersed and loss.least_squares and not query.task.guesses:
+        query = replace(query, weight=query.weights() * _huber_weights(members, query, loss))
     weights, near = members.new_zeros(len(members)), _contenders(members, query, loss)
     weights[near] = _weigh(members[near], query, loss, prior[near])
     return Fusion(calibrations, weights)
@@ -106,6 +109,16 @@ def cross_fit(
         members[:, own] = fusion.members(outputs[:, own])
         fused[own] = fusion.mix(members[:, own])
     return members, fused
+
+
+def _huber_weights(members: Tensor, query: Data, loss: Loss) -> Tensor:
+    """Huber's weights (n,), which fall for rows that the machines miss by over twice their RMSE.
+
+    Under plain squared error, one wild row could give all the weight to the machine that missed it least.
+    """
+    squared = torch.stack([loss.pointwise(raw, query.y) for raw in members]).mean(0)
+    usual = squared @ query.weights() / query.weights().sum()
+    return (_WILD * usual / squared).nan_to_num(1.0).clamp(max=1).sqrt()
 
 
 def _contenders(members: Tensor, query: Data, loss: Loss) -> Tensor:
