@@ -160,14 +160,12 @@ def test_on_a_large_table_the_metric_kernel_goes_on_only_where_kernels_lead(lead
 
 
 @pytest.mark.parametrize(
-    ("rows", "column", "tried"), [(600, "dose", False), (600, "patient", True), (1600, "dose", True)]
+    ("rows", "levels", "tried"), [(600, 2, False), (1_600, 2, True), (1_600, 9, False), (12_100, 9, True)]
 )
-def test_a_small_table_gets_the_metric_kernel_only_to_tell_ids_apart(rows, column, tried):
+def test_the_metric_kernel_needs_many_rows_and_more_still_for_categories(rows, levels, tried):
     X, y = table(rows)
-    values = np.arange(rows) // 10 if column == "patient" else X[:, 1]
-    data = read_any_task(
-        pd.DataFrame({"x": X[:, 0], column: values}), y, "regression", None, None, Settings()
-    ).data
+    frame = pd.DataFrame({"x": X[:, 0], "kind": pd.Categorical(np.arange(rows) % levels)})
+    data = read_any_task(frame, y, "regression", None, None, Settings()).data
     names = [kernel.name for kernel, _ in portfolio.kernels(data, make_folds(data, "auto")[0])]
     assert names[0] == "in_context" and ("metric" in names) == tried
 

@@ -198,7 +198,8 @@ def schedule_for(rows: int) -> Schedule:
 def _low_rank(kernel: Kernel, support: Data, ridge: float) -> Solver | None:
     """Nyström's method, if what a few landmarks leave of the kernel is small beside the noise."""
     most = min(len(support) // tuning.ROWS_PER_LANDMARK, tuning.MOST_LANDMARKS)
-    tolerance = tuning.UNEXPLAINED * ridge / float(support.weights().mean()) / len(support) ** 0.5
+    rows = min(len(support), tuning.CELLS_LEVEL_OFF)
+    tolerance = tuning.UNEXPLAINED * ridge / float(support.weights().mean()) / rows**0.5
     count = enough_landmarks(kernel, support, most, tolerance) if len(support) >= tuning.SMALL else None
     return None if count is None else Nystrom(2 * count, pivoted=True)  # The sample flatters the count.
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
-from kernwright.fit.candidates import entity_candidates
 from kernwright.fit.members import BoosterMember, Role
 from kernwright.kernels import Additive, InContext, Kernel, Metric, Smooth, Spectral, Vectors, Words
 from kernwright.kernels.spectral.periodogram import find_periods
@@ -37,11 +36,12 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, Role]]:
 
 
 def _repays_descent(data: Data, support: Data) -> bool:
-    """On a small table, gradient steps add to the in-context kernel only by telling known ids apart."""
-    if len(support) >= tuning.SMALL:
-        return True
-    known = len(data) >= tuning.SEARCHED_FROM and data.groups is None
-    return known and any(len(each.keys) == 1 for each in entity_candidates(data, {}))
+    """Whether a metric learned by gradient steps may add to the in-context kernel.
+
+    It does so by mixing numbers, given enough rows. Only a large table gains from mixing categories too.
+    """
+    numeric = Metric().width(data.features) <= 2 * len(data.features)
+    return len(support) >= tuning.SMALL and (numeric or len(data) > EXACT_UP_TO)
 
 
 def seasonal_kernel(support: Data) -> Kernel | None:

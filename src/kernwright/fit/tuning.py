@@ -27,6 +27,7 @@ DERIVED_FROM = 150  # Support rows. With fewer, no candidate stands out among so
 
 # Landmarks in place of an exact solve
 UNEXPLAINED = 2.5  # Over √rows: the prior variance that they may leave, per unit of noise.
+CELLS_LEVEL_OFF = 50_000  # Rows past which that stops falling, since the rival is then cells of one size.
 ROWS_PER_LANDMARK, MOST_LANDMARKS = 10, 384  # With more, the exact solve or cells are as quick.
 
 # Boosting
