@@ -113,7 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the checkpoint and weights.safetensors are written")
     parser.add_argument("--seconds", type=float, default=7_200, help="how long to train")
-    parser.add_argument("--squared-error", action="store_true", help="train on regressions, and score CRPS too")
+    parser.add_argument("--squared-error", action="store_true", help="regressions, scored by CRPS too")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1, help="processes, of one core each")
     parser.add_argument("--device", default="cpu", help="of each episode's exact solve: cpu, or cuda")

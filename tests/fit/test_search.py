@@ -160,7 +160,7 @@ def test_on_a_large_table_the_metric_kernel_goes_on_only_where_kernels_lead(lead
 
 
 @pytest.mark.parametrize(
-    ("rows", "levels", "tried"), [(600, 2, False), (1_600, 2, True), (1_600, 9, False), (12_100, 9, True)]
+    ("rows", "levels", "tried"), [(600, 2, False), (1_600, 2, True), (1_600, 9, False), (6_100, 9, True)]
 )
 def test_the_metric_kernel_needs_many_rows_and_more_still_for_categories(rows, levels, tried):
     X, y = table(rows)

@@ -38,10 +38,10 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, Role]]:
 def _repays_descent(data: Data, support: Data) -> bool:
     """Whether a metric learned by gradient steps may add to the in-context kernel.
 
-    It does so by mixing numbers, given enough rows. Only a large table gains from mixing categories too.
+    It does so by mixing numbers, given enough rows. Mixing categories too takes more rows still.
     """
     numeric = Metric().width(data.features) <= 2 * len(data.features)
-    return len(support) >= tuning.SMALL and (numeric or len(data) > EXACT_UP_TO)
+    return len(support) >= tuning.SMALL and (numeric or len(data) > EXACT_UP_TO // 2)
 
 
 def seasonal_kernel(support: Data) -> Kernel | None:
