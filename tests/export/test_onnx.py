@@ -99,8 +99,9 @@ def quick(kind=kw.KernelRegressor, **options):
 
 @pytest.fixture(scope="module")
 def default():
-    step = 3 * (X["size"] > 0.3)  # So that trees earn a weight too.
-    return quick(kernel="auto", alpha="auto").fit(X, 1e5 * (Y + step))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kernwright.fit.tuning.NEGLIGIBLE_WEIGHT", 0)  # So that the trees are kept too.
+        return quick(kernel="auto", alpha="auto").fit(X, 1e5 * (Y + 3 * (X["size"] > 0.3)))
 
 
 def test_the_default_model(default, tmp_path):

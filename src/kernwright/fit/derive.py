@@ -44,7 +44,7 @@ def choose_derived(support: Data) -> tuple[Derived, ...]:
     """The columns that explain what a quickly learned kernel misses on these rows."""
     if sum(feature.role in ("value", "trend") for feature in support.features) < 2:
         return ()
-    (kernel := InContext(rounds=4)).prepare(support.sample(_FEW_ROWS))
+    (kernel := InContext(rounds=3)).prepare(support.sample(_FEW_ROWS))  # More rounds would hide a ratio.
     rows, gradient, curvature = _left_out(kernel, kernel.ridge_, support)
     bins = int(min(16, max(4, len(rows) ** 0.5 / 3)))
     parents = _parents(rows, bins)

@@ -9,7 +9,7 @@ import torch
 from kernwright.errors import InputError
 from kernwright.kernels.in_context.gradients import gradient_statistics, neighbourhoods
 from kernwright.kernels.in_context.network import Memory, Network, Signals
-from kernwright.kernels.in_context.support import Answer, State, Support
+from kernwright.kernels.in_context.support import MIDDLING, Answer, State, Support
 
 _ROWS_FOR_A_BLOCK = 1_200
 _NOISY = 0.6  # The share of the variance left unexplained, from which every other round is skipped.
@@ -29,7 +29,8 @@ class Effort:
     def usual(cls, rows: int) -> "Effort":
         """More rows can determine more parameters, which takes more rounds and more blocks."""
         rounds = min(16, round(max(4, 6 + math.log2(rows / 256), 4 + rows / 320)))
-        return cls(rounds, fewest=max(2, rows // _ROWS_FOR_A_BLOCK), averaged=2 if rows > cls.size else 1)
+        size, fewest = 240 if _ROWS_FOR_A_BLOCK < rows <= MIDDLING else cls.size, rows // _ROWS_FOR_A_BLOCK
+        return cls(rounds, size, fewest=max(2, fewest), averaged=2 if rows > size else 1)
 
     def blocks_for(self, left: int) -> int:
         """With so many rounds `left`: a quarter of the blocks, then half, and all for the last third."""

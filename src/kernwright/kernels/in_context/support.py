@@ -18,13 +18,14 @@ _PERIODS = 24  # Rows with times are left out a period at a time.
 _FACT_ROWS = 1_024
 _MOST_MIXED = 64
 
+MIDDLING = 6_000  # Rows, up to which fewer ramps and smaller blocks do as well, in two thirds of the time.
 PER_BASIS, PER_COLUMN, PER_TABLE = 4, 5, 15
 
 
 def ramp_count(rows: int, features: int) -> int:
     """More rows can tell more pieces of a curve apart. A wide table gets fewer, to bound its cost."""
-    features = max(1, features)
-    return max(4, min(round(2.2 * rows**0.28), 20, 6 + 240 // features, 4 + 2_000 // features))
+    features, most = max(1, features), 14 if rows <= MIDDLING else 20
+    return max(4, min(round(2.2 * rows**0.28), most, 6 + 240 // features, 4 + 2_000 // features))
 
 
 def ramps_for(data: Data) -> Ramps:
