@@ -50,9 +50,8 @@ def choose_derived(support: Data) -> tuple[Derived, ...]:
     parents = _parents(rows, bins)
     if not (candidates := _candidates(rows, parents)):
         return ()
-    codes = torch.cat(
-        side_by_side(lambda part: _binned(rows, candidates[part], bins), spans(len(candidates), 128))
-    )
+    batches = [candidates[part] for part in spans(len(candidates), 128)]
+    codes = torch.cat(side_by_side(partial(_binned, rows, bins=bins), batches))
 
     def absorb(code: Tensor) -> None:
         """Take a James-Stein step of one constant for each bin, so that nothing else is credited with it."""
