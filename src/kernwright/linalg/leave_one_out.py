@@ -4,6 +4,7 @@ With P = (K + ridge)⁻¹, row i's leave-one-out residual is (P y)_i / P_ii. The
 are r = B⁻¹ P y, where B is the block diagonal of P over the groups.
 """
 
+from types import EllipsisType
 from typing import NamedTuple
 
 import torch
@@ -36,9 +37,10 @@ class Crossed(NamedTuple):
     rows: Tensor  # (..., k)
     between: Tensor  # (..., k, k) the rest of C, which lies among those rows
 
-    def times(self, inverse: Tensor) -> Tensor:
-        """C P, for one system."""
-        return (self.diagonal[:, None] * inverse).index_add_(0, self.rows, self.between @ inverse[self.rows])
+    def times(self, inverse: Tensor, system: int | EllipsisType = ...) -> Tensor:
+        """C P, for one `system` of the batch, or for the only one."""
+        diagonal, rows, between = (part[system] for part in self)
+        return (diagonal[:, None] * inverse).index_add_(0, rows, between @ inverse[rows])
 
 
 class LeaveOut:

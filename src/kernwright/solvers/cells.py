@@ -125,8 +125,8 @@ class Cells(PrefixSolver, name="cells"):
         return (centroids + origin)[used].double(), [(taken[k] // near.shape[1]).sort().values for k in used]
 
     def count(self, n: int) -> int:
-        """How many cells `n` rows make. One exact solve is quicker than a few that overlap."""
-        return 1 if n <= 1.5 * self.size else min(n, max(1, round(n * self.overlap / self.size)))
+        """How many cells `n` rows make."""
+        return 1 if n <= self.size else min(n, max(1, round(n * self.overlap / self.size)))
 
     def admit(self, cells: Tensor, remoteness: Tensor, own: Tensor) -> list[Tensor]:
         """Fill each cell with its least remote candidates, and return their positions in `cells`.

@@ -21,7 +21,7 @@ from torch.nn.functional import embedding
 from kernwright.errors import InputError
 from kernwright.kernels.in_context.form import MOST_LOG_AMPLITUDE, Form, Parts, Points
 from kernwright.kernels.in_context.support import Support
-from kernwright.linalg.leave_one_out import Crossed, LeaveOut, jittered_cholesky
+from kernwright.linalg.leave_one_out import LeaveOut, jittered_cholesky
 from kernwright.runtime.threads import checkpoint, side_by_side
 
 SOLVE_FACTS = 8
@@ -234,7 +234,7 @@ def _solve_blocks(
         three = inverse.new_empty(3, *inverse[k].shape)
         torch.mm(coef[k] / level, coef[k].T, out=three[0]).sub_(inverse[k])
         torch.mm(torch.cat([pulled[k], coef[k]], 1), torch.cat([coef[k], pulled[k]], 1).T, out=three[1])
-        three[1].addmm_(inverse[k], Crossed(*(part[k] for part in crossed)).times(inverse[k]), alpha=-2)
+        three[1].addmm_(inverse[k], crossed.times(inverse[k], k), alpha=-2)
         three[2] = inverse[k]
         return three
 

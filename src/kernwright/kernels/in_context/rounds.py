@@ -11,7 +11,8 @@ from kernwright.kernels.in_context.gradients import gradient_statistics, neighbo
 from kernwright.kernels.in_context.network import Memory, Network, Signals
 from kernwright.kernels.in_context.support import MIDDLING, Answer, State, Support
 
-_ROWS_FOR_A_BLOCK = 1_200
+_ROWS_FOR_A_BLOCK = 1_200  # Each so many rows add a block to the first rounds.
+_SMALL = 1_200  # Rows, up to which a round reads them all in a few full blocks.
 _NOISY = 0.6  # The share of the variance left unexplained, from which every other round is skipped.
 
 
@@ -29,7 +30,7 @@ class Effort:
     def usual(cls, rows: int) -> "Effort":
         """More rows can determine more parameters, which takes more rounds and more blocks."""
         rounds = min(16, round(max(4, 6 + math.log2(rows / 256), 4 + rows / 320)))
-        size, fewest = 240 if _ROWS_FOR_A_BLOCK < rows <= MIDDLING else cls.size, rows // _ROWS_FOR_A_BLOCK
+        size, fewest = 240 if _SMALL < rows <= MIDDLING else cls.size, rows // _ROWS_FOR_A_BLOCK
         return cls(rounds, size, fewest=max(2, fewest), averaged=2 if rows > size else 1)
 
     def blocks_for(self, left: int) -> int:
