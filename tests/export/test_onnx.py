@@ -141,7 +141,7 @@ def test_every_kernel(name, tmp_path):
 
 
 @pytest.mark.parametrize("column", ["colour", "size"])
-@pytest.mark.parametrize("name", ["spectral", "additive", "metric"])
+@pytest.mark.parametrize("name", ["spectral", "additive", "sparse_linear", "metric"])
 def test_a_table_of_one_kind_of_column_with_a_wild_value(name, column, tmp_path):
     model = quick(kernel=name).fit(X[[column]][:150], Y[:150])
     assert_matches(model, NEW.assign(size=NEW["size"].mask(NEW.index == 7, 500.0))[[column]], tmp_path)

@@ -39,7 +39,7 @@ class Role(Enum):
     RIVAL = auto()  # A kernel that shows its worth on a few rows.
     LEARNER = auto()  # A kernel that shows it only on all the rows, so a sample cannot try it.
     TREES = auto()
-    OTHER = auto()  # A kernel that reads texts or that the user named, or a forecast that the rows bring.
+    OTHER = auto()  # A kernel for texts or for a formula, one that the user named, or a given forecast.
     BASELINE = auto()  # A naive forecast, which must earn all its weight.
 
     @property

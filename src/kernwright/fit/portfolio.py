@@ -5,11 +5,23 @@ from dataclasses import replace
 from kernwright.data.rows.data import Data
 from kernwright.fit import tuning
 from kernwright.fit.members import BoosterMember, Role
-from kernwright.kernels import Additive, InContext, Kernel, Metric, Smooth, Spectral, Vectors, Words
+from kernwright.kernels import (
+    Additive,
+    InContext,
+    Kernel,
+    Metric,
+    Smooth,
+    SparseLinear,
+    Spectral,
+    Vectors,
+    Words,
+)
+from kernwright.kernels.descent import Schedule
 from kernwright.kernels.spectral.periodogram import find_periods
 from kernwright.losses import loss_for
 from kernwright.model.fitted import Fold
 from kernwright.solvers.auto import EXACT_UP_TO
+from kernwright.solvers.primal import Primal
 from kernwright.trees.booster import Booster
 
 
@@ -31,6 +43,7 @@ def kernels(data: Data, fold: Fold) -> list[tuple[Kernel, Role]]:
         (Smooth() if wide or (plain and len(data) <= EXACT_UP_TO) else None, Role.RIVAL),
         (Additive() if additive else None, Role.RIVAL),
         (seasonal_kernel(support), Role.RIVAL),
+        (SparseLinear() if _nearly_linear(support) else None, Role.OTHER),
     ]
     return [*((kernel, role) for kernel, role in offered if kernel), *found]
 
@@ -42,6 +55,19 @@ def _repays_descent(data: Data, support: Data) -> bool:
     """
     numeric = Metric().width(data.features) <= 2 * len(data.features)
     return len(support) >= tuning.SMALL and (numeric or len(data) > EXACT_UP_TO // 2)
+
+
+def _nearly_linear(support: Data) -> bool:
+    """Whether a linear model of some support rows explains next to all of the others' variance."""
+    kernel, rows = SparseLinear(), support.sample(tuning.LINEAR_ROWS[1])
+    plain = rows.labels is None and loss_for(rows).least_squares and not rows.task.guesses
+    if not plain or len(rows) < tuning.LINEAR_ROWS[0] or kernel.width(rows.features) > tuning.WIDEST_LINEAR:
+        return False
+    kept, held = map(rows.take, rows.holdout(len(rows)))
+    kernel.prepare(kept)
+    line = Primal().solve(kernel, kept, kernel.fit(kept, Schedule())).expansion
+    misses = (line(held.x) - held.y) / rows.spread()
+    return bool(misses.square().mean() < tuning.NEARLY_LINEAR)
 
 
 def seasonal_kernel(support: Data) -> Kernel | None:

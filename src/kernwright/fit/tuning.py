@@ -18,6 +18,9 @@ COMMON_COPIES = 0.15  # Of the rows. With fewer, a second model for copies gains
 # The portfolio
 HUGE = 100_000  # Rows. Past this, the metric kernel does as well as the in-context one, at less cost.
 WIDEST_ADDITIVE = 1_500  # Terms. The additive kernel's solve is cubic in them.
+NEARLY_LINEAR = 0.02  # The variance that a linear model may leave. With more, it adds only noise.
+LINEAR_ROWS = (40, 1_000)  # That test for it. Fewer could pass by chance, and more tell nothing new.
+WIDEST_LINEAR = 500  # Terms. With more, that test would slow every fit.
 WEAK_PRIOR = 0.35  # The weight of a kernel's prior on rows that are not small, where it would hold it back.
 
 # Derived columns

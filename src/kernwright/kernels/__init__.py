@@ -5,7 +5,7 @@ from kernwright.kernels.base import Kernel
 from kernwright.kernels.composite import Columns, Mixture, Product, Sum
 from kernwright.kernels.in_context import InContext
 from kernwright.kernels.leaf import Leaf
-from kernwright.kernels.linear import Additive, Linear
+from kernwright.kernels.linear import Additive, Linear, SparseLinear
 from kernwright.kernels.radial.metric import Metric
 from kernwright.kernels.radial.rbf import ARD, RBF, Bank, Laplace, Matern, Smooth
 from kernwright.kernels.spectral.kernel import Spectral
@@ -31,6 +31,7 @@ __all__ = [
     "Mixture",
     "Product",
     "Smooth",
+    "SparseLinear",
     "Spectral",
     "Sum",
     "Vectors",

@@ -113,6 +113,18 @@ class Ramps:
         median = x.nanmedian(0).values.nan_to_num()
         return cls(ramp_of.long(), start, run, height, median, Indicators.fit(data))
 
+    @classmethod
+    def straight(cls, data: Data, reach: float) -> "Ramps":
+        """One ramp for each number, which rises from `reach` ranges below its values to as many above."""
+        x, plain = _summary_rows(data), Dense.fit(data)
+        far = _CLIP * plain.spread
+        values = x[:, plain.numbers].clamp(plain.mean - far, plain.mean + far)
+        low, high = values.nan_to_num(torch.inf).amin(0), values.nan_to_num(-torch.inf).amax(0)
+        start, run = low - reach * (high - low), (1 + 2 * reach) * (high - low)
+        parts = (part[high > low] for part in (plain.numbers, start, run, run / plain.spread))
+        ramp_of, start, run, height = parts
+        return cls(ramp_of, start, run, height, x.nanmedian(0).values.nan_to_num(), plain.indicators)
+
     @property
     def feature(self) -> Tensor:
         """The feature behind each column."""

@@ -1,4 +1,4 @@
-"""Kernels that are inner products of their embedded rows: ridge regression, and a curve for each column."""
+"""Kernels that are inner products of their embedded rows: ridge regression, and additive models."""
 
 import copy
 import math
@@ -7,11 +7,12 @@ from numbers import Real
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kernwright.data.columns.kinds import Feature
 from kernwright.data.rows.data import Data
 from kernwright.errors import InputError
-from kernwright.kernels.base import Kernel
+from kernwright.kernels.base import Kernel, Tags
 from kernwright.kernels.descent import Schedule
 from kernwright.kernels.encoding import Ramps
 from kernwright.kernels.gram import LinearGram
@@ -21,6 +22,8 @@ from kernwright.runtime.parameters import require_count
 _ROUNDS = 7
 _MOST_VALUES = 12_000_000
 _POOLING = 0.5  # Shrinks each group's variance toward the median, with this many degrees of freedom.
+_REACH = 2.0  # Ranges past the training rows, where a line stops, so that a stray value cannot run away.
+_LEAST_RIDGE = 1e-9  # For each row. Under it, an exact fit would have no dual form, and so no witnesses.
 
 
 class Linear(Kernel, name="linear"):
@@ -63,6 +66,7 @@ class Additive(Linear, name="additive"):
     """
 
     spatial = False
+    _first_noise = 1.0  # The share of the variance that the first round takes for noise.
 
     def __init__(self, *, n_ramps: int = 10) -> None:
         super().__init__(bias=0.0)
@@ -94,6 +98,7 @@ class Additive(Linear, name="additive"):
         problem = loss.quadratic(raw, data) if linked and data.labels is not None else loss.working(data)
         size = 1.0 if linked and loss.logarithmic else problem.spread()
         noise = float(problem.weights().mean()) if loss.dispersed or not linked else 0.25 * raw.shape[1]
+        noise *= self._first_noise
         variance, system = z.new_full((len(group),), 0.3 / len(data.features)), None
         for _ in range(_ROUNDS):
             y, weight = (problem.y - problem.mean()) / size, problem.weights()[:, None]
@@ -138,3 +143,37 @@ class Additive(Linear, name="additive"):
 
     def width(self, features: Sequence[Feature]) -> int:
         return super().width(features) + self.n_ramps * sum(not feature.levels for feature in features)
+
+
+class SparseLinear(Additive, name="sparse_linear"):
+    """Linear regression with a learned prior scale for each column: sparse Bayesian learning (Tipping, 2001).
+
+    It is `Additive` with straight lines. It recovers a formula, such as a total of a few columns among many,
+    that curved kernels only come near. Each line goes on for two ranges past the training rows.
+    """
+
+    tags = Tags(unbounded=True)
+    _first_noise = 1e-5  # With more, a small difference of large columns would pass for noise.
+
+    def __init__(self) -> None:
+        super().__init__(n_ramps=0)
+
+    def prepare(self, data: Data) -> None:
+        self.ramps_ = Ramps.straight(data, _REACH)
+        # The last term is a constant, which corrects the intercept when other rows are solved.
+        self.group_ = pad(self.ramps_.feature, (0, 1), value=-1).unique(return_inverse=True)[1]
+        self.centre_ = self.ramps_(data.sample(4_000).x).mean(0)
+        self.gain_ = torch.ones(len(self.group_), dtype=torch.float64)
+
+    def fit(self, data: Data, schedule: Schedule) -> float:
+        ridge = super().fit(data, schedule)
+        self.gain_[-1] = 0.1
+        return max(ridge, _LEAST_RIDGE * float(data.weights().sum()))
+
+    def embed(self, x: Tensor) -> Tensor:
+        lines = (self.ramps_(x) - self.centre_) * self.ramps_.heights
+        return torch.cat([lines, torch.ones_like(x[:, :1])], 1) * self.gain_
+
+    def signs(self, monotone: Sequence[int]) -> Tensor:
+        signs = torch.tensor(monotone, dtype=torch.float64)[self.ramps_.ramp_of]
+        return pad(signs, (0, len(self.gain_) - len(signs)))
