@@ -22,7 +22,7 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [kind(kernel=kw.kernels.RBF(3.0), alpha=0.1, cv=2) for kind in (kw.KernelRegressor, kw.KernelClassifier)],
+    [kind(kernel=kw.kernels.RBF(3.0), alpha=0.1) for kind in (kw.KernelRegressor, kw.KernelClassifier)],
     expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_estimator_checks(estimator, check):
@@ -30,9 +30,9 @@ def test_estimator_checks(estimator, check):
 
 
 @parametrize_with_checks(
-    [kw.KernelRegressor(), kw.KernelClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    [kw.KernelRegressor(cv=2), kw.KernelClassifier(cv=2)], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
-def test_estimator_checks_on_the_default_model(estimator, check):
+def test_estimator_checks_on_the_default_kernels(estimator, check):
     check(estimator)
 
 

@@ -20,7 +20,7 @@ EXCEL = pd.Timestamp("1899-12-30")
 
 
 def fitted(times, y, horizon=3):
-    model = kw.KernelForecaster(kernel="linear", time="when", horizon=horizon, cv=2)
+    model = kw.KernelForecaster(kernel="linear", alpha=10.0, time="when", horizon=horizon, cv=2)
     return model.fit(pd.DataFrame({"when": times}), y)
 
 
