@@ -122,7 +122,8 @@ class Joined(Kernel):
     def fit(self, data: Data, schedule: Schedule) -> float:
         """Maximize the marginal likelihood, whose optimum carries over from a batch to the whole table."""
         schedule = replace(_SCHEDULE, ridge=schedule.ridge)
-        if len(data) <= _TABULATED_UP_TO:
+        if len(data) <= _TABULATED_UP_TO:  # On so few rows, a shorter descent does as well.
+            schedule = replace(schedule, steps=30, batch=288)
             columns = self._split(self.embed_all(data.x))[0]
             self._tabulated = [it._replace(table=it.products(it)) for it in columns]
         try:
@@ -132,7 +133,7 @@ class Joined(Kernel):
         # In a batch, terms unique to one row act as an implicit ridge. The whole table needs an explicit one.
         length = sum(reader(np.array([NOTHING])).shape[1] for reader in self.readers_)
         if schedule.ridge is None and length > _LONG:
-            ridge *= min(_RIDGE_GROWTH, max(1.0, 2 * len(data) / schedule.batch))
+            ridge *= min(_RIDGE_GROWTH, max(1.0, 2 * len(data) / _SCHEDULE.batch))
         return ridge
 
     def embed(self, x: Tensor) -> Tensor:
