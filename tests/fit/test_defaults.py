@@ -102,3 +102,15 @@ def test_a_mistyped_row_cannot_carry_the_in_context_kernel_far_past_the_targets(
     inputs = {each.name: column for each, column in zip(session.get_inputs(), typos.T, strict=True)}
     np.testing.assert_allclose(session.run(["prediction"], inputs)[0].ravel(), held)
     assert model.with_rows(typos, [16.0, -16.0]).predict(typos[:1]) > 5
+
+
+def test_calibration_tells_small_chances_apart():
+    """Scores that are the true chances must keep 0.002 well below 0.02."""
+    chance = torch.tensor([0.002, 0.02, 0.2, 0.8]).double().repeat_interleave(5_000)
+    labels = ((torch.arange(20_000) % 5_000) < 5_000 * chance).long()
+    scores = torch.stack([1 - chance, chance], 1)
+    query = Data(scores, torch.eye(2, dtype=torch.float64)[labels], (), labels=labels)
+    loss = loss_for(query)
+    found = loss.calibrate(scores, False, query, loss.baseline(query))(scores).softmax(1)[::5_000, 1]
+    assert found[1] > 2.2 * found[0]
+    assert found[2:].tolist() == pytest.approx([0.2, 0.8], abs=0.02)

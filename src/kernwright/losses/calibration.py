@@ -15,9 +15,9 @@ from kernwright.runtime.records import record
 if TYPE_CHECKING:
     from kernwright.losses.base import Loss
 
-SOFTNESS = 0.004**0.5
+_SOFTNESS = 0.015  # Least squares tells chances apart down to about this, so the logarithm should too.
 _MARGIN = 0.15  # Of the targets' range.
-_PENALTY_SCORES, _PENALTY_LOGITS, _PENALTY_SHIFT = 0.02, 20.0, 3.0
+_PENALTY_SCORES, _PENALTY_LOGITS, _PENALTY_SHIFT = 0.02, 20.0, 1.0
 _FEW = 70  # With this many rows outside the majority class, the prior on the shift is twice as strong.
 _BOUNDS = ((0, 30), (0, 30), (-5, 5))  # Of the slope, the bend and the shift.
 
@@ -25,15 +25,21 @@ _BOUNDS = ((0, 30), (0, 30), (-5, 5))  # Of the slope, the bend and the shift.
 @record("calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """raw = offset + slope × s + bend × softlog(s), for a machine's output s. By default, the identity."""
+    """raw = offset + slope × s + bend × asinh(s / softness), for a machine's output s.
+
+    asinh is a logarithm that goes on through 0, where least squares can put a probability. By default, the
+    map is the identity.
+    """
 
     slope: float = 1.0
     bend: float = 0.0
     offset: Tensor | None = None  # (t,)
     limits: Tensor | None = None  # (2, t) the bounds that `raw` is clipped to
+    softness: float = 0.004**0.5  # A model file that does not state it was fitted with this.
 
     def __call__(self, scores: Tensor) -> Tensor:
-        raw = self.slope * scores + self.bend * soft_log(scores) if self.bend else self.slope * scores
+        raw = self.slope * scores
+        raw = raw + self.bend * (scores / self.softness).asinh() if self.bend else raw
         raw = raw if self.offset is None else raw + self.offset
         return raw if self.limits is None else raw.clamp(*self.limits)
 
@@ -61,9 +67,9 @@ def fit_calibration(loss: "Loss", scores: Tensor, linked: bool, query: Data, bas
     else:
         rates = loss.link(baseline[None])[0]
         rare = int((~loss.uneventful(query)).sum()) if len(query) else 0
-        terms = torch.stack([scores, soft_log(scores), torch.zeros_like(scores)])
-        centre = torch.stack([rates, soft_log(rates), baseline.mean() - baseline])
-        prior = [1.0, 0.7, 0.0]
+        terms = torch.stack([scores, (scores / _SOFTNESS).asinh(), torch.zeros_like(scores)])
+        centre = torch.stack([rates, (rates / _SOFTNESS).asinh(), baseline.mean() - baseline])
+        prior = [1.0, 0.5, 0.0]
         penalty = [_PENALTY_SCORES, _PENALTY_SCORES, _PENALTY_SHIFT * (1 + _FEW / (rare + 1))]
     start, strength = scores.new_tensor(prior), scores.new_tensor(penalty)
     total = total_loss(terms - centre[:, None], baseline, query, loss)
@@ -73,7 +79,7 @@ def fit_calibration(loss: "Loss", scores: Tensor, linked: bool, query: Data, bas
         return value + float(strength @ (c - start).square()), gradient + 2 * strength * (c - start)
 
     c = least(objective, start, _BOUNDS[: len(start)]) if len(query) else start
-    return Calibration(float(c[0]), 0.0 if linked else float(c[1]), baseline - c @ centre)
+    return Calibration(float(c[0]), 0.0 if linked else float(c[1]), baseline - c @ centre, softness=_SOFTNESS)
 
 
 def total_loss(
@@ -105,8 +111,3 @@ def least(
     options = {"ftol": 1e-7, "gtol": 1e-7} | options
     found = minimize(on_arrays, start.numpy(), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return torch.from_numpy(found.x)
-
-
-def soft_log(scores: Tensor) -> Tensor:
-    """A smooth logarithm that is defined at and below 0, where least squares can put a probability."""
-    return torch.asinh(scores / SOFTNESS)
