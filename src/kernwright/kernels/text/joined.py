@@ -28,6 +28,8 @@ from kernwright.runtime.parameters import require_count
 
 _PRODUCTS_UP_TO = 9_600  # Support rows: four fifths of what the exact solve takes.
 _SCHEDULE = Schedule(steps=40, rate=0.15, likelihood=True, warm_up=0.75)
+_FEW_ROWS = 1_500  # On so few, a shorter descent does as well.
+_SHORT_SCHEDULE = replace(_SCHEDULE, steps=30, batch=288)
 _READ_ROWS = 50_000  # The most rows that a reader is fitted on.
 _TABULATED_UP_TO = 1_500  # Rows. On so few, one table of all products costs less than those of the batches.
 _RAMPS = 8
@@ -121,9 +123,8 @@ class Joined(Kernel):
 
     def fit(self, data: Data, schedule: Schedule) -> float:
         """Maximize the marginal likelihood, whose optimum carries over from a batch to the whole table."""
-        schedule = replace(_SCHEDULE, ridge=schedule.ridge)
-        if len(data) <= _TABULATED_UP_TO:  # On so few rows, a shorter descent does as well.
-            schedule = replace(schedule, steps=30, batch=288)
+        schedule = replace(_SCHEDULE if len(data) > _FEW_ROWS else _SHORT_SCHEDULE, ridge=schedule.ridge)
+        if len(data) <= _TABULATED_UP_TO:
             columns = self._split(self.embed_all(data.x))[0]
             self._tabulated = [it._replace(table=it.products(it)) for it in columns]
         try:
