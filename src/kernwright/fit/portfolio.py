@@ -59,10 +59,11 @@ def _repays_descent(data: Data, support: Data) -> bool:
 
 def _nearly_linear(support: Data) -> bool:
     """Whether a linear model of some support rows explains next to all of the others' variance."""
-    kernel, rows = SparseLinear(), support.sample(tuning.LINEAR_ROWS[1])
-    plain = rows.labels is None and loss_for(rows).least_squares and not rows.task.guesses
-    if not plain or len(rows) < tuning.LINEAR_ROWS[0] or kernel.width(rows.features) > tuning.WIDEST_LINEAR:
+    kernel, (fewest, most) = SparseLinear(), tuning.LINEAR_ROWS
+    plain = support.labels is None and loss_for(support).least_squares and not support.task.guesses
+    if not plain or len(support) < fewest or kernel.width(support.features) > tuning.WIDEST_LINEAR:
         return False
+    rows = support.sample(most)
     kept, held = map(rows.take, rows.holdout(len(rows)))
     kernel.prepare(kept)
     line = Primal().solve(kernel, kept, kernel.fit(kept, Schedule())).expansion

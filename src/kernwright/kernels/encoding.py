@@ -11,6 +11,7 @@ from kernwright.data.rows.data import Data
 from kernwright.runtime.records import record
 
 MAX_LEVELS = 64  # Rarer levels reach a kernel through cross-fitted target encoding.
+REACH = 2.0  # Training ranges past an edge, where a trend stops: a stray value must not run away with it.
 _SAMPLE_CELLS = 20_000_000
 _CLIP = 1e3  # Standardized values are clipped to this many standard deviations.
 
@@ -114,13 +115,13 @@ class Ramps:
         return cls(ramp_of.long(), start, run, height, median, Indicators.fit(data))
 
     @classmethod
-    def straight(cls, data: Data, reach: float) -> "Ramps":
-        """One ramp for each number, which rises from `reach` ranges below its values to as many above."""
+    def straight(cls, data: Data) -> "Ramps":
+        """One ramp for each number, which rises from `REACH` ranges below its values to as many above."""
         x, plain = _summary_rows(data), Dense.fit(data)
         far = _CLIP * plain.spread
         values = x[:, plain.numbers].clamp(plain.mean - far, plain.mean + far)
         low, high = values.nan_to_num(torch.inf).amin(0), values.nan_to_num(-torch.inf).amax(0)
-        start, run = low - reach * (high - low), (1 + 2 * reach) * (high - low)
+        start, run = low - REACH * (high - low), (1 + 2 * REACH) * (high - low)
         parts = (part[high > low] for part in (plain.numbers, start, run, run / plain.spread))
         ramp_of, start, run, height = parts
         return cls(ramp_of, start, run, height, x.nanmedian(0).values.nan_to_num(), plain.indicators)

@@ -22,7 +22,6 @@ from kernwright.runtime.parameters import require_count
 _ROUNDS = 7
 _MOST_VALUES = 12_000_000
 _POOLING = 0.5  # Shrinks each group's variance toward the median, with this many degrees of freedom.
-_REACH = 2.0  # Ranges past the training rows, where a line stops, so that a stray value cannot run away.
 _LEAST_RIDGE = 1e-9  # For each row. Under it, an exact fit would have no dual form, and so no witnesses.
 
 
@@ -159,7 +158,7 @@ class SparseLinear(Additive, name="sparse_linear"):
         super().__init__(n_ramps=0)
 
     def prepare(self, data: Data) -> None:
-        self.ramps_ = Ramps.straight(data, _REACH)
+        self.ramps_ = Ramps.straight(data)
         # The last term is a constant, which corrects the intercept when other rows are solved.
         self.group_ = pad(self.ramps_.feature, (0, 1), value=-1).unique(return_inverse=True)[1]
         self.centre_ = self.ramps_(data.sample(4_000).x).mean(0)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from kernwright.data.rows.data import Data
+from kernwright.kernels.encoding import REACH
 from kernwright.runtime.records import record
 
-REACH = 2.0  # Training ranges past an edge, where a trend stops: a stray value must not run away with it.
 LEAD = 2.0  # A row is taken to be at most this many times as far past an edge as past its twin.
 _FORESEEN = 3  # Training spans that a year or a counter may run on for.
 
